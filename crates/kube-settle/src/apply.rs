@@ -1,0 +1,88 @@
+//! `settle apply`: manifests onto a cluster that exists.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use settle_core::{
+    Error, Object, Result,
+    event::{Event, Reporter, Summary},
+    inventory::Set,
+    plan::Addon,
+    text::{DNS_LABEL_RULE, is_dns_label},
+};
+use settle_kube::{Access, Client};
+
+use crate::{
+    deadline::{DEFAULT_TIMEOUT, Deadline},
+    engine::{self, Work},
+    sources,
+};
+
+/// What to [`apply`], and where.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Apply {
+    /// Files, folders, https URLs, and `-` for standard input.
+    pub paths: Vec<PathBuf>,
+    /// Read the subfolders of folders too.
+    pub recursive: bool,
+    /// The set to record the objects in. Without one, no inventory is kept.
+    pub name: Option<String>,
+    /// As kubectl's `--namespace`. The inventory is kept there too.
+    pub namespace: Option<String>,
+    /// Wait for everything to be ready. The order is kept either way.
+    pub wait: bool,
+    pub timeout: Duration,
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+impl Apply {
+    pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self {
+            paths: paths.into_iter().map(Into::into).collect(),
+            recursive: false,
+            name: None,
+            namespace: None,
+            wait: true,
+            timeout: DEFAULT_TIMEOUT,
+            kubeconfig: None,
+            context: None,
+        }
+    }
+
+    pub(crate) async fn run(&self, reporter: &Reporter) -> Result<Summary> {
+        reporter.finish(self.settle(reporter).await, None)
+    }
+
+    async fn settle(&self, reporter: &Reporter) -> Result<()> {
+        let deadline = Deadline::after(self.timeout);
+        let sources =
+            deadline.bound("reading the input", sources::read(&self.paths, Path::new(""), self.recursive));
+        let objects = sources::decode(sources.await?, reporter)?;
+        let access = Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
+        let client = deadline.bound("getting credentials", Client::connect(&access, reporter)).await?;
+
+        let addon = loose_addon(objects, self.namespace.as_deref(), client.namespace())?;
+        let set = self.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?;
+        let work = Work { addons: vec![addon], set, wait: self.wait, ..Work::default() };
+        engine::settle(&client, work, deadline, reporter, &mut || None).await
+    }
+}
+
+/// Objects from the command line, placed as kubectl would place them.
+pub(crate) fn loose_addon(objects: Vec<Object>, flag: Option<&str>, default: &str) -> Result<Addon> {
+    let flag = flag.filter(|namespace| !namespace.is_empty());
+    let namespace = flag.unwrap_or(default);
+    if !is_dns_label(namespace) {
+        return Err(Error::input(format!("`{namespace}` cannot be a namespace")).hint(DNS_LABEL_RULE));
+    }
+    Ok(Addon { namespace: namespace.into(), enforce_namespace: flag.is_some(), objects, ..Addon::default() })
+}
+
+/// Applies manifests in the order that they imply, and waits until all are ready at the same time.
+pub async fn apply(request: &Apply, on_event: impl Fn(&Event) + Send + Sync + 'static) -> Result<Summary> {
+    request.run(&Reporter::new(on_event)).await
+}

@@ -1,0 +1,43 @@
+//! An error for a person: the cause first, then the evidence, then what to try.
+
+use console::style;
+use settle_core::{Error, Problem, text::printable};
+
+const MOST_PROBLEMS: usize = 20;
+const MOST_HELD_BACK: usize = 5;
+
+pub(super) fn render(error: &Error) -> String {
+    let mut blocks = vec![vec![format!(
+        "{} {}",
+        style("error:").for_stderr().red().bold(),
+        printable(&error.to_string())
+    )]];
+    blocks.push(error.details.iter().map(|line| format!("  {}", printable(line))).collect());
+    blocks.extend(error.problems.iter().take(MOST_PROBLEMS).map(problem));
+    if let Some(more @ 1..) = error.problems.len().checked_sub(MOST_PROBLEMS) {
+        blocks.push(vec![format!("  and {more} more; `-o json` lists them all")]);
+    }
+    blocks.retain(|block| !block.is_empty());
+
+    let gap = if blocks.len() > 1 { "\n" } else { "" };
+    let hint = error
+        .hint
+        .as_ref()
+        .map(|hint| format!("{gap}{} {}\n", style("hint:").for_stderr().cyan().bold(), printable(hint)));
+    let body: Vec<String> = blocks.iter().map(|block| block.join("\n") + "\n").collect();
+    body.join("\n") + &hint.unwrap_or_default()
+}
+
+fn problem(problem: &Problem) -> Vec<String> {
+    let place = problem.location.as_ref().map(|location| format!(" ({location})")).unwrap_or_default();
+    let mut lines = vec![format!("  {}{place}: {}", problem.object, problem.reason)];
+    if !problem.held_back.is_empty() {
+        let mut names: Vec<String> =
+            problem.held_back.iter().take(MOST_HELD_BACK).map(|id| id.short()).collect();
+        if let Some(more @ 1..) = problem.held_back.len().checked_sub(MOST_HELD_BACK) {
+            names.push(format!("and {more} more"));
+        }
+        lines.push(format!("  held back by it: {}", names.join(", ")));
+    }
+    lines.iter().map(|line| printable(line).into()).collect()
+}

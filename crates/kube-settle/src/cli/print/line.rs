@@ -1,0 +1,54 @@
+//! An event as one line of text.
+
+use console::Style;
+use settle_core::{
+    ObjectId,
+    event::{Action, Event},
+    text::{count, printable},
+    verdict::State,
+};
+
+/// `None` for an event that is not worth a line.
+pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
+    let plain = Style::new();
+    Some(match event {
+        Event::Note { message, .. } => printable(message).into(),
+        Event::Warning { message, .. } => labelled("warning:", plain.yellow().bold(), message),
+        Event::Download { name, received, total, .. }
+            if (received * 100 / total.max(&1)).is_multiple_of(50) =>
+        {
+            format!("downloading {name}: {} of {} MiB", received >> 20, total >> 20)
+        }
+        Event::Planned { objects: objects @ 1.., .. } => format!("applying {}", count(*objects, "object")),
+        Event::Object { action: Action::Unchanged, .. } if !verbose => return None,
+        Event::Object { object, action, reason, .. } => {
+            let word = format!("{action:?}").to_lowercase();
+            labelled(&format!("{word:10}"), plain.cyan(), &about(object, reason))
+        }
+        Event::Verdict { verdict: State::Ready, reason, .. } if reason.is_empty() && !verbose => return None,
+        Event::Verdict { object, verdict, reason, .. } => verdict_line(*verdict, &about(object, reason)),
+        Event::Cluster { verdict, reason, .. } => verdict_line(*verdict, &format!("cluster: {reason}")),
+        Event::Api { available: true, .. } => "the API server is back".into(),
+        Event::Api { reason, .. } => {
+            labelled("the API server is away:", plain.yellow(), &format!("{reason}; carrying on"))
+        }
+        _ => return None,
+    })
+}
+
+fn about(object: &ObjectId, reason: &str) -> String {
+    if reason.is_empty() { object.to_string() } else { format!("{object}: {reason}") }
+}
+
+fn verdict_line(state: State, text: &str) -> String {
+    let style = match state {
+        State::Ready => Style::new().green(),
+        State::Failed => Style::new().red(),
+        _ => Style::new().yellow(),
+    };
+    labelled(&format!("{state:10}"), style, text)
+}
+
+fn labelled(label: &str, style: Style, text: &str) -> String {
+    format!("{} {}", style.for_stderr().apply_to(label), printable(text))
+}

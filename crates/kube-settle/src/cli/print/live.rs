@@ -1,0 +1,110 @@
+//! The view on a terminal: what is done scrolls by, and what is awaited stays at the bottom.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use console::{Term, truncate_str};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use settle_core::{
+    ObjectId,
+    event::{Action, Event},
+    verdict::State,
+};
+
+use super::line;
+
+const MOST_ROWS: usize = 10;
+
+#[derive(Default)]
+pub(super) struct Live {
+    screen: MultiProgress,
+    /// Made at the first event, so that nothing is drawn over a prompt.
+    status: Option<ProgressBar>,
+    downloads: BTreeMap<String, ProgressBar>,
+    planned: usize,
+    applied: usize,
+    ready: HashSet<ObjectId>,
+    /// Lines for what is awaited. The cluster has no id, and comes first.
+    pending: BTreeMap<Option<ObjectId>, String>,
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .unwrap_or_else(|_| ProgressStyle::default_spinner())
+        .progress_chars("=> ")
+}
+
+impl Live {
+    pub(super) fn show(&mut self, event: &Event) {
+        let mut line = line::render(event, false);
+        match event {
+            Event::Download { name, received, total, .. } => return self.download(name, *received, *total),
+            Event::Planned { objects, .. } => self.planned = *objects,
+            Event::Object { action: Action::Created | Action::Updated | Action::Unchanged, .. } => {
+                self.applied += 1
+            }
+            Event::Cluster { verdict, .. } => self.track(None, *verdict, &mut line),
+            Event::Verdict { object, verdict, .. } => {
+                self.ready.remove(object);
+                self.ready.extend(verdict.passes().then(|| object.clone()));
+                self.track(Some(object.clone()), *verdict, &mut line);
+            }
+            _ => {}
+        }
+        let message = self.message();
+        let status = self.status.get_or_insert_with(|| {
+            let bar = self
+                .screen
+                .add(ProgressBar::new_spinner().with_style(style("{spinner:.cyan} {elapsed} {msg}")));
+            bar.enable_steady_tick(Duration::from_millis(100));
+            bar
+        });
+        status.set_message(message);
+        line.into_iter().for_each(|line| status.println(line));
+    }
+
+    /// Keeps a pending line at the bottom, instead of letting it scroll.
+    fn track(&mut self, subject: Option<ObjectId>, state: State, line: &mut Option<String>) {
+        match line.take_if(|_| state == State::Pending) {
+            Some(line) => self.pending.insert(subject, line),
+            None => self.pending.remove(&subject),
+        };
+    }
+
+    fn message(&self) -> String {
+        let (height, width) = Term::stderr().size();
+        let rows = MOST_ROWS.min(usize::from(height).saturating_sub(4));
+        let mut lines = vec![match self.planned {
+            0 => String::new(),
+            total => {
+                format!("applied {}/{total}, ready {}/{total}", self.applied.min(total), self.ready.len())
+            }
+        }];
+        lines.extend(
+            self.pending.values().take(rows).map(|line| truncate_str(line, width.into(), "…").into_owned()),
+        );
+        lines.extend((self.pending.len() > rows).then(|| format!("and {} more", self.pending.len() - rows)));
+        lines.join("\n")
+    }
+
+    fn download(&mut self, name: &str, received: u64, total: u64) {
+        let bar = self.downloads.entry(name.into()).or_insert_with(|| {
+            let bar =
+                ProgressBar::new(total).with_style(style("{msg:26} [{bar:24.cyan}] {bytes}/{total_bytes}"));
+            self.screen.add(bar.with_message(name.to_owned()))
+        });
+        bar.set_position(received);
+        if received >= total {
+            bar.finish_and_clear();
+            let _not_a_terminal_any_more = self.screen.println(format!("downloaded {name}"));
+        }
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.downloads.values().chain(&self.status).for_each(ProgressBar::finish_and_clear);
+    }
+}

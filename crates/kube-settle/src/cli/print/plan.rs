@@ -1,0 +1,91 @@
+//! A plan as text, JSON, DOT or Mermaid.
+
+use serde_json::{Value, json};
+use settle_core::{
+    plan::{Edge, Gate, Plan, Reason},
+    text::{count, printable},
+};
+
+/// How many like edges are listed under a step before they are only counted.
+const MOST_ALIKE: usize = 4;
+
+pub(in crate::cli) fn text(plan: &Plan) -> String {
+    let prerequisites = plan.prerequisites();
+    let mut lines = Vec::new();
+    for &step in &plan.order {
+        let place = plan.objects.get(step).map(|object| format!(" ({})", object.location));
+        lines.push(plan.label(step) + &place.unwrap_or_default());
+        let mut edges = prerequisites[step].clone();
+        edges.sort_by_key(|edge| edge.reason);
+        for alike in edges.chunk_by(|a, b| a.reason == b.reason) {
+            if alike.len() > MOST_ALIKE {
+                lines.push(format!("  after {}: {}", count(alike.len(), "object"), alike[0].reason));
+                continue;
+            }
+            lines.extend(alike.iter().map(|edge| {
+                format!("  after {} is {}: {}", plan.label(edge.before), edge.gate, edge.reason)
+            }));
+        }
+    }
+    lines.extend([
+        String::new(),
+        format!("{}, {}", count(plan.objects.len(), "object"), count(plan.edges.len(), "edge")),
+    ]);
+    lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+}
+
+/// One event. Steps are in a valid order, and edges refer to them by `id`.
+pub(in crate::cli) fn json(plan: &Plan) -> String {
+    let step = |&id: &usize| {
+        let Some(object) = plan.objects.get(id) else {
+            return json!({"id": id, "milestone": plan.label(id)});
+        };
+        let mut step = json!(object.id);
+        step["id"] = id.into();
+        step["file"] = (*object.location.file).into();
+        step["line"] = object.location.line.into();
+        if !object.addon.is_empty() {
+            step["addon"] = (*object.addon).into();
+        }
+        step
+    };
+    let edge = |edge: &Edge| json!({"before": edge.before, "after": edge.after, "gate": edge.gate, "reason": edge.reason});
+    let (steps, edges): (Vec<Value>, Vec<Value>) =
+        (plan.order.iter().map(step).collect(), plan.edges.iter().map(edge).collect());
+    format!("{}\n", json!({"event": "plan", "steps": steps, "edges": edges}))
+}
+
+pub(in crate::cli) fn dot(plan: &Plan) -> String {
+    let mut lines = vec!["digraph plan {".to_owned(), "  rankdir=LR;".into(), "  node [shape=box];".into()];
+    for &step in &plan.order {
+        let label = printable(&plan.label(step)).replace('\\', "\\\\").replace('"', "\\\"");
+        let shape = if step < plan.objects.len() { "" } else { ", shape=ellipse" };
+        lines.push(format!("  n{step} [label=\"{label}\"{shape}];"));
+    }
+    for edge in &plan.edges {
+        let style = if edge.gate == Gate::Ready { ", style=bold" } else { "" };
+        lines.push(format!("  n{} -> n{} [label=\"{}\"{style}];", edge.before, edge.after, caption(edge)));
+    }
+    lines.join("\n") + "\n}\n"
+}
+
+pub(in crate::cli) fn mermaid(plan: &Plan) -> String {
+    let escape = |c: char| {
+        if c.is_alphanumeric() || " /.-_:".contains(c) { c.into() } else { format!("#{};", u32::from(c)) }
+    };
+    let mut lines = vec!["flowchart LR".to_owned()];
+    for &step in &plan.order {
+        let label: String = plan.label(step).chars().map(escape).collect();
+        let (open, close) = if step < plan.objects.len() { ("[", "]") } else { ("([", "])") };
+        lines.push(format!("  n{step}{open}\"{label}\"{close}"));
+    }
+    for edge in &plan.edges {
+        let arrow = if edge.gate == Gate::Ready { "==>" } else { "-->" };
+        lines.push(format!("  n{} {arrow}|\"{}\"| n{}", edge.before, caption(edge), edge.after));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn caption(edge: &Edge) -> String {
+    if edge.reason == Reason::Member { edge.gate.to_string() } else { edge.reason.to_string() }
+}

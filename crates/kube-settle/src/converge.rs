@@ -1,0 +1,131 @@
+//! `settle up`: a cluster file into a cluster that is ready.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use settle_core::{
+    Error, Result,
+    cluster_file::ClusterFile,
+    event::{Event, Reporter, Summary},
+    inventory::Set,
+    phase,
+    plan::Plan,
+};
+use settle_kube::Access;
+use settle_providers::{Provider, Surroundings, tools::Toolbox};
+
+use crate::{
+    deadline::{DEFAULT_TIMEOUT, Deadline},
+    engine::{self, Work},
+    sources,
+};
+
+/// Which cluster to [`converge`], and where its state is kept.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Converge {
+    /// The cluster file.
+    pub file: PathBuf,
+    /// Holds the state of each cluster, as `SETTLE_HOME` does.
+    pub home: PathBuf,
+    /// Holds downloads, as `SETTLE_CACHE` does.
+    pub cache: PathBuf,
+    /// A copy of conda-forge to download from, as `SETTLE_MIRROR` names.
+    pub mirror: Option<String>,
+    /// The `settle` program, which runs the local provider's simulated nodes. By default it is looked up in `PATH`.
+    pub program: PathBuf,
+    /// Wait for everything to be ready. The order is kept either way.
+    pub wait: bool,
+    pub timeout: Duration,
+    /// For the `existing` provider, in place of what the file says.
+    pub kubeconfig: Option<PathBuf>,
+    /// For the `existing` provider, in place of what the file says.
+    pub context: Option<String>,
+}
+
+impl Converge {
+    pub fn new(file: impl Into<PathBuf>, home: impl Into<PathBuf>, cache: impl Into<PathBuf>) -> Self {
+        Self {
+            file: file.into(),
+            home: home.into(),
+            cache: cache.into(),
+            mirror: None,
+            program: "settle".into(),
+            wait: true,
+            timeout: DEFAULT_TIMEOUT,
+            kubeconfig: None,
+            context: None,
+        }
+    }
+
+    fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(Path::new(""))
+    }
+
+    pub(crate) fn open(&self, reporter: &Reporter) -> Result<(ClusterFile, Box<dyn Provider>)> {
+        let source =
+            sources::read_file(&self.file).map_err(|error| error.hint("name a cluster file with -f"))?;
+        let file = ClusterFile::parse(&source.name, &source.bytes)?;
+        let absolute = |path: &Path| {
+            std::path::absolute(path)
+                .map_err(|error| Error::input(format!("bad path `{}`: {error}", path.display())))
+        };
+        let around = Surroundings {
+            home: absolute(&self.home)?,
+            tools: Toolbox { cache: absolute(&self.cache)?, mirror: self.mirror.clone() },
+            program: if self.program.components().count() > 1 {
+                absolute(&self.program)?
+            } else {
+                self.program.clone()
+            },
+            access: Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() },
+        };
+        let provider = settle_providers::open(&file, self.folder(), &around, reporter)?;
+        Ok((file, provider))
+    }
+
+    pub(crate) async fn run(&self, reporter: &Reporter) -> Result<Summary> {
+        let mut delivered = false;
+        let outcome = self.settle(reporter, &mut delivered).await;
+        let phase = phase::derive(delivered, outcome.as_ref().err().map(|error| error.class));
+        reporter.finish(outcome, Some(phase))
+    }
+
+    async fn settle(&self, reporter: &Reporter, delivered: &mut bool) -> Result<()> {
+        let deadline = Deadline::after(self.timeout);
+        let (file, mut provider) = self.open(reporter)?;
+        let addons =
+            deadline.bound("reading the addons", sources::addons(&file, self.folder(), reporter)).await?;
+        // Whatever is wrong with the input shows before a cluster is made for it.
+        Plan::new(addons.clone(), |_| None, &Reporter::silent())?;
+
+        let cluster = deadline.bound("waiting for the cluster's control plane", provider.up()).await?;
+        *delivered = true;
+        let work = Work {
+            addons,
+            set: Some(Set::of_cluster(&file.name)),
+            namespaces: file.spec.addons.iter().filter_map(|addon| addon.namespace.clone()).collect(),
+            nodes: self.wait.then_some(cluster.nodes),
+            wait: self.wait,
+        };
+        let outcome =
+            engine::settle(&cluster.client, work, deadline, reporter, &mut || provider.fault()).await;
+        outcome.map_err(|mut error| {
+            // This class promises that nothing was changed.
+            if error.class == settle_core::Class::Input && cluster.changed {
+                error.class = settle_core::Class::Failed;
+            }
+            error
+        })
+    }
+}
+
+/// Brings up the cluster that a file describes, applies its addons, and waits until all is ready.
+pub async fn converge(
+    request: &Converge,
+    on_event: impl Fn(&Event) + Send + Sync + 'static,
+) -> Result<Summary> {
+    request.run(&Reporter::new(on_event)).await
+}

@@ -1,0 +1,103 @@
+//! What a cluster file must satisfy beyond its shape.
+
+use super::{API_VERSION, ClusterFile, Pool, Provider};
+use crate::{
+    Error, Json, Result,
+    text::{DNS_LABEL_RULE, did_you_mean, is_dns_label},
+    yaml::Document,
+};
+
+pub(super) fn header(document: &Document) -> Result<()> {
+    for (field, expected) in [("apiVersion", API_VERSION), ("kind", "Cluster")] {
+        let message = match document.value[field].text() {
+            found if found == expected => continue,
+            "" => format!("this is not a cluster file: `{field}` is missing"),
+            found => format!("this is not a cluster file that Settle knows: `{field}` is `{found}`"),
+        };
+        return Err(Error::input(message)
+            .at(&document.lines.locate(&format!("/{field}")))
+            .hint(format!("expected `{field}: {expected}`; plain manifests go to `settle apply`")));
+    }
+    Ok(())
+}
+
+pub(super) fn meaning(file: &ClusterFile) -> Result<()> {
+    let spec = &file.spec;
+    name(file, "/metadata/name", &file.name)?;
+    let pools = spec.pools.as_deref().unwrap_or_default();
+    unique_names(file, "/spec/pools", pools.iter().map(|pool| pool.name.as_str()))?;
+    pools.iter().enumerate().try_for_each(|(index, pool)| node_metadata(file, index, pool))?;
+    unique_names(file, "/spec/addons", spec.addons.iter().map(|addon| addon.name.as_str()))?;
+
+    if matches!(spec.provider, Provider::Existing(_)) {
+        for (field, is_set) in [("version", spec.version.is_some()), ("pools", !pools.is_empty())] {
+            if is_set {
+                return Err(Error::input(format!("the `existing` provider cannot set `{field}`"))
+                    .at(&file.locate(&format!("/spec/{field}")))
+                    .hint("it takes the cluster as it is; remove the field"));
+            }
+        }
+    }
+    for (index, addon) in spec.addons.iter().enumerate() {
+        let at = format!("/spec/addons/{index}");
+        if let Some(namespace) = &addon.namespace {
+            name(file, &format!("{at}/namespace"), namespace)?;
+        }
+        if addon.manifests.is_empty() {
+            return Err(
+                Error::input(format!("addon `{}` lists no manifests", addon.name)).at(&file.locate(&at))
+            );
+        }
+        let names = || spec.addons.iter().map(|addon| addon.name.as_str());
+        if let Some(position) = addon.needs.iter().position(|need| !names().any(|name| name == need)) {
+            let need = &addon.needs[position];
+            return Err(Error::input(format!(
+                "addon `{}` needs `{need}`, which is not an addon",
+                addon.name
+            ))
+            .at(&file.locate(&format!("{at}/needs/{position}")))
+            .maybe_hint(did_you_mean(need, names())));
+        }
+    }
+    Ok(())
+}
+
+fn name(file: &ClusterFile, pointer: &str, name: &str) -> Result<()> {
+    if is_dns_label(name) {
+        return Ok(());
+    }
+    Err(Error::input(format!("`{name}` is not a valid name")).at(&file.locate(pointer)).hint(DNS_LABEL_RULE))
+}
+
+fn unique_names<'a>(file: &ClusterFile, list: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
+    let mut seen: Vec<&str> = Vec::new();
+    for (index, entry) in names.enumerate() {
+        let pointer = format!("{list}/{index}/name");
+        name(file, &pointer, entry)?;
+        if let Some(first) = seen.iter().position(|earlier| *earlier == entry) {
+            let line = file.locate(&format!("{list}/{first}/name")).line;
+            return Err(
+                Error::input(format!("`{entry}` is already used on line {line}")).at(&file.locate(&pointer))
+            );
+        }
+        seen.push(entry);
+    }
+    Ok(())
+}
+
+/// The server would refuse these too, but only after a cluster had been started for them.
+fn node_metadata(file: &ClusterFile, index: usize, pool: &Pool) -> Result<()> {
+    let is_word = |word: &str| is_dns_label(&word.to_ascii_lowercase().replace(['_', '.'], "-"));
+    let is_key = |key: &str| match key.split_once('/') {
+        Some((prefix, word)) => prefix.split('.').all(is_dns_label) && is_word(word),
+        None => is_word(key),
+    };
+    let labels = pool.labels.iter().map(|(key, value)| ("label", key, value.as_str()));
+    let taints = pool.taints.iter().map(|taint| ("taint", &taint.key, taint.value.as_deref().unwrap_or("")));
+    match labels.chain(taints).find(|(_, key, value)| !is_key(key) || !(value.is_empty() || is_word(value))) {
+        None => Ok(()),
+        Some((what, key, value)) => Err(Error::input(format!("`{key}={value}` is not a valid {what}"))
+            .at(&file.locate(&format!("/spec/pools/{index}/{what}s/{key}")))
+            .hint("keys and values have at most 63 letters, digits, `-`, `_` and `.`")),
+    }
+}

@@ -1,0 +1,181 @@
+//! The cluster file, `settle.yaml`.
+
+mod check;
+mod explain;
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Error, Json, Location, Result,
+    yaml::{self, Lines},
+};
+
+pub const GROUP: &str = "kubesettle.dev";
+pub const API_VERSION: &str = "kubesettle.dev/v1alpha1";
+
+#[derive(Debug)]
+pub struct ClusterFile {
+    pub name: String,
+    pub spec: Spec,
+    lines: Lines,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Resource {
+    #[serde(rename = "apiVersion")]
+    _api_version: String,
+    #[serde(rename = "kind")]
+    _kind: String,
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Spec,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Metadata {
+    name: String,
+    // These matter to a cluster that stores the document, and not to a run.
+    #[serde(rename = "namespace")]
+    _namespace: Option<String>,
+    #[serde(rename = "labels")]
+    _labels: Option<BTreeMap<String, String>>,
+    #[serde(rename = "annotations")]
+    _annotations: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Spec {
+    pub provider: Provider,
+    pub version: Option<String>,
+    /// `None` leaves the choice to the provider; an empty list asks for no nodes.
+    pub pools: Option<Vec<Pool>>,
+    pub addons: Vec<Addon>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Provider {
+    #[serde(deserialize_with = "or_default")]
+    Local(Local),
+    #[serde(deserialize_with = "or_default")]
+    Existing(Existing),
+}
+
+impl Default for Provider {
+    fn default() -> Self {
+        Self::Local(Local::default())
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Local {
+    /// A folder with the user's own control-plane programs.
+    pub binaries: Option<PathBuf>,
+    /// The API server's port on loopback.
+    pub port: Option<std::num::NonZeroU16>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Existing {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pool {
+    pub name: String,
+    #[serde(default = "one")]
+    pub count: u16,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    pub effect: TaintEffect,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Addon {
+    pub name: String,
+    /// For objects that name none. It is created if it is missing.
+    pub namespace: Option<String>,
+    /// Files, folders and https URLs.
+    pub manifests: Vec<String>,
+    /// Addons that must be ready first.
+    #[serde(default)]
+    pub needs: Vec<String>,
+}
+
+fn one() -> u16 {
+    1
+}
+
+/// Lets `local:` stand for `local: {}`.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+/// Whether a document is meant as a cluster file, valid or not.
+pub fn is_cluster(document: &Value) -> bool {
+    document["kind"] == "Cluster" && document["apiVersion"].text().split('/').next() == Some(GROUP)
+}
+
+impl ClusterFile {
+    pub fn parse(file: &str, bytes: &[u8]) -> Result<Self> {
+        let mut documents = yaml::parse(file, bytes, usize::MAX)?.into_iter();
+        let mut document = documents.next().ok_or_else(|| Error::input(format!("{file} is empty")))?;
+        check::header(&document)?;
+        if let Some(extra) = documents.next() {
+            return Err(Error::input("a cluster file holds one document")
+                .at(&extra.lines.locate(""))
+                .hint("list other manifests under `spec.addons`"));
+        }
+        drop_empty_sections(&mut document.value);
+        let resource: Resource = explain::deserialize(&document)?;
+        let cluster = Self { name: resource.metadata.name, spec: resource.spec, lines: document.lines };
+        check::meaning(&cluster)?;
+        Ok(cluster)
+    }
+
+    /// The place of a field, such as `/spec/addons/0/name`.
+    pub fn locate(&self, pointer: &str) -> Location {
+        self.lines.locate(pointer)
+    }
+}
+
+/// `addons:` with every entry commented out means no addons.
+fn drop_empty_sections(document: &mut Value) {
+    for section in ["/spec", ""] {
+        if let Some(fields) = document.pointer_mut(section).and_then(Value::as_object_mut) {
+            let known = ["spec", "provider", "pools", "addons", "ready"];
+            fields.retain(|key, value| !(value.is_null() && known.contains(&key.as_str())));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,171 @@
+//! The body that is sent for an object, and whether a live object already matches it.
+//!
+//! Two things can make a write necessary. The manifest may have changed, which a digest in an
+//! annotation shows. Or someone may have changed a field that we set, which [`ownership`] shows.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::{Json, Object, kinds, ownership};
+
+pub const DIGEST_ANNOTATION: &str = "kubesettle.dev/applied";
+/// Leads every digest. A release that hashes differently changes it, and so rewrites each object once.
+const DIGEST_VERSION: &str = "v1";
+
+/// What `kubectl get -o yaml` adds, and an apply must not carry.
+const SERVER_METADATA: [&str; 6] =
+    ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
+
+/// The label that marks an object as ours, and scopes the watches.
+#[derive(Debug, Clone)]
+pub struct Mark {
+    pub key: &'static str,
+    pub value: String,
+}
+
+impl Mark {
+    /// For objects that belong to no set.
+    pub fn unnamed() -> Self {
+        Self { key: "kubesettle.dev/managed", value: "true".into() }
+    }
+
+    pub fn selector(&self) -> String {
+        format!("{}={}", self.key, self.value)
+    }
+
+    pub fn is_on(&self, object: &Value) -> bool {
+        object.label(self.key) == Some(&self.value)
+    }
+}
+
+#[derive(Debug)]
+pub struct Desired {
+    body: Value,
+}
+
+impl Desired {
+    /// `namespace` is empty for a cluster-scoped object, whatever its manifest says.
+    pub fn new(object: &Object, namespace: &str, mark: &Mark) -> Self {
+        let mut body = object.body.clone();
+        remove(&mut body, "status");
+        let metadata = &mut body["metadata"];
+        SERVER_METADATA.iter().chain(&["namespace"]).for_each(|field| drop(remove(metadata, field)));
+        if !namespace.is_empty() {
+            metadata["namespace"] = namespace.into();
+        }
+        metadata["labels"][mark.key] = mark.value.as_str().into();
+        metadata["annotations"][DIGEST_ANNOTATION] = "".into();
+
+        match object.id.kind.pair() {
+            ("", "Secret") => fold_string_data(&mut body),
+            // A controller fills in these rules, and applying the manifest's would empty them again.
+            (kinds::RBAC, "ClusterRole") if body["aggregationRule"].is_object() => {
+                drop(remove(&mut body, "rules"))
+            }
+            _ => {}
+        }
+        body["metadata"]["annotations"][DIGEST_ANNOTATION] = digest(&body).into();
+        Self { body }
+    }
+
+    pub fn body(&self) -> &Value {
+        &self.body
+    }
+
+    pub fn digest(&self) -> &str {
+        self.body.annotation(DIGEST_ANNOTATION).unwrap_or_default()
+    }
+
+    /// Whether applying this would leave `live` as it is.
+    pub fn is_met_by(&self, live: &Value) -> bool {
+        live.annotation(DIGEST_ANNOTATION) == Some(self.digest())
+            && secret_data(&self.body).all(|(key, value)| live["data"][key].text() == value.text())
+            && ownership::is_intact(&self.body, live)
+    }
+
+    /// `message` without any of this object's secret values. Servers and webhooks quote what they refuse.
+    pub fn redact(&self, message: &str) -> String {
+        let mut secrets: Vec<String> = secret_data(&self.body)
+            .flat_map(|(_, value)| {
+                let plain = BASE64_STANDARD.decode(value.text()).unwrap_or_default();
+                [value.text().to_owned(), String::from_utf8_lossy(&plain).trim().to_owned()]
+            })
+            // Masking every "1" or "no" would garble the message and give the value away.
+            .filter(|secret| secret.len() > 3)
+            .collect();
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets.iter().fold(message.to_owned(), |message, secret| message.replace(secret, "***"))
+    }
+}
+
+fn remove(map: &mut Value, key: &str) -> Option<Value> {
+    map.as_object_mut()?.remove(key)
+}
+
+fn is_secret(body: &Value) -> bool {
+    body["kind"] == "Secret" && body["apiVersion"] == "v1"
+}
+
+fn secret_data(body: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    body["data"].fields().filter(|_| is_secret(body))
+}
+
+/// Server-side apply does not track `stringData`: a key dropped from it would stay in the Secret.
+fn fold_string_data(secret: &mut Value) {
+    if let Some(data) = secret.get_mut("data").and_then(Value::as_object_mut) {
+        data.values_mut().for_each(|value| *value = value.text().replace(['\r', '\n'], "").into());
+    }
+    for (key, value) in remove(secret, "stringData").unwrap_or_default().fields() {
+        secret["data"][key] = BASE64_STANDARD.encode(value.text()).into();
+    }
+}
+
+/// A Secret's digest leaves out its values, so that it cannot be used to guess them.
+fn digest(body: &Value) -> String {
+    let text = if is_secret(body) {
+        let mut shape = body.clone();
+        shape["data"] = json!(secret_data(body).map(|(key, _)| key).collect::<Vec<_>>());
+        shape.to_string()
+    } else {
+        body.to_string()
+    };
+    format!("{DIGEST_VERSION}:{}", hex::encode(&Sha256::digest(text)[..16]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{event::Reporter, manifest};
+
+    fn desired(text: &str) -> Desired {
+        let objects = manifest::decode("t", text.as_bytes(), &Reporter::silent()).unwrap();
+        Desired::new(&objects[0], "shop", &Mark::unnamed())
+    }
+
+    fn secret(data: &str) -> Desired {
+        desired(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: s}}, stringData: {data}}}"))
+    }
+
+    #[test]
+    fn a_digest_says_nothing_about_secret_values() {
+        assert_eq!(secret("{pin: one}").digest(), secret("{pin: two}").digest());
+        assert_ne!(secret("{pin: one}").digest(), secret("{puk: one}").digest());
+    }
+
+    #[test]
+    fn secret_values_are_masked_in_both_spellings() {
+        assert_eq!(secret("{pin: hunter2}").redact("bad: hunter2, aHVudGVyMg=="), "bad: ***, ***");
+    }
+
+    /// Stored in clusters: a change here makes every user's next run rewrite every object.
+    #[test]
+    fn the_digest_is_stable_and_ignores_key_order_and_server_fields() {
+        let plain = desired("{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {a: p, b: q}}");
+        let noisy = desired(
+            "{data: {b: q, a: p}, status: {}, metadata: {uid: u, name: c}, kind: ConfigMap, apiVersion: v1}",
+        );
+        assert_eq!(plain.digest(), noisy.digest());
+        insta::assert_snapshot!(plain.digest(), @"v1:e6ce69b42cf1b8b853d28ccae18b5b25");
+    }
+}

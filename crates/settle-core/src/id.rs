@@ -1,0 +1,83 @@
+//! The identity of kinds and objects. API versions are no part of it.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::Json;
+
+/// A kind within its API group. The core group is the empty string.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct GroupKind {
+    pub group: String,
+    pub kind: String,
+}
+
+impl GroupKind {
+    pub fn new(group: impl Into<String>, kind: impl Into<String>) -> Self {
+        Self { group: group.into(), kind: kind.into() }
+    }
+
+    #[doc(hidden)]
+    pub fn of(object: &Value) -> Self {
+        let group = object["apiVersion"].text().split_once('/').map_or("", |(group, _)| group);
+        Self::new(group, object["kind"].text())
+    }
+
+    /// Reads what `Display` writes.
+    #[doc(hidden)]
+    pub fn parse(text: &str) -> Self {
+        let (kind, group) = text.split_once('.').unwrap_or((text, ""));
+        Self::new(group, kind)
+    }
+
+    /// The group and the kind, for matching.
+    pub fn pair(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+}
+
+impl fmt::Display for GroupKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pair() {
+            ("", kind) => f.write_str(kind),
+            (group, kind) => write!(f, "{kind}.{group}"),
+        }
+    }
+}
+
+/// One object in a cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct ObjectId {
+    #[serde(flatten)]
+    pub kind: GroupKind,
+    /// Empty for cluster-scoped objects.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectId {
+    pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        Self { kind: GroupKind::new(group, kind), namespace: namespace.into(), name: name.into() }
+    }
+
+    #[doc(hidden)]
+    pub fn of(object: &Value) -> Self {
+        Self { kind: GroupKind::of(object), namespace: object.namespace().into(), name: object.name().into() }
+    }
+
+    /// `deployment/api`, without the namespace.
+    pub fn short(&self) -> String {
+        format!("{}/{}", self.kind.kind.to_lowercase(), self.name)
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => f.write_str(&self.short()),
+            namespace => write!(f, "{} in {namespace}", self.short()),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What is known of kinds before any cluster is asked.
+
+use serde_json::Value;
+
+use crate::{GroupKind, Json};
+
+pub const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const API_SERVICE: (&str, &str) = ("apiregistration.k8s.io", "APIService");
+pub const NAMESPACE: (&str, &str) = ("", "Namespace");
+pub const JOB: (&str, &str) = ("batch", "Job");
+pub const ADMISSION: &str = "admissionregistration.k8s.io";
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// The groups that kube-apiserver serves, each with its cluster-scoped kinds.
+const BUILT_IN: &[(&str, &[&str])] = &[
+    ("", &["ComponentStatus", "Namespace", "Node", "PersistentVolume"]),
+    (
+        ADMISSION,
+        &[
+            "MutatingAdmissionPolicy",
+            "MutatingAdmissionPolicyBinding",
+            "MutatingWebhookConfiguration",
+            "ValidatingAdmissionPolicy",
+            "ValidatingAdmissionPolicyBinding",
+            "ValidatingWebhookConfiguration",
+        ],
+    ),
+    (CRD.0, &[CRD.1]),
+    (API_SERVICE.0, &[API_SERVICE.1]),
+    ("apps", &[]),
+    ("autoscaling", &[]),
+    ("batch", &[]),
+    ("certificates.k8s.io", &["CertificateSigningRequest", "ClusterTrustBundle"]),
+    ("coordination.k8s.io", &[]),
+    ("discovery.k8s.io", &[]),
+    ("events.k8s.io", &[]),
+    ("extensions", &["PodSecurityPolicy"]),
+    ("flowcontrol.apiserver.k8s.io", &["FlowSchema", "PriorityLevelConfiguration"]),
+    ("networking.k8s.io", &["IPAddress", "IngressClass", "ServiceCIDR"]),
+    ("node.k8s.io", &["RuntimeClass"]),
+    ("policy", &["PodSecurityPolicy"]),
+    (RBAC, &["ClusterRole", "ClusterRoleBinding"]),
+    ("resource.k8s.io", &["DeviceClass", "DeviceTaintRule", "ResourceSlice"]),
+    ("scheduling.k8s.io", &["PriorityClass"]),
+    (
+        "storage.k8s.io",
+        &["CSIDriver", "CSINode", "StorageClass", "VolumeAttachment", "VolumeAttributesClass"],
+    ),
+];
+
+/// Whether no addon can install this kind, because its group belongs to Kubernetes.
+pub fn is_built_in(kind: &GroupKind) -> bool {
+    built_in_is_namespaced(kind).is_some()
+}
+
+pub fn built_in_is_namespaced(kind: &GroupKind) -> Option<bool> {
+    let (_, cluster_scoped) = BUILT_IN.iter().find(|(group, _)| *group == kind.group)?;
+    Some(!cluster_scoped.contains(&kind.kind.as_str()))
+}
+
+/// The kind that a CustomResourceDefinition defines.
+pub fn defined_by(crd: &Value) -> GroupKind {
+    GroupKind::new(crd["spec"]["group"].text(), crd["spec"]["names"]["kind"].text())
+}
+
+/// The resource name of a kind by Kubernetes' own convention, which every built-in kind follows.
+pub fn conventional_plural(kind: &str) -> String {
+    let singular = kind.to_lowercase();
+    match singular.strip_suffix('y') {
+        _ if singular == "endpoints" => singular,
+        _ if singular.ends_with('s') => singular + "es",
+        Some(stem) if !stem.ends_with(['a', 'e', 'o']) => format!("{stem}ies"),
+        _ => singular + "s",
+    }
+}

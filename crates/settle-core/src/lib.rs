@@ -1,0 +1,28 @@
+//! What Settle knows without asking anyone. No I/O, no clock, no async.
+//!
+//! Text becomes [`Object`]s ([`manifest`]), objects become a [`plan::Plan`], live objects get a
+//! [`verdict::Verdict`], and all that happens is told as [`event::Event`]s.
+
+pub mod cluster_file;
+pub mod desired;
+mod error;
+pub mod event;
+mod id;
+pub mod inventory;
+mod json;
+pub mod kinds;
+pub mod manifest;
+mod object;
+pub mod ownership;
+pub mod phase;
+pub mod plan;
+pub mod pod_spec;
+pub mod removal;
+pub mod text;
+pub mod verdict;
+pub mod yaml;
+
+pub use error::{Class, Error, Location, Problem, Result};
+pub use id::{GroupKind, ObjectId};
+pub use json::Json;
+pub use object::Object;

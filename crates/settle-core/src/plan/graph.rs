@@ -1,0 +1,90 @@
+//! Makes the edges acyclic and sorts the steps, or explains the cycle.
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, HashSet},
+    mem,
+};
+
+use petgraph::{
+    algo::{astar, has_path_connecting, kosaraju_scc},
+    graph::{DiGraph, NodeIndex},
+};
+
+use super::{Edge, Gate, Plan, Schedule, Step};
+use crate::{Error, Result};
+
+type Graph = DiGraph<(), Edge>;
+
+pub(super) fn sort(plan: &mut Plan) -> Result<()> {
+    let mut edges = mem::take(&mut plan.edges);
+    // Requirements come first, so that of two equal edges the one that cannot yield is kept.
+    edges.sort_by_key(|edge| edge.reason.is_preference());
+    let mut seen = HashSet::new();
+    edges.retain(|edge| seen.insert((edge.before, edge.after, edge.gate)));
+
+    let (tangled, clear) = split_by_cycles(plan.steps(), edges);
+    let mut graph = build(plan.steps(), &clear);
+    for edge in tangled {
+        let (before, after) = ends(&edge);
+        if !has_path_connecting(&graph, after, before, None) {
+            graph.add_edge(before, after, edge);
+        } else if !edge.reason.is_preference() {
+            return Err(cycle(plan, &graph, edge));
+        }
+    }
+    plan.edges = graph.edge_weights().copied().collect();
+    plan.edges.sort_by_key(|edge| (edge.after, edge.before, edge.gate));
+    plan.order = order(plan);
+    Ok(())
+}
+
+fn ends(edge: &Edge) -> (NodeIndex, NodeIndex) {
+    (NodeIndex::new(edge.before), NodeIndex::new(edge.after))
+}
+
+fn build(steps: usize, edges: &[Edge]) -> Graph {
+    let mut graph = Graph::with_capacity(steps, edges.len());
+    for _ in 0..steps {
+        graph.add_node(());
+    }
+    graph.extend_with_edges(edges.iter().map(|edge| (ends(edge).0, ends(edge).1, *edge)));
+    graph
+}
+
+/// The edges that lie on some cycle, and the rest.
+fn split_by_cycles(steps: usize, edges: Vec<Edge>) -> (Vec<Edge>, Vec<Edge>) {
+    let mut component = vec![0; steps];
+    for (index, members) in kosaraju_scc(&build(steps, &edges)).iter().enumerate() {
+        members.iter().for_each(|node| component[node.index()] = index);
+    }
+    edges.into_iter().partition(|edge| component[edge.before] == component[edge.after])
+}
+
+/// The shortest cycle that `closing` would complete.
+fn cycle(plan: &Plan, graph: &Graph, closing: Edge) -> Error {
+    let (before, after) = ends(&closing);
+    let (_, path) = astar(graph, after, |node| node == before, |_| 1_usize, |_| 0).unwrap_or_default();
+    let rest =
+        path.windows(2).rev().filter_map(|pair| graph.find_edge(pair[0], pair[1])).map(|edge| graph[edge]);
+    let describe = |edge: Edge| {
+        let place = plan.objects.get(edge.after).map(|object| format!(" ({})", object.location));
+        let (waiting, awaited) = (plan.label(edge.after), plan.label(edge.before));
+        format!("{waiting}{} waits for {awaited}: {}", place.unwrap_or_default(), edge.reason)
+    };
+    Error::input("the objects wait for each other in a cycle")
+        .details([closing].into_iter().chain(rest).map(describe))
+        .hint("remove one of the `needs`, depends-on or sync-wave entries above")
+}
+
+/// As near to the order of the input as the edges allow.
+fn order(plan: &Plan) -> Vec<Step> {
+    let mut schedule = Schedule::new(plan);
+    let mut free: BinaryHeap<Reverse<Step>> = schedule.roots().map(Reverse).collect();
+    let mut order = Vec::with_capacity(plan.steps());
+    while let Some(Reverse(step)) = free.pop() {
+        order.push(step);
+        free.extend(schedule.pass(step, Gate::Ready).into_iter().map(Reverse));
+    }
+    order
+}

@@ -1,0 +1,63 @@
+//! Gives each object its real namespace, and makes sure that it is defined once.
+
+use std::{collections::HashMap, mem, sync::Arc};
+
+use serde_json::Value;
+
+use super::Addon;
+use crate::{Error, GroupKind, Object, ObjectId, Result, kinds};
+
+/// Takes the objects out of the addons.
+pub(super) fn resolve(
+    addons: &mut [Addon],
+    is_namespaced: impl Fn(&GroupKind) -> Option<bool>,
+) -> Result<Vec<Object>> {
+    let defined: HashMap<GroupKind, bool> = (addons.iter().flat_map(|addon| &addon.objects))
+        .filter(|object| object.id.kind.pair() == kinds::CRD)
+        .map(|crd| (kinds::defined_by(&crd.body), crd.body["spec"]["scope"] != "Cluster"))
+        .collect();
+
+    let mut objects: Vec<Object> = Vec::new();
+    let mut seen: HashMap<ObjectId, usize> = HashMap::new();
+    for addon in addons {
+        let name: Arc<str> = addon.name.as_str().into();
+        for mut object in mem::take(&mut addon.objects) {
+            let kind = &object.id.kind;
+            let namespaced = (defined.get(kind).copied())
+                .or_else(|| is_namespaced(kind))
+                .or_else(|| kinds::built_in_is_namespaced(kind));
+            // A kind that nobody knows yet is placed again once the cluster serves it.
+            place(&mut object, addon, namespaced.unwrap_or(true))?;
+            object.addon = name.clone();
+
+            match seen.get(&object.id).map(|&index| &objects[index]) {
+                Some(first) if first.body == object.body => {}
+                Some(first) => {
+                    return Err(Error::input(format!("{} is defined twice, differently", object.id))
+                        .at(&object.location)
+                        .details([format!("the other definition is at {}", first.location)]));
+                }
+                None => {
+                    seen.insert(object.id.clone(), objects.len());
+                    objects.push(object);
+                }
+            }
+        }
+    }
+    Ok(objects)
+}
+
+fn place(object: &mut Object, addon: &Addon, namespaced: bool) -> Result<()> {
+    let id = &mut object.id;
+    if !namespaced {
+        id.namespace.clear();
+    } else if id.namespace.is_empty() {
+        id.namespace.clone_from(&addon.namespace);
+    } else if addon.enforce_namespace && id.namespace != addon.namespace {
+        return Err(Error::input(format!("{id} does not match --namespace {}", addon.namespace))
+            .at(&object.location)
+            .hint("leave out --namespace to apply objects that name their own"));
+    }
+    object.body["metadata"]["namespace"] = Value::from(id.namespace.as_str());
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! Which steps may start, as others pass their gates.
+
+use std::collections::BTreeSet;
+
+use super::{Gate, Plan, Step};
+
+#[derive(Debug)]
+pub struct Schedule {
+    /// For each step, those that still wait for it, and at which gate.
+    waiters: Vec<Vec<(Step, Gate)>>,
+    /// For each step, how many edges still hold it.
+    holds: Vec<usize>,
+}
+
+impl Schedule {
+    pub fn new(plan: &Plan) -> Self {
+        let mut schedule = Self { waiters: vec![Vec::new(); plan.steps()], holds: vec![0; plan.steps()] };
+        for edge in &plan.edges {
+            schedule.waiters[edge.before].push((edge.after, edge.gate));
+            schedule.holds[edge.after] += 1;
+        }
+        schedule
+    }
+
+    /// The steps that nothing holds.
+    pub fn roots(&self) -> impl Iterator<Item = Step> {
+        (0..self.holds.len()).filter(|&step| self.holds[step] == 0)
+    }
+
+    /// Records that `step` has passed `gate`, and so every earlier gate. Returns the steps that this frees.
+    pub fn pass(&mut self, step: Step, gate: Gate) -> Vec<Step> {
+        let mut freed = Vec::new();
+        for (waiter, _) in self.waiters[step].extract_if(.., |(_, needed)| *needed <= gate) {
+            self.holds[waiter] -= 1;
+            if self.holds[waiter] == 0 {
+                freed.push(waiter);
+            }
+        }
+        freed
+    }
+
+    pub fn is_awaited(&self, step: Step) -> bool {
+        !self.waiters[step].is_empty()
+    }
+
+    /// Every step that cannot start before `step` gets further.
+    pub fn held_back_by(&self, step: Step) -> BTreeSet<Step> {
+        let (mut held, mut unvisited) = (BTreeSet::new(), vec![step]);
+        while let Some(step) = unvisited.pop() {
+            unvisited
+                .extend(self.waiters[step].iter().map(|(waiter, _)| *waiter).filter(|&w| held.insert(w)));
+        }
+        held
+    }
+}

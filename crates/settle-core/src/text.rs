@@ -1,0 +1,102 @@
+//! Small pieces of wording that every message shares.
+
+use std::{borrow::Cow, time::Duration};
+
+/// `1 object`, `2 objects`.
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// `0.3s`, `12s`, `2m0s`.
+pub fn duration(span: Duration) -> String {
+    match span.as_secs() {
+        0..10 => format!("{:.1}s", span.as_secs_f64()).replace(".0s", "s"),
+        seconds @ 10..60 => format!("{seconds}s"),
+        seconds => format!("{}m{}s", seconds / 60, seconds % 60),
+    }
+}
+
+/// Reads `90s`, `1m30s` or `0`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    match humantime::parse_duration(text) {
+        Ok(span) if span <= YEAR => Ok(span),
+        Ok(_) => Err(format!("`{text}` is longer than a year")),
+        Err(_) => Err(format!("`{text}` is not a duration such as 90s or 5m")),
+    }
+}
+
+/// A hint that names the candidate which `word` is probably a misspelling of.
+pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let word = word.to_lowercase();
+    let distance = |candidate: &str| strsim::damerau_levenshtein(&word, &candidate.to_lowercase());
+    let nearest = candidates.into_iter().min_by_key(|candidate| (distance(candidate), *candidate))?;
+    (distance(nearest) <= word.len().div_ceil(3)).then(|| format!("did you mean `{nearest}`?"))
+}
+
+/// Text from a file or a cluster, made safe for one line of a terminal or a CI log.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return text.into();
+    }
+    let shown = |c: char| match c {
+        '\n' | '\t' => " ".to_owned(),
+        _ if acts(c) => c.escape_default().to_string(),
+        _ => c.to_string(),
+    };
+    text.chars().map(shown).collect::<String>().into()
+}
+
+/// `text` as one word of a command that the user may paste into a shell.
+pub fn shell_word(text: &str) -> Cow<'_, str> {
+    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=".contains(c)) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''")).into()
+}
+
+/// Whether `name` is an RFC 1123 label, which also makes it safe in a path.
+pub fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}
+
+pub const DNS_LABEL_RULE: &str =
+    "use at most 63 lower-case letters, digits and `-`, starting and ending with a letter or digit";
+
+/// An error and its sources on one line, without the repeats that wrapping errors add.
+pub fn cause_chain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = String::new();
+    for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = if line.is_empty() { cause } else { format!("{line}: {cause}") };
+        }
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_cannot_reach_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\n::error::é\u{202e}"), "a\\u{1b}[2J ::error::é\\u{202e}");
+    }
+
+    #[test]
+    fn only_near_words_are_suggested() {
+        assert_eq!(did_you_mean("adons", ["pools", "addons"]).unwrap(), "did you mean `addons`?");
+        assert_eq!(did_you_mean("helm", ["name", "needs"]), None);
+    }
+
+    #[test]
+    fn durations_read_and_print() {
+        let shown = ["0", "300ms", "12s", "2m"].map(|text| duration(parse_duration(text).unwrap()));
+        assert_eq!(shown, ["0s", "0.3s", "12s", "2m0s"]);
+        assert!(parse_duration("5").is_err() && parse_duration("9999999999h").is_err());
+    }
+}

@@ -1,0 +1,121 @@
+//! Whether a live object is ready.
+
+mod built_in;
+mod conventions;
+mod promise;
+mod workloads;
+
+use std::{fmt, time::Duration};
+
+pub use promise::Promise;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{GroupKind, Json, kinds};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum State {
+    Ready,
+    Pending,
+    /// Waiting will not help.
+    Failed,
+    /// It exists, and nothing tells whether it works.
+    Unverified,
+}
+
+impl State {
+    pub fn passes(self) -> bool {
+        matches!(self, Self::Ready | Self::Unverified)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ready => "ready",
+            Self::Pending => "pending",
+            Self::Failed => "failed",
+            Self::Unverified => "unverified",
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Verdict {
+    pub state: State,
+    /// Empty only when the object is ready and its kind has no notion of readiness.
+    pub reason: String,
+}
+
+impl Verdict {
+    pub fn ready(reason: impl Into<String>) -> Self {
+        Self { state: State::Ready, reason: reason.into() }
+    }
+
+    pub fn pending(reason: impl Into<String>) -> Self {
+        Self { state: State::Pending, reason: reason.into() }
+    }
+
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self { state: State::Failed, reason: reason.into() }
+    }
+
+    pub fn unverified(reason: impl Into<String>) -> Self {
+        Self { state: State::Unverified, reason: reason.into() }
+    }
+}
+
+/// What a verdict may depend on besides the object. `None` means that it cannot be known.
+#[derive(Debug, Clone, Default)]
+pub struct Context {
+    /// How long the object has been as its spec now is.
+    pub age: Option<Duration>,
+    /// For a custom resource: what its CRD says about a status.
+    pub promise: Option<Promise>,
+    /// For a DaemonSet: whether the cluster has any node.
+    pub has_nodes: Option<bool>,
+    /// For a claim: whether it stays unbound by design, because its class waits for a pod and none uses it.
+    pub awaits_consumer: Option<bool>,
+}
+
+pub fn judge(object: &Value, context: &Context) -> Verdict {
+    let kind = GroupKind::of(object);
+    // A finished Job's outcome stands while its TTL removes it.
+    if object.is_terminating() && kind.pair() != kinds::JOB {
+        return Verdict::pending("is being deleted");
+    }
+    if kinds::is_built_in(&kind) {
+        built_in::judge(&kind, object, context)
+    } else {
+        conventions::judge(object, context)
+    }
+}
+
+/// Whether this kind's verdict can depend on pods, and so on whether nodes are real.
+pub fn rests_on_nodes(kind: &GroupKind) -> bool {
+    matches!(kind.pair(), ("apps", _) | kinds::JOB | ("", "Pod" | "Node" | "ReplicationController"))
+}
+
+/// Whether `holder` (a status or one condition) was written for an earlier spec.
+/// Some controllers store the generation as text, and some store a hash there, which tells nothing.
+fn is_stale(object: &Value, holder: &Value) -> bool {
+    let observed = &holder["observedGeneration"];
+    let observed = observed.as_i64().or_else(|| observed.text().parse().ok());
+    observed.is_some_and(|observed| observed < object["metadata"]["generation"].int())
+}
+
+const UNOBSERVED: &str = "its controller has not seen the latest change yet";
+
+/// A condition's reason and message, or else its type and status.
+fn explain(condition: &Value) -> String {
+    match (condition["reason"].text(), condition["message"].text().trim()) {
+        ("", "") => format!("{} is {}", condition["type"].text(), condition["status"].text()),
+        (text, "") | ("", text) => text.to_owned(),
+        (reason, message) => format!("{reason}: {message}"),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,128 @@
+use serde_json::json;
+
+use super::{State::*, *};
+use crate::yaml;
+
+fn object(api_version: &str, kind: &str, spec: &str, status: &str) -> Value {
+    let parse = |text: &str| yaml::parse("t", format!("{{{text}}}").as_bytes(), 0).unwrap().remove(0).value;
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"generation": 2}, "spec": parse(spec), "status": parse(status)})
+}
+
+#[track_caller]
+fn check(api_version: &str, kind: &str, cases: &[(&str, &str, State, &str)]) {
+    for (spec, status, state, reason) in cases {
+        let verdict = judge(&object(api_version, kind, spec, status), &Context::default());
+        assert!(verdict.state == *state && verdict.reason.contains(reason), "{spec} / {status}: {verdict:?}");
+    }
+}
+
+#[test]
+fn a_deployment_is_ready_only_when_every_counter_agrees() {
+    check(
+        "apps/v1",
+        "Deployment",
+        &[
+            ("replicas: 0", "", Pending, "not seen"),
+            (
+                "",
+                "observedGeneration: 1, replicas: 1, updatedReplicas: 1, availableReplicas: 1",
+                Pending,
+                "not seen",
+            ),
+            ("", "observedGeneration: 2, replicas: 1, availableReplicas: 1", Pending, "0 of 1 pods updated"),
+            (
+                "",
+                "observedGeneration: 2, replicas: 2, updatedReplicas: 1, availableReplicas: 1",
+                Pending,
+                "2 pods",
+            ),
+            (
+                "replicas: 2",
+                "observedGeneration: 2, replicas: 2, updatedReplicas: 2, availableReplicas: 1",
+                Pending,
+                "1 of 2",
+            ),
+            (
+                "",
+                "observedGeneration: 2, replicas: 1, updatedReplicas: 1, availableReplicas: 1",
+                Ready,
+                "1 of 1",
+            ),
+            ("paused: true", "observedGeneration: 2, replicas: 1, availableReplicas: 1", Failed, "paused"),
+            (
+                "",
+                "observedGeneration: 2, conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]",
+                Failed,
+                "deadline",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn update_strategies_decide_how_many_pods_must_be_new() {
+    let status = "observedGeneration: 2, replicas: 3, availableReplicas: 3, updatedReplicas: 1";
+    check(
+        "apps/v1",
+        "StatefulSet",
+        &[
+            ("replicas: 3", status, Pending, "1 of 3 pods updated"),
+            ("replicas: 3, updateStrategy: {rollingUpdate: {partition: 2}}", status, Ready, "2 outdated"),
+            ("replicas: 3, updateStrategy: {type: OnDelete}", status, Ready, "2 outdated"),
+        ],
+    );
+}
+
+#[test]
+fn a_daemon_set_with_no_pods_depends_on_the_nodes() {
+    let idle = object("apps/v1", "DaemonSet", "", "observedGeneration: 2, desiredNumberScheduled: 0");
+    let with = |has_nodes| judge(&idle, &Context { has_nodes: Some(has_nodes), ..Context::default() }).state;
+    assert_eq!([with(false), with(true)], [Pending, Ready]);
+    check("apps/v1", "DaemonSet", &[("", "desiredNumberScheduled: 0", Pending, "not seen")]);
+}
+
+#[test]
+fn a_job_is_decided_by_its_conditions() {
+    check(
+        "batch/v1",
+        "Job",
+        &[
+            ("", "succeeded: 1", Pending, "1 of 1"),
+            ("", "conditions: [{type: Complete, status: 'True'}]", Ready, "completed"),
+            (
+                "",
+                "conditions: [{type: Failed, status: 'True', reason: BackoffLimitExceeded}]",
+                Failed,
+                "BackoffLimit",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_status_for_an_earlier_generation_is_no_evidence() {
+    check(
+        "a.test/v1",
+        "Widget",
+        &[
+            ("", "conditions: [{type: Ready, status: 'True', observedGeneration: 1}]", Pending, "not seen"),
+            ("", "observedGeneration: '1', conditions: [{type: Ready, status: 'True'}]", Pending, "not seen"),
+            ("", "observedGeneration: 7bf96c, conditions: [{type: Ready, status: 'True'}]", Ready, ""),
+        ],
+    );
+}
+
+#[test]
+fn a_resource_without_a_status_is_judged_by_its_definition() {
+    let state = |version: Value, seconds| {
+        let promise = Some(Promise::of(&json!({"spec": {"versions": [version]}}), "v1"));
+        let context = Context { promise, age: Some(Duration::from_secs(seconds)), ..Context::default() };
+        judge(&object("a.test/v1", "Widget", "", ""), &context).state
+    };
+    let declared = json!({"name": "v1", "subresources": {"status": {}}});
+    let due =
+        json!({"name": "v1", "additionalPrinterColumns": [{"name": "Ready", "jsonPath": ".status.ready"}]});
+    assert_eq!(state(json!({"name": "v1"}), 0), Ready);
+    assert_eq!([state(declared.clone(), 0), state(declared, 60)], [Pending, Unverified]);
+    assert_eq!(state(due, 60), Pending);
+}

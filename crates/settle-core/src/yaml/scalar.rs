@@ -1,0 +1,58 @@
+//! Which type a scalar has, by the rules of the YAML library in kubectl.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+pub(super) fn resolve(text: &str, plain: bool, tag: Option<&str>) -> Result<Value, &'static str> {
+    match tag {
+        Some("binary") => {
+            let encoded: String = text.split_whitespace().collect();
+            let bytes = BASE64_STANDARD.decode(encoded).map_err(|_| "a !!binary value is not base64")?;
+            Ok(String::from_utf8_lossy(&bytes).into())
+        }
+        Some("int" | "float" | "bool" | "null") => implicit(text),
+        None if plain => implicit(text),
+        _ => Ok(text.into()),
+    }
+}
+
+fn implicit(text: &str) -> Result<Value, &'static str> {
+    Ok(match text {
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => true.into(),
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => false.into(),
+        ".nan" | ".NaN" | ".NAN" => return Err("JSON has no NaN; quote the value"),
+        _ if matches!(text.trim_start_matches(['+', '-']), ".inf" | ".Inf" | ".INF") => {
+            return Err("JSON has no infinity; quote the value");
+        }
+        _ if text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '+' | '-' | '.')) => {
+            let digits = text.replace('_', "");
+            integer(&digits).or_else(|| float(&digits)).unwrap_or_else(|| text.into())
+        }
+        _ => text.into(),
+    })
+}
+
+fn integer(text: &str) -> Option<Value> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (radix, digits) = match unsigned.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (16, &unsigned[2..]),
+        [b'0', b'o' | b'O', ..] => (8, &unsigned[2..]),
+        [b'0', b'b' | b'B', ..] => (2, &unsigned[2..]),
+        [b'0', _, ..] => (8, &unsigned[1..]),
+        _ => (10, unsigned),
+    };
+    let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    if text.starts_with('-') {
+        0_i64.checked_sub_unsigned(magnitude).map(Value::from)
+    } else {
+        Some(magnitude.into())
+    }
+}
+
+fn float(text: &str) -> Option<Value> {
+    let number: f64 = text.parse().ok().filter(|number: &f64| number.is_finite())?;
+    // Go writes a whole float without a fraction, so the server reads an integer.
+    let whole = number.fract() == 0.0 && number.abs() < 2_f64.powi(53);
+    Some(if whole { (number as i64).into() } else { number.into() })
+}

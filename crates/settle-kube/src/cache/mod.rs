@@ -1,0 +1,100 @@
+//! One live view of the cluster, shared by comparing and waiting.
+//!
+//! Each [`Scope`] has one feed, filled by a task that lists and then watches. Updates take effect only
+//! inside [`Cache::changed`], so the view holds still while its owner looks at it, without locks.
+
+mod feed;
+mod watcher;
+
+use std::{collections::HashMap, ops::Index};
+
+pub use feed::{Entry, Feed, Key, Status};
+use serde_json::Value;
+use tokio::{sync::mpsc, task::JoinSet};
+
+use self::feed::Update;
+use crate::{Client, Scope};
+
+/// Lets watchers run ahead of the owner, but not without bound.
+const BACKLOG: usize = 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FeedId(usize);
+
+#[derive(Debug)]
+pub struct Change {
+    pub feed: FeedId,
+    /// `None` if the feed's status changed, or any of its objects may have.
+    pub key: Option<Key>,
+}
+
+pub struct Cache {
+    client: Client,
+    feeds: Vec<Feed>,
+    by_scope: HashMap<Scope, FeedId>,
+    sender: mpsc::Sender<(FeedId, Update)>,
+    updates: mpsc::Receiver<(FeedId, Update)>,
+    watchers: JoinSet<()>,
+}
+
+impl Cache {
+    pub fn new(client: &Client) -> Self {
+        let (sender, updates) = mpsc::channel(BACKLOG);
+        let client = client.clone();
+        Self {
+            client,
+            feeds: Vec::new(),
+            by_scope: HashMap::new(),
+            sender,
+            updates,
+            watchers: JoinSet::new(),
+        }
+    }
+
+    /// The feed for `scope`, started if this is the first time that it is asked for.
+    pub fn watch(&mut self, scope: Scope) -> FeedId {
+        *self.by_scope.entry(scope).or_insert_with_key(|scope| {
+            let id = FeedId(self.feeds.len());
+            self.feeds.push(Feed::default());
+            self.watchers.spawn(watcher::run(self.client.clone(), scope.clone(), id, self.sender.clone()));
+            id
+        })
+    }
+
+    /// [`Self::watch`], for a caller that only wants to look.
+    pub fn view(&mut self, scope: Scope) -> &Feed {
+        let id = self.watch(scope);
+        &self[id]
+    }
+
+    /// Waits for an update, then takes in all that have arrived. Safe to cancel.
+    pub async fn changed(&mut self) -> Vec<Change> {
+        let mut updates = Vec::new();
+        self.updates.recv_many(&mut updates, BACKLOG).await;
+        updates
+            .into_iter()
+            .map(|(feed, update)| Change { feed, key: self.feeds[feed.0].update(update) })
+            .collect()
+    }
+
+    /// Takes in the answer to our own write, so that nothing older is seen from now on.
+    pub fn offer(&mut self, feed: FeedId, object: Value) {
+        self.feeds[feed.0].update(Update::Changed(slim(object)));
+    }
+}
+
+impl Index<FeedId> for Cache {
+    type Output = Feed;
+
+    fn index(&self, id: FeedId) -> &Feed {
+        &self.feeds[id.0]
+    }
+}
+
+/// Drops what is large and never read.
+fn slim(mut object: Value) -> Value {
+    if let Some(Value::Array(entries)) = object.pointer_mut("/metadata/managedFields") {
+        entries.retain(settle_core::ownership::is_ours);
+    }
+    object
+}

@@ -1,0 +1,288 @@
+//! Requests, each sent until it gets an answer that can be believed.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderMap, Method, header::WARNING};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use settle_core::{Error, Json, Result, event::Reporter, ownership::FIELD_MANAGER};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{
+    Access, ApiError, Health, Resource, Scope,
+    dial::Dialer,
+    link::{Answer, Call, Link},
+    retry::{self, Backoff, CREDENTIAL_PATIENCE, Meaning},
+};
+
+/// Just over the API server's own limit. Dead connections are found much sooner, by the heartbeat.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
+const PAGE_SIZE: &str = "500";
+
+/// Hears of each failed attempt that is about to be repeated.
+pub(crate) type OnRetry<'a> = &'a (dyn Fn(&ApiError) + Sync);
+
+#[derive(Clone)]
+pub struct Client {
+    link: Arc<Link>,
+    server: Arc<str>,
+    namespace: Arc<str>,
+    last_outage: Arc<Mutex<Option<ApiError>>>,
+}
+
+/// The server's answer to a write.
+#[derive(Debug)]
+pub struct Written {
+    pub object: Value,
+    pub created: bool,
+    pub warnings: Vec<String>,
+}
+
+struct Reply {
+    code: u16,
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    fn json(&self) -> Result<Value, ApiError> {
+        serde_json::from_slice(&self.body).ok().filter(Value::is_object).ok_or_else(|| {
+            ApiError::Untrusted(
+                "the answer is not a JSON object; is this address a Kubernetes API server?".into(),
+            )
+        })
+    }
+}
+
+impl Client {
+    /// Reads the kubeconfig. Nothing is sent until the first request.
+    pub async fn connect(access: &Access, reporter: &Reporter) -> Result<Self> {
+        crate::install_tls_provider();
+        let config = access.config().await?;
+        let url = &config.cluster_url;
+        let server = url
+            .authority()
+            .and_then(|authority| authority.as_str().rsplit('@').next())
+            .unwrap_or_default()
+            .into();
+        let namespace = config.default_namespace.as_str().into();
+        let dialer = tokio::task::spawn_blocking(move || Dialer::new(&config)).await;
+        let dialer = dialer.map_err(|error| Error::failed(format!("cannot load credentials: {error}")))??;
+        Ok(Self { link: Link::new(dialer, reporter.clone()), server, namespace, last_outage: Arc::default() })
+    }
+
+    /// Host and port.
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.link.health.subscribe()
+    }
+
+    /// Asks `/readyz` once, now.
+    pub async fn probe(&self) -> Health {
+        self.link.probe().await
+    }
+
+    /// The latest error that a request was repeated for, to explain a deadline with.
+    pub fn last_outage(&self) -> Option<ApiError> {
+        self.last_outage.lock().clone()
+    }
+
+    pub async fn get(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Value>, ApiError> {
+        absent_is_none(self.fetch(&Call::get(resource.path(namespace, name))).await)
+    }
+
+    /// Any path that answers with a JSON object.
+    pub async fn get_path(&self, path: &str) -> Result<Value, ApiError> {
+        self.fetch(&Call::get(path)).await
+    }
+
+    pub async fn list(&self, scope: &Scope) -> Result<Vec<Value>, ApiError> {
+        Ok(self.list_pages(scope, &|_| {}).await?.0)
+    }
+
+    /// Whether the scope holds anything, at the cost of one item.
+    pub async fn any(&self, scope: &Scope) -> Result<bool, ApiError> {
+        Ok(!self.get_path(&scope.url(&[("limit", "1")])).await?["items"].items().is_empty())
+    }
+
+    /// Server-side apply, taking over whichever of the fields others own.
+    pub async fn apply(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
+        let path = resource.path(object.namespace(), object.name());
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict");
+        self.write(Method::PATCH, path, "application/apply-patch+yaml", object).await
+    }
+
+    pub async fn create(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
+        self.write(Method::POST, resource.path(object.namespace(), ""), "application/json", object).await
+    }
+
+    /// A strategic merge patch of an object's status.
+    pub async fn patch_status(
+        &self,
+        resource: &Resource,
+        object: &Value,
+        status: Value,
+    ) -> Result<Written, ApiError> {
+        let path = format!("{}/status", resource.path(object.namespace(), object.name()));
+        let patch = json!({"metadata": {"uid": object["metadata"]["uid"]}, "status": status});
+        self.write(Method::PATCH, path, "application/strategic-merge-patch+json", &patch).await
+    }
+
+    /// Deletes this very object, and never a newer one of the same name.
+    pub async fn delete(
+        &self,
+        resource: &Resource,
+        live: &Value,
+        grace_seconds: Option<u32>,
+    ) -> Result<(), ApiError> {
+        let options = json!({
+            "preconditions": {"uid": live["metadata"]["uid"]},
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": grace_seconds,
+        });
+        let path = resource.path(live.namespace(), live.name());
+        match self.write(Method::DELETE, path, "application/json", &options).await {
+            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        path: String,
+        content_type: &'static str,
+        body: &Value,
+    ) -> Result<Written, ApiError> {
+        let call = Call { method, content_type, body: encode(body).into(), ..Call::get(path) };
+        let reply = self.send(&call, &|_| {}).await?;
+        let warnings =
+            reply.headers.get_all(WARNING).iter().filter_map(|header| warning_text(header.to_str().ok()?));
+        Ok(Written { object: reply.json()?, created: reply.code == 201, warnings: warnings.collect() })
+    }
+
+    pub(crate) async fn fetch(&self, call: &Call) -> Result<Value, ApiError> {
+        self.send(call, &|_| {}).await?.json()
+    }
+
+    /// Every item, and the resource version to watch from.
+    pub(crate) async fn list_pages(
+        &self,
+        scope: &Scope,
+        on_retry: OnRetry<'_>,
+    ) -> Result<(Vec<Value>, String), ApiError> {
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let call = Call::get(scope.url(&[("limit", PAGE_SIZE), ("continue", &token)]));
+            let mut page = match self.send(&call, on_retry).await {
+                Err(error) if error.code() == Some(410) => {
+                    on_retry(&error);
+                    sleep(Backoff::default().pause()).await;
+                    (items, token) = Default::default();
+                    continue;
+                }
+                reply => reply?.json()?,
+            };
+            if let Value::Array(more) = page["items"].take() {
+                items.extend(more.into_iter().filter(Value::is_object).map(|mut item| {
+                    item["apiVersion"] = scope.resource.api_version().into();
+                    item["kind"] = scope.resource.kind.kind.as_str().into();
+                    item
+                }));
+            }
+            token = page["metadata"]["continue"].text().to_owned();
+            if token.is_empty() {
+                return Ok((items, page["metadata"]["resourceVersion"].text().to_owned()));
+            }
+        }
+    }
+
+    /// One attempt, for a stream. Its caller starts over when it breaks.
+    pub(crate) async fn open(&self, call: &Call) -> Result<Answer, ApiError> {
+        self.link.send(call).await
+    }
+
+    async fn attempt(&self, call: &Call) -> Result<Reply, ApiError> {
+        let exchange = async {
+            let mut answer = self.link.send(call).await?;
+            Ok(Reply { body: answer.bytes().await?, code: answer.code, headers: answer.headers })
+        };
+        timeout(REQUEST_TIMEOUT, exchange)
+            .await
+            .unwrap_or_else(|_| Err(ApiError::Unreachable("no answer".into())))
+    }
+
+    async fn send(&self, call: &Call, on_retry: OnRetry<'_>) -> Result<Reply, ApiError> {
+        let mut backoff = Backoff::default();
+        let mut server_was_ready = false;
+        let mut refused_since: Option<Instant> = None;
+        loop {
+            let error = match self.attempt(call).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            let meaning = retry::meaning(&error);
+            refused_since =
+                (meaning == Meaning::Unauthenticated).then(|| refused_since.unwrap_or_else(Instant::now));
+            let is_final = match meaning {
+                Meaning::Outage => false,
+                Meaning::Doubtful => server_was_ready,
+                Meaning::Unauthenticated => {
+                    refused_since.is_some_and(|since| since.elapsed() > CREDENTIAL_PATIENCE)
+                }
+                Meaning::WebhookDown | Meaning::Final => true,
+            };
+            if is_final {
+                return Err(error);
+            }
+            server_was_ready = meaning == Meaning::Doubtful && self.probe().await == Health::Ready;
+            if !server_was_ready {
+                on_retry(&error);
+                let pause = backoff.pause_after(&error);
+                *self.last_outage.lock() = Some(error);
+                sleep(pause).await;
+            }
+        }
+    }
+}
+
+fn absent_is_none(result: Result<Value, ApiError>) -> Result<Option<Value>, ApiError> {
+    match result {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// JSON that is also the same YAML. The server reads an apply as YAML, which forbids or folds some
+/// characters that JSON allows unescaped.
+fn encode(body: &Value) -> String {
+    let is_special = |c: char| {
+        matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+    };
+    let text = body.to_string();
+    if !text.contains(is_special) {
+        return text;
+    }
+    text.chars().map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+}
+
+/// The text of `299 - "text"`.
+fn warning_text(header: &str) -> Option<String> {
+    serde_json::from_str(header.splitn(3, ' ').nth(2)?).ok()
+}

@@ -1,0 +1,88 @@
+//! Which kinds a cluster serves.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+use settle_core::{GroupKind, Json, Result, text::did_you_mean};
+
+use crate::{Client, Resource, link::Call};
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,\
+                          application/json";
+
+#[derive(Debug, Default)]
+pub struct Discovery {
+    /// In the server's order of preference.
+    resources: Vec<Resource>,
+    /// Group and version of each APIService that does not answer. What they serve is unknown.
+    unavailable: HashSet<(String, String)>,
+}
+
+#[derive(Debug)]
+pub enum Lookup<'a> {
+    Served(&'a Resource),
+    /// Its APIService does not answer, which says nothing about its objects.
+    Unavailable,
+    Missing,
+}
+
+impl Discovery {
+    pub async fn fetch(client: &Client) -> Result<Self> {
+        let fetch = async |path: &str| client.fetch(&Call { accept: AGGREGATED, ..Call::get(path) }).await;
+        let (core, groups) = futures::try_join!(fetch("/api"), fetch("/apis"))
+            .map_err(|error| error.while_trying_to(&format!("discover the API of {}", client.server())))?;
+        if core["kind"] != "APIGroupDiscoveryList" {
+            return Err(settle_core::Error::failed(format!(
+                "{} does not serve aggregated discovery",
+                client.server()
+            ))
+            .hint("Settle needs Kubernetes 1.27 or later"));
+        }
+        let mut discovery = Self::default();
+        for group in core["items"].items().iter().chain(groups["items"].items()) {
+            group["versions"].items().iter().for_each(|version| discovery.add(group.name(), version));
+        }
+        Ok(discovery)
+    }
+
+    fn add(&mut self, group: &str, served: &Value) {
+        let version = served["version"].text();
+        if served["freshness"] == "Stale" {
+            self.unavailable.insert((group.into(), version.into()));
+            return;
+        }
+        self.resources.extend(served["resources"].items().iter().map(|resource| Resource {
+            kind: GroupKind::new(group, resource["responseKind"]["kind"].text()),
+            version: version.into(),
+            plural: resource["resource"].text().into(),
+            namespaced: resource["scope"] == "Namespaced",
+        }));
+    }
+
+    /// Without a version, the one that the server prefers.
+    pub fn find(&self, kind: &GroupKind, version: Option<&str>) -> Lookup<'_> {
+        let fits = |candidate: &str| version.is_none_or(|version| version == candidate);
+        match self.resources.iter().find(|resource| resource.kind == *kind && fits(&resource.version)) {
+            Some(resource) => Lookup::Served(resource),
+            None if self.unavailable.iter().any(|(group, v)| *group == kind.group && fits(v)) => {
+                Lookup::Unavailable
+            }
+            None => Lookup::Missing,
+        }
+    }
+
+    pub fn is_namespaced(&self, kind: &GroupKind) -> Option<bool> {
+        self.resources.iter().find(|resource| resource.kind == *kind).map(|resource| resource.namespaced)
+    }
+
+    /// What a manifest with a missing kind may have meant.
+    pub fn suggest(&self, kind: &GroupKind) -> Option<String> {
+        let same_name = |resource: &&Resource| resource.kind.kind == kind.kind;
+        let in_group = self.resources.iter().filter(|resource| resource.kind.group == kind.group);
+        match in_group.clone().find(same_name).or_else(|| self.resources.iter().find(same_name)) {
+            Some(other) => Some(format!("this cluster serves {} as {}", kind.kind, other.api_version())),
+            None => did_you_mean(&kind.kind, in_group.map(|resource| resource.kind.kind.as_str())),
+        }
+    }
+}

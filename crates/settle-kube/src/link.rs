@@ -1,0 +1,260 @@
+//! Connections to one API server, and the heartbeat that keeps them honest.
+//!
+//! A balancer can hold a dead connection open, so silence proves nothing: the server may be slow, or
+//! the connection dead. When a lane's heartbeat goes unanswered, fresh connections are asked the same
+//! question. If one of those answers first, it takes the lane over, and whatever was waiting on the
+//! old connection fails at once and is retried.
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream::FuturesUnordered};
+use http::{HeaderMap, Method, Request, Version, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use settle_core::event::Reporter;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+use tower::ServiceExt;
+
+use crate::{
+    ApiError,
+    dial::{Dialer, Http},
+};
+
+/// API servers allow 100 streams on a connection, and a watch holds one for good.
+const STREAMS_PER_LANE: usize = 80;
+const BEAT: Duration = Duration::from_millis(500);
+/// How long a heartbeat may take before a fresh connection is tried. It grows on a slow network.
+const PATIENCE: Duration = Duration::from_millis(600);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(8);
+/// How long the old connection has to answer after a fresh one did.
+const PHOTO_FINISH: Duration = Duration::from_millis(150);
+/// How much silence is reported as an outage.
+const SILENCE: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What `/readyz` last said.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Health {
+    Unknown,
+    Ready,
+    /// It answers, but not that it is ready.
+    Unready(String),
+    /// It does not answer.
+    Away(String),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Call {
+    pub(crate) method: Method,
+    pub(crate) path: String,
+    pub(crate) accept: &'static str,
+    pub(crate) content_type: &'static str,
+    pub(crate) body: Bytes,
+}
+
+impl Call {
+    pub(crate) fn get(path: impl Into<String>) -> Self {
+        const JSON: &str = "application/json";
+        Self { method: Method::GET, path: path.into(), accept: JSON, content_type: JSON, body: Bytes::new() }
+    }
+}
+
+/// A successful answer, whose body is still to be read.
+pub(crate) struct Answer {
+    pub(crate) code: u16,
+    pub(crate) headers: HeaderMap,
+    pub(crate) is_multiplexed: bool,
+    body: Incoming,
+    lane: Option<watch::Receiver<Http>>,
+}
+
+impl Answer {
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, ApiError> {
+        let frame = unless_replaced(self.lane.as_mut(), self.body.frame()).await?;
+        let frame = frame.transpose().map_err(ApiError::from_transport)?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    pub(crate) async fn bytes(&mut self) -> Result<Vec<u8>, ApiError> {
+        let mut bytes = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    }
+}
+
+struct Lane {
+    /// Each request in flight holds a receiver, and hears through it when the pool is replaced.
+    pool: watch::Sender<Http>,
+    answers: AtomicU64,
+}
+
+pub(crate) struct Link {
+    dialer: Dialer,
+    lanes: Mutex<Vec<Arc<Lane>>>,
+    pub(crate) health: watch::Sender<Health>,
+    reporter: Reporter,
+}
+
+impl Link {
+    pub(crate) fn new(dialer: Dialer, reporter: Reporter) -> Arc<Self> {
+        Arc::new(Self {
+            dialer,
+            lanes: Mutex::default(),
+            health: watch::Sender::new(Health::Unknown),
+            reporter,
+        })
+    }
+
+    /// One attempt.
+    pub(crate) async fn send(self: &Arc<Self>, call: &Call) -> Result<Answer, ApiError> {
+        let (lane, mut pool) = self.lane();
+        let http = pool.borrow_and_update().clone();
+        let answer = unless_replaced(Some(&mut pool), exchange(http, call)).await?;
+        if !matches!(answer, Err(ApiError::Unreachable(_))) {
+            lane.answers.fetch_add(1, Relaxed);
+        }
+        Ok(Answer { lane: Some(pool), ..answer? })
+    }
+
+    /// Asks now, rather than trust the last heartbeat.
+    pub(crate) async fn probe(self: &Arc<Self>) -> Health {
+        let (_, mut pool) = self.lane();
+        let http = pool.borrow_and_update().clone();
+        unless_replaced(Some(&mut pool), probe(http))
+            .await
+            .unwrap_or_else(|error| Health::Away(error.to_string()))
+    }
+
+    fn lane(self: &Arc<Self>) -> (Arc<Lane>, watch::Receiver<Http>) {
+        let mut lanes = self.lanes.lock();
+        let free = lanes.iter().find(|lane| lane.pool.receiver_count() < STREAMS_PER_LANE).cloned();
+        let lane = free.unwrap_or_else(|| {
+            let lane =
+                Arc::new(Lane { pool: watch::Sender::new(self.dialer.pool()), answers: AtomicU64::new(0) });
+            tokio::spawn(heartbeat(Arc::downgrade(self), lane.clone(), lanes.is_empty()));
+            lanes.push(lane.clone());
+            lane
+        });
+        let pool = lane.pool.subscribe();
+        (lane, pool)
+    }
+
+    fn publish(&self, health: Health) {
+        self.health.send_if_modified(|known| {
+            match (&*known, &health) {
+                (Health::Unready(_) | Health::Away(_), Health::Ready) => self.reporter.api(true, ""),
+                (Health::Unready(_), Health::Unready(_)) | (Health::Away(_), Health::Away(_)) => {}
+                (_, Health::Unready(why) | Health::Away(why)) => self.reporter.api(false, why),
+                _ => {}
+            }
+            std::mem::replace(known, health.clone()) != health
+        });
+    }
+}
+
+async fn unless_replaced<T>(
+    pool: Option<&mut watch::Receiver<Http>>,
+    work: impl Future<Output = T>,
+) -> Result<T, ApiError> {
+    let Some(pool) = pool else { return Ok(work.await) };
+    tokio::select! {
+        biased;
+        done = work => Ok(done),
+        _ = pool.changed() => Err(ApiError::Unreachable("the connection went silent".into())),
+    }
+}
+
+async fn exchange(http: Http, call: &Call) -> Result<Answer, ApiError> {
+    let request = Request::builder()
+        .method(&call.method)
+        .uri(&call.path)
+        .header(header::ACCEPT, call.accept)
+        .header(header::CONTENT_TYPE, call.content_type)
+        .header(header::USER_AGENT, concat!("settle/", env!("CARGO_PKG_VERSION")))
+        .body(Full::new(call.body.clone()))
+        .map_err(|error| ApiError::Status { code: 400, message: error.to_string(), retry_after: None })?;
+    let (head, body) = http.oneshot(request).await.map_err(ApiError::from_transport)?.into_parts();
+    tracing::debug!("{} {} {}", call.method, call.path, head.status.as_u16());
+    let is_multiplexed = head.version == Version::HTTP_2;
+    let mut answer =
+        Answer { code: head.status.as_u16(), headers: head.headers, is_multiplexed, body, lane: None };
+    if head.status.is_success() {
+        return Ok(answer);
+    }
+    let body = answer.bytes().await?;
+    Err(ApiError::from_response(head.status, &answer.headers, &body))
+}
+
+async fn probe(http: Http) -> Health {
+    let ask = async |path: &str| exchange(http.clone(), &Call::get(path)).await?.bytes().await;
+    let answer = timeout(PROBE_TIMEOUT, async {
+        match ask("/readyz").await {
+            // Some gateways hide `/readyz`. A server that is merely starting refuses discovery too.
+            Err(error) if matches!(error.code(), Some(403 | 404)) => ask("/api").await,
+            answer => answer,
+        }
+    });
+    match answer.await {
+        Ok(Ok(_)) => Health::Ready,
+        Ok(Err(error @ ApiError::Status { .. })) => Health::Unready(error.to_string()),
+        Ok(Err(error)) => Health::Away(error.to_string()),
+        Err(_) => Health::Away("no answer".into()),
+    }
+}
+
+/// Runs until the link is dropped. The first lane's heartbeat speaks for the server.
+async fn heartbeat(link: Weak<Link>, lane: Arc<Lane>, speaks: bool) {
+    let mut patience = PATIENCE;
+    while let Some(link) = link.upgrade() {
+        let started = Instant::now();
+        let answers = lane.answers.load(Relaxed);
+        let current = lane.pool.borrow().clone();
+        let mut own = Box::pin(probe(current));
+        let mut rivals = FuturesUnordered::new();
+        let mut next_rival = Box::pin(sleep(patience));
+        let health = loop {
+            tokio::select! {
+                biased;
+                health = &mut own => {
+                    patience = patience.mul_f64(0.8).max(PATIENCE);
+                    break health;
+                }
+                Some((pool, health)) = rivals.next() => {
+                    let is_dead = timeout(PHOTO_FINISH, &mut own).await.is_err() && lane.answers.load(Relaxed) == answers;
+                    if is_dead {
+                        lane.pool.send_replace(pool);
+                        patience = (patience * 2).min(LONGEST_PATIENCE);
+                    }
+                    break health;
+                }
+                () = &mut next_rival => {
+                    let pool = link.dialer.pool();
+                    rivals.push(async move { (pool.clone(), probe(pool).await) });
+                    next_rival.set(sleep(BEAT));
+                    if speaks && started.elapsed() > SILENCE && lane.answers.load(Relaxed) == answers {
+                        link.publish(Health::Away("no answer".into()));
+                    }
+                }
+            }
+        };
+        let pause = if health == Health::Ready { BEAT } else { BEAT / 3 };
+        if speaks {
+            link.publish(health);
+        }
+        drop((link, own, rivals));
+        sleep(pause).await;
+    }
+}

@@ -1,0 +1,86 @@
+//! Where a kind lives in the API.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use settle_core::{GroupKind, kinds};
+
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+
+/// One served version of a kind.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Resource {
+    pub kind: GroupKind,
+    pub version: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    /// A built-in kind at `v1`, which needs no discovery.
+    pub fn v1((group, kind): (&str, &str)) -> Self {
+        let plural = kinds::conventional_plural(kind);
+        let kind = GroupKind::new(group, kind);
+        Self {
+            namespaced: kinds::built_in_is_namespaced(&kind).unwrap_or(true),
+            kind,
+            version: "v1".into(),
+            plural,
+        }
+    }
+
+    pub fn api_version(&self) -> String {
+        match self.kind.group.as_str() {
+            "" => self.version.clone(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// The path of a collection if `name` is empty, and across namespaces if `namespace` is.
+    pub fn path(&self, namespace: &str, name: &str) -> String {
+        let root = if self.kind.group.is_empty() { "api" } else { "apis" };
+        let mut path = format!("/{root}/{}", self.api_version());
+        let home =
+            if self.namespaced && !namespace.is_empty() { ["namespaces", namespace] } else { ["", ""] };
+        for segment in home.into_iter().chain([&self.plural, name]).filter(|segment| !segment.is_empty()) {
+            path.push('/');
+            path.extend(utf8_percent_encode(segment, PATH_SEGMENT));
+        }
+        path
+    }
+
+    /// All objects of this kind in `namespace`, or everywhere if it is empty.
+    pub fn within(&self, namespace: &str) -> Scope {
+        let namespace = if self.namespaced { namespace.into() } else { String::new() };
+        Scope { resource: self.clone(), namespace, labels: String::new(), fields: String::new() }
+    }
+}
+
+/// What one list or watch covers.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Scope {
+    pub resource: Resource,
+    pub namespace: String,
+    labels: String,
+    fields: String,
+}
+
+impl Scope {
+    pub fn labelled(self, selector: impl Into<String>) -> Self {
+        Self { labels: selector.into(), ..self }
+    }
+
+    pub fn with_fields(self, selector: impl Into<String>) -> Self {
+        Self { fields: selector.into(), ..self }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        let name = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        self.with_fields(format!("metadata.name={name}"))
+    }
+
+    pub(crate) fn url(&self, parameters: &[(&str, &str)]) -> String {
+        let selectors = [("labelSelector", self.labels.as_str()), ("fieldSelector", self.fields.as_str())];
+        let given = selectors.iter().chain(parameters).filter(|(_, value)| !value.is_empty());
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+        format!("{}?{query}", self.resource.path(&self.namespace, ""))
+    }
+}

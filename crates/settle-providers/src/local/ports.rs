@@ -1,0 +1,132 @@
+//! The loopback ports of a local cluster. They are kept over restarts, so kubeconfigs stay good.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    ops::Range,
+};
+
+use serde::{Deserialize, Serialize};
+use settle_core::{Error, Result, event::Reporter};
+
+use super::component::Component;
+
+/// Below the kernel's ephemeral range, so that no outgoing connection takes one during a restart.
+const RANGE: Range<u16> = 20000..30000;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Ports {
+    etcd: u16,
+    etcd_peer: u16,
+    api_server: u16,
+    controllers: u16,
+    scheduler: u16,
+    /// Those that the last run found taken, and failed for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    contested: Vec<u16>,
+}
+
+pub(super) fn address(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+fn try_bind(port: u16) -> io::Result<()> {
+    TcpListener::bind(address(port)).map(drop)
+}
+
+fn free_port(besides: &[u16]) -> Result<u16> {
+    let mut candidates = std::iter::repeat_with(|| fastrand::u16(RANGE)).take(1000);
+    let port = candidates.find(|port| !besides.contains(port) && try_bind(*port).is_ok());
+    port.ok_or_else(|| {
+        Error::failed(format!("no loopback port from {} to {} is free", RANGE.start, RANGE.end))
+    })
+}
+
+impl Ports {
+    pub(super) fn pick(api_server: Option<u16>) -> Result<Self> {
+        let mut picked = Vec::from_iter(api_server);
+        while picked.len() < 5 {
+            picked.push(free_port(&picked)?);
+        }
+        let [api_server, etcd, etcd_peer, controllers, scheduler] =
+            std::array::from_fn(|index| picked[index]);
+        Ok(Self { etcd, etcd_peer, api_server, controllers, scheduler, contested: Vec::new() })
+    }
+
+    /// The port that a component serves on. The simulator serves nothing.
+    pub(super) fn of(&self, component: Component) -> u16 {
+        match component {
+            Component::Etcd => self.etcd,
+            Component::ApiServer => self.api_server,
+            Component::Controllers => self.controllers,
+            Component::Scheduler => self.scheduler,
+            Component::Nodes => 0,
+        }
+    }
+
+    pub(super) fn etcd_peer(&self) -> u16 {
+        self.etcd_peer
+    }
+
+    fn numbers(&self) -> [u16; 5] {
+        [self.etcd, self.etcd_peer, self.api_server, self.controllers, self.scheduler]
+    }
+
+    pub(super) fn same_numbers(&self, other: &Self) -> bool {
+        self.numbers() == other.numbers()
+    }
+
+    /// Checks the port of each component that has to start. Moving one would break copies of the
+    /// kubeconfig, so a taken port is an error first, and moves only if it is still taken next time.
+    pub(super) fn claim(
+        &mut self,
+        pinned: Option<u16>,
+        is_running: impl Fn(Component) -> bool,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        if let Some(port) =
+            pinned.filter(|&port| port != self.api_server || !is_running(Component::ApiServer))
+        {
+            try_bind(port).map_err(|error| {
+                taken(port, Component::ApiServer, &error).hint("free it, or change `provider.local.port`")
+            })?;
+            self.api_server = port;
+        }
+        let (mut claimed, mut in_use, mut refusal) = (self.clone(), self.numbers().to_vec(), None);
+        let already_contested = std::mem::take(&mut claimed.contested);
+        for (component, port) in [
+            (Component::ApiServer, &mut claimed.api_server),
+            (Component::Etcd, &mut claimed.etcd),
+            (Component::Etcd, &mut claimed.etcd_peer),
+            (Component::Controllers, &mut claimed.controllers),
+            (Component::Scheduler, &mut claimed.scheduler),
+        ] {
+            let Some(error) = (!is_running(component)).then(|| try_bind(*port).err()).flatten() else {
+                continue;
+            };
+            if already_contested.contains(port) {
+                let old = std::mem::replace(port, free_port(&in_use)?);
+                in_use.push(*port);
+                reporter.warn(format!("port {old} is still taken, so {component} moves to port {port}"));
+            } else {
+                self.contested.push(*port);
+                refusal.get_or_insert(taken(*port, component, &error));
+            }
+        }
+        match refusal {
+            Some(error) => {
+                Err(error
+                    .hint("free it and run `settle up` again; if it is still taken then, the cluster moves"))
+            }
+            None => {
+                *self = claimed;
+                Ok(())
+            }
+        }
+    }
+}
+
+fn taken(port: u16, component: Component, error: &io::Error) -> Error {
+    Error::failed(format!("{component} cannot listen on port {port}: {error}"))
+}

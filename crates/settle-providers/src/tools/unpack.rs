@@ -1,0 +1,48 @@
+//! Takes programs out of a conda package: a bzip2 tarball, or a zip that holds a zstd tarball.
+
+use std::{
+    fs::{self, File},
+    io::{self, Cursor, Read},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use settle_core::Result;
+
+use super::Package;
+use crate::files;
+
+pub(super) fn programs(package: &Package, archive: &[u8], target: &Path) -> Result<()> {
+    let partial = target.with_added_extension("partial");
+    files::remove_dir_if_present(&partial)?;
+    files::create_private_dir(&partial)?;
+    extract(package, archive, &partial).map_err(files::cannot("unpack into", &partial))?;
+    files::remove_dir_if_present(target)?;
+    fs::rename(&partial, target).map_err(files::cannot("create", target))
+}
+
+fn extract(package: &Package, archive: &[u8], folder: &Path) -> io::Result<()> {
+    let Some(stem) = package.file.strip_suffix(".conda") else {
+        return copy_programs(package, bzip2::read::BzDecoder::new(archive), folder);
+    };
+    let mut outer = zip::ZipArchive::new(Cursor::new(archive))?;
+    copy_programs(package, zstd::Decoder::new(outer.by_name(&format!("pkg-{stem}.tar.zst"))?)?, folder)
+}
+
+fn copy_programs(package: &Package, tarball: impl Read, folder: &Path) -> io::Result<()> {
+    let mut missing = package.programs.to_vec();
+    for entry in tar::Archive::new(tarball).entries()? {
+        let mut entry = entry?;
+        let path = entry.path()?.into_owned();
+        if let Some(index) = missing.iter().position(|program| path == Path::new("bin").join(program)) {
+            let program = folder.join(missing.swap_remove(index));
+            let mut file = File::options().write(true).create_new(true).mode(0o755).open(program)?;
+            io::copy(&mut entry, &mut file)?;
+            file.sync_data()?;
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+    }
+    Err(io::Error::other(format!("{} has no {}", package.file, missing.join(", "))))
+}

@@ -1,0 +1,61 @@
+//! Downloads, with the system's roots and proxy settings.
+
+use std::time::Duration;
+
+use reqwest::{Client, StatusCode, Url};
+use settle_core::text::cause_chain;
+use settle_kube::retry::Backoff;
+
+const ATTEMPTS: usize = 4;
+const STALL: Duration = Duration::from_secs(30);
+
+/// The body at `url`. `progress` hears how many bytes have arrived. The error is the bare cause.
+pub async fn download(url: &str, limit: u64, progress: impl Fn(u64)) -> Result<Vec<u8>, String> {
+    settle_kube::install_tls_provider();
+    let client = Client::builder()
+        .user_agent(concat!("settle/", env!("CARGO_PKG_VERSION")))
+        .https_only(url.starts_with("https:"))
+        .connect_timeout(STALL)
+        .read_timeout(STALL);
+    let client = client.build().map_err(|error| cause_chain(&error))?;
+    let mut backoff = Backoff::default();
+    let mut attempts = 1;
+    loop {
+        match attempt(&client, url, limit, &progress).await {
+            Ok(body) if body.len() as u64 > limit => {
+                return Err(format!("it is larger than {} MiB", limit >> 20));
+            }
+            Ok(body) => return Ok(body),
+            Err(error) if attempts == ATTEMPTS || is_final(&error) => {
+                return Err(cause_chain(&error.without_url()));
+            }
+            Err(_) => tokio::time::sleep(backoff.pause()).await,
+        }
+        attempts += 1;
+    }
+}
+
+async fn attempt(client: &Client, url: &str, limit: u64, progress: impl Fn(u64)) -> reqwest::Result<Vec<u8>> {
+    let mut response = client.get(url).send().await?.error_for_status()?;
+    let mut body = Vec::new();
+    while body.len() as u64 <= limit
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk);
+        progress(body.len() as u64);
+    }
+    Ok(body)
+}
+
+fn is_final(error: &reqwest::Error) -> bool {
+    error.is_builder()
+        || error.status().is_some_and(|code| code.is_client_error() && code != StatusCode::TOO_MANY_REQUESTS)
+}
+
+/// `url` without the user, password and query, any of which can be a secret.
+pub fn shown(url: &str) -> String {
+    match Url::parse(url) {
+        Ok(url) => format!("{}{}", url.origin().ascii_serialization(), url.path()),
+        Err(_) => "a malformed URL".into(),
+    }
+}

@@ -1,0 +1,67 @@
+//! A cluster with one real node, in private namespaces. `kubelet.sh` builds it.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::OnceLock,
+};
+
+use crate::{Outcome, eventually, guardian::Guardian, skip, tools};
+
+pub(crate) struct Lab {
+    folder: PathBuf,
+    /// A process in the lab's network namespace.
+    pid: String,
+    _guardian: Guardian,
+}
+
+fn script() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("kubelet.sh")
+}
+
+impl Lab {
+    pub(crate) fn shared() -> Option<&'static Self> {
+        static LAB: OnceLock<Result<Lab, String>> = OnceLock::new();
+        match LAB.get_or_init(Self::start) {
+            Ok(lab) => Some(lab),
+            Err(reason) => skip(reason),
+        }
+    }
+
+    fn start() -> Result<Self, String> {
+        let check = Outcome::of(Command::new("bash").arg(script()).arg("check"));
+        if check.code != Some(0) {
+            return Err(check.stderr.trim().to_owned());
+        }
+        let programs =
+            [tools::ETCD, tools::SERVER, tools::CLIENT, tools::NODE].map(|package| tools::install(&package));
+        let path = env::var_os("PATH").unwrap_or_default();
+        let path = env::join_paths(programs.into_iter().chain(env::split_paths(&path))).unwrap();
+        let folder = tempfile::Builder::new().prefix("settle-lab-").tempdir().unwrap().keep();
+        let log = tools::toolbox().cache.join("kubelet-lab.log");
+
+        let mut command = Command::new("bash");
+        command.arg(script()).arg("run").arg(&folder).env_clear().env("PATH", path).env("HOME", &folder);
+        let mut guardian =
+            Guardian::spawn(command.stdout(Stdio::null()).stderr(fs::File::create(&log).unwrap()));
+        eventually("the real node is ready", || {
+            assert!(
+                !guardian.has_exited(),
+                "the real node did not start:\n{}",
+                fs::read_to_string(&log).unwrap()
+            );
+            folder.join("ready").exists().then_some(())
+        });
+        let pid = fs::read_to_string(folder.join("pid")).unwrap().trim().to_owned();
+        Ok(Self { folder, pid, _guardian: guardian })
+    }
+
+    pub(crate) fn kubeconfig(&self) -> PathBuf {
+        self.folder.join("kubeconfig")
+    }
+
+    pub(crate) fn wrapper(&self) -> Vec<String> {
+        ["nsenter", "--net", "--target", &self.pid].map(String::from).into()
+    }
+}

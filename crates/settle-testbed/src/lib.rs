@@ -1,0 +1,59 @@
+//! Real clusters for tests, driven through the `settle` program and checked with `kubectl`.
+//!
+//! A [`Sandbox`] is a scratch folder with its own `SETTLE_HOME`. A [`Cluster`] is a sandbox with a control
+//! plane: the local provider's for most tests, or one with a real kubelet for what needs containers.
+//! Each has a guardian process that cleans up once the test lets go of it or dies.
+
+#![expect(clippy::unwrap_used, reason = "a testbed reports trouble by failing the test")]
+
+mod cluster;
+mod guardian;
+mod kubelet;
+mod run;
+mod sandbox;
+pub mod tools;
+pub mod web;
+
+use std::{
+    env,
+    io::Write,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+pub use cluster::Cluster;
+pub use run::{Outcome, Running};
+pub use sandbox::Sandbox;
+
+/// How long any condition may take on a machine that is busy with other tests.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Waits until `probe` has a value.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Says that the current test is skipped, or fails it under `SETTLE_TEST_STRICT`.
+pub fn skip<T>(reason: &str) -> Option<T> {
+    assert!(env::var_os("SETTLE_TEST_STRICT").is_none(), "this test may not be skipped, but {reason}");
+    // Written directly, because the harness hides what a passing test prints.
+    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap_or("a test"))
+        .unwrap();
+    None
+}
+
+/// A path in the corpus of third-party data, which is not part of this repository.
+pub fn corpus(path: &str) -> Option<PathBuf> {
+    match env::var_os("SETTLE_TEST_DATA") {
+        Some(root) => Some(tools::workspace().join(root).join("corpus").join(path)),
+        None => skip("SETTLE_TEST_DATA is not set"),
+    }
+}
