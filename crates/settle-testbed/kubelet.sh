@@ -179,7 +179,7 @@ inside() {
   start kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip $ADDRESS
   await kubectl wait --for=condition=Ready node/lab-node --timeout=1s
   start kube-proxy --kubeconfig kubeconfig --conntrack-max-per-core 0 --oom-score-adj 0
-  await kubectl get serviceaccount default
+  await kubectl --server https://10.96.0.1 --request-timeout 1s get serviceaccount default
   touch ready
   read -r _ || true
 }

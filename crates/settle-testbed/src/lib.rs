@@ -26,7 +26,7 @@ pub use run::{Outcome, Running};
 pub use sandbox::Sandbox;
 
 /// How long any condition may take on a machine that is busy with other tests.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Waits until `probe` has a value.
 #[track_caller]

@@ -16,27 +16,30 @@ impl ClusterCheck {
     }
 
     pub(super) fn update(&mut self, view: &mut View) {
-        let verdict = self.judge(view);
+        let Some(verdict) = self.judge(view) else { return };
         if self.verdict.as_ref() != Some(&verdict) {
             view.reporter.cluster(verdict.state, &verdict.reason);
             self.verdict = Some(verdict);
         }
     }
 
-    fn judge(&self, view: &mut View) -> Verdict {
-        if *view.client.health().borrow() != Health::Ready {
-            return Verdict::pending("the API server is not ready");
-        }
-        if self.nodes == 0 {
-            return Verdict::ready("the API server is ready");
+    fn judge(&self, view: &mut View) -> Option<Verdict> {
+        match *view.client.health().borrow() {
+            Health::Unknown => return None,
+            Health::Ready if self.nodes == 0 => return Some(Verdict::ready("the API server is ready")),
+            Health::Ready => {}
+            _ => return Some(Verdict::pending("the API server is not ready")),
         }
         let nodes = view.cache.view(Resource::v1(("", "Node")).within(""));
+        if matches!(nodes.status(), settle_kube::cache::Status::Loading) {
+            return None;
+        }
         let ready = nodes
             .objects()
             .filter(|node| nodes.is_current() && node.true_condition("Ready").is_some())
             .count();
         let progress = format!("nodes {ready}/{}", self.nodes);
-        if ready >= self.nodes { Verdict::ready(progress) } else { Verdict::pending(progress) }
+        Some(if ready >= self.nodes { Verdict::ready(progress) } else { Verdict::pending(progress) })
     }
 
     pub(super) fn is_ready(&self) -> bool {

@@ -66,9 +66,7 @@ fn an_api_service_that_does_not_answer_is_not_taken_for_gone() {
     cluster.kubectl("delete crd widgets.away.test");
     eventually("its APIService is gone", || (!cluster.has("apiservice v1.away.test")).then_some(()));
     cluster.put(&dead_api_service("away.test"));
-    eventually("discovery knows", || {
-        cluster.try_kubectl("api-resources").stderr.contains("away.test").then_some(())
-    });
+    eventually("discovery knows", || cluster.kubectl("get --raw /apis").contains("away.test").then_some(()));
 
     cluster
         .settle("down -f away.yaml --yes")

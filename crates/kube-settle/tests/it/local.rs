@@ -14,6 +14,10 @@ fn kill_all(cluster: &Cluster) {
     eventually("all have exited", || cluster.processes("test").is_empty().then_some(()));
 }
 
+fn squat(port: &str) -> TcpListener {
+    eventually("the port is free", || TcpListener::bind(format!("127.0.0.1:{port}")).ok())
+}
+
 #[test]
 fn the_quickstart_settles_and_a_second_run_writes_nothing() {
     let sandbox = Sandbox::new(SETTLE);
@@ -67,7 +71,7 @@ fn data_survives_a_restart_and_a_taken_port() {
     cluster.put(&config_map("kept", "a: b"));
     kill_all(&cluster);
     let port = cluster.state("test")["ports"]["apiServer"].to_string();
-    let squatter = TcpListener::bind(format!("127.0.0.1:{port}")).unwrap();
+    let squatter = squat(&port);
     cluster.settle("up -f test.yaml").exits(1).says(&format!("kube-apiserver cannot listen on port {port}"));
     drop(squatter);
     cluster.settle("up -f test.yaml").exits(0).says("etcd had stopped");
@@ -76,7 +80,7 @@ fn data_survives_a_restart_and_a_taken_port() {
 
     kill_all(&cluster);
     let ports = ["apiServer", "etcd", "etcdPeer"].map(|name| cluster.state("test")["ports"][name].clone());
-    let _squatters = ports.map(|port| TcpListener::bind(format!("127.0.0.1:{port}")).unwrap());
+    let _squatters = ports.map(|port| squat(&port.to_string()));
     cluster.settle("up -f test.yaml").exits(1).says("Address already in use");
     cluster.settle("up -f test.yaml").exits(0).says("is still taken");
     assert_eq!(cluster.get("configmap kept")["data"]["a"], "b");

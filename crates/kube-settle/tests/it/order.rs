@@ -73,9 +73,7 @@ fn a_deployment_installs_the_definition_of_a_resource_in_the_same_input() {
 fn a_dead_api_service_holds_up_only_its_own_objects() {
     let cluster = Cluster::fresh(SETTLE, "{}");
     cluster.put(&dead_api_service("dead.test"));
-    eventually("discovery knows", || {
-        cluster.try_kubectl("api-resources").stderr.contains("dead.test").then_some(())
-    });
+    eventually("discovery knows", || cluster.kubectl("get --raw /apis").contains("dead.test").then_some(()));
     cluster.write("fine.yaml", deployment("fine", ""));
     cluster.settle("apply -f fine.yaml").exits(0);
     cluster.write("stuck.yaml", widget("dead.test", "w", ""));

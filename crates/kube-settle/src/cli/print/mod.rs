@@ -79,7 +79,7 @@ impl Printer {
             progress(&error::render(error));
         }
         if self.format == Format::Json {
-            return result(&format!("{}\n", serde_json::json!(event)));
+            return serde_json::to_string(event).into_iter().for_each(|line| result(&(line + "\n")));
         }
         if let Event::Verdict { object, verdict, .. } = event {
             self.unverified.remove(object);
