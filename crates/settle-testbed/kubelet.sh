@@ -72,7 +72,8 @@ YAML
 } 2>credentials.log
 
 write_image() {
-  mkdir -p image/root/{bin,tmp}
+  mkdir -p image/root/{bin,lib64,tmp}
+  cp /lib64/ld-linux-x86-64.so.2 image/root/lib64/ # kubectl needs a loader, though no library
   cp /bin/busybox "$(command -v kubectl)" image/root/bin/
   /bin/busybox --list | grep -vx busybox | while read -r applet; do ln -s busybox "image/root/bin/$applet"; done
   tar -C image/root -cf image/layer.tar .
