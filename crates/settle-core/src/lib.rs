@@ -7,6 +7,7 @@ pub mod cluster_file;
 pub mod desired;
 mod error;
 pub mod event;
+pub mod expectation;
 mod id;
 pub mod inventory;
 mod json;

@@ -1,15 +1,17 @@
 //! The cluster file, `settle.yaml`.
 
 mod check;
-mod explain;
+pub(crate) mod explain;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::{
     Error, Json, Location, Result,
+    text::parse_duration,
+    verdict::{Entry, Rules},
     yaml::{self, Lines},
 };
 
@@ -20,6 +22,10 @@ pub const API_VERSION: &str = "kubesettle.dev/v1alpha1";
 pub struct ClusterFile {
     pub name: String,
     pub spec: Spec,
+    /// `spec.ready.stableFor`: how long everything must stay ready.
+    pub stable_for: Option<Duration>,
+    /// `spec.ready.rules`, and the pack.
+    pub rules: Rules,
     lines: Lines,
 }
 
@@ -56,6 +62,16 @@ pub struct Spec {
     /// `None` leaves the choice to the provider; an empty list asks for no nodes.
     pub pools: Option<Vec<Pool>>,
     pub addons: Vec<Addon>,
+    ready: Ready,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Ready {
+    #[serde(deserialize_with = "duration")]
+    stable_for: Option<Duration>,
+    #[serde(deserialize_with = "or_default")]
+    rules: Vec<Entry>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -139,6 +155,12 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D)
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
+/// YAML reads a bare `0` as a number.
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    let read = |value: Value| parse_duration(&value.as_str().map_or_else(|| value.to_string(), Into::into));
+    Option::deserialize(from)?.map(read).transpose().map_err(serde::de::Error::custom)
+}
+
 /// Whether a document is meant as a cluster file, valid or not.
 pub fn is_cluster(document: &Value) -> bool {
     document["kind"] == "Cluster" && document["apiVersion"].text().split('/').next() == Some(GROUP)
@@ -156,7 +178,10 @@ impl ClusterFile {
         }
         drop_empty_sections(&mut document.value);
         let resource: Resource = explain::deserialize(&document)?;
-        let cluster = Self { name: resource.metadata.name, spec: resource.spec, lines: document.lines };
+        let Resource { metadata, spec, .. } = resource;
+        let rules = Rules::compile(&spec.ready.rules, &document.lines, "/spec/ready/rules")?;
+        let stable_for = spec.ready.stable_for;
+        let cluster = Self { name: metadata.name, spec, stable_for, rules, lines: document.lines };
         check::meaning(&cluster)?;
         Ok(cluster)
     }

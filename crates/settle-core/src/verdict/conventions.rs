@@ -36,6 +36,10 @@ pub(super) fn judge(object: &Value, context: &Context) -> Verdict {
     }
 }
 
+pub(super) fn read(object: &Value) -> Option<Verdict> {
+    Some(judge(object, &Context::default()))
+}
+
 fn without_status(context: &Context) -> Verdict {
     match context.promise {
         Some(Promise::Nothing) => Verdict::ready(""),

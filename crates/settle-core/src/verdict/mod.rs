@@ -2,12 +2,18 @@
 
 mod built_in;
 mod conventions;
+mod expression;
 mod promise;
+mod rules;
+mod vetting;
 mod workloads;
 
 use std::{fmt, time::Duration};
 
+pub(crate) use expression::Expression;
 pub use promise::Promise;
+pub(crate) use rules::Entry;
+pub use rules::Rules;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -80,16 +86,19 @@ pub struct Context {
     pub awaits_consumer: Option<bool>,
 }
 
-pub fn judge(object: &Value, context: &Context) -> Verdict {
+/// The first to answer decides: the user's rules, built-in kinds, the pack, conventions.
+pub fn judge(object: &Value, context: &Context, rules: &Rules) -> Verdict {
     let kind = GroupKind::of(object);
     // A finished Job's outcome stands while its TTL removes it.
-    if object.is_terminating() && kind.pair() != kinds::JOB {
+    if object.is_terminating() && kind.pair() != kinds::JOB && !rules.waives(&kind, object) {
         return Verdict::pending("is being deleted");
     }
-    if kinds::is_built_in(&kind) {
+    if let Some(verdict) = rules.by_user(&kind, object) {
+        verdict
+    } else if kinds::is_built_in(&kind) {
         built_in::judge(&kind, object, context)
     } else {
-        conventions::judge(object, context)
+        rules.by_pack(&kind, object).unwrap_or_else(|| conventions::judge(object, context))
     }
 }
 
@@ -100,16 +109,20 @@ pub fn rests_on_nodes(kind: &GroupKind) -> bool {
 
 /// Whether `holder` (a status or one condition) was written for an earlier spec.
 /// Some controllers store the generation as text, and some store a hash there, which tells nothing.
-fn is_stale(object: &Value, holder: &Value) -> bool {
+pub(crate) fn is_stale(object: &Value, holder: &Value) -> bool {
     let observed = &holder["observedGeneration"];
     let observed = observed.as_i64().or_else(|| observed.text().parse().ok());
     observed.is_some_and(|observed| observed < object["metadata"]["generation"].int())
 }
 
-const UNOBSERVED: &str = "its controller has not seen the latest change yet";
+pub(crate) fn is_secret(object: &Value) -> bool {
+    object["kind"] == "Secret"
+}
+
+pub(crate) const UNOBSERVED: &str = "its controller has not seen the latest change yet";
 
 /// A condition's reason and message, or else its type and status.
-fn explain(condition: &Value) -> String {
+pub(crate) fn explain(condition: &Value) -> String {
     match (condition["reason"].text(), condition["message"].text().trim()) {
         ("", "") => format!("{} is {}", condition["type"].text(), condition["status"].text()),
         (text, "") | ("", text) => text.to_owned(),

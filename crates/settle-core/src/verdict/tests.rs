@@ -3,13 +3,17 @@ use serde_json::json;
 use super::{State::*, *};
 use crate::yaml;
 
-fn object(api_version: &str, kind: &str, spec: &str, status: &str) -> Value {
+pub(super) fn object(api_version: &str, kind: &str, spec: &str, status: &str) -> Value {
     let parse = |text: &str| yaml::parse("t", format!("{{{text}}}").as_bytes(), 0).unwrap().remove(0).value;
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"generation": 2}, "spec": parse(spec), "status": parse(status)})
 }
 
+fn judge(object: &Value, context: &Context) -> Verdict {
+    super::judge(object, context, &Rules::default())
+}
+
 #[track_caller]
-fn check(api_version: &str, kind: &str, cases: &[(&str, &str, State, &str)]) {
+pub(super) fn check(api_version: &str, kind: &str, cases: &[(&str, &str, State, &str)]) {
     for (spec, status, state, reason) in cases {
         let verdict = judge(&object(api_version, kind, spec, status), &Context::default());
         assert!(verdict.state == *state && verdict.reason.contains(reason), "{spec} / {status}: {verdict:?}");

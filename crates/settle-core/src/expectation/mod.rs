@@ -1,0 +1,205 @@
+//! What `settle wait --for` waits for: kubectl's forms, and CEL.
+
+mod path;
+
+use std::fmt;
+
+use path::{Path, find_outside, unquoted};
+use serde_json::Value;
+
+use crate::{
+    GroupKind, Json, kinds,
+    text::did_you_mean,
+    verdict::{Expression, State, UNOBSERVED, Verdict, explain, is_secret, is_stale},
+};
+
+const FORMS: &str = "use condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPRESSION, create or delete";
+
+#[derive(Debug, Clone)]
+pub struct Expectation {
+    text: String,
+    form: Form,
+}
+
+#[derive(Debug, Clone)]
+enum Form {
+    Create,
+    Delete,
+    Condition {
+        name: String,
+        status: String,
+    },
+    /// Without a value, the field must exist.
+    Field {
+        shown: String,
+        path: Path,
+        value: Option<String>,
+    },
+    Cel(Expression),
+}
+
+impl Expectation {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (keyword, argument) =
+            text.split_once('=').map_or((text, None), |(word, rest)| (word, Some(rest)));
+        let form = match (keyword.to_ascii_lowercase().as_str(), argument) {
+            ("create", None) => Ok(Form::Create),
+            ("delete", None) => Ok(Form::Delete),
+            ("condition", Some(argument)) => parse_condition(argument),
+            ("jsonpath", Some(argument)) => parse_field(argument),
+            ("cel", Some(source)) => Expression::compile(source).map(Form::Cel),
+            (word, _) => Err(did_you_mean(word, ["condition", "jsonpath", "cel", "create", "delete"])
+                .map_or(
+                    FORMS.into(),
+                    |near| if near.contains(&format!("`{word}`")) { FORMS.into() } else { near },
+                )),
+        };
+        let form = form.map_err(|cause| format!("cannot wait for `{}`: {cause}", shortened(text)))?;
+        Ok(Self { text: text.into(), form })
+    }
+
+    pub fn is_deletion(&self) -> bool {
+        matches!(self.form, Form::Delete)
+    }
+
+    /// `None` stands for an object that does not exist.
+    pub fn judge(&self, object: Option<&Value>) -> Verdict {
+        let Some(object) = object else {
+            return if self.is_deletion() {
+                Verdict::ready("deleted")
+            } else {
+                Verdict::pending("does not exist yet")
+            };
+        };
+        match &self.form {
+            Form::Create => Verdict::ready("exists"),
+            Form::Delete => remains(object),
+            Form::Condition { name, status } => unless_final(object, condition(object, name, status)),
+            Form::Field { shown, path, value } => {
+                let verdict = field(object, shown, path, value.as_deref());
+                if path.starts_at("status") { unless_final(object, verdict) } else { verdict }
+            }
+            Form::Cel(test) if test.reads_stale(object) => Verdict::pending(UNOBSERVED),
+            Form::Cel(test) => match test.holds(object) {
+                Ok(true) => Verdict::ready(format!("`{}` is true", test.source())),
+                Ok(false) => Verdict::pending(format!("`{}` is false", test.source())),
+                Err(cause) => Verdict::pending(format!("`{}` has no answer: {cause}", test.source())),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Expectation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+fn parse_condition(argument: &str) -> Result<Form, String> {
+    match argument.split_once('=').unwrap_or((argument, "True")) {
+        ("", _) => Err("the condition's name is missing".into()),
+        (_, "") => Err("the value after `=` is missing".into()),
+        (name, status) => Ok(Form::Condition { name: name.into(), status: status.into() }),
+    }
+}
+
+fn parse_field(argument: &str) -> Result<Form, String> {
+    let (path, value) = match find_outside(argument, |c| c == '=') {
+        Some(at) => (&argument[..at], Some(&argument[at + 1..])),
+        None => (argument, None),
+    };
+    match value {
+        Some("") => return Err("the value after `=` is missing".into()),
+        Some(value) if value.starts_with('=') => return Err("compare with one `=`".into()),
+        _ => {}
+    }
+    // Quotes meant for a shell arrive here when there is no shell.
+    let path = ['\'', '"'].into_iter().find_map(|q| path.strip_prefix(q)?.strip_suffix(q)).unwrap_or(path);
+    Ok(Form::Field {
+        shown: path.trim_matches(['{', '}']).into(),
+        path: Path::parse(path)?,
+        value: value.map(|value| unquoted(value).unwrap_or(value).trim().into()),
+    })
+}
+
+fn remains(object: &Value) -> Verdict {
+    let finalizers: Vec<&str> = object["metadata"]["finalizers"].items().iter().map(Json::text).collect();
+    Verdict::pending(match (object.is_terminating(), finalizers.is_empty()) {
+        (false, _) => "still exists".into(),
+        (true, true) => "is being deleted".into(),
+        (true, false) => format!("is being deleted, held by {}", finalizers.join(", ")),
+    })
+}
+
+fn condition(object: &Value, name: &str, status: &str) -> Verdict {
+    let conditions = object["status"]["conditions"].items();
+    let found = conditions.iter().find(|condition| condition["type"].text().eq_ignore_ascii_case(name));
+    // A condition's own generation outranks the status's, as in kubectl.
+    if is_stale(object, found.filter(|c| !c["observedGeneration"].is_null()).unwrap_or(&object["status"])) {
+        return Verdict::pending(UNOBSERVED);
+    }
+    let Some(found) = found else {
+        let present: Vec<&str> = conditions.iter().map(|condition| condition["type"].text()).collect();
+        return Verdict::pending(match present.is_empty() {
+            true => "has no conditions yet".into(),
+            false => format!("has no {name} condition, only {}", present.join(", ")),
+        });
+    };
+    let actual = scalar(&found["status"]).unwrap_or_else(|| "not set".into());
+    let finding = format!("{} is {actual}", found["type"].text());
+    match (found["reason"].text(), found["message"].text().trim()) {
+        _ if actual.eq_ignore_ascii_case(status) => Verdict::ready(finding),
+        ("", "") => Verdict::pending(finding),
+        _ => Verdict::pending(format!("{finding}: {}", explain(found))),
+    }
+}
+
+fn field(object: &Value, shown: &str, path: &Path, expected: Option<&str>) -> Verdict {
+    let mut is_outdated = false;
+    let found = path.find(object, &mut |passed| is_outdated |= is_stale(object, passed));
+    if is_outdated && path.starts_at("status") {
+        return Verdict::pending(UNOBSERVED);
+    }
+    if found.is_empty() {
+        return Verdict::pending(format!("{shown} is not set"));
+    }
+    let Some(expected) = expected else { return Verdict::ready(format!("{shown} is set")) };
+    let other = found.into_iter().map(scalar).find(|actual| actual.as_deref() != Some(expected));
+    match other {
+        // Annotations can hold a copy of the data, so no part of a Secret is shown.
+        None if is_secret(object) => Verdict::ready(format!("{shown} has the expected value")),
+        Some(_) if is_secret(object) => Verdict::pending(format!("{shown} has another value")),
+        None => Verdict::ready(format!("{shown} is {}", shortened(expected))),
+        Some(None) => Verdict::pending(format!("{shown} is a list or a mapping, not one value")),
+        Some(Some(actual)) => {
+            Verdict::pending(format!("{shown} is `{}`, not `{}`", shortened(&actual), shortened(expected)))
+        }
+    }
+}
+
+/// The status of a finished Job never changes again.
+fn unless_final(object: &Value, verdict: Verdict) -> Verdict {
+    if verdict.state != State::Pending || GroupKind::of(object).pair() != kinds::JOB {
+        return verdict;
+    }
+    match (object.true_condition("Failed"), object.true_condition("Complete")) {
+        (Some(failure), _) => Verdict::failed(explain(failure)),
+        (_, Some(_)) => Verdict::failed(format!("it completed, and {}", verdict.reason)),
+        _ => verdict,
+    }
+}
+
+fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.trim().into()),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+fn shortened(text: &str) -> String {
+    match text.char_indices().nth(120) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}

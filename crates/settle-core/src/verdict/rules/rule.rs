@@ -1,0 +1,106 @@
+//! One compiled rule: which objects it selects, and what it says of them.
+
+use serde_json::Value;
+
+use crate::{
+    GroupKind, Json,
+    verdict::{Expression, State, UNOBSERVED, Verdict, conventions, is_secret, is_stale},
+};
+
+#[derive(Debug)]
+pub(super) struct Rule {
+    pub(super) selector: Selector,
+    pub(super) action: Action,
+}
+
+/// A part that is `None` matches anything, as does the kind `*`.
+#[derive(Debug)]
+pub(super) struct Selector {
+    pub(super) kind: String,
+    pub(super) group: Option<String>,
+    pub(super) name: Option<String>,
+    pub(super) namespace: Option<String>,
+}
+
+#[derive(Debug)]
+pub(super) enum Action {
+    /// With a note on why.
+    Waive(Option<String>),
+    Judge(Tests),
+}
+
+#[derive(Debug)]
+pub(super) struct Tests {
+    pub(super) ready: Option<Expression>,
+    pub(super) pending: Option<Expression>,
+    pub(super) failed: Option<Expression>,
+    pub(super) reason: Option<Expression>,
+}
+
+impl Selector {
+    /// Reads `Kind` or `Kind.group`.
+    pub(super) fn of_kind(text: &str) -> Self {
+        let (kind, group) = text.split_once('.').map_or((text, None), |(kind, group)| (kind, Some(group)));
+        Self { kind: kind.into(), group: group.map(Into::into), name: None, namespace: None }
+    }
+
+    pub(super) fn selects(&self, kind: &GroupKind, object: &Value) -> bool {
+        (self.kind == "*" || self.kind.eq_ignore_ascii_case(&kind.kind))
+            && self.group.as_ref().is_none_or(|group| group.eq_ignore_ascii_case(&kind.group))
+            && self.name.as_ref().is_none_or(|name| name == object.name())
+            && self.namespace.as_ref().is_none_or(|namespace| namespace == object.namespace())
+    }
+}
+
+impl Rule {
+    pub(super) fn waives(&self) -> bool {
+        matches!(self.action, Action::Waive(_))
+    }
+
+    /// `None` leaves the object to the next rule.
+    pub(super) fn judge(&self, object: &Value) -> Option<Verdict> {
+        match &self.action {
+            Action::Waive(None) => Some(Verdict::unverified("waived")),
+            Action::Waive(Some(note)) => Some(Verdict::unverified(format!("waived: {note}"))),
+            Action::Judge(tests) => tests.judge(object),
+        }
+    }
+}
+
+impl Tests {
+    fn judge(&self, object: &Value) -> Option<Verdict> {
+        let is_outdated = |test: &Expression| test.reads_stale(object);
+        if is_stale(object, &object["status"]) || self.ready.iter().chain(&self.pending).any(is_outdated) {
+            return Some(Verdict::pending(UNOBSERVED));
+        }
+        if let Some(test) = self.failed.as_ref().filter(|t| !is_outdated(t) && t.holds(object) == Ok(true)) {
+            return Some(Verdict::failed(self.why_not(object, format!("`{}` is true", test.source()))));
+        }
+        for (test, passing) in [(&self.pending, false), (&self.ready, true)] {
+            let Some(test) = test else { continue };
+            let finding = match test.holds(object) {
+                Ok(holds) if holds == passing => continue,
+                Ok(holds) => format!("`{}` is {holds}", test.source()),
+                Err(cause) => format!("`{}` has no answer: {cause}", test.source()),
+            };
+            return Some(Verdict::pending(self.why_not(object, finding)));
+        }
+        self.ready
+            .as_ref()
+            .map(|_| Verdict::ready(self.reason(object).unwrap_or_else(|| "meets its rule".into())))
+    }
+
+    fn reason(&self, object: &Value) -> Option<String> {
+        self.reason.as_ref().filter(|_| !is_secret(object))?.text(object)
+    }
+
+    /// The rule's own words, or else what it found, with the controller's complaint if there is one.
+    fn why_not(&self, object: &Value, finding: String) -> String {
+        self.reason(object).unwrap_or_else(|| match conventions::read(object) {
+            Some(Verdict { state: State::Pending | State::Failed, reason }) => {
+                format!("{reason} ({finding})")
+            }
+            _ => finding,
+        })
+    }
+}
