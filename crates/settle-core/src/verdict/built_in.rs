@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Context, UNOBSERVED, Verdict, explain, is_stale, workloads};
+use super::{Context, Verdict, explain, policies, workloads};
 use crate::{GroupKind, Json, kinds};
 
 /// API servers reload admission policies once a second, and no status shows that they have.
@@ -24,9 +24,24 @@ pub(super) fn judge(kind: &GroupKind, object: &Value, context: &Context) -> Verd
         ("", "PersistentVolume") => volume(object),
         kinds::CRD => definition(object),
         kinds::API_SERVICE => by_condition(object, "Available", "available"),
-        ("policy", "PodDisruptionBudget") if is_stale(object, &object["status"]) => {
-            Verdict::pending(UNOBSERVED)
+        kinds::NAMESPACE if object["status"]["phase"] == "Terminating" => {
+            Verdict::pending("is being deleted")
         }
+        ("batch", "CronJob") if object["spec"]["suspend"] == true => {
+            Verdict::ready("suspended, so it starts no Jobs")
+        }
+        ("networking.k8s.io" | "extensions", "Ingress") => ingress(object, context),
+        ("networking.k8s.io", "ServiceCIDR") => by_condition(object, "Ready", "ready"),
+        ("certificates.k8s.io", "CertificateSigningRequest" | "PodCertificateRequest") => {
+            signing_request(object)
+        }
+        ("storage.k8s.io", "VolumeAttachment") => attachment(object),
+        ("resource.k8s.io", "ResourceClaim") => device_claim(object),
+        ("autoscaling", "HorizontalPodAutoscaler") => policies::autoscaler(object),
+        ("policy", "PodDisruptionBudget") => policies::disruption_budget(object),
+        ("", "ResourceQuota") => policies::quota(object),
+        ("flowcontrol.apiserver.k8s.io", "FlowSchema") => policies::flow_schema(object),
+        (kinds::ADMISSION, "ValidatingAdmissionPolicy") => policies::admission(object, context),
         (kinds::ADMISSION, name) if name.ends_with("PolicyBinding") => match context.age {
             Some(age) if age < POLICY_RELOAD => Verdict::pending("API servers are loading it"),
             _ => Verdict::ready("bound"),
@@ -52,17 +67,60 @@ fn definition(object: &Value) -> Verdict {
 
 fn load_balancer(object: &Value) -> Verdict {
     match object["status"]["loadBalancer"]["ingress"].items().first() {
-        Some(ingress) => {
-            Verdict::ready(format!("at {}", ingress["ip"].as_str().unwrap_or(ingress["hostname"].text())))
-        }
+        Some(ingress) => match ingress["ip"].as_str().or(ingress["hostname"].as_str()) {
+            Some(address) => Verdict::ready(format!("at {address}")),
+            None => Verdict::ready("a load balancer has taken it"),
+        },
         None => {
             Verdict::pending("no load balancer has given it an address; does the cluster have a provider?")
         }
     }
 }
 
+/// Many controllers route an Ingress without ever publishing an address, so none is not proof of trouble.
+fn ingress(object: &Value, context: &Context) -> Verdict {
+    match load_balancer(object) {
+        addressed if addressed.state.passes() => addressed,
+        _ if context.is_in_grace() => Verdict::pending("no address yet"),
+        _ => Verdict::unverified("no ingress controller has given it an address"),
+    }
+}
+
+fn signing_request(object: &Value) -> Verdict {
+    if let Some(refusal) = object.true_condition("Denied").or(object.true_condition("Failed")) {
+        Verdict::failed(explain(refusal))
+    } else if ["certificate", "certificateChain"].iter().any(|key| !object["status"][key].text().is_empty()) {
+        Verdict::ready("issued")
+    } else if object["kind"] == "CertificateSigningRequest" && object.true_condition("Approved").is_none() {
+        Verdict::pending("not approved yet")
+    } else {
+        Verdict::pending(format!(
+            "{} has not issued it yet",
+            object["spec"]["signerName"].as_str().unwrap_or("its signer")
+        ))
+    }
+}
+
+fn attachment(object: &Value) -> Verdict {
+    match object["status"]["attachError"]["message"].as_str() {
+        _ if object["status"]["attached"] == true => Verdict::ready("attached"),
+        Some(error) => Verdict::pending(format!("not attached: {error}")),
+        None => Verdict::pending("not attached yet"),
+    }
+}
+
+fn device_claim(object: &Value) -> Verdict {
+    match object["status"]["allocation"] {
+        Value::Null => Verdict::ready("unused; it is allocated when a pod first uses it"),
+        _ => Verdict::ready("allocated"),
+    }
+}
+
 fn claim(object: &Value, context: &Context) -> Verdict {
     match object["status"]["phase"].text() {
+        "Bound" if object.true_condition("Resizing").is_some() => {
+            Verdict::pending("its volume is being resized")
+        }
         "Bound" => Verdict::ready("bound"),
         "Lost" => Verdict::failed("its volume is lost"),
         _ if context.awaits_consumer == Some(true) => {

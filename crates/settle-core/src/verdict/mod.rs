@@ -3,6 +3,7 @@
 mod built_in;
 mod conventions;
 mod expression;
+mod policies;
 mod promise;
 mod rules;
 mod vetting;
@@ -84,6 +85,13 @@ pub struct Context {
     pub has_nodes: Option<bool>,
     /// For a claim: whether it stays unbound by design, because its class waits for a pod and none uses it.
     pub awaits_consumer: Option<bool>,
+}
+
+impl Context {
+    /// Whether a controller may still be about to write a status that is not promised.
+    fn is_in_grace(&self) -> bool {
+        self.age.is_some_and(|age| age < Duration::from_secs(3))
+    }
 }
 
 /// The first to answer decides: the user's rules, built-in kinds, the pack, conventions.

@@ -6,7 +6,7 @@ use super::{Context, UNOBSERVED, Verdict, explain, is_stale};
 use crate::Json;
 
 /// These controllers always report the generation that they saw, so no report means not yet.
-fn is_unobserved(object: &Value) -> bool {
+pub(super) fn is_unobserved(object: &Value) -> bool {
     let status = &object["status"];
     is_stale(object, status)
         || (status["observedGeneration"].is_null() && object["metadata"]["generation"].int() > 0)

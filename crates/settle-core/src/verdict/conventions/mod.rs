@@ -1,0 +1,80 @@
+//! Judges a custom resource by the habits that most controllers share.
+//!
+//! Conditions, fields and counters each add to the [`Evidence`], which is then weighed. Words are too weak a
+//! ground to end a run on, so only `Stalled`, which is defined to mean that, gives `failed`.
+
+mod conditions;
+mod counters;
+mod fields;
+mod words;
+
+use serde_json::Value;
+
+use super::{Context, Promise, UNOBSERVED, Verdict, explain, is_stale};
+use crate::Json;
+
+/// The first finding of each weight, heaviest first.
+#[derive(Default)]
+struct Evidence {
+    against: Option<String>,
+    /// A summary such as `Ready` is true.
+    vouched: Option<String>,
+    /// Trouble in a detail, which the controller has already weighed if it wrote a summary.
+    doubt: Option<String>,
+    support: Option<String>,
+}
+
+impl Evidence {
+    fn against(&mut self, finding: impl Into<String>) {
+        self.against.get_or_insert(finding.into());
+    }
+
+    fn vouches(&mut self, finding: String) {
+        self.vouched.get_or_insert(finding);
+    }
+
+    fn doubts(&mut self, finding: String) {
+        self.doubt.get_or_insert(finding);
+    }
+
+    fn supports(&mut self, finding: String) {
+        self.support.get_or_insert(finding);
+    }
+
+    fn weigh(self) -> Option<Verdict> {
+        (self.against.map(Verdict::pending))
+            .or(self.vouched.map(Verdict::ready))
+            .or(self.doubt.map(Verdict::pending))
+            .or(self.support.map(Verdict::ready))
+    }
+}
+
+pub(super) fn judge(object: &Value, context: &Context) -> Verdict {
+    if object["status"].fields().next().is_none() {
+        return without_status(context);
+    }
+    read(object).unwrap_or_else(|| Verdict::unverified("its status does not tell whether it works"))
+}
+
+/// What the status says, if it says anything.
+pub(super) fn read(object: &Value) -> Option<Verdict> {
+    let status = &object["status"];
+    if is_stale(object, status) {
+        return Some(Verdict::pending(UNOBSERVED));
+    }
+    if let Some(stalled) = object.true_condition("Stalled").filter(|condition| !is_stale(object, condition)) {
+        return Some(Verdict::failed(explain(stalled)));
+    }
+    let mut evidence = Evidence::default();
+    fields::read(object, &mut evidence);
+    evidence.weigh().or_else(|| fields::remark(status).map(Verdict::pending))
+}
+
+fn without_status(context: &Context) -> Verdict {
+    match context.promise {
+        Some(Promise::Nothing) => Verdict::ready(""),
+        Some(Promise::Due) => Verdict::pending("no controller has reported its status yet"),
+        _ if context.is_in_grace() => Verdict::pending("no status yet"),
+        _ => Verdict::unverified("no controller has reported its status"),
+    }
+}
