@@ -13,6 +13,13 @@ fn the_local_provider_is_the_default() {
 }
 
 #[test]
+fn the_stable_window_is_optional_and_may_be_zero() {
+    let seconds = |spec| parse(spec).unwrap().stable_for.map(|span| span.as_secs());
+    let specs = ["  ready:", "  ready: {stableFor: 0}", "  ready: {stableFor: 1m, rules: }"];
+    assert_eq!(specs.map(seconds), [None, Some(0), Some(60)]);
+}
+
+#[test]
 fn mistakes_get_a_line_and_a_suggestion() {
     let mistakes = [
         "  adons: []",
@@ -32,6 +39,16 @@ fn mistakes_get_a_line_and_a_suggestion() {
         "  pools:\n  - name: a\n    labels:\n      tier: a b",
         "  pools:\n  - name: a\n    taints: [{key: k, effect: NoSchedul}]",
         "\tpools: []",
+        "  ready: {stableFor: 5}",
+        "  ready:\n    rules:\n    - kind: A\n      redy: x",
+        "  ready:\n    rules:\n    - kind: A\n      ready: stauts.ok",
+        "  ready:\n    rules:\n    - kind: A\n      ready: status.a ==",
+        "  ready:\n    rules:\n    - kind: A\n      ready: status.a.begins('x')",
+        "  ready:\n    rules:\n    - kind: A\n      ready: [a]",
+        "  ready:\n    rules:\n    - kind: A",
+        "  ready:\n    rules:\n    - {kind: A/b, waive: true}",
+        "  ready:\n    rules:\n    - {kind: A, group: a.io/v1, waive: true}",
+        "  ready:\n    rules:\n    - {kind: A, waive: true, ready: true}",
     ];
     let explain = |spec| {
         let error = parse(spec).unwrap_err();

@@ -203,3 +203,6 @@ fn shortened(text: &str) -> String {
         None => text.into(),
     }
 }
+
+#[cfg(test)]
+mod tests;

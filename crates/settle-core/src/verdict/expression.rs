@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use cel::{Env, ExecutionError, IdedExpr};
+use cel::{Env, ExecutionError, IdedExpr, parser::PrattParser};
 use serde_json::Value;
 
 use super::{is_secret, is_stale, vetting};
@@ -30,12 +30,15 @@ pub(crate) struct Expression {
 impl Expression {
     pub(crate) fn compile(source: &str) -> Result<Self, String> {
         vetting::text(source)?;
-        let parse = || ENV.parser().max_recursion_depth(vetting::MAX_NESTING).parse(source);
+        let parse = || {
+            PrattParser::new()
+                .enable_optional_syntax(true)
+                .max_recursion_depth(vetting::MAX_NESTING)
+                .parse(source)
+        };
         let tree = contained(parse).ok_or("it cannot be read")?.map_err(|errors| {
             errors.errors.first().map_or_else(String::new, |error| {
-                // What follows "expecting" is a list of the grammar's token names.
-                let cause = error.msg.split(" expecting ").next().unwrap_or_default();
-                let cause = cause.trim_start_matches("Syntax error: ").replace("'<EOF>'", "at the end");
+                let cause = error.msg.trim_start_matches("Syntax error: ");
                 format!("{cause} (column {})", error.pos.1)
             })
         })?;
@@ -62,19 +65,25 @@ impl Expression {
         }
     }
 
+    fn names(&self, word: &str) -> bool {
+        let is_edge = |c: Option<char>| !c.is_some_and(char::is_alphanumeric);
+        self.source.match_indices(word).any(|(at, _)| {
+            is_edge(self.source[..at].chars().next_back())
+                && is_edge(self.source[at + word.len()..].chars().next())
+        })
+    }
+
+    pub(super) fn reads_status(&self) -> bool {
+        self.names("status") || self.names("conditions")
+    }
+
     /// Whether it names a status or a condition that was written for an earlier spec.
     pub(crate) fn reads_stale(&self, object: &Value) -> bool {
-        let names = |word: &str| {
-            let is_edge = |c: Option<char>| !c.is_some_and(char::is_alphanumeric);
-            self.source.match_indices(word).any(|(at, _)| {
-                is_edge(self.source[..at].chars().next_back())
-                    && is_edge(self.source[at + word.len()..].chars().next())
-            })
-        };
         let status = &object["status"];
-        let is_named_and_stale = |c: &Value| c["type"].as_str().is_some_and(names) && is_stale(object, c);
-        (names("status") || names("conditions"))
-            && (is_stale(object, status) || status["conditions"].items().iter().any(is_named_and_stale))
+        let is_outdated =
+            |c: &Value| is_stale(object, c) && c["type"].as_str().is_some_and(|name| self.names(name));
+        self.reads_status()
+            && (is_stale(object, status) || status["conditions"].items().iter().any(is_outdated))
     }
 
     fn evaluate(&self, object: &Value) -> Result<cel::Value, String> {

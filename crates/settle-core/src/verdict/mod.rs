@@ -139,4 +139,4 @@ pub(crate) fn explain(condition: &Value) -> String {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -14,16 +14,17 @@ pub(super) fn autoscaler(object: &Value) -> Verdict {
     let conditions = annotated.as_ref().unwrap_or(&object["status"]["conditions"]).items();
     let denied = |name: &str| conditions.iter().find(|c| c["type"] == name && c["status"] == "False");
     match (denied("AbleToScale"), denied("ScalingActive")) {
-        (Some(unable), _) if unable["reason"].text().starts_with("Failed") => {
-            Verdict::pending(explain(unable))
-        }
+        (Some(unable), _) => Verdict::pending(explain(unable)),
         (_, Some(idle)) => match idle["reason"].text() {
             "ScalingDisabled" => Verdict::ready("idle while its target has no replicas"),
             "InvalidSelector" | "AmbiguousSelector" => Verdict::pending(explain(idle)),
             _ => Verdict::ready(format!("no metrics yet: {}", explain(idle))),
         },
         _ if conditions.is_empty() => Verdict::unverified("its controller has not looked at it yet"),
-        _ => Verdict::ready("able to scale"),
+        _ if conditions.iter().any(|c| c["type"] == "AbleToScale" && c["status"] == "True") => {
+            Verdict::ready("able to scale")
+        }
+        _ => Verdict::pending("not able to scale yet"),
     }
 }
 

@@ -3,7 +3,7 @@ use serde_json::json;
 use super::{State::*, *};
 use crate::yaml;
 
-pub(super) fn object(api_version: &str, kind: &str, spec: &str, status: &str) -> Value {
+pub(crate) fn object(api_version: &str, kind: &str, spec: &str, status: &str) -> Value {
     let parse = |text: &str| yaml::parse("t", format!("{{{text}}}").as_bytes(), 0).unwrap().remove(0).value;
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"generation": 2}, "spec": parse(spec), "status": parse(status)})
 }
@@ -129,4 +129,47 @@ fn a_resource_without_a_status_is_judged_by_its_definition() {
     assert_eq!(state(json!({"name": "v1"}), 0), Ready);
     assert_eq!([state(declared.clone(), 0), state(declared, 60)], [Pending, Unverified]);
     assert_eq!(state(due, 60), Pending);
+}
+
+#[test]
+fn an_autoscaler_needs_its_target_but_not_its_metrics() {
+    let no_metrics = "conditions: [{type: AbleToScale, status: 'True'}, {type: ScalingActive, status: 'False', reason: FailedGetResourceMetric}]";
+    let no_target = "conditions: [{type: AbleToScale, status: 'False', reason: FailedGetScale}]";
+    let cases = [
+        ("", no_metrics, Ready, "no metrics"),
+        ("", no_target, Pending, "FailedGetScale"),
+        ("", "", Unverified, ""),
+    ];
+    check("autoscaling/v2", "HorizontalPodAutoscaler", &cases);
+}
+
+#[test]
+fn policies_are_ready_once_they_are_in_force() {
+    let short = "observedGeneration: 2, currentHealthy: 1, desiredHealthy: 2";
+    check("policy/v1", "PodDisruptionBudget", &[("", "", Pending, "not seen"), ("", short, Ready, "1 of 2")]);
+    let spec = "hard: {pods: '2'}";
+    check("v1", "ResourceQuota", &[(spec, "hard: {pods: '1'}", Pending, "pods"), (spec, spec, Ready, "")]);
+    let cases = [("", "observedGeneration: 1", Pending, ""), ("", "observedGeneration: 2", Ready, "")];
+    check("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", &cases);
+}
+
+#[test]
+fn requests_wait_for_their_answer() {
+    check(
+        "certificates.k8s.io/v1",
+        "CertificateSigningRequest",
+        &[
+            ("", "", Pending, "not approved"),
+            ("", "conditions: [{type: Approved, status: 'True'}]", Pending, "not issued"),
+            ("", "conditions: [{type: Denied, status: 'True'}]", Failed, "Denied"),
+            ("", "certificate: YQ==", Ready, "issued"),
+        ],
+    );
+    let addressed = "loadBalancer: {ingress: [{hostname: a.test}]}";
+    check(
+        "networking.k8s.io/v1",
+        "Ingress",
+        &[("", addressed, Ready, "a.test"), ("", "", Unverified, "address")],
+    );
+    check("v1", "Service", &[("type: LoadBalancer", "", Pending, "provider")]);
 }

@@ -10,8 +10,8 @@ use crate::text::did_you_mean;
 
 const MAX_BYTES: usize = 2048;
 /// The parser and the evaluator both recurse, and these fit a 2 MiB stack in a debug build.
-pub(super) const MAX_NESTING: u16 = 12;
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_NESTING: u16 = 20;
+const MAX_DEPTH: usize = 20;
 /// Each `all`, `exists`, `map` or `filter` can multiply the work of another.
 const MAX_LOOPS: usize = 8;
 const MAX_NESTED_LOOPS: usize = 3;

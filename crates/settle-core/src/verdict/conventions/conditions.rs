@@ -15,8 +15,8 @@ use crate::{
 const SUMMARIES: [&str; 6] = ["Ready", "Available", "Healthy", "Succeeded", "Completed", "Complete"];
 
 /// Types that say whether the latest spec took effect. `Ready` can stay true from an earlier one.
-const UPTAKE: [&str; 7] =
-    ["Synced", "Reconciled", "Accepted", "Applied", "Healthy", "UpToDate", "ResolvedRefs"];
+const UPTAKE: [&str; 8] =
+    ["Synced", "Reconciled", "Accepted", "Applied", "Installed", "Healthy", "UpToDate", "ResolvedRefs"];
 
 /// A summary in a part of the status, such as one of a route's parents, cannot vouch for the whole.
 pub(super) fn read(object: &Value, list: &Value, is_whole: bool, evidence: &mut Evidence) {
@@ -30,6 +30,13 @@ pub(super) fn read(object: &Value, list: &Value, is_whole: bool, evidence: &mut 
     if let Some(summary) = summary {
         match truth(summary) {
             _ if is_stale(object, summary) => evidence.against(UNOBSERVED),
+            // To some controllers a run that failed is complete too.
+            Some(true)
+                if summary["type"].text().starts_with("Complete")
+                    && words::is_trouble(summary["reason"].text()) =>
+            {
+                evidence.against(explain(summary))
+            }
             Some(true) if is_whole => evidence.vouches(explain(summary)),
             Some(true) => evidence.supports(explain(summary)),
             _ => evidence.against(explain(summary)),
@@ -83,6 +90,8 @@ fn polarity(name: &str) -> Option<Tone> {
     match words::tone(name) {
         // In `ScalingActive` the first word is only the subject.
         Some(Tone::Busy) if last == Some(Tone::Good) => last,
+        // As a phase it is a step on the way, and as a condition a step achieved.
+        Some(Tone::Busy) if name.ends_with("Scheduled") => None,
         tone => tone,
     }
 }

@@ -26,8 +26,20 @@ pub(super) fn compare(holder: &Value, spec: &Value) -> Vec<(bool, String)> {
         let goals = counts.iter().filter(|(name, _)| is_goal(name));
         let named = goals.clone().find(|(name, _)| noun.iter().all(|word| name.contains(word)));
         let bare = || asked.iter().chain(&counts).find(|(name, _)| name.iter().eq(noun.iter().copied()));
-        let (_, desired) = named.or_else(bare)?;
+        let (goal, desired) = named.or_else(bare)?;
+        // In a pool of addresses or storage, what is available out of a total is only what is left.
+        let is_workload = noun.iter().any(|word| words::has("replicas pods instances", word));
+        if quality == "available" && goal.iter().any(|word| word == "total") && !is_workload {
+            return None;
+        }
         Some((actual >= desired, format!("{actual} of {desired} {}", name.join(" "))))
     };
     counts.iter().filter_map(comparison).collect()
+}
+
+/// Whether a count written for a column, such as `readyReplicas: 2/3`, is met.
+pub(super) fn ratio(name: &[String], text: &str) -> Option<bool> {
+    let (actual, desired) = text.split_once('/')?;
+    let is_met = actual.trim().parse::<u64>().ok()? >= desired.trim().parse().ok()?;
+    name.iter().any(|word| word == "replicas" || ACHIEVED.contains(&word.as_str())).then_some(is_met)
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::Json;
 
 /// The last word in the name of a field that holds a phase.
-const PHASES: &str = "phase state status health result";
+const PHASES: &str = "phase state status health result compliant";
 /// Fields named with one of these tell of the past or of a wish, not of how things are.
 const NOT_NOW: &str = "history previous prev last desired target expected events conditions spec template";
 /// The last word in the name of a kind that runs to an end, so that `Running` is not there yet.
@@ -44,7 +44,8 @@ impl Reader<'_> {
         }
         for (key, value) in holder.fields() {
             let name = words::split(key);
-            let is_now = !name.iter().any(|word| words::has(NOT_NOW, word));
+            let is_now =
+                key.starts_with("lastOperation") || !name.iter().any(|word| words::has(NOT_NOW, word));
             let label = format!("{path}{key}");
             if let Some(text) = complaint(value).filter(|_| is_complaint(&name)) {
                 self.evidence.doubts(format!("{label}: {text}"));
@@ -57,6 +58,10 @@ impl Reader<'_> {
     fn field(&mut self, holder: &Value, label: &str, name: &[String], value: &Value, depth: usize) {
         let holds_phase = name.last().is_some_and(|word| words::has(PHASES, word)) || name == ["ready"];
         match value {
+            Value::String(text) if let Some(is_met) = counters::ratio(name, text) => match is_met {
+                true => self.evidence.supports(format!("{label} is {text}")),
+                false => self.evidence.doubts(format!("{label} is {text}")),
+            },
             Value::String(text) if holds_phase => {
                 let finding = format!("{label} is {text}");
                 let is_under_way =
@@ -79,7 +84,9 @@ impl Reader<'_> {
                     (Some(Tone::Good), false) if depth == 0 || is_readiness => {
                         self.evidence.doubts(with_message(holder, finding))
                     }
-                    (Some(Tone::Bad), true) => self.evidence.doubts(with_message(holder, finding)),
+                    (Some(Tone::Bad), true) if name != ["warning"] => {
+                        self.evidence.doubts(with_message(holder, finding))
+                    }
                     _ => {}
                 }
             }
@@ -95,9 +102,9 @@ impl Reader<'_> {
 
 /// `error`, `validationErrors`, `failureMessage`; not `lastErrorTime`.
 fn is_complaint(name: &[String]) -> bool {
-    let is_trouble = |word: &str| words::has("error errors failure failures", word);
+    let is_trouble = |word: &str| words::has("err error errors failure failures", word);
     match name {
-        [.., trouble, last] if words::has("message reason msg", last) => is_trouble(trouble),
+        [.., trouble, last] if words::has("message reason msg description", last) => is_trouble(trouble),
         [.., last] => is_trouble(last),
         [] => false,
     }

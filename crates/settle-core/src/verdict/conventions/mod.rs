@@ -13,6 +13,8 @@ use serde_json::Value;
 use super::{Context, Promise, UNOBSERVED, Verdict, explain, is_stale};
 use crate::Json;
 
+pub(super) const SILENT: &str = "no controller has reported its status yet";
+
 /// The first finding of each weight, heaviest first.
 #[derive(Default)]
 struct Evidence {
@@ -50,10 +52,24 @@ impl Evidence {
 }
 
 pub(super) fn judge(object: &Value, context: &Context) -> Verdict {
-    if object["status"].fields().next().is_none() {
-        return without_status(context);
+    match read(object) {
+        Some(verdict) => verdict,
+        None if is_blank(&object["status"]) => without_status(context),
+        // A controller's first write is often an identifier, with the verdict to follow.
+        None if context.promise == Some(Promise::Due) && context.is_in_grace() => {
+            Verdict::pending("no verdict yet")
+        }
+        None => Verdict::unverified("its status does not tell whether it works"),
     }
-    read(object).unwrap_or_else(|| Verdict::unverified("its status does not tell whether it works"))
+}
+
+/// Whether it holds only what a schema's defaults or a Go struct's zero values would put there.
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().all(is_blank),
+        Value::Array(items) => items.is_empty(),
+        _ => value.is_null() || value == "" || value == 0 || value == false,
+    }
 }
 
 /// What the status says, if it says anything.
@@ -73,8 +89,11 @@ pub(super) fn read(object: &Value) -> Option<Verdict> {
 fn without_status(context: &Context) -> Verdict {
     match context.promise {
         Some(Promise::Nothing) => Verdict::ready(""),
-        Some(Promise::Due) => Verdict::pending("no controller has reported its status yet"),
+        Some(Promise::Due) => Verdict::pending(SILENT),
         _ if context.is_in_grace() => Verdict::pending("no status yet"),
         _ => Verdict::unverified("no controller has reported its status"),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -8,7 +8,7 @@ pub(super) enum Tone {
     Bad,
 }
 
-const GOOD: &str = "accepted active admitted applied approved attached available bound complete completed \
+const GOOD: &str = "accepted active admitted applied approved attached available bound complete completed compliant pass passed \
     configured connected created current deployed done established exists finished green health healthy \
     initialized installed issued live ok online operational programmed provisioned published reachable ready \
     reconciled registered resolved running serving stable started succeed succeeded success successful \
@@ -22,7 +22,7 @@ const BAD: &str = "abort aborted bad blocked broken canceled cancelled conflict 
     critical dead declined degraded denied disconnected down err error errored errors exceeded expired fail \
     failed failing failure failures fatal fault faulted forbidden inactive incompatible incomplete inconclusive \
     insufficient invalid lost misconfigured mismatch missing offline red refused rejected stalled stopped stuck \
-    terminal terminated timeout unable unrecoverable unschedulable unsupported warning warnings";
+    terminal terminated timeout unable unrecoverable unschedulable unsupported violated violation warning warnings";
 
 /// These end in `ing`, and tell of no work under way.
 const STEADY: &str = "alerting archiving autoscaling billing binding listening logging mapping monitoring \

@@ -12,6 +12,7 @@ pub(crate) struct Entry {
     group: Option<String>,
     name: Option<String>,
     namespace: Option<String>,
+    when: Option<Source>,
     ready: Option<Source>,
     pending: Option<Source>,
     failed: Option<Source>,
@@ -58,10 +59,7 @@ impl Entry {
             return Err(error("waive", "a rule that waives cannot also judge")
                 .hint("remove `waive`, or `ready`, `pending` and `failed`"));
         }
-        if self.waive {
-            return Ok(Rule { selector, action: Action::Waive(self.reason.clone()) });
-        }
-        if !has_tests {
+        if !self.waive && !has_tests {
             return Err(error("kind", &format!("the rule for `{}` says nothing", self.kind))
                 .hint("add `ready`, `pending`, `failed` or `waive: true`"));
         }
@@ -78,12 +76,16 @@ impl Entry {
             Some(Source::Text(text)) => compile(field, text).map(Some),
             Some(Source::Constant(constant)) => compile(field, &constant.to_string()).map(Some),
         };
+        let when = test("when", &self.when)?;
+        if self.waive {
+            return Ok(Rule { selector, when, action: Action::Waive(self.reason.clone()) });
+        }
         let tests = Tests {
             ready: test("ready", &self.ready)?,
             pending: test("pending", &self.pending)?,
             failed: test("failed", &self.failed)?,
             reason: self.reason.as_deref().map(|source| compile("reason", source)).transpose()?,
         };
-        Ok(Rule { selector, action: Action::Judge(tests) })
+        Ok(Rule { selector, when, action: Action::Judge(tests) })
     }
 }

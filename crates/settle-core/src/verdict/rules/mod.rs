@@ -82,12 +82,12 @@ impl Rules {
     /// Lets an object pass as `unverified`, ahead of every rule. `kind` is `Kind` or `Kind.group`, in any case.
     pub fn waive(self, kind: &str, name: &str) -> Self {
         let selector = Selector { name: Some(name.into()), ..Selector::of_kind(kind) };
-        let waiver = Arc::new(Rule { selector, action: Action::Waive(None) });
+        let waiver = Arc::new(Rule { selector, when: None, action: Action::Waive(None) });
         Self { user: Arc::new([waiver]), uses_pack: true }.overriding(self)
     }
 
     fn selecting(&self, kind: &GroupKind, object: &Value) -> impl Iterator<Item = &Arc<Rule>> {
-        self.user.iter().filter(move |rule| rule.selector.selects(kind, object))
+        self.user.iter().filter(move |rule| rule.applies(kind, object))
     }
 
     pub(super) fn waives(&self, kind: &GroupKind, object: &Value) -> bool {
@@ -102,3 +102,6 @@ impl Rules {
         self.uses_pack.then(|| pack::judge(kind, object))?
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -34,6 +34,9 @@ pub(super) fn judge(kind: &GroupKind, object: &Value) -> Option<Verdict> {
     let pack = PACK.as_ref()?;
     let mut selected = pack.rules.iter().filter(|(selector, ..)| selector.selects(kind, object));
     selected.find_map(|(_, entry, rule)| {
-        rule.get_or_init(|| entry.compile(&pack.lines, "").ok()).as_ref()?.judge(object)
+        rule.get_or_init(|| entry.compile(&pack.lines, "").ok())
+            .as_ref()
+            .filter(|rule| rule.applies(kind, object))?
+            .judge(object)
     })
 }

@@ -10,10 +10,11 @@ use crate::{
 #[derive(Debug)]
 pub(super) struct Rule {
     pub(super) selector: Selector,
+    pub(super) when: Option<Expression>,
     pub(super) action: Action,
 }
 
-/// A part that is `None` matches anything, as does the kind `*`.
+/// A part that is `None` matches anything, as does the kind `*`. The group `*.a.io` matches all under `a.io`.
 #[derive(Debug)]
 pub(super) struct Selector {
     pub(super) kind: String,
@@ -46,13 +47,21 @@ impl Selector {
 
     pub(super) fn selects(&self, kind: &GroupKind, object: &Value) -> bool {
         (self.kind == "*" || self.kind.eq_ignore_ascii_case(&kind.kind))
-            && self.group.as_ref().is_none_or(|group| group.eq_ignore_ascii_case(&kind.group))
+            && self.group.as_ref().is_none_or(|group| match group.strip_prefix('*') {
+                Some(suffix) => kind.group.ends_with(suffix),
+                None => group.eq_ignore_ascii_case(&kind.group),
+            })
             && self.name.as_ref().is_none_or(|name| name == object.name())
             && self.namespace.as_ref().is_none_or(|namespace| namespace == object.namespace())
     }
 }
 
 impl Rule {
+    pub(super) fn applies(&self, kind: &GroupKind, object: &Value) -> bool {
+        self.selector.selects(kind, object)
+            && self.when.as_ref().is_none_or(|when| when.holds(object) == Ok(true))
+    }
+
     pub(super) fn waives(&self) -> bool {
         matches!(self.action, Action::Waive(_))
     }
@@ -94,11 +103,13 @@ impl Tests {
         self.reason.as_ref().filter(|_| !is_secret(object))?.text(object)
     }
 
-    /// The rule's own words, or else what it found, with the controller's complaint if there is one.
+    /// The rule's own words, or else the controller's complaint, or else what the rule found.
     fn why_not(&self, object: &Value, finding: String) -> String {
+        let expects_status = || self.ready.iter().chain(&self.pending).any(Expression::reads_status);
         self.reason(object).unwrap_or_else(|| match conventions::read(object) {
-            Some(Verdict { state: State::Pending | State::Failed, reason }) => {
-                format!("{reason} ({finding})")
+            Some(Verdict { state: State::Pending | State::Failed, reason }) => reason,
+            None if object["status"].fields().next().is_none() && expects_status() => {
+                conventions::SILENT.into()
             }
             _ => finding,
         })
