@@ -15,8 +15,9 @@ use settle_core::{
 use settle_kube::{Access, Client};
 
 use crate::{
+    Readiness,
     deadline::{DEFAULT_TIMEOUT, Deadline},
-    engine::{self, Work},
+    engine::{self, Mode, Work},
     sources,
 };
 
@@ -34,6 +35,7 @@ pub struct Apply {
     pub namespace: Option<String>,
     /// Wait for everything to be ready. The order is kept either way.
     pub wait: bool,
+    pub readiness: Readiness,
     pub timeout: Duration,
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
@@ -47,6 +49,7 @@ impl Apply {
             name: None,
             namespace: None,
             wait: true,
+            readiness: Readiness::default(),
             timeout: DEFAULT_TIMEOUT,
             kubeconfig: None,
             context: None,
@@ -62,12 +65,20 @@ impl Apply {
         let sources =
             deadline.bound("reading the input", sources::read(&self.paths, Path::new(""), self.recursive));
         let objects = sources::decode(sources.await?, reporter)?;
+        let criteria = self.readiness.criteria(None)?;
         let access = Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         let client = deadline.bound("getting credentials", Client::connect(&access, reporter)).await?;
 
         let addon = loose_addon(objects, self.namespace.as_deref(), client.namespace())?;
         let set = self.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?;
-        let work = Work { addons: vec![addon], set, wait: self.wait, ..Work::default() };
+        let work = Work {
+            addons: vec![addon],
+            set,
+            mode: Mode::writing(self.wait),
+            cluster: self.readiness.counts(),
+            criteria,
+            ..Work::default()
+        };
         engine::settle(&client, work, deadline, reporter, &mut || None).await
     }
 }

@@ -17,8 +17,9 @@ use settle_kube::Access;
 use settle_providers::{Provider, Surroundings, tools::Toolbox};
 
 use crate::{
+    Readiness,
     deadline::{DEFAULT_TIMEOUT, Deadline},
-    engine::{self, Work},
+    engine::{self, Mode, Work},
     sources,
 };
 
@@ -38,6 +39,8 @@ pub struct Converge {
     pub program: PathBuf,
     /// Wait for everything to be ready. The order is kept either way.
     pub wait: bool,
+    /// These go before what the file says.
+    pub readiness: Readiness,
     pub timeout: Duration,
     /// For the `existing` provider, in place of what the file says.
     pub kubeconfig: Option<PathBuf>,
@@ -54,13 +57,14 @@ impl Converge {
             mirror: None,
             program: "settle".into(),
             wait: true,
+            readiness: Readiness::default(),
             timeout: DEFAULT_TIMEOUT,
             kubeconfig: None,
             context: None,
         }
     }
 
-    fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         self.file.parent().unwrap_or(Path::new(""))
     }
 
@@ -98,6 +102,7 @@ impl Converge {
         let (file, mut provider) = self.open(reporter)?;
         let addons =
             deadline.bound("reading the addons", sources::addons(&file, self.folder(), reporter)).await?;
+        let criteria = self.readiness.criteria(Some(&file))?;
         // Whatever is wrong with the input shows before a cluster is made for it.
         Plan::new(addons.clone(), |_| None, &Reporter::silent())?;
 
@@ -107,8 +112,10 @@ impl Converge {
             addons,
             set: Some(Set::of_cluster(&file.name)),
             namespaces: file.spec.addons.iter().filter_map(|addon| addon.namespace.clone()).collect(),
-            nodes: self.wait.then_some(cluster.nodes),
-            wait: self.wait,
+            cluster: Some(self.readiness.whole_cluster(provider.nodes())),
+            mode: Mode::writing(self.wait),
+            criteria,
+            ..Work::default()
         };
         let outcome =
             engine::settle(&cluster.client, work, deadline, reporter, &mut || provider.fault()).await;

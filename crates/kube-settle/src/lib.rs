@@ -1,7 +1,7 @@
 //! Takes a Kubernetes cluster from nothing, or from "just created", to really ready.
 //!
-//! [`converge`] does what `settle up` does, and [`apply`] what `settle apply` does. Both tell what
-//! happens as [`Event`]s, print nothing, and need a Tokio runtime.
+//! [`converge`] does what `settle up` does, and [`apply`], [`wait`] and [`status`] what the commands of
+//! those names do. All tell what happens as [`Event`]s, print nothing, and need a Tokio runtime.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), kube_settle::Error> {
@@ -18,14 +18,18 @@ pub mod cli;
 mod converge;
 mod deadline;
 mod engine;
+mod readiness;
 mod sources;
 mod teardown;
+mod wait;
 
 pub use apply::{Apply, apply};
 pub use converge::{Converge, converge};
+pub use readiness::Readiness;
 pub use settle_core::{
-    Class, Error, GroupKind, Location, ObjectId, Problem,
+    Cause, Class, Error, GroupKind, Location, ObjectId, Problem,
     event::{Action, Event, Summary},
     phase::Phase,
     verdict::State,
 };
+pub use wait::{Wait, status, wait};

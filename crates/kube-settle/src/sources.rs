@@ -7,7 +7,14 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use settle_core::{Error, Object, Result, cluster_file::ClusterFile, event::Reporter, manifest, plan::Addon};
+use settle_core::{
+    Error, Object, Result,
+    cluster_file::{self, ClusterFile},
+    event::Reporter,
+    manifest,
+    plan::Addon,
+    yaml,
+};
 use settle_providers::web;
 
 const MAX_FILE: u64 = 128 << 20;
@@ -35,12 +42,28 @@ pub(crate) async fn read(paths: &[PathBuf], base: &Path, recursive: bool) -> Res
     Ok(sources)
 }
 
-/// Input with no object in it is far more often a broken pipeline than a wish.
+/// The path of the only source, if that is meant as a cluster file.
+pub(crate) fn cluster_file(sources: &[Source]) -> Option<&Path> {
+    let [Source { name, bytes }] = sources else { return None };
+    let is_small = bytes.len() < 1 << 20;
+    let documents = is_small.then(|| yaml::parse(name, bytes, 0).ok())??;
+    matches!(&documents[..], [only] if cluster_file::is_cluster(&only.value)).then(|| Path::new(name))
+}
+
 pub(crate) fn decode(sources: Vec<Source>, reporter: &Reporter) -> Result<Vec<Object>> {
+    decode_with(manifest::decode, sources, reporter)
+}
+
+/// Input with no object in it is far more often a broken pipeline than a wish.
+pub(crate) fn decode_with(
+    decode: fn(&str, &[u8], &Reporter) -> Result<Vec<Object>>,
+    sources: Vec<Source>,
+    reporter: &Reporter,
+) -> Result<Vec<Object>> {
     let names: Vec<String> = sources.iter().take(3).map(|source| source.name.clone()).collect();
     let mut objects = Vec::new();
     for source in sources {
-        objects.extend(manifest::decode(&source.name, &source.bytes, reporter)?);
+        objects.extend(decode(&source.name, &source.bytes, reporter)?);
     }
     if objects.is_empty() {
         return Err(Error::input(format!("there are no objects in {}", names.join(", "))));

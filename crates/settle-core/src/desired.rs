@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::{Json, Object, kinds, ownership};
+use crate::{Json, Object, kinds, mask::Mask, ownership};
 
 pub const DIGEST_ANNOTATION: &str = "kubesettle.dev/applied";
 /// Leads every digest. A release that hashes differently changes it, and so rewrites each object once.
@@ -86,16 +86,11 @@ impl Desired {
 
     /// `message` without any of this object's secret values. Servers and webhooks quote what they refuse.
     pub fn redact(&self, message: &str) -> String {
-        let mut secrets: Vec<String> = secret_data(&self.body)
-            .flat_map(|(_, value)| {
-                let plain = BASE64_STANDARD.decode(value.text()).unwrap_or_default();
-                [value.text().to_owned(), String::from_utf8_lossy(&plain).trim().to_owned()]
-            })
-            // Masking every "1" or "no" would garble the message and give the value away.
-            .filter(|secret| secret.len() > 3)
-            .collect();
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        secrets.iter().fold(message.to_owned(), |message, secret| message.replace(secret, "***"))
+        let mut mask = Mask::default();
+        if is_secret(&self.body) {
+            mask.add(&self.body);
+        }
+        mask.text(message)
     }
 }
 

@@ -54,6 +54,9 @@ pub struct Problem {
     #[serde(flatten)]
     pub location: Option<Location>,
     pub reason: String,
+    /// What lies underneath the reason.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<Cause>,
     /// What was not applied because it needs this object.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub held_back: Vec<ObjectId>,
@@ -62,7 +65,26 @@ pub struct Problem {
 impl Problem {
     #[doc(hidden)]
     pub fn new(object: ObjectId, location: Option<Location>, reason: String) -> Self {
-        Self { object, location, reason, held_back: Vec::new() }
+        Self { object, location, reason, causes: Vec::new(), held_back: Vec::new() }
+    }
+}
+
+/// One step on the way from a problem to its root: a pod, a claim, a node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Cause {
+    #[serde(flatten)]
+    pub object: ObjectId,
+    pub reason: String,
+    /// The last lines that a container wrote.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub log: Vec<String>,
+}
+
+impl Cause {
+    #[doc(hidden)]
+    pub fn new(object: ObjectId, reason: String) -> Self {
+        Self { object, reason, log: Vec::new() }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{
 
 use serde::Serialize;
 
-use crate::{Error, ObjectId, phase::Phase, verdict::State};
+use crate::{Cause, Error, ObjectId, phase::Phase, verdict::State};
 
 /// Something that happened in a run. Its JSON form is what `-o json` prints.
 #[derive(Debug, Clone, Serialize)]
@@ -52,6 +52,19 @@ pub enum Event {
         reason: String,
         #[serde(skip_serializing_if = "is_false")]
         simulated: bool,
+    },
+    /// What is known of why an object is not ready changed.
+    #[non_exhaustive]
+    Diagnosis {
+        #[serde(flatten)]
+        object: ObjectId,
+        causes: Vec<Cause>,
+    },
+    /// An object is no longer among those selected, and its verdict no longer counts.
+    #[non_exhaustive]
+    Deselected {
+        #[serde(flatten)]
+        object: ObjectId,
     },
     /// The verdict on the cluster itself changed.
     #[non_exhaustive]
@@ -156,6 +169,14 @@ impl Reporter {
     pub fn verdict(&self, object: &ObjectId, verdict: State, reason: &str, rests_on_nodes: bool) {
         let simulated = rests_on_nodes && self.is_simulated();
         self.emit(Event::Verdict { object: object.clone(), verdict, reason: reason.into(), simulated });
+    }
+
+    pub fn diagnosis(&self, object: &ObjectId, causes: &[Cause]) {
+        self.emit(Event::Diagnosis { object: object.clone(), causes: causes.into() });
+    }
+
+    pub fn deselected(&self, object: &ObjectId) {
+        self.emit(Event::Deselected { object: object.clone() });
     }
 
     pub fn cluster(&self, verdict: State, reason: &str) {

@@ -54,6 +54,7 @@ pub struct ObjectId {
     pub kind: GroupKind,
     /// Empty for cluster-scoped objects.
     pub namespace: String,
+    /// Empty where a selector stands for its objects, having found none.
     pub name: String,
 }
 
@@ -69,7 +70,8 @@ impl ObjectId {
 
     /// `deployment/api`, without the namespace.
     pub fn short(&self) -> String {
-        format!("{}/{}", self.kind.kind.to_lowercase(), self.name)
+        let slash = if self.name.is_empty() { "" } else { "/" };
+        format!("{}{slash}{}", self.kind.kind.to_lowercase(), self.name)
     }
 }
 

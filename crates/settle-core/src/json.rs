@@ -1,5 +1,6 @@
 //! Reading untyped objects the way Go does: a missing field is its zero value.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 pub trait Json {
@@ -7,9 +8,18 @@ pub trait Json {
     fn int(&self) -> i64;
     fn items(&self) -> &[Value];
     fn fields(&self) -> impl Iterator<Item = (&String, &Value)>;
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        self.items().iter().map(Json::text)
+    }
+    fn time(&self) -> Option<Timestamp> {
+        self.text().parse().ok()
+    }
 
     fn name(&self) -> &str;
     fn namespace(&self) -> &str;
+    fn uid(&self) -> &str;
+    /// The owner reference of the controller that manages this object.
+    fn controller(&self) -> Option<&Value>;
     fn label(&self, key: &str) -> Option<&str>;
     fn annotation(&self, key: &str) -> Option<&str>;
     fn is_terminating(&self) -> bool;
@@ -44,6 +54,14 @@ impl Json for Value {
 
     fn namespace(&self) -> &str {
         self["metadata"]["namespace"].text()
+    }
+
+    fn uid(&self) -> &str {
+        self["metadata"]["uid"].text()
+    }
+
+    fn controller(&self) -> Option<&Value> {
+        self["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true)
     }
 
     fn label(&self, key: &str) -> Option<&str> {

@@ -5,25 +5,30 @@
 
 pub mod cluster_file;
 pub mod desired;
+pub mod diagnosis;
 mod error;
 pub mod event;
 pub mod expectation;
+pub mod history;
 mod id;
 pub mod inventory;
 mod json;
 pub mod kinds;
 pub mod manifest;
+pub mod mask;
 mod object;
 pub mod ownership;
 pub mod phase;
 pub mod plan;
 pub mod pod_spec;
 pub mod removal;
+pub mod restarts;
+pub mod selector;
 pub mod text;
 pub mod verdict;
 pub mod yaml;
 
-pub use error::{Class, Error, Location, Problem, Result};
+pub use error::{Cause, Class, Error, Location, Problem, Result};
 pub use id::{GroupKind, ObjectId};
 pub use json::Json;
 pub use object::Object;

@@ -17,15 +17,30 @@ const LINE_DEPTH: usize = 2;
 
 /// The objects of a file that is to be applied.
 pub fn decode(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
+    let objects = read(file, bytes, reporter)?;
+    objects.iter().try_for_each(check)?;
+    Ok(objects)
+}
+
+/// The objects of a file that is only to be judged. They need a kind, and nothing else.
+pub fn decode_as_is(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
+    let objects = read(file, bytes, reporter)?;
+    for object in &objects {
+        if let Some(field) = ["apiVersion", "kind"].iter().find(|field| object.body[field].text().is_empty())
+        {
+            return Err(Error::input(format!("`{field}` is missing")).at(&object.location));
+        }
+    }
+    Ok(objects)
+}
+
+fn read(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for document in yaml::parse(file, bytes, LINE_DEPTH)? {
         for (key, location) in &document.repeated_keys {
             reporter.warn(format!("{location}: `{key}` is given twice; the last one is used"));
         }
         flatten(document.value, "", &document.lines, &mut objects)?;
-    }
-    for object in &objects {
-        check(object)?;
     }
     Ok(objects)
 }

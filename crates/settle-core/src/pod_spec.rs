@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Json, ObjectId};
+use crate::{GroupKind, Json, ObjectId, kinds};
 
 /// Where a pod template can be: a Pod itself, a workload, a CronJob, a PodTemplate.
 const TEMPLATES: [&str; 4] = ["", "/spec/template", "/spec/jobTemplate/spec/template", "/template"];
@@ -62,4 +62,33 @@ pub fn config_refs(spec: &Value, namespace: &str) -> Vec<ConfigRef> {
         add("Secret", secret, true);
     }
     refs
+}
+
+/// The statuses of a pod's init containers, then of the others.
+pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    pod["status"]["initContainerStatuses"].items().iter().chain(pod["status"]["containerStatuses"].items())
+}
+
+/// The claims that a pod mounts, by name.
+pub fn claims(pod: &Value) -> impl Iterator<Item = String> {
+    pod["spec"]["volumes"].items().iter().filter_map(|volume| {
+        match volume["persistentVolumeClaim"]["claimName"].as_str() {
+            Some(name) => Some(name.to_owned()),
+            None => {
+                volume["ephemeral"].is_object().then(|| format!("{}-{}", pod.name(), volume["name"].text()))
+            }
+        }
+    })
+}
+
+/// The workload that a pod belongs to. A Deployment's ReplicaSet is passed over.
+pub fn workload_of(pod: &Value) -> Option<ObjectId> {
+    let owner = pod.controller()?;
+    let (kind, name) = (GroupKind::of(owner), owner["name"].text());
+    let deployment =
+        pod.label("pod-template-hash").and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
+    Some(match deployment.filter(|_| kind.pair() == kinds::REPLICA_SET) {
+        Some(name) => ObjectId::new("apps", "Deployment", pod.namespace(), name),
+        None => ObjectId { kind, namespace: pod.namespace().into(), name: name.into() },
+    })
 }

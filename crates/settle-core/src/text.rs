@@ -37,7 +37,8 @@ pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str
 /// Text from a file or a cluster, made safe for one line of a terminal or a CI log.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    // CI runners take `::name` at the start of a line, and `##[` or `##vso[` anywhere, for a command.
+    if !text.contains(acts) && !text.contains("##") && !text.trim_start().starts_with("::") {
         return text.into();
     }
     let shown = |c: char| match c {
@@ -45,7 +46,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         _ if acts(c) => c.escape_default().to_string(),
         _ => c.to_string(),
     };
-    text.chars().map(shown).collect::<String>().into()
+    let text =
+        text.chars().map(shown).collect::<String>().replace("##[", "## [").replace("##vso[", "## vso[");
+    if text.trim_start().starts_with("::") { text.replacen("::", ": :", 1) } else { text }.into()
 }
 
 /// `text` as one word of a command that the user may paste into a shell.
@@ -85,6 +88,14 @@ mod tests {
     #[test]
     fn control_characters_cannot_reach_a_terminal() {
         assert_eq!(printable("a\x1b[2J\n::error::é\u{202e}"), "a\\u{1b}[2J ::error::é\\u{202e}");
+    }
+
+    #[test]
+    fn text_cannot_command_a_ci_runner() {
+        assert_eq!(
+            printable("\n ::stop-commands::a ##[error]b ##vso[c]"),
+            "  : :stop-commands::a ## [error]b ## vso[c]"
+        );
     }
 
     #[test]

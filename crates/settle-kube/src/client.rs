@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, Method, header::WARNING};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use settle_core::{Error, Json, Result, event::Reporter, ownership::FIELD_MANAGER};
@@ -20,6 +21,7 @@ use crate::{
 
 /// Just over the API server's own limit. Dead connections are found much sooner, by the heartbeat.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(65);
+const AFTERTHOUGHT: Duration = Duration::from_secs(5);
 const PAGE_SIZE: &str = "500";
 
 /// Hears of each failed attempt that is about to be repeated.
@@ -93,6 +95,11 @@ impl Client {
         self.link.probe().await
     }
 
+    /// The time by the API server's clock, which is the one that timestamps in the cluster agree with.
+    pub fn now(&self) -> Timestamp {
+        self.link.now()
+    }
+
     /// The latest error that a request was repeated for, to explain a deadline with.
     pub fn last_outage(&self) -> Option<ApiError> {
         self.last_outage.lock().clone()
@@ -110,6 +117,15 @@ impl Client {
     /// Any path that answers with a JSON object.
     pub async fn get_path(&self, path: &str) -> Result<Value, ApiError> {
         self.fetch(&Call::get(path)).await
+    }
+
+    /// One attempt at a path that answers with text. It is for what a run can do without.
+    pub(crate) async fn try_text(&self, path: String) -> Option<String> {
+        let reply = timeout(AFTERTHOUGHT, self.attempt(&Call { accept: "*/*", ..Call::get(path) }))
+            .await
+            .ok()?
+            .ok()?;
+        Some(String::from_utf8_lossy(&reply.body).into_owned())
     }
 
     pub async fn list(&self, scope: &Scope) -> Result<Vec<Value>, ApiError> {

@@ -15,6 +15,8 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 pub struct Discovery {
     /// In the server's order of preference.
     resources: Vec<Resource>,
+    /// The short names of each resource, such as `deploy`.
+    aliases: Vec<(String, GroupKind)>,
     /// Group and version of each APIService that does not answer. What they serve is unknown.
     unavailable: HashSet<(String, String)>,
 }
@@ -52,12 +54,43 @@ impl Discovery {
             self.unavailable.insert((group.into(), version.into()));
             return;
         }
-        self.resources.extend(served["resources"].items().iter().map(|resource| Resource {
-            kind: GroupKind::new(group, resource["responseKind"]["kind"].text()),
-            version: version.into(),
-            plural: resource["resource"].text().into(),
-            namespaced: resource["scope"] == "Namespaced",
-        }));
+        for resource in served["resources"].items() {
+            let kind = GroupKind::new(group, resource["responseKind"]["kind"].text());
+            self.aliases.extend(resource["shortNames"].texts().map(|alias| (alias.to_owned(), kind.clone())));
+            self.resources.push(Resource {
+                kind,
+                version: version.into(),
+                plural: resource["resource"].text().into(),
+                namespaced: resource["scope"] == "Namespaced",
+            });
+        }
+    }
+
+    /// The resource that kubectl would take `word` for: `deploy`, `Deployment.apps`, `deployments.v1.apps`.
+    pub fn resolve(&self, word: &str) -> Option<&Resource> {
+        let word = word.to_lowercase();
+        let (name, home) = word.split_once('.').unwrap_or((&word, ""));
+        let is_named =
+            |resource: &Resource| resource.plural == name || resource.kind.kind.eq_ignore_ascii_case(name);
+        let has_alias = |resource: &Resource| {
+            self.aliases.iter().any(|(alias, kind)| alias == name && *kind == resource.kind)
+        };
+        let mut at_home = self.resources.iter().filter(|Resource { kind, version, .. }| {
+            [String::new(), kind.group.clone(), format!("{version}.{}", kind.group)]
+                .iter()
+                .any(|known| known == home)
+        });
+        at_home
+            .clone()
+            .find(|resource| is_named(resource))
+            .or_else(|| at_home.find(|resource| has_alias(resource)))
+    }
+
+    /// What a word that does not [`Self::resolve`] may have meant.
+    pub fn suggest_word(&self, word: &str) -> Option<String> {
+        let names: Vec<String> =
+            self.resources.iter().map(|resource| resource.kind.kind.to_lowercase()).collect();
+        did_you_mean(word, names.iter().map(String::as_str))
     }
 
     /// Without a version, the one that the server prefers.

@@ -10,6 +10,7 @@ mod client;
 mod dial;
 mod discovery;
 mod error;
+pub mod evidence;
 mod inventory;
 mod link;
 mod resource;

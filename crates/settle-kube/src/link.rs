@@ -18,6 +18,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use http::{HeaderMap, Method, Request, Version, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use parking_lot::Mutex;
 use settle_core::event::Reporter;
 use tokio::{
@@ -105,6 +106,8 @@ pub(crate) struct Link {
     dialer: Dialer,
     lanes: Mutex<Vec<Arc<Lane>>>,
     pub(crate) health: watch::Sender<Health>,
+    /// The latest `Date` header, and when it came.
+    date: Mutex<Option<(Timestamp, Instant)>>,
     reporter: Reporter,
 }
 
@@ -114,6 +117,7 @@ impl Link {
             dialer,
             lanes: Mutex::default(),
             health: watch::Sender::new(Health::Unknown),
+            date: Mutex::default(),
             reporter,
         })
     }
@@ -126,7 +130,25 @@ impl Link {
         if !matches!(answer, Err(ApiError::Unreachable(_))) {
             lane.answers.fetch_add(1, Relaxed);
         }
-        Ok(Answer { lane: Some(pool), ..answer? })
+        let answer = Answer { lane: Some(pool), ..answer? };
+        if let Some(date) =
+            answer.headers.get(header::DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok())
+        {
+            // Dates are cut to the second, so the one that puts the clock furthest ahead is the best.
+            let mut known = self.date.lock();
+            if known.is_none_or(|(earlier, at)| earlier.checked_add(at.elapsed()).is_ok_and(|now| now < date))
+            {
+                *known = Some((date, Instant::now()));
+            }
+        }
+        Ok(answer)
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.date
+            .lock()
+            .and_then(|(date, at)| date.checked_add(at.elapsed()).ok())
+            .unwrap_or_else(Timestamp::now)
     }
 
     /// Asks now, rather than trust the last heartbeat.

@@ -10,6 +10,9 @@ use crate::ApiError;
 /// service account tokens for a moment.
 pub(crate) const CREDENTIAL_PATIENCE: Duration = Duration::from_secs(4);
 
+/// A right that was just granted takes a moment to reach every API server.
+const DOUBT: Duration = Duration::from_secs(3);
+
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// Short, because this is how late a run can be to notice that an outage has ended.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -63,6 +66,11 @@ pub fn meaning(error: &ApiError) -> Meaning {
         408 | 429 | 500 | 502.. => Meaning::Outage,
         _ => Meaning::Final,
     }
+}
+
+/// Whether a refusal that a ready server has given for this long is to be taken as its last word.
+pub fn is_lasting(error: &ApiError, given_for: Duration) -> bool {
+    meaning(error) != Meaning::Doubtful || given_for > DOUBT
 }
 
 /// Whether a write was refused for want of something that may yet appear: its kind, its namespace,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use settle_core::{Error, Json, Result, cluster_file, event::Reporter, kinds};
-use settle_kube::{Access, Client, Resource, retry::Backoff};
+use settle_kube::{Access, Client, Health, Resource, retry::Backoff};
 
 use crate::{
     Delivered, Provider, Surroundings,
@@ -33,15 +33,20 @@ impl Existing {
         Self { access, dir, reporter: reporter.clone() }
     }
 
-    /// Connects, and stops unless this is the cluster that the file settled before.
     async fn connect(&mut self) -> Result<(Client, Option<State>)> {
         self.dir.lock(&self.reporter).await?;
-        let remembered = self.dir.load()?;
         let client = Client::connect(&self.access, &self.reporter).await?;
-        let (uid, server) = (identity(&client).await?, client.server().to_owned());
+        let first_time = self.recognise(&client).await?;
+        Ok((client, first_time))
+    }
+
+    /// Stops unless this is the cluster that the file settled before. If it settled none, gives what to remember.
+    async fn recognise(&self, client: &Client) -> Result<Option<State>> {
+        let remembered = self.dir.load()?;
+        let (uid, server) = (identity(client).await?, client.server().to_owned());
         match remembered {
-            None => Ok((client, Some(State::Existing { uid, server }))),
-            Some(State::Existing { uid: known, .. }) if known == uid => Ok((client, None)),
+            None => Ok(Some(State::Existing { uid, server })),
+            Some(State::Existing { uid: known, .. }) if known == uid => Ok(None),
             Some(State::Existing { server: earlier, .. }) => Err(Error::input(format!(
                 "the context points at {server}, which is not the cluster that {} settled before (at {earlier})",
                 self.dir.name
@@ -70,7 +75,16 @@ impl Provider for Existing {
         let (client, first_time) = self.connect().await?;
         first_time.iter().try_for_each(|state| self.dir.store(state))?;
         self.reporter.note(format!("using the cluster at {}", client.server()));
-        Ok(Delivered { client, nodes: 0, changed: false })
+        Ok(Delivered { client, changed: false })
+    }
+
+    async fn observe(&self) -> Result<Option<Client>> {
+        let client = Client::connect(&self.access, &self.reporter).await?;
+        // A server that is away is for the caller to wait for, or to report.
+        if client.probe().await == Health::Ready {
+            self.recognise(&client).await?;
+        }
+        Ok(Some(client))
     }
 
     async fn survivor(&mut self) -> Result<Option<Client>> {

@@ -32,8 +32,6 @@ pub struct Surroundings {
 /// A cluster whose API server can be talked to.
 pub struct Delivered {
     pub client: Client,
-    /// How many nodes the provider has asked for.
-    pub nodes: usize,
     /// The provider had to start or change something.
     pub changed: bool,
 }
@@ -42,6 +40,14 @@ pub struct Delivered {
 pub trait Provider: Send + Sync {
     /// Brings the cluster to what the file asks for, from whatever state it is in.
     async fn up(&mut self) -> Result<Delivered>;
+
+    /// A client for the cluster as it is, without changing anything. `None` if it has not been made.
+    async fn observe(&self) -> Result<Option<Client>>;
+
+    /// How many nodes the file asks for, if it says.
+    fn nodes(&self) -> Option<usize> {
+        None
+    }
 
     /// Why the delivered cluster cannot become ready, if its own machinery has broken.
     fn fault(&mut self) -> Option<Error> {

@@ -2,12 +2,13 @@
 
 use std::{ops::Deref, path::PathBuf, sync::OnceLock};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Sandbox, kubelet::Lab};
+use crate::{Running, Sandbox, eventually, kubelet::Lab, manifests, skip};
 
 pub struct Cluster {
     sandbox: Sandbox,
+    own_lab: Option<Lab>,
 }
 
 impl Deref for Cluster {
@@ -28,7 +29,7 @@ impl Cluster {
         sandbox.cluster_file(Self::NAME, spec);
         sandbox.settle("up -f test.yaml --no-wait").exits(0);
         sandbox.kubeconfig = sandbox.state_dir(Self::NAME).join("kubeconfig");
-        Self { sandbox }
+        Self { sandbox, own_lab: None }
     }
 
     /// A namespace of its own, as the default, in a local cluster that tests share.
@@ -41,17 +42,33 @@ impl Cluster {
     /// The same, in a shared cluster whose one node runs containers. Its only image is
     /// `example.test/tools:1`, which holds BusyBox and kubectl. `None` means that the test is skipped.
     pub fn with_kubelet(settle: &str, namespace: &str) -> Option<Self> {
-        let lab = Lab::shared()?;
+        Some(Self::enter_lab(settle, Lab::shared()?, namespace))
+    }
+
+    /// The same, for this test alone, which may then break it.
+    pub fn with_own_kubelet(settle: &str) -> Option<Self> {
+        let lab = Lab::start().map_or_else(|reason| skip(&reason), Some)?;
+        let cluster = Self::enter_lab(settle, &lab, "own");
+        Some(Self { own_lab: Some(lab), ..cluster })
+    }
+
+    /// Takes the network plugin away from a test's own kubelet, and waits until its node is not ready.
+    pub fn lose_network_plugin(&self) {
+        std::fs::remove_file(self.own_lab.as_ref().unwrap().path("cni/10-lab.conflist")).unwrap();
+        self.kubectl("wait node/lab-node --for condition=Ready=false --timeout 2m");
+    }
+
+    fn enter_lab(settle: &str, lab: &Lab, namespace: &str) -> Self {
         let mut sandbox = Sandbox::new(settle);
         sandbox.wrapper = lab.wrapper();
-        Some(Self::enter(sandbox, lab.kubeconfig(), namespace))
+        Self::enter(sandbox, lab.path("kubeconfig"), namespace)
     }
 
     fn enter(sandbox: Sandbox, kubeconfig: PathBuf, namespace: &str) -> Self {
         std::fs::copy(kubeconfig, sandbox.kubeconfig()).unwrap();
         sandbox.kubectl(&format!("config set-context --current --namespace {namespace}"));
         sandbox.kubectl(&format!("create namespace {namespace}"));
-        Self { sandbox }
+        Self { sandbox, own_lab: None }
     }
 
     /// What `kubectl get` gives for `arguments`.
@@ -75,8 +92,73 @@ impl Cluster {
     /// Sets fields of a status, as a controller would.
     #[track_caller]
     pub fn set_status(&self, object: &str, status: &Value) {
-        self.write("status.json", serde_json::json!({"status": status}).to_string());
+        self.write("status.json", json!({"status": status}).to_string());
         self.kubectl(&format!("patch {object} --subresource status --type merge --patch-file status.json"));
+    }
+
+    /// Kills one of a fresh cluster's processes, as named in its state, and waits until it is gone.
+    pub fn kill(&self, process: &str) {
+        let pid = self.state(Self::NAME)["processes"][process]["pid"].to_string();
+        self.signal(Self::NAME, process, "KILL");
+        eventually("it has exited", || (!self.processes(Self::NAME).contains(&pid)).then_some(()));
+    }
+
+    /// Starts whichever of a fresh cluster's processes have stopped.
+    pub fn revive(&self) {
+        self.settle("up -f test.yaml --no-wait").exits(0);
+    }
+
+    /// An apply with a write still to make, and a wait for both its objects. [`Self::open_gate`] frees them.
+    pub fn held_runs(&self, name: &str, flags: &str) -> [Running; 2] {
+        let later =
+            manifests::config_map(&format!("{name}, annotations: {{argocd.argoproj.io/sync-wave: '1'}}"), "");
+        self.write("in.yaml", manifests::deployment(name, &manifests::gate(name)) + &later);
+        [format!("apply -f in.yaml --name {name} {flags}"), format!("wait deploy/{name} cm/{name} {flags}")]
+            .map(|command| {
+                let mut run = self.start(&command);
+                run.until_it_says("0 of 1 pods ready");
+                run
+            })
+    }
+
+    /// Lets the Deployment `name` past the gate of that name, and waits until it is ready.
+    pub fn open_gate(&self, name: &str) {
+        self.kubectl(&format!("label node node-1 gate-{name}=open"));
+        self.kubectl(&format!("rollout status deployment/{name} --timeout 2m"));
+    }
+
+    /// Registers a node that no kubelet stands behind, or changes whether it is ready.
+    pub fn set_node(&self, name: &str, is_ready: bool) {
+        self.put(&manifests::object("v1", "Node", name, ""));
+        let (status, message) =
+            if is_ready { ("True", "") } else { ("False", "the network plugin is not ready") };
+        self.set_status(
+            &format!("node {name}"),
+            &json!({"conditions": [{"type": "Ready", "status": status, "message": message}]}),
+        );
+    }
+
+    /// Writes the kubeconfig `name`, which has this token in place of the administrator's certificate.
+    pub fn kubeconfig_with_token(&self, name: &str, token: &str) {
+        let mut config: Value = serde_json::from_str(&self.kubectl("config view --raw -o json")).unwrap();
+        config["users"][0]["user"] = json!({"token": token.trim()});
+        self.write(name, config.to_string());
+    }
+
+    /// Writes the kubeconfig `name`, for a service account that has these rules in the default namespace.
+    pub fn kubeconfig_with_role(&self, name: &str, rules: &str) {
+        let (rbac, account) =
+            ("rbac.authorization.k8s.io/v1", format!("{{kind: ServiceAccount, name: {name}}}"));
+        let grant = format!(
+            "roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: {name}}}, subjects: [{account}]"
+        );
+        let objects = [
+            manifests::object("v1", "ServiceAccount", name, ""),
+            manifests::object(rbac, "Role", name, &format!("rules: {rules}")),
+            manifests::object(rbac, "RoleBinding", name, &grant),
+        ];
+        self.put(&objects.concat());
+        self.kubeconfig_with_token(name, &self.kubectl(&format!("create token {name}")));
     }
 
     /// How many server-side applies the API server has counted, the simulated nodes' leases aside.

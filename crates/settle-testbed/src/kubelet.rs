@@ -29,7 +29,7 @@ impl Lab {
         }
     }
 
-    fn start() -> Result<Self, String> {
+    pub(crate) fn start() -> Result<Self, String> {
         let check = Outcome::of(Command::new("bash").arg(script()).arg("check"));
         if check.code != Some(0) {
             return Err(check.stderr.trim().to_owned());
@@ -57,8 +57,8 @@ impl Lab {
         Ok(Self { folder, pid, _guardian: guardian })
     }
 
-    pub(crate) fn kubeconfig(&self) -> PathBuf {
-        self.folder.join("kubeconfig")
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
     }
 
     pub(crate) fn wrapper(&self) -> Vec<String> {

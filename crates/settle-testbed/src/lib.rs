@@ -6,9 +6,12 @@
 
 #![expect(clippy::unwrap_used, reason = "a testbed reports trouble by failing the test")]
 
+mod api_server;
 mod cluster;
 mod guardian;
 mod kubelet;
+pub mod manifests;
+mod proxy;
 mod run;
 mod sandbox;
 pub mod tools;
@@ -21,7 +24,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use api_server::ApiServer;
 pub use cluster::Cluster;
+pub use proxy::{Fault, Proxy};
 pub use run::{Outcome, Running};
 pub use sandbox::Sandbox;
 
@@ -45,8 +50,8 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 pub fn skip<T>(reason: &str) -> Option<T> {
     assert!(env::var_os("SETTLE_TEST_STRICT").is_none(), "this test may not be skipped, but {reason}");
     // Written directly, because the harness hides what a passing test prints.
-    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap_or("a test"))
-        .unwrap();
+    let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
     None
 }
 

@@ -28,6 +28,10 @@ impl Running {
         self.child.id()
     }
 
+    pub fn output(&self) -> Outcome {
+        self.so_far(None)
+    }
+
     fn so_far(&self, code: Option<i32>) -> Outcome {
         let read = |file: &NamedTempFile| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
         Outcome { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }
@@ -35,18 +39,27 @@ impl Running {
 
     /// Waits until it has printed `text`, and checks that it is still running then.
     #[track_caller]
-    pub fn until_it_says(&mut self, text: &str) -> &mut Self {
+    pub fn until_it_says(&mut self, text: &str) {
         self.until_it_has_said(1, text)
     }
 
     #[track_caller]
-    pub fn until_it_has_said(&mut self, times: usize, text: &str) -> &mut Self {
+    pub fn until_it_has_said(&mut self, times: usize, text: &str) {
         eventually(&format!("it says `{text}`"), || {
             let (status, output) = (self.child.try_wait().unwrap(), self.so_far(None));
             assert!(status.is_none(), "it ended ({status:?}) while `{text}` was awaited\n{output}");
             (output.stdout.matches(text).count() + output.stderr.matches(text).count() >= times).then_some(())
         });
-        self
+    }
+
+    #[track_caller]
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub fn signal(&self, name: &str) {
+        Outcome::of(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()]))
+            .exits(0);
     }
 
     #[track_caller]
@@ -119,7 +132,12 @@ impl Outcome {
 
     /// The final error, without the progress before it.
     pub fn error(&self) -> &str {
-        self.stderr.find("error: ").map_or("", |start| &self.stderr[start..])
+        let start = self
+            .stderr
+            .match_indices("error: ")
+            .map(|(start, _)| start)
+            .find(|start| *start == 0 || self.stderr[..*start].ends_with('\n'));
+        start.map_or("", |start| &self.stderr[start..])
     }
 }
 

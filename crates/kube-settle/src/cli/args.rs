@@ -1,19 +1,23 @@
 //! The command line.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use settle_core::text::parse_duration;
 use settle_kube::Access;
 
 use super::print::Conclusion;
+use crate::{Readiness, Wait};
 
 const EXIT_CODES: &str = "\
 Exit codes:
   0  settled
   1  failed, and waiting would not help
   2  bad usage or input; nothing was changed
-  3  not ready at the deadline";
+  3  not ready at the deadline (status: not ready now)";
 
 /// Take a Kubernetes cluster from nothing, or from "just created", to really ready
 #[derive(Debug, Parser)]
@@ -49,6 +53,8 @@ pub(super) enum Command {
         #[arg(long)]
         no_wait: bool,
         #[command(flatten)]
+        judging: Judging,
+        #[command(flatten)]
         output: Output,
     },
     /// Delete a local cluster, or remove the addons from an existing one
@@ -80,6 +86,8 @@ pub(super) enum Command {
         #[arg(long)]
         no_wait: bool,
         #[command(flatten)]
+        judging: Judging,
+        #[command(flatten)]
         output: Output,
     },
     /// Show the order in which manifests, or a cluster file's addons, would be applied
@@ -95,6 +103,27 @@ pub(super) enum Command {
         /// How to print the plan
         #[arg(short, long, value_name = "FORMAT", default_value = "text")]
         output: PlanFormat,
+    },
+    /// Wait until objects are ready, or with no target the whole cluster
+    Wait {
+        #[command(flatten)]
+        targets: Targets,
+        #[command(flatten)]
+        judging: Judging,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Say whether objects are ready now, or with no target the whole cluster
+    Status {
+        #[command(flatten)]
+        targets: Targets,
+        /// Judge the objects in the files as they stand there, and ask no cluster
+        #[arg(long)]
+        offline: bool,
+        #[command(flatten)]
+        judging: Judging,
+        #[command(flatten)]
+        output: Output,
     },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -124,6 +153,85 @@ pub(super) struct Input {
 }
 
 #[derive(Debug, Args)]
+pub(super) struct Targets {
+    /// KIND/NAME..., KIND NAME..., or KIND[,KIND...] for all that -l selects
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
+    /// Only objects with these labels, such as app=web
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Accepted as in kubectl; a kind without names means all of it anyway
+    #[arg(long = "all", hide = true)]
+    _all: bool,
+    /// Manifests that name the objects, or a cluster file
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
+    paths: Vec<PathBuf>,
+    /// Read the subfolders of folders too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// Instead of readiness: condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPR, create or delete
+    #[arg(long = "for", value_name = "EXPR")]
+    conditions: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Readiness")]
+pub(super) struct Judging {
+    /// Everything must be ready for this long without a break [default: 5s for a cluster, 0 for objects]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    stable_for: Option<Duration>,
+    /// At least this many nodes must be ready
+    #[arg(long, value_name = "N")]
+    nodes: Option<usize>,
+    /// At least this many control-plane nodes must be ready
+    #[arg(long, value_name = "N")]
+    control_planes: Option<usize>,
+    /// At least this many API servers must be alive
+    #[arg(long, value_name = "N")]
+    api_servers: Option<usize>,
+    /// Fail if nothing tells whether an object works
+    #[arg(long)]
+    strict: bool,
+    /// Your own readiness rules
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
+    /// Do without the rules for popular operators
+    #[arg(long)]
+    no_rule_pack: bool,
+    /// Do not wait for this object
+    #[arg(long, value_name = "KIND/NAME")]
+    waive: Vec<String>,
+    /// Write the verdicts as a JUnit report
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// On failure, save nodes, pods, events and logs here
+    #[arg(long, value_name = "DIR")]
+    diagnostics: Option<PathBuf>,
+}
+
+impl Judging {
+    pub(super) fn readiness(&self) -> Readiness {
+        let Self { stable_for, nodes, control_planes, api_servers, strict, no_rule_pack, .. } = *self;
+        let (rules, waive, diagnostics) = (self.rules.clone(), self.waive.clone(), self.diagnostics.clone());
+        Readiness {
+            stable_for,
+            nodes,
+            control_planes,
+            api_servers,
+            strict,
+            rules,
+            no_rule_pack,
+            waive,
+            diagnostics,
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = None)]
 pub(super) struct Output {
     /// `json` prints one event a line on standard output
     #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
@@ -148,14 +256,44 @@ impl Cli {
     pub(super) fn access(&self) -> Access {
         Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
     }
+
+    pub(super) fn wait(&self, targets: &Targets, judging: &Judging) -> Wait {
+        Wait {
+            targets: targets.targets.clone(),
+            selector: targets.selector.clone(),
+            all_namespaces: targets.all_namespaces,
+            paths: targets.paths.clone(),
+            recursive: targets.recursive,
+            conditions: targets.conditions.clone(),
+            readiness: judging.readiness(),
+            namespace: self.namespace.clone(),
+            timeout: self.timeout,
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+        }
+    }
 }
 
 impl Command {
     pub(super) fn format(&self) -> Format {
         match self {
-            Self::Up { output, .. } | Self::Down { output, .. } | Self::Apply { output, .. } => output.format,
+            Self::Up { output, .. }
+            | Self::Down { output, .. }
+            | Self::Apply { output, .. }
+            | Self::Wait { output, .. }
+            | Self::Status { output, .. } => output.format,
             Self::Plan { output: PlanFormat::Json, .. } => Format::Json,
             _ => Format::Text,
+        }
+    }
+
+    pub(super) fn junit(&self) -> Option<&Path> {
+        match self {
+            Self::Up { judging, .. }
+            | Self::Apply { judging, .. }
+            | Self::Wait { judging, .. }
+            | Self::Status { judging, .. } => judging.junit.as_deref(),
+            _ => None,
         }
     }
 
@@ -164,6 +302,8 @@ impl Command {
             Self::Up { no_wait: true, .. } | Self::Apply { no_wait: true, .. } => Conclusion::Applied,
             Self::Up { .. } | Self::Apply { .. } => Conclusion::Ready,
             Self::Down { .. } => Conclusion::Down,
+            Self::Wait { .. } => Conclusion::Waited,
+            Self::Status { .. } => Conclusion::Status,
             _ => Conclusion::None,
         }
     }

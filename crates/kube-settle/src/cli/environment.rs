@@ -60,3 +60,7 @@ pub(super) fn log_requests() {
         .with(ours)
         .init();
 }
+
+pub(super) fn is_github_actions() -> bool {
+    env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}

@@ -8,6 +8,7 @@ mod print;
 
 use std::{
     io::{self, IsTerminal},
+    path::Path,
     process::ExitCode,
 };
 
@@ -20,14 +21,14 @@ use settle_providers::local::simulator;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::args::{Cli, Command, Format};
-use crate::{Apply, deadline::Deadline, teardown};
+use crate::{Apply, deadline::Deadline, engine::Mode, teardown};
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     if cli.verbose {
         environment::log_requests();
     }
-    let reporter = print::reporter(cli.command.format(), cli.command.conclusion(), cli.verbose);
+    let reporter = print::reporter(&cli);
     let runtime = match tokio::runtime::Runtime::new() {
         Ok(runtime) => runtime,
         Err(error) => {
@@ -66,23 +67,41 @@ async fn interruption() -> u8 {
 }
 
 async fn run(cli: &Cli, reporter: &Reporter) -> Result<Summary> {
+    if let Some(Err(error)) = cli.command.junit().map(print::junit::reserve) {
+        return reporter.finish(Err(error), None);
+    }
+    let for_cluster = |file: &Path| environment::converge(cli, file);
     let outcome = match &cli.command {
-        Command::Up { cluster, no_wait, .. } => match environment::converge(cli, &cluster.file) {
-            Ok(request) => return crate::Converge { wait: !no_wait, ..request }.run(reporter).await,
+        Command::Up { cluster, no_wait, judging, .. } => match for_cluster(&cluster.file) {
+            Ok(request) => {
+                return crate::Converge { wait: !no_wait, readiness: judging.readiness(), ..request }
+                    .run(reporter)
+                    .await;
+            }
             Err(error) => Err(error),
         },
-        Command::Apply { input, name, no_wait, .. } => {
+        Command::Apply { input, name, no_wait, judging, .. } => {
             let request = Apply {
                 recursive: input.recursive,
                 name: name.clone(),
                 namespace: cli.namespace.clone(),
                 wait: !no_wait,
+                readiness: judging.readiness(),
                 timeout: cli.timeout,
                 kubeconfig: cli.kubeconfig.clone(),
                 context: cli.context.clone(),
                 ..Apply::new(&input.paths)
             };
             return request.run(reporter).await;
+        }
+        Command::Wait { targets, judging, .. } => {
+            return cli.wait(targets, judging).run(Mode::Wait, &for_cluster, reporter).await;
+        }
+        Command::Status { targets, judging, offline: true, .. } => {
+            cli.wait(targets, judging).offline(reporter).await
+        }
+        Command::Status { targets, judging, .. } => {
+            return cli.wait(targets, judging).run(Mode::Look, &for_cluster, reporter).await;
         }
         Command::Down { cluster, yes, .. } => down(cli, &cluster.file, *yes, reporter).await,
         Command::Kubeconfig { cluster, merge } => kubeconfig::run(cli, &cluster.file, *merge, reporter),
@@ -102,7 +121,7 @@ async fn run(cli: &Cli, reporter: &Reporter) -> Result<Summary> {
     reporter.finish(outcome, None)
 }
 
-async fn down(cli: &Cli, file: &std::path::Path, yes: bool, reporter: &Reporter) -> Result<()> {
+async fn down(cli: &Cli, file: &Path, yes: bool, reporter: &Reporter) -> Result<()> {
     let (file, mut provider) = environment::converge(cli, file)?.open(reporter)?;
     if !yes {
         confirm(&provider.describe_down(), cli.command.format()).await?;

@@ -4,21 +4,16 @@ use std::path::Path;
 
 use settle_core::{
     Error, Result,
-    cluster_file::{self, ClusterFile},
+    cluster_file::ClusterFile,
     event::Reporter,
     plan::{Addon, Plan},
-    yaml,
 };
 
 use super::{
     args::{Cli, Input, PlanFormat},
     print,
 };
-use crate::{
-    apply::loose_addon,
-    deadline::Deadline,
-    sources::{self, Source},
-};
+use crate::{apply::loose_addon, deadline::Deadline, sources};
 
 pub(super) async fn run(
     cli: &Cli,
@@ -45,18 +40,10 @@ pub(super) async fn run(
 
 async fn addons(cli: &Cli, input: &Input, reporter: &Reporter) -> Result<Vec<Addon>> {
     let sources = sources::read(&input.paths, Path::new(""), input.recursive).await?;
-    if let [source] = &sources[..]
-        && is_cluster_file(source)
-    {
-        let file = ClusterFile::parse(&source.name, &source.bytes)?;
-        return sources::addons(&file, Path::new(&source.name).parent().unwrap_or(Path::new("")), reporter)
-            .await;
+    if let Some(path) = sources::cluster_file(&sources) {
+        let file = ClusterFile::parse(&sources[0].name, &sources[0].bytes)?;
+        return sources::addons(&file, path.parent().unwrap_or(Path::new("")), reporter).await;
     }
     let default = cli.access().namespace().unwrap_or_else(|| "default".into());
     Ok(vec![loose_addon(sources::decode(sources, reporter)?, cli.namespace.as_deref(), &default)?])
-}
-
-fn is_cluster_file(source: &Source) -> bool {
-    let documents = yaml::parse(&source.name, &source.bytes, 0).unwrap_or_default();
-    matches!(&documents[..], [only] if cluster_file::is_cluster(&only.value))
 }

@@ -1,49 +1,92 @@
-//! Runs a plan against one shared view of the cluster, until all is ready at the same time.
+//! Applies a plan and watches targets against one shared view of the cluster, until all is ready at the
+//! same time.
 //!
-//! One task owns every piece of state and wakes for three things: the cache changed, a request was
+//! One task owns every piece of state and wakes for three things: the view changed, a request was
 //! answered, or the clock ticked. Requests run beside it, many at a time.
 
 mod cluster;
+mod diagnostics;
+mod doctor;
 mod preflight;
 mod rollout;
+mod run;
 mod view;
+mod watchlist;
+mod window;
 
 use std::time::Duration;
 
+pub(crate) use cluster::Expected;
 use settle_core::{
-    Error, Result,
+    Class, Error, Result,
     desired::Mark,
     event::Reporter,
+    expectation::Expectation,
     inventory::Set,
+    kinds,
     plan::{Addon, Plan},
-    text::count,
 };
-use settle_kube::{Client, Discovery, Health, Resource, StoredInventory};
+use settle_kube::{Client, Discovery, Resource, StoredInventory, evidence};
 use settle_providers::local::SIMULATED_LABEL;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout};
+use tokio::{task::JoinSet, time::timeout};
+pub(crate) use watchlist::{Choice, Kind, Target};
 
 use self::{
     cluster::ClusterCheck,
+    doctor::Doctor,
     rollout::{Rollout, Setting},
+    run::{Run, Steady},
     view::View,
+    watchlist::{Purpose, Watchlist},
+    window::Window,
 };
-use crate::deadline::{Deadline, outage};
+use crate::{deadline::Deadline, readiness::Criteria};
 
 pub(crate) const IN_FLIGHT: usize = 32;
 /// For verdicts that change with time alone, and for retries.
 const TICK: Duration = Duration::from_millis(100);
 /// How long a run that has failed waits for its last requests.
 const WIND_DOWN: Duration = Duration::from_secs(2);
+const CLUSTER_WINDOW: Duration = Duration::from_secs(5);
+/// How much of an API server's uptime is taken to have gone on starting.
+const API_SERVER_STARTUP: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) enum Mode {
+    /// Write what differs, and wait until all is ready.
+    #[default]
+    Settle,
+    /// Write what differs, and wait only where the order needs it.
+    Write,
+    /// Write nothing, and wait until all is ready.
+    Wait,
+    /// Write nothing, and judge once.
+    Look,
+}
+
+impl Mode {
+    pub(crate) fn writing(wait: bool) -> Self {
+        if wait { Self::Settle } else { Self::Write }
+    }
+
+    fn writes(self) -> bool {
+        matches!(self, Self::Settle | Self::Write)
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Work {
+    pub(crate) mode: Mode,
     pub(crate) addons: Vec<Addon>,
     pub(crate) set: Option<Set>,
     /// Created if they are missing and the input does not define them.
     pub(crate) namespaces: Vec<String>,
-    /// Judge the cluster too, and expect this many nodes.
-    pub(crate) nodes: Option<usize>,
-    pub(crate) wait: bool,
+    pub(crate) targets: Vec<Target>,
+    /// What the targets must meet, in place of being ready.
+    pub(crate) expectations: Vec<Expectation>,
+    /// Judge the cluster too.
+    pub(crate) cluster: Option<Expected>,
+    pub(crate) criteria: Criteria,
 }
 
 /// Tells why the cluster cannot become ready, if its provider knows.
@@ -56,36 +99,75 @@ pub(crate) async fn settle(
     reporter: &Reporter,
     fault: Fault<'_>,
 ) -> Result<()> {
-    let Work { addons, set, namespaces, nodes, wait } = work;
+    let folder = work.criteria.diagnostics.clone();
+    let outcome = prepare_and_run(client, work, deadline, reporter, fault).await;
+    if let (Err(error), Some(folder)) = (&outcome, folder)
+        && error.class != Class::Input
+    {
+        diagnostics::collect(client, error, &folder, reporter).await;
+    }
+    outcome
+}
+
+async fn prepare_and_run(
+    client: &Client,
+    mut work: Work,
+    deadline: Deadline,
+    reporter: &Reporter,
+    fault: Fault<'_>,
+) -> Result<()> {
+    let mode = work.mode;
+    work.cluster.take_if(|_| mode == Mode::Write);
+    let addons = std::mem::take(&mut work.addons);
     let prepare = async {
         let load = async {
-            let Some(set) = &set else { return Ok(None) };
+            let Some(set) = &work.set else { return Ok(None) };
             StoredInventory::load(client, set).await.map(Some)
         };
-        let (discovery, mut inventory, ()) =
-            futures::try_join!(Discovery::fetch(client), load, detect_simulation(client, reporter))?;
+        let (discovery, mut inventory, stability, ()) = futures::try_join!(
+            Discovery::fetch(client),
+            load,
+            stability(client, &work),
+            detect_simulation(client, reporter)
+        )?;
         let plan = Plan::new(addons, |kind| discovery.is_namespaced(kind), reporter)?;
         preflight::kinds(&plan, &discovery)?;
-        let begun = preflight::namespaces(client, &plan, set.as_ref(), &namespaces, reporter).await?;
-        if let Some(inventory) = &mut inventory {
-            preflight::record_intent(inventory, &plan, &discovery, reporter).await?;
+        let mut begun = Vec::new();
+        if mode.writes() {
+            begun =
+                preflight::namespaces(client, &plan, work.set.as_ref(), &work.namespaces, reporter).await?;
+            if let Some(inventory) = &mut inventory {
+                preflight::record_intent(inventory, &plan, &discovery, reporter).await?;
+            }
+            reporter.planned(plan.objects.len());
         }
-        Ok((discovery, plan, inventory, begun))
+        Ok((discovery, plan, inventory, stability, begun))
     };
-    let (discovery, plan, mut inventory, begun) = tokio::select! {
+    let (discovery, plan, inventory, (window, steady), begun) = tokio::select! {
         prepared = deadline.bound_requests(client, prepare) => prepared?,
         error = await_fault(fault) => return Err(error),
     };
 
-    reporter.planned(plan.objects.len());
-    let mut view = View::new(client, discovery, reporter);
-    let mark = set.as_ref().map_or_else(Mark::unnamed, Set::mark);
+    work.criteria.strict &= mode != Mode::Write;
+    let mut view = View::new(client, discovery, &work.criteria, reporter);
+    let planned = || plan.objects.iter().map(|object| object.id.clone()).collect();
+    let cluster = work.cluster.map(|expected| ClusterCheck::start(expected, planned(), &mut view));
+    let mark = work.set.as_ref().map_or_else(Mark::unnamed, Set::mark);
     let remembered = inventory.as_ref().map(|stored| stored.get().clone()).unwrap_or_default();
-    let rollout = Rollout::start(plan, Setting { mark, remembered, begun, wait }, &mut view);
-    let mut run = Run { view, rollout, cluster: nodes.map(ClusterCheck::new), deadline };
+    let mut run = Run {
+        rollout: Rollout::start(plan, Setting { mark, remembered, begun, mode }, &mut view),
+        watchlist: Watchlist::start(work.targets, Purpose::Asked(work.expectations), &mut view),
+        doctor: Doctor::default(),
+        one_look: mode == Mode::Look,
+        view,
+        cluster,
+        window,
+        steady,
+        deadline,
+    };
     let outcome = run.until_settled(fault).await;
 
-    let Some(inventory) = &mut inventory else { return outcome };
+    let Some(mut inventory) = inventory.filter(|_| mode.writes()) else { return outcome };
     let record = inventory.update(|inventory| run.rollout.record(inventory));
     match outcome {
         Ok(()) => deadline.bound_requests(client, record).await,
@@ -94,6 +176,19 @@ pub(crate) async fn settle(
             Err(error)
         }
     }
+}
+
+/// A window that was asked for covers everything, and is watched in full. The default covers only the
+/// cluster, and is shortened by as long as that has visibly been stable.
+async fn stability(client: &Client, work: &Work) -> Result<(Window, Steady)> {
+    Ok(match (work.mode, work.criteria.stable_for, &work.cluster) {
+        (Mode::Write | Mode::Look, ..) | (_, None, None) => (Window::new(Duration::ZERO), Steady::Everything),
+        (_, Some(length), _) => (Window::new(length), Steady::Everything),
+        (_, None, Some(_)) => {
+            let uptime = evidence::uptime(client).await.unwrap_or_default();
+            (Window::new(CLUSTER_WINDOW), Steady::Cluster(uptime.saturating_sub(API_SERVER_STARTUP)))
+        }
+    })
 }
 
 async fn await_fault(fault: Fault<'_>) -> Error {
@@ -107,65 +202,18 @@ async fn await_fault(fault: Fault<'_>) -> Error {
 
 /// Anyone can point a kubeconfig at a local cluster, and must be told what its verdicts are worth.
 async fn detect_simulation(client: &Client, reporter: &Reporter) -> Result<()> {
-    let simulated = Resource::v1(("", "Node")).within("").labelled(SIMULATED_LABEL);
+    let simulated = Resource::v1(kinds::NODE).within("").labelled(SIMULATED_LABEL);
     if !reporter.is_simulated() && client.any(&simulated).await.unwrap_or(false) {
         reporter.nodes_are_simulated();
     }
     Ok(())
 }
 
-struct Run {
-    view: View,
-    rollout: Rollout,
-    cluster: Option<ClusterCheck>,
-    deadline: Deadline,
-}
-
-impl Run {
-    async fn until_settled(&mut self, fault: Fault<'_>) -> Result<()> {
-        let mut health = self.view.client.health();
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            if let Some(cluster) = &mut self.cluster {
-                cluster.update(&mut self.view);
-            }
-            if self.rollout.has_failed() {
-                self.rollout.wind_down(&mut self.view, Instant::now() + WIND_DOWN).await;
-                return Err(self.rollout.failure(&self.view));
-            }
-            let is_away = matches!(*health.borrow_and_update(), Health::Away(_));
-            if !is_away
-                && self.rollout.is_settled(&self.view)
-                && self.cluster.as_ref().is_none_or(ClusterCheck::is_ready)
-            {
-                return fault().map_or(Ok(()), Err);
-            }
-            tokio::select! {
-                () = sleep_until(self.deadline.at) => return Err(self.missed()),
-                changes = self.view.cache.changed() => self.rollout.on_changes(&changes, &mut self.view),
-                answer = self.rollout.answer() => self.rollout.on_answer(answer, &mut self.view),
-                _ = health.changed() => {}
-                _ = ticks.tick() => {
-                    fault().map_or(Ok(()), Err)?;
-                    self.rollout.on_tick(&mut self.view);
-                }
-            }
-        }
-    }
-
-    fn missed(&self) -> Error {
-        let problems = self.rollout.problems(&self.view);
-        let cluster = self.cluster.as_ref().and_then(ClusterCheck::shortfall);
-        let objects = (!problems.is_empty())
-            .then(|| format!("{} of {}", problems.len(), count(self.rollout.len(), "object")));
-        let mut causes = outage(&self.view.client).into_iter().chain(objects).chain(cluster);
-        let mut error = self
-            .deadline
-            .missed(&causes.next().unwrap_or_else(|| "the cluster could not be observed".into()));
-        error.details = causes.collect();
-        error.hint = self.rollout.hint(&problems);
-        error.problems = problems;
-        error
+/// The next of these tasks to finish. If there is none, this never returns. Safe to cancel.
+async fn next<T: 'static>(tasks: &mut JoinSet<T>) -> T {
+    match tasks.join_next().await {
+        Some(Ok(output)) => output,
+        Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
+        None => std::future::pending().await,
     }
 }

@@ -1,9 +1,9 @@
 //! Writing only what differs, and waiting until it is ready.
 
 use serde_json::json;
-use settle_testbed::Cluster;
+use settle_testbed::{Cluster, manifests::*};
 
-use crate::{SETTLE, manifests::*};
+use crate::SETTLE;
 
 #[test]
 fn values_that_the_server_rewrites_are_not_written_again() {

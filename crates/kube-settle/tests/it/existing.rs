@@ -1,8 +1,8 @@
 //! The `existing` provider.
 
-use settle_testbed::{Cluster, eventually};
+use settle_testbed::{Cluster, eventually, manifests::*};
 
-use crate::{SETTLE, manifests::*};
+use crate::SETTLE;
 
 const SPEC: &str =
     "{provider: {existing: {}}, addons: [{name: app, namespace: made, manifests: [app.yaml]}]}";

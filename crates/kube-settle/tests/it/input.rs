@@ -1,8 +1,8 @@
 //! Reading files and flags. No cluster is involved.
 
-use settle_testbed::{Outcome, Sandbox};
+use settle_testbed::{Outcome, Sandbox, manifests::*};
 
-use crate::{SETTLE, manifests::*};
+use crate::SETTLE;
 
 #[test]
 fn folders_are_read_one_level_deep_unless_asked() {

@@ -1,9 +1,9 @@
 //! What a set records about itself.
 
 use serde_json::Value;
-use settle_testbed::{Cluster, eventually};
+use settle_testbed::{Cluster, eventually, manifests::*};
 
-use crate::{SETTLE, manifests::*};
+use crate::SETTLE;
 
 fn members(parent: &Value) -> Value {
     serde_json::from_str::<Value>(parent["data"]["inventory.json"].as_str().unwrap()).unwrap()["members"]

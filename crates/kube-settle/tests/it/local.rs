@@ -3,9 +3,9 @@
 use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
 
 use serde_json::json;
-use settle_testbed::{Cluster, Outcome, Sandbox, eventually, tools};
+use settle_testbed::{Cluster, Outcome, Sandbox, eventually, manifests::*, tools};
 
-use crate::{SETTLE, manifests::*};
+use crate::SETTLE;
 
 const PROCESSES: [&str; 5] = ["etcd", "apiServer", "controllers", "scheduler", "nodes"];
 

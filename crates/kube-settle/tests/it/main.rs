@@ -3,14 +3,18 @@
 #![expect(clippy::unwrap_used, reason = "helpers of tests fail the test")]
 
 mod apply;
+mod ci;
+mod cluster;
 mod corpus;
+mod diagnosis;
 mod download;
 mod existing;
 mod input;
 mod inventory;
 mod local;
-mod manifests;
 mod order;
+mod outage;
 mod output;
+mod wait;
 
 const SETTLE: &str = env!("CARGO_BIN_EXE_settle");

@@ -1,8 +1,8 @@
 //! Objects go in when their prerequisites hold, and not before.
 
-use settle_testbed::{Cluster, eventually};
+use settle_testbed::{Cluster, eventually, manifests::*};
 
-use crate::{SETTLE, manifests::*};
+use crate::SETTLE;
 
 #[test]
 fn resources_follow_their_definition_and_namespace_at_once() {

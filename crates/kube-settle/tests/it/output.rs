@@ -1,9 +1,9 @@
 //! What people and programs read.
 
 use serde_json::json;
-use settle_testbed::{Cluster, Outcome, Running, Sandbox};
+use settle_testbed::{Cluster, Running, Sandbox, manifests::*};
 
-use crate::{SETTLE, manifests::*};
+use crate::SETTLE;
 
 #[test]
 fn a_plan_prints_in_four_formats() {
@@ -39,8 +39,7 @@ fn the_deadline_and_an_interrupt_both_end_with_a_summary() {
     cluster.write("in.yaml", deployment("d", &gate("never")));
     let mut apply = cluster.start("apply -f in.yaml -o json");
     apply.until_it_says("0 of 1 pods ready");
-    Outcome::of(std::process::Command::new("sh").args(["-c", &format!("kill -s TERM {}", apply.id())]))
-        .exits(0);
+    apply.signal("TERM");
     assert_eq!(apply.finish().exits(143).summary()["ok"], false);
     assert_eq!(cluster.settle("apply -f in.yaml -o json --timeout 1s").exits(3).summary()["ok"], false);
 }

@@ -89,6 +89,12 @@ impl Expectation {
     }
 }
 
+/// The verdict of the first expectation that is not met, or else of the last. `None` if there are none.
+pub fn judge_all(expectations: &[Expectation], object: Option<&Value>) -> Option<Verdict> {
+    let verdicts = expectations.iter().map(|expectation| expectation.judge(object));
+    verdicts.reduce(|first, next| if first.state.passes() { next } else { first })
+}
+
 impl fmt::Display for Expectation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.text)

@@ -7,12 +7,11 @@ use serde_json::Value;
 use super::{Draft, Gate::*, Input, Reason, Step};
 use crate::{
     GroupKind, Json, Object,
-    kinds::{self, RBAC},
+    kinds::{self, CLAIM, RBAC},
     pod_spec,
 };
 
 const SERVICE_ACCOUNT: (&str, &str) = ("", "ServiceAccount");
-const CLAIM: (&str, &str) = ("", "PersistentVolumeClaim");
 
 /// A cluster-scoped kind that objects choose by name, or get by default.
 struct Class {

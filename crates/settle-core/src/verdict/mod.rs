@@ -72,7 +72,15 @@ impl Verdict {
     pub fn unverified(reason: impl Into<String>) -> Self {
         Self { state: State::Unverified, reason: reason.into() }
     }
+
+    /// Whether `--strict` refuses it: it is unverified, and not because someone chose so.
+    pub fn is_unaccounted_for(&self) -> bool {
+        self.state == State::Unverified && !self.reason.starts_with(WAIVED)
+    }
 }
+
+/// Starts the reason of every verdict that a waiver gave.
+pub const WAIVED: &str = "waived";
 
 /// What a verdict may depend on besides the object. `None` means that it cannot be known.
 #[derive(Debug, Clone, Default)]

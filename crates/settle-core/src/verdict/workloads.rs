@@ -55,22 +55,12 @@ impl Pods {
     }
 }
 
-/// Adds why pods cannot be created, if the controller says.
-fn with_replica_failure(object: &Value, verdict: Verdict) -> Verdict {
-    match object.true_condition("ReplicaFailure").filter(|_| !verdict.state.passes()) {
-        Some(failure) => {
-            Verdict { reason: format!("{}: {}", verdict.reason, failure["message"].text()), ..verdict }
-        }
-        None => verdict,
-    }
-}
-
 pub(super) fn deployment(object: &Value) -> Verdict {
     if is_unobserved(object) {
         return Verdict::pending(UNOBSERVED);
     }
     let pods = Pods::of_replicas(object);
-    let verdict = with_replica_failure(object, pods.verdict());
+    let verdict = pods.verdict();
     let is_paused = object["spec"]["paused"] == true;
     let stalled = object.condition("Progressing").is_some_and(|c| c["reason"] == "ProgressDeadlineExceeded");
     match verdict.state.passes() {
@@ -92,7 +82,7 @@ pub(super) fn replica_set(object: &Value) -> Verdict {
         return Verdict::pending(UNOBSERVED);
     }
     let pods = Pods::of_replicas(object);
-    with_replica_failure(object, Pods { updated: pods.total, ..pods }.verdict())
+    Pods { updated: pods.total, ..pods }.verdict()
 }
 
 pub(super) fn stateful_set(object: &Value) -> Verdict {

@@ -1,20 +1,22 @@
 //! The objects of one scope, and how far they can be trusted.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    mem,
+};
 
 use serde_json::Value;
 use settle_core::Json;
 use tokio::time::Instant;
 
-use crate::ApiError;
+use crate::{ApiError, Scope, retry};
 
 /// Namespace and name.
 pub type Key = (String, String);
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub enum Status {
     /// Not listed yet.
-    #[default]
     Loading,
     Current,
     /// The watch broke. The objects are as they last were, and are no evidence.
@@ -40,13 +42,24 @@ pub(super) enum Update {
     Status(Status),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Feed {
+    scope: Scope,
     status: Status,
+    /// When the status last became a different one.
+    status_since: Instant,
     entries: BTreeMap<Key, Entry>,
 }
 
 impl Feed {
+    pub(super) fn new(scope: Scope) -> Self {
+        Self { scope, status: Status::Loading, status_since: Instant::now(), entries: BTreeMap::new() }
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
     pub fn status(&self) -> &Status {
         &self.status
     }
@@ -55,12 +68,25 @@ impl Feed {
         matches!(self.status, Status::Current)
     }
 
+    /// Why the feed is refused, once that can no longer be a passing thing.
+    pub fn lasting_refusal(&self) -> Option<&ApiError> {
+        match &self.status {
+            Status::Refused(error) if retry::is_lasting(error, self.status_since.elapsed()) => Some(error),
+            _ => None,
+        }
+    }
+
     pub fn entry(&self, namespace: &str, name: &str) -> Option<&Entry> {
         self.entries.get(&(namespace.to_owned(), name.to_owned()))
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Value> {
         self.entry(namespace, name).filter(|entry| !entry.is_gone).map(|entry| &entry.object)
+    }
+
+    /// Those of deleted objects too.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.entries.keys()
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
@@ -72,7 +98,12 @@ impl Feed {
         match update {
             Update::Changed(object) => return Some(self.store(object, false)),
             Update::Deleted(object) => return Some(self.store(object, true)),
-            Update::Status(status) => self.status = status,
+            Update::Status(status) => {
+                if mem::discriminant(&status) != mem::discriminant(&self.status) {
+                    self.status_since = Instant::now();
+                }
+                self.status = status;
+            }
             Update::Listed { items, version } => {
                 let listed: HashSet<Key> = items.into_iter().map(|item| self.store(item, false)).collect();
                 for (key, entry) in &mut self.entries {
@@ -116,13 +147,17 @@ mod tests {
 
     use super::*;
 
+    fn feed() -> Feed {
+        Feed::new(crate::Resource::v1(settle_core::kinds::NODE).within(""))
+    }
+
     fn at(version: &str) -> Value {
         json!({"metadata": {"name": "a", "resourceVersion": version}})
     }
 
     #[test]
     fn a_lagging_watch_or_list_cannot_undo_our_write() {
-        let mut feed = Feed::default();
+        let mut feed = feed();
         feed.update(Update::Changed(at("10")));
         feed.update(Update::Changed(at("9")));
         feed.update(Update::Listed { items: vec![], version: "9".into() });
@@ -133,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_late_answer_to_our_write_cannot_undo_a_deletion() {
-        let mut feed = Feed::default();
+        let mut feed = feed();
         feed.update(Update::Deleted(at("12")));
         feed.update(Update::Changed(at("10")));
         assert!(feed.entry("", "a").unwrap().is_gone);

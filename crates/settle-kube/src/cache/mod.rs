@@ -6,9 +6,13 @@
 mod feed;
 mod watcher;
 
-use std::{collections::HashMap, ops::Index};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Index,
+};
 
 pub use feed::{Entry, Feed, Key, Status};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::mpsc, task::JoinSet};
 
@@ -16,7 +20,7 @@ use self::feed::Update;
 use crate::{Client, Scope};
 
 /// Lets watchers run ahead of the owner, but not without bound.
-const BACKLOG: usize = 1024;
+pub const BACKLOG: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FeedId(usize);
@@ -32,6 +36,7 @@ pub struct Cache {
     client: Client,
     feeds: Vec<Feed>,
     by_scope: HashMap<Scope, FeedId>,
+    wanted: Mutex<HashSet<Scope>>,
     sender: mpsc::Sender<(FeedId, Update)>,
     updates: mpsc::Receiver<(FeedId, Update)>,
     watchers: JoinSet<()>,
@@ -45,6 +50,7 @@ impl Cache {
             client,
             feeds: Vec::new(),
             by_scope: HashMap::new(),
+            wanted: Mutex::default(),
             sender,
             updates,
             watchers: JoinSet::new(),
@@ -55,22 +61,33 @@ impl Cache {
     pub fn watch(&mut self, scope: Scope) -> FeedId {
         *self.by_scope.entry(scope).or_insert_with_key(|scope| {
             let id = FeedId(self.feeds.len());
-            self.feeds.push(Feed::default());
+            self.feeds.push(Feed::new(scope.clone()));
             self.watchers.spawn(watcher::run(self.client.clone(), scope.clone(), id, self.sender.clone()));
             id
         })
     }
 
-    /// [`Self::watch`], for a caller that only wants to look.
-    pub fn view(&mut self, scope: Scope) -> &Feed {
-        let id = self.watch(scope);
-        &self[id]
+    /// The feed for `scope`, if it has been started. If not, the next [`Self::changed`] starts it.
+    pub fn peek(&self, scope: Scope) -> Option<&Feed> {
+        let id = self.by_scope.get(&scope);
+        if id.is_none() {
+            self.wanted.lock().insert(scope);
+        }
+        id.map(|id| &self[*id])
     }
 
     /// Waits for an update, then takes in all that have arrived. Safe to cancel.
     pub async fn changed(&mut self) -> Vec<Change> {
+        self.changed_by(BACKLOG).await
+    }
+
+    /// The same, for at most this many updates. Taken one at a time, not even the briefest flap is missed.
+    pub async fn changed_by(&mut self, most: usize) -> Vec<Change> {
+        for scope in std::mem::take(self.wanted.get_mut()) {
+            self.watch(scope);
+        }
         let mut updates = Vec::new();
-        self.updates.recv_many(&mut updates, BACKLOG).await;
+        self.updates.recv_many(&mut updates, most).await;
         updates
             .into_iter()
             .map(|(feed, update)| Change { feed, key: self.feeds[feed.0].update(update) })
@@ -94,7 +111,13 @@ impl Index<FeedId> for Cache {
 /// Drops what is large and never read.
 fn slim(mut object: Value) -> Value {
     if let Some(Value::Array(entries)) = object.pointer_mut("/metadata/managedFields") {
-        entries.retain(settle_core::ownership::is_ours);
+        let others = entries.iter_mut().filter(|entry| !settle_core::ownership::is_ours(entry));
+        others.filter_map(Value::as_object_mut).for_each(|entry| entry.retain(|key, _| key == "time"));
+    }
+    if object["kind"] == "Node"
+        && let Some(status) = object.get_mut("status").and_then(Value::as_object_mut)
+    {
+        status.remove("images");
     }
     object
 }

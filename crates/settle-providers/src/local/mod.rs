@@ -204,7 +204,7 @@ impl Provider for Local {
             .await?;
 
         let (pools, reporter) = (self.pools.clone(), self.reporter.clone());
-        let nodes = self.supervised(nodes::register(&quiet, &pools, &reporter)).await?;
+        self.supervised(nodes::register(&quiet, &pools, &reporter)).await?;
         for component in [Component::Controllers, Component::Scheduler] {
             let address = ports::address(state.ports.of(component));
             self.supervised(until(|| async { TcpStream::connect(address).await.is_ok() })).await?;
@@ -218,7 +218,18 @@ impl Provider for Local {
         ));
         self.reporter.nodes_are_simulated();
         let client = Client::connect(&Access::file(self.kubeconfig()), &self.reporter).await?;
-        Ok(Delivered { client, nodes, changed: !self.children.is_empty() })
+        Ok(Delivered { client, changed: !self.children.is_empty() })
+    }
+
+    async fn observe(&self) -> Result<Option<Client>> {
+        if self.load()?.is_none() || !self.kubeconfig().exists() {
+            return Ok(None);
+        }
+        Client::connect(&Access::file(self.kubeconfig()), &self.reporter).await.map(Some)
+    }
+
+    fn nodes(&self) -> Option<usize> {
+        Some(self.pools.iter().map(|pool| usize::from(pool.count)).sum())
     }
 
     fn fault(&mut self) -> Option<Error> {

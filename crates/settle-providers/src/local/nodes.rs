@@ -15,8 +15,8 @@ pub(super) fn default_pools() -> Vec<Pool> {
     vec![Pool { name: "node".into(), count: 1, labels: [].into(), taints: Vec::new() }]
 }
 
-/// Makes every node of the pools exist with its labels and taints. Returns how many there are.
-pub(super) async fn register(client: &Client, pools: &[Pool], reporter: &Reporter) -> Result<usize> {
+/// Makes every node of the pools exist with its labels and taints.
+pub(super) async fn register(client: &Client, pools: &[Pool], reporter: &Reporter) -> Result<()> {
     let resource = Resource::v1(("", "Node"));
     let wanted: Vec<Value> =
         pools.iter().flat_map(|pool| (1..=pool.count).map(|index| node(pool, index))).collect();
@@ -46,7 +46,7 @@ pub(super) async fn register(client: &Client, pools: &[Pool], reporter: &Reporte
     }
     let written = stream::iter(writes).buffer_unordered(32).try_collect::<Vec<_>>().await;
     written.map_err(|error| error.while_trying_to("register a node"))?;
-    Ok(wanted.len())
+    Ok(())
 }
 
 fn has_taint(node: &Value, taint: &Value) -> bool {

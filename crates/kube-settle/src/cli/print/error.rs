@@ -1,7 +1,7 @@
 //! An error for a person: the cause first, then the evidence, then what to try.
 
 use console::style;
-use settle_core::{Error, Problem, text::printable};
+use settle_core::{Cause, Error, ObjectId, Problem, text::printable};
 
 const MOST_PROBLEMS: usize = 20;
 const MOST_HELD_BACK: usize = 5;
@@ -28,9 +28,24 @@ pub(super) fn render(error: &Error) -> String {
     body.join("\n") + &hint.unwrap_or_default()
 }
 
-fn problem(problem: &Problem) -> Vec<String> {
+/// The lines that go under an object. Its own name is not repeated.
+pub(super) fn causes(object: &ObjectId, causes: &[Cause]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for Cause { object: subject, reason, log, .. } in causes {
+        lines.push(match subject {
+            _ if subject == object => format!("    {reason}"),
+            _ if subject.namespace == object.namespace => format!("    {}: {reason}", subject.short()),
+            _ => format!("    {subject}: {reason}"),
+        });
+        lines.extend(log.iter().map(|line| format!("      | {line}")));
+    }
+    lines.iter().map(|line| printable(line).into()).collect()
+}
+
+pub(super) fn problem(problem: &Problem) -> Vec<String> {
     let place = problem.location.as_ref().map(|location| format!(" ({location})")).unwrap_or_default();
     let mut lines = vec![format!("  {}{place}: {}", problem.object, problem.reason)];
+    lines.extend(causes(&problem.object, &problem.causes));
     if !problem.held_back.is_empty() {
         let mut names: Vec<String> =
             problem.held_back.iter().take(MOST_HELD_BACK).map(|id| id.short()).collect();

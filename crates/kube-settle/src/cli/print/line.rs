@@ -1,8 +1,9 @@
-//! An event as one line of text.
+//! An event as text: one line, or a few for a diagnosis.
+
+use std::fmt::Display;
 
 use console::Style;
 use settle_core::{
-    ObjectId,
     event::{Action, Event},
     text::{count, printable},
     verdict::State,
@@ -28,6 +29,12 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
         Event::Verdict { verdict: State::Ready, reason, .. } if reason.is_empty() && !verbose => return None,
         Event::Verdict { object, verdict, reason, .. } => verdict_line(*verdict, &about(object, reason)),
         Event::Cluster { verdict, reason, .. } => verdict_line(*verdict, &format!("cluster: {reason}")),
+        Event::Diagnosis { object, causes, .. } if !causes.is_empty() => {
+            let heading = labelled(&format!("{:10}", "why"), plain.yellow(), &object.to_string());
+            super::error::causes(object, causes)
+                .iter()
+                .fold(heading, |text, line| format!("{text}\n{:15}{line}", ""))
+        }
         Event::Api { available: true, .. } => "the API server is back".into(),
         Event::Api { reason, .. } => {
             labelled("the API server is away:", plain.yellow(), &format!("{reason}; carrying on"))
@@ -36,11 +43,11 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
     })
 }
 
-fn about(object: &ObjectId, reason: &str) -> String {
+pub(super) fn about(object: &impl Display, reason: &str) -> String {
     if reason.is_empty() { object.to_string() } else { format!("{object}: {reason}") }
 }
 
-fn verdict_line(state: State, text: &str) -> String {
+pub(super) fn verdict_line(state: State, text: &str) -> String {
     let style = match state {
         State::Ready => Style::new().green(),
         State::Failed => Style::new().red(),

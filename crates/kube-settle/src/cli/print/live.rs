@@ -13,9 +13,9 @@ use settle_core::{
     verdict::State,
 };
 
-use super::line;
+use super::{error, line};
 
-const MOST_ROWS: usize = 10;
+const MOST_ROWS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Live {
@@ -24,10 +24,12 @@ pub(super) struct Live {
     status: Option<ProgressBar>,
     downloads: BTreeMap<String, ProgressBar>,
     planned: usize,
-    applied: usize,
+    applied: HashSet<ObjectId>,
     ready: HashSet<ObjectId>,
     /// Lines for what is awaited. The cluster has no id, and comes first.
     pending: BTreeMap<Option<ObjectId>, String>,
+    /// The lines that go under those.
+    causes: BTreeMap<Option<ObjectId>, Vec<String>>,
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -42,13 +44,21 @@ impl Live {
         match event {
             Event::Download { name, received, total, .. } => return self.download(name, *received, *total),
             Event::Planned { objects, .. } => self.planned = *objects,
-            Event::Object { action: Action::Created | Action::Updated | Action::Unchanged, .. } => {
-                self.applied += 1
+            Event::Object {
+                object, action: Action::Created | Action::Updated | Action::Unchanged, ..
+            } => {
+                self.applied.insert(object.clone());
             }
+            Event::Diagnosis { object, causes, .. } => {
+                line = None;
+                self.causes.insert(Some(object.clone()), error::causes(object, causes));
+            }
+            Event::Deselected { object, .. } => drop(self.pending.remove(&Some(object.clone()))),
             Event::Cluster { verdict, .. } => self.track(None, *verdict, &mut line),
             Event::Verdict { object, verdict, .. } => {
                 self.ready.remove(object);
-                self.ready.extend(verdict.passes().then(|| object.clone()));
+                self.ready
+                    .extend((verdict.passes() && self.applied.contains(object)).then(|| object.clone()));
                 self.track(Some(object.clone()), *verdict, &mut line);
             }
             _ => {}
@@ -79,13 +89,27 @@ impl Live {
         let mut lines = vec![match self.planned {
             0 => String::new(),
             total => {
-                format!("applied {}/{total}, ready {}/{total}", self.applied.min(total), self.ready.len())
+                format!(
+                    "applied {}/{total}, ready {}/{total}",
+                    self.applied.len().min(total),
+                    self.ready.len()
+                )
             }
         }];
-        lines.extend(
-            self.pending.values().take(rows).map(|line| truncate_str(line, width.into(), "…").into_owned()),
-        );
-        lines.extend((self.pending.len() > rows).then(|| format!("and {} more", self.pending.len() - rows)));
+        let mut shown = 0;
+        for (subject, line) in &self.pending {
+            if lines.len() > rows {
+                break;
+            }
+            let block = [line]
+                .into_iter()
+                .chain(self.causes.get(subject).into_iter().flatten())
+                .take(rows + 1 - lines.len());
+            lines.extend(block.map(|line| truncate_str(line, width.into(), "…").into_owned()));
+            shown += 1;
+        }
+        lines
+            .extend((self.pending.len() > shown).then(|| format!("and {} more", self.pending.len() - shown)));
         lines.join("\n")
     }
 

@@ -3,13 +3,17 @@
 //! Progress goes to standard error and results to standard output. Text from files and clusters passes
 //! through [`printable`] on its way to either.
 
+mod board;
 mod error;
+mod github;
+pub(super) mod junit;
 mod line;
 mod live;
 pub(super) mod plan;
 
 use std::{
     io::{self, Write},
+    path::PathBuf,
     time::Instant,
 };
 
@@ -17,11 +21,15 @@ use console::Term;
 use parking_lot::Mutex;
 use settle_core::{
     event::{Event, Reporter, Summary},
-    text::{self, printable},
+    text::{self, count, printable},
+    verdict::State,
 };
 
-use self::live::Live;
-use super::args::Format;
+use self::{board::Board, live::Live};
+use super::{
+    args::{Cli, Format},
+    environment,
+};
 
 /// What success is called.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,8 +37,17 @@ pub(super) enum Conclusion {
     Ready,
     Applied,
     Down,
+    Waited,
+    /// The verdicts are the result.
+    Status,
     /// The command prints a result of its own.
     None,
+}
+
+impl Conclusion {
+    fn has_progress(self) -> bool {
+        !matches!(self, Self::Status | Self::None)
+    }
 }
 
 struct Printer {
@@ -39,20 +56,26 @@ struct Printer {
     verbose: bool,
     started: Instant,
     live: Option<Live>,
-    unverified: std::collections::HashSet<settle_core::ObjectId>,
+    board: Board,
+    junit: Option<PathBuf>,
+    is_github: bool,
+    is_in_group: bool,
 }
 
-pub(super) fn reporter(format: Format, conclusion: Conclusion, verbose: bool) -> Reporter {
+pub(super) fn reporter(cli: &Cli) -> Reporter {
+    let (format, conclusion, verbose) = (cli.command.format(), cli.command.conclusion(), cli.verbose);
     let is_terminal = Term::stderr().is_term() && !console::is_dumb();
-    let is_live = is_terminal && format == Format::Text && conclusion != Conclusion::None && !verbose;
-    let live = is_live.then(Live::default);
+    let is_live = is_terminal && format == Format::Text && conclusion.has_progress() && !verbose;
     let printer = Mutex::new(Printer {
         format,
         conclusion,
         verbose,
         started: Instant::now(),
-        live,
-        unverified: [].into(),
+        live: is_live.then(Live::default),
+        board: Board::default(),
+        junit: cli.command.junit().map(Into::into),
+        is_github: environment::is_github_actions(),
+        is_in_group: false,
     });
     Reporter::new(move |event| printer.lock().print(event))
 }
@@ -72,29 +95,72 @@ pub(super) fn prompt(question: &str) {
 
 impl Printer {
     fn print(&mut self, event: &Event) {
-        if matches!(event, Event::Error(_) | Event::Summary(_)) {
-            self.live = None;
+        let is_end = matches!(event, Event::Error(_) | Event::Summary(_));
+        if is_end && self.board.error.is_none() {
+            self.end_progress();
         }
-        if let Event::Error(error) = event {
-            progress(&error::render(error));
-        }
-        if self.format == Format::Json {
-            return serde_json::to_string(event).into_iter().for_each(|line| result(&(line + "\n")));
-        }
-        if let Event::Verdict { object, verdict, .. } = event {
-            self.unverified.remove(object);
-            self.unverified.extend((*verdict == crate::State::Unverified).then(|| object.clone()));
-        }
-        match (event, &mut self.live) {
-            (Event::Summary(summary), _) => self.conclude(summary),
-            (_, Some(live)) => live.show(event),
-            (_, None) => {
-                let Some(line) = line::render(event, self.verbose) else { return };
-                match self.conclusion {
-                    Conclusion::None => progress(&format!("{line}\n")),
-                    _ => progress(&format!("{:6.1}s {line}\n", self.started.elapsed().as_secs_f64())),
+        self.board.take_in(event);
+        match event {
+            Event::Error(error) => {
+                progress(&error::render(error));
+                if self.is_github {
+                    progress(&github::annotations(error));
                 }
             }
+            Event::Summary(_) => self.write_junit(),
+            Event::Warning { message, .. } if self.is_github => progress(&github::warning(message)),
+            _ if self.format == Format::Text => self.show(event),
+            _ => {}
+        }
+        match (self.format, event) {
+            // CI runners look for `##[` in the middle of any line.
+            (Format::Json, _) => serde_json::to_string(event)
+                .into_iter()
+                .for_each(|line| result(&(line.replace("##", "#\\u0023") + "\n"))),
+            (Format::Text, Event::Summary(summary)) => self.conclude(summary),
+            _ => {}
+        }
+    }
+
+    fn show(&mut self, event: &Event) {
+        if let Some(live) = &mut self.live {
+            return live.show(event);
+        }
+        let is_result =
+            matches!(event, Event::Verdict { .. } | Event::Cluster { .. } | Event::Diagnosis { .. });
+        let Some(line) = line::render(event, self.verbose) else { return };
+        if !self.conclusion.has_progress() {
+            return progress(&if is_result { String::new() } else { line + "\n" });
+        }
+        if self.is_github && !std::mem::replace(&mut self.is_in_group, true) {
+            progress(&github::group("Settle's progress"));
+        }
+        progress(&format!("{:6.1}s {line}\n", self.started.elapsed().as_secs_f64()));
+    }
+
+    fn end_progress(&mut self) {
+        self.live = None;
+        if self.is_in_group {
+            progress(github::END_GROUP);
+        }
+        if (self.conclusion, self.format) == (Conclusion::Status, Format::Text) {
+            for (subject, verdict) in &self.board.verdicts {
+                let line = line::verdict_line(
+                    verdict.state,
+                    &line::about(&board::name(subject.as_ref()), &verdict.reason),
+                );
+                result(
+                    &(if console::colors_enabled() { line } else { console::strip_ansi_codes(&line).into() }
+                        + "\n"),
+                );
+            }
+        }
+    }
+
+    fn write_junit(&self) {
+        let Some(path) = &self.junit else { return };
+        if let Err(error) = std::fs::write(path, junit::render(&self.board, self.started.elapsed())) {
+            progress(&format!("warning: cannot write {}: {error}\n", printable(&path.display().to_string())));
         }
     }
 
@@ -109,14 +175,18 @@ impl Printer {
                 return progress(&format!("before that: {writes}\n"));
             }
             _ if !summary.ok => return,
-            Conclusion::None => return,
+            Conclusion::None | Conclusion::Status => return,
+            Conclusion::Waited => {
+                let cluster = self.board.verdicts.get(&None).map(|verdict| verdict.reason.clone());
+                ("Ready", cluster.unwrap_or_else(|| count(self.board.verdicts.len(), "object")))
+            }
             Conclusion::Ready => ("Ready", writes),
             Conclusion::Applied => ("Applied", format!("{writes}; did not wait")),
             Conclusion::Down if *deleted == 0 => ("Down", String::new()),
             Conclusion::Down => ("Down", format!("{deleted} deleted")),
         };
-        if !self.unverified.is_empty() {
-            tally += &format!("; {} unverified", self.unverified.len());
+        if let unverified @ 1.. = self.board.count(State::Unverified) {
+            tally += &format!("; {unverified} unverified");
         }
         let colon = if tally.is_empty() { "" } else { ": " };
         let simulated = if summary.simulated { " (simulated nodes)" } else { "" };

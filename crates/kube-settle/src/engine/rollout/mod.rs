@@ -11,7 +11,7 @@ use std::{
 use serde_json::Value;
 use settle_core::{
     GroupKind, Json, ObjectId,
-    desired::{Desired, Mark},
+    desired::{DIGEST_ANNOTATION, Desired, Mark},
     event::Action,
     inventory::Inventory,
     kinds,
@@ -19,17 +19,22 @@ use settle_core::{
     verdict::{self, State, Verdict},
 };
 use settle_kube::{
-    Lookup, Resource,
-    cache::{Change, FeedId, Key, Status},
+    Lookup,
+    cache::{FeedId, Key, Status},
     retry::Backoff,
 };
 use tokio::{task::JoinSet, time::Instant};
 
 use self::writes::Answer;
-use super::view::View;
+use super::{
+    Mode,
+    view::{News, Place, View},
+};
 
 /// How long a missing kind or other prerequisite is awaited once nothing in the input is still starting.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long an operator that has just become ready gets to write a first status.
+const OPERATOR_GRACE: Duration = Duration::from_secs(3);
 /// A kind used in more namespaces than this is watched across all of them.
 const NAMESPACED_WATCHES: usize = 4;
 
@@ -51,12 +56,6 @@ enum Stage {
     Refused,
 }
 
-/// Where an object lives, which is known once its kind is served.
-struct Place {
-    resource: Resource,
-    feed: FeedId,
-}
-
 struct Item {
     /// The plan's id, less the namespace if its kind turns out to have none.
     id: ObjectId,
@@ -68,6 +67,8 @@ struct Item {
     uid: Value,
     /// Since when it has lacked something that the plan does not provide.
     lacking_since: Option<Instant>,
+    /// When the server first refused it.
+    refused_since: Option<Instant>,
     backoff: Backoff,
     /// It needed no write, and has been failing for as long as this run has seen it.
     may_be_old_failure: bool,
@@ -79,7 +80,13 @@ pub(super) struct Setting {
     pub(super) remembered: Inventory,
     /// Objects that this run has already created bare.
     pub(super) begun: Vec<ObjectId>,
-    pub(super) wait: bool,
+    pub(super) mode: Mode,
+}
+
+impl Setting {
+    fn waits(&self) -> bool {
+        self.mode != Mode::Write
+    }
 }
 
 pub(super) struct Rollout {
@@ -98,13 +105,15 @@ pub(super) struct Rollout {
     agenda: VecDeque<Step>,
     queue: VecDeque<(Step, Desired)>,
     requests: JoinSet<Answer>,
-    rediscovery: writes::Rediscovery,
     warned: HashSet<String>,
     /// When each kind's CRD was last changed by this run.
     redefined: HashMap<GroupKind, Instant>,
     has_written: bool,
+    is_stopping: bool,
     /// The last time that something was being written or was starting.
     last_stir: Instant,
+    /// The last time that a workload, and so perhaps an operator, was starting.
+    last_start: Option<Instant>,
 }
 
 impl Rollout {
@@ -121,6 +130,7 @@ impl Rollout {
             digest: String::new(),
             uid: Value::Null,
             lacking_since: None,
+            refused_since: None,
             backoff: Backoff::default(),
             may_be_old_failure: false,
             hint: None,
@@ -138,15 +148,20 @@ impl Rollout {
             agenda: VecDeque::new(),
             queue: VecDeque::new(),
             requests: JoinSet::new(),
-            rediscovery: writes::Rediscovery::default(),
             warned: HashSet::new(),
             redefined: HashMap::new(),
             has_written: false,
+            is_stopping: false,
             last_stir: Instant::now(),
+            last_start: None,
         };
         // Every list starts now, so that none delays the object that needs it.
         (0..rollout.len()).for_each(|step| rollout.locate(step, view));
-        rollout.release(rollout.schedule.roots().collect());
+        rollout.release(if rollout.setting.mode.writes() {
+            rollout.schedule.roots().collect()
+        } else {
+            (0..rollout.len()).collect()
+        });
         rollout.work(view);
         rollout
     }
@@ -160,23 +175,39 @@ impl Rollout {
     }
 
     pub(super) fn is_settled(&self, view: &View) -> bool {
+        let may_get_status = || {
+            self.last_start.is_some_and(|time| time.elapsed() < OPERATOR_GRACE)
+                && self
+                    .verdicts()
+                    .any(|(id, verdict)| verdict.is_unaccounted_for() && !kinds::is_built_in(&id.kind))
+        };
         self.open.is_empty()
-            && (!self.setting.wait || self.members.keys().all(|feed| view.cache[*feed].is_current()))
+            && (!self.setting.waits()
+                || (self.members.keys().all(|feed| view.cache[*feed].is_current()) && !may_get_status()))
     }
 
-    pub(super) fn on_changes(&mut self, changes: &[Change], view: &mut View) {
-        let mut surroundings_changed = false;
-        for change in changes {
+    /// Whether there is a verdict on everything.
+    pub(super) fn is_conclusive(&self) -> bool {
+        self.open
+            .iter()
+            .all(|&step| self.items[step].verdict.as_ref().is_some_and(|verdict| !verdict.state.passes()))
+    }
+
+    pub(super) fn on_news(&mut self, news: &News, view: &mut View) {
+        for change in &news.changes {
             match (self.members.get(&change.feed), &change.key) {
                 (Some(members), Some(key)) => self.agenda.extend(members.get(key)),
                 (Some(members), None) => {
                     self.agenda.extend(members.values().copied().collect::<BTreeSet<_>>())
                 }
-                (None, _) => surroundings_changed = true,
+                (None, _) => {}
             }
         }
-        if surroundings_changed {
+        if news.surroundings {
             self.agenda.extend(&self.contextual);
+        }
+        if news.discovery {
+            self.agenda.extend((0..self.len()).filter(|&step| self.items[step].place.is_none()));
         }
         self.work(view);
     }
@@ -194,8 +225,10 @@ impl Rollout {
         {
             self.last_stir = Instant::now();
         }
-        let is_timed =
-            |item: &Item| item.verdict.as_ref().is_none_or(|verdict| verdict.state != State::Ready);
+        let is_timed = |item: &Item| match item.stage {
+            Stage::Due => item.place.is_none(),
+            _ => item.verdict.as_ref().is_none_or(|verdict| verdict.state != State::Ready),
+        };
         self.agenda.extend((0..self.len()).filter(|&step| is_timed(&self.items[step])));
         self.work(view);
     }
@@ -230,6 +263,7 @@ impl Rollout {
         let mut steps = VecDeque::from(steps);
         while let Some(step) = steps.pop_front() {
             match self.items.get_mut(step) {
+                Some(item) if item.stage != Stage::Held => {}
                 Some(item) => {
                     item.stage = Stage::Due;
                     self.agenda.push_back(step);
@@ -261,7 +295,7 @@ impl Rollout {
             .labelled(self.setting.mark.selector());
         let feed = view.cache.watch(scope);
         self.members.entry(feed).or_default().insert((item.id.namespace.clone(), item.id.name.clone()), step);
-        self.contextual.extend(View::reads_surroundings(resource).then_some(step));
+        self.contextual.extend(View::reads_surroundings(&resource.kind).then_some(step));
         item.place = Some(Place { resource: resource.clone(), feed });
     }
 
@@ -295,6 +329,12 @@ impl Rollout {
                 self.items[step].stage = Stage::Finished;
                 self.conclude(step, Verdict::ready("completed in an earlier run"), view);
             }
+            live if !self.setting.mode.writes() => {
+                item.stage = Stage::Due;
+                let reason =
+                    if live.is_some() { "differs from its manifest" } else { "has not been applied" };
+                self.conclude(step, Verdict::pending(reason), view);
+            }
             _ => {
                 item.stage = Stage::Writing;
                 self.queue.push_back((step, desired));
@@ -303,7 +343,7 @@ impl Rollout {
     }
 
     fn await_kind(&mut self, step: Step, view: &mut View) {
-        self.rediscover(view);
+        view.rediscover();
         let (item, object) = (&mut self.items[step], &self.plan.objects[step]);
         let (kind, api_version) = (&item.id.kind, object.api_version());
         if matches!(view.discovery.find(kind, Some(object.version())), Lookup::Unavailable) {
@@ -319,7 +359,7 @@ impl Rollout {
     /// Waits for something that the plan does not provide, for as long as there is hope.
     fn lacks(&mut self, step: Step, reason: String, view: &mut View) {
         let since = *self.items[step].lacking_since.get_or_insert_with(Instant::now);
-        if since.max(self.last_stir).elapsed() > PATIENCE {
+        if self.setting.mode.writes() && since.max(self.last_stir).elapsed() > PATIENCE {
             self.refuse(step, reason, view);
         } else if since.elapsed() > super::TICK * 3 {
             // Most such waits end within moments, and are not worth a line.
@@ -335,11 +375,13 @@ impl Rollout {
     fn applied(&mut self, step: Step, action: Action, view: &mut View) {
         let item = &mut self.items[step];
         (item.stage, item.verdict, item.hint, item.lacking_since) = (Stage::Applied, None, None, None);
-        view.reporter.object(&item.id, action, "");
+        if self.setting.mode.writes() {
+            view.reporter.object(&item.id, action, "");
+        }
         if action != Action::Unchanged {
             (self.has_written, self.last_stir) = (true, Instant::now());
         }
-        if !self.setting.wait {
+        if !self.setting.waits() {
             self.open.remove(&step);
         }
         self.agenda.push_back(step);
@@ -348,32 +390,39 @@ impl Rollout {
 
     fn judge(&mut self, step: Step, view: &mut View) {
         let item = &mut self.items[step];
-        let Some(Place { resource, feed }) = &item.place else { return };
+        let Some(Place { feed, .. }) = &item.place else { return };
         let ObjectId { kind, namespace, name } = &item.id;
-        let Some(mut verdict) = view.judge(resource, *feed, namespace, name) else {
+        let Some(mut verdict) = view.judge(*feed, &(namespace.clone(), name.clone())) else {
             // What cannot be seen is not ready, whatever it last was.
-            self.open.extend(self.setting.wait.then_some(step));
+            self.open.extend(self.setting.waits().then_some(step));
             return;
         };
         let Some(entry) = view.cache[*feed].entry(namespace, name) else { return };
         let is_job = kind.pair() == kinds::JOB;
 
-        item.may_be_old_failure &= verdict.state == State::Failed;
-        if entry.object["metadata"]["uid"] != item.uid {
-            verdict = Verdict::failed("someone else replaced it during the run");
+        let interference = if entry.object["metadata"]["uid"] != item.uid {
+            Some("someone else replaced it during the run")
         } else if entry.is_gone && !is_job {
-            verdict = Verdict::failed("someone else deleted it, or took it out of this set, during the run");
+            Some("someone else deleted it, or took it out of this set, during the run")
         } else if entry.is_gone && verdict.state == State::Pending {
-            verdict = Verdict::failed("it was deleted before it was seen to finish");
-        } else if entry
-            .object
-            .annotation(settle_core::desired::DIGEST_ANNOTATION)
-            .is_some_and(|now| now != item.digest)
-        {
-            verdict = Verdict::failed("another run applied a different version of it");
-        } else if item.may_be_old_failure && self.has_written {
+            Some("it was deleted before it was seen to finish")
+        } else {
+            let is_other = entry.object.annotation(DIGEST_ANNOTATION).is_some_and(|now| now != item.digest);
+            is_other.then_some("another run applied a different version of it")
+        };
+        item.may_be_old_failure &= verdict.state == State::Failed;
+        match interference {
+            Some(_) if !self.setting.mode.writes() => return self.compare(step, view),
+            Some(reason) => verdict = Verdict::failed(reason),
             // What this run changed may be the cure.
-            verdict.state = State::Pending;
+            None if item.may_be_old_failure && self.has_written && verdict.state == State::Failed => {
+                verdict.state = State::Pending
+            }
+            None => {}
+        }
+        let was_pending = item.verdict.as_ref().is_some_and(|earlier| earlier.state == State::Pending);
+        if was_pending && kind.group == "apps" {
+            self.last_start = Some(Instant::now());
         }
         if is_job && verdict.state == State::Ready {
             item.stage = Stage::Finished;
@@ -384,7 +433,7 @@ impl Rollout {
     fn conclude(&mut self, step: Step, verdict: Verdict, view: &mut View) {
         let item = &mut self.items[step];
         let is_applied = matches!(item.stage, Stage::Applied | Stage::Finished);
-        let matters = self.setting.wait || !is_applied || self.schedule.is_awaited(step);
+        let matters = self.setting.waits() || !is_applied || self.schedule.is_awaited(step);
         if matters && item.verdict.as_ref() != Some(&verdict) {
             view.reporter.verdict(
                 &item.id,
@@ -399,7 +448,7 @@ impl Rollout {
             self.open.remove(&step);
             self.pass(step, Gate::Ready);
         } else if matters {
-            self.open.extend((self.setting.wait || !is_applied).then_some(step));
+            self.open.extend((self.setting.waits() || !is_applied).then_some(step));
             self.failed.extend((state == State::Failed).then_some(step));
         }
     }

@@ -1,33 +1,45 @@
 //! What a rollout has to say when it does not settle.
 
-use settle_core::{Error, ObjectId, Problem, plan::Step, text::count, verdict::State};
+use settle_core::{
+    ObjectId, Problem,
+    plan::Step,
+    verdict::{State, Verdict},
+};
 use settle_kube::cache::Status;
 
 use super::{Rollout, Stage};
-use crate::engine::view::View;
+use crate::engine::{doctor::Patient, view::View};
 
 impl Rollout {
-    pub(in crate::engine) fn failure(&self, view: &View) -> Error {
-        let mut error =
-            Error::failed(format!("{} of {} failed", self.failed.len(), count(self.len(), "object")));
-        error.problems = self.failed.iter().map(|&step| self.problem(step, view)).collect();
-        error.hint = self.hint(&error.problems);
-        error
+    pub(in crate::engine) fn verdicts(&self) -> impl Iterator<Item = (&ObjectId, &Verdict)> {
+        self.items.iter().filter_map(|item| Some((&item.id, item.verdict.as_ref()?)))
+    }
+
+    pub(in crate::engine) fn patients(&self) -> impl Iterator<Item = Patient> {
+        let items =
+            self.in_the_way().map(|step| &self.items[step]).filter(|item| item.stage == Stage::Applied);
+        items.filter_map(|item| {
+            Some(Patient { id: item.id.clone(), feed: item.place.as_ref()?.feed, may_fail: true })
+        })
+    }
+
+    fn in_the_way(&self) -> impl Iterator<Item = Step> {
+        (0..self.len()).filter(|&step| {
+            self.items[step].stage != Stage::Held
+                && (self.open.contains(&step)
+                    || self.failed.contains(&step)
+                    || (self.setting.mode.writes() && self.schedule.is_awaited(step)))
+        })
     }
 
     /// The objects that are in the way. Those that only wait for them are listed under them.
     pub(in crate::engine) fn problems(&self, view: &View) -> Vec<Problem> {
-        let is_in_the_way = |&step: &Step| {
-            self.items[step].stage != Stage::Held
-                && (self.open.contains(&step) || self.schedule.is_awaited(step))
-        };
-        (0..self.len()).filter(is_in_the_way).map(|step| self.problem(step, view)).collect()
+        self.in_the_way().map(|step| self.problem(step, view)).collect()
     }
 
     pub(in crate::engine) fn hint(&self, problems: &[Problem]) -> Option<String> {
-        let item =
-            self.items.iter().find(|item| problems.first().is_some_and(|first| first.object == item.id))?;
-        item.hint.clone().or_else(|| (item.stage == Stage::Applied).then(|| describe_command(&item.id)))
+        let first = &problems.first()?.object;
+        self.items.iter().find(|item| item.id == *first)?.hint.clone()
     }
 
     fn problem(&self, step: Step, view: &View) -> Problem {
@@ -46,12 +58,8 @@ impl Rollout {
         let mut problem =
             Problem::new(item.id.clone(), Some(self.plan.objects[step].location.clone()), reason);
         let held = self.schedule.held_back_by(step).into_iter().filter_map(|step| self.items.get(step));
-        problem.held_back = held.map(|item| item.id.clone()).collect();
+        problem.held_back =
+            held.filter(|item| item.stage == Stage::Held).map(|item| item.id.clone()).collect();
         problem
     }
-}
-
-fn describe_command(id: &ObjectId) -> String {
-    let namespace = if id.namespace.is_empty() { String::new() } else { format!(" -n {}", id.namespace) };
-    format!("kubectl describe{namespace} {}", settle_core::text::shell_word(&id.short()))
 }

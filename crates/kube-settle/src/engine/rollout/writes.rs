@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use settle_core::{Result, desired::Desired, event::Action, kinds, plan::Step, verdict::Verdict};
 use settle_kube::{
-    ApiError, Discovery, Written,
-    retry::{self, Backoff, Meaning},
+    ApiError, Written,
+    retry::{self, Meaning},
 };
 use settle_providers::local::NO_CONTAINERS;
 use tokio::time::{Instant, timeout_at};
@@ -16,47 +16,25 @@ use crate::engine::{IN_FLIGHT, view::View};
 /// How long API servers may still check resources against the schema that a CRD had before.
 const SCHEMA_RELOAD: Duration = Duration::from_secs(3);
 
-pub(in crate::engine) enum Answer {
-    Write(Step, Result<Written, ApiError>),
-    Discovery(Result<Discovery>),
-}
-
-#[derive(Default)]
-pub(super) struct Rediscovery {
-    is_running: bool,
-    not_before: Option<Instant>,
-    backoff: Backoff,
-}
+pub(in crate::engine) type Answer = (Step, Result<Written, ApiError>);
 
 impl Rollout {
     /// Safe to cancel.
     pub(in crate::engine) async fn answer(&mut self) -> Answer {
-        match self.requests.join_next().await {
-            Some(Ok(answer)) => answer,
-            Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
-            None => std::future::pending().await,
-        }
+        crate::engine::next(&mut self.requests).await
     }
 
-    pub(in crate::engine) fn on_answer(&mut self, answer: Answer, view: &mut View) {
+    pub(in crate::engine) fn on_answer(&mut self, (step, answer): Answer, view: &mut View) {
         match answer {
-            Answer::Write(step, Ok(written)) => self.on_written(step, written, view),
-            Answer::Write(step, Err(error)) => self.on_refusal(step, &error, view),
-            Answer::Discovery(discovery) => {
-                self.rediscovery.is_running = false;
-                self.rediscovery.not_before = Some(Instant::now() + self.rediscovery.backoff.pause());
-                // If this failed, the kinds stay missing and are asked for again.
-                if let Ok(discovery) = discovery {
-                    view.discovery = discovery;
-                    self.agenda.extend((0..self.len()).filter(|&step| self.items[step].place.is_none()));
-                }
-            }
+            Ok(written) => self.on_written(step, written, view),
+            Err(error) => self.on_refusal(step, &error, view),
         }
         self.work(view);
     }
 
     /// Hears the answers to the writes in flight, so that the summary counts them.
     pub(in crate::engine) async fn wind_down(&mut self, view: &mut View, until: Instant) {
+        self.is_stopping = true;
         while !self.requests.is_empty()
             && let Ok(answer) = timeout_at(until, self.answer()).await
         {
@@ -66,23 +44,15 @@ impl Rollout {
 
     pub(super) fn send_writes(&mut self, view: &View) {
         while !self.has_failed()
+            && !self.is_stopping
             && self.requests.len() < IN_FLIGHT
             && let Some((step, desired)) = self.queue.pop_front()
         {
             let Some(place) = &self.items[step].place else { continue };
             let (client, resource) = (view.client.clone(), place.resource.clone());
             self.requests.spawn(async move {
-                Answer::Write(step, redact(&desired, client.apply(&resource, desired.body()).await))
+                (step, redact(&desired, client.apply(&resource, desired.body()).await))
             });
-        }
-    }
-
-    pub(super) fn rediscover(&mut self, view: &View) {
-        let Rediscovery { is_running, not_before, .. } = self.rediscovery;
-        if !is_running && !self.has_failed() && not_before.is_none_or(|time| time <= Instant::now()) {
-            self.rediscovery.is_running = true;
-            let client = view.client.clone();
-            self.requests.spawn(async move { Answer::Discovery(Discovery::fetch(&client).await) });
         }
     }
 
@@ -94,8 +64,7 @@ impl Rollout {
             view.reporter.warn(format!("{}: {warning}", item.id));
         }
         if item.id.kind.pair() == kinds::CRD {
-            self.rediscovery =
-                Rediscovery { is_running: self.rediscovery.is_running, ..Rediscovery::default() };
+            view.expect_new_kind();
             if !created {
                 self.redefined.insert(kinds::defined_by(&object), Instant::now());
             }
@@ -126,7 +95,7 @@ impl Rollout {
             self.conclude(step, Verdict::pending(reason), view);
         } else if retry::is_unmet_prerequisite(error) || has_new_schema {
             self.lacks(step, reason, view);
-        } else {
+        } else if retry::is_lasting(error, item.refused_since.get_or_insert_with(Instant::now).elapsed()) {
             self.refuse(step, reason, view);
         }
     }

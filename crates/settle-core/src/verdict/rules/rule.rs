@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::{
     GroupKind, Json,
+    verdict::WAIVED,
     verdict::{Expression, State, UNOBSERVED, Verdict, conventions, is_secret, is_stale},
 };
 
@@ -69,8 +70,8 @@ impl Rule {
     /// `None` leaves the object to the next rule.
     pub(super) fn judge(&self, object: &Value) -> Option<Verdict> {
         match &self.action {
-            Action::Waive(None) => Some(Verdict::unverified("waived")),
-            Action::Waive(Some(note)) => Some(Verdict::unverified(format!("waived: {note}"))),
+            Action::Waive(None) => Some(Verdict::unverified(WAIVED)),
+            Action::Waive(Some(note)) => Some(Verdict::unverified(format!("{WAIVED}: {note}"))),
             Action::Judge(tests) => tests.judge(object),
         }
     }

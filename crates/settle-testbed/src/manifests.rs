@@ -1,42 +1,42 @@
 //! Small manifests for tests to combine. Each takes two lines, so the nth is on line 2n.
 
-pub(crate) const IMAGE: &str = "image: 'example.test/tools:1', imagePullPolicy: Never";
+pub const IMAGE: &str = "image: 'example.test/tools:1', imagePullPolicy: Never";
 
 /// In a pod's spec, keeps it off every node until one is labelled `gate-<name>=open`.
-pub(crate) fn gate(name: &str) -> String {
+pub fn gate(name: &str) -> String {
     format!("nodeSelector: {{gate-{name}: open}}")
 }
 
 /// `metadata` starts with the name, and may go on with more fields.
-pub(crate) fn object(api_version: &str, kind: &str, metadata: &str, rest: &str) -> String {
+pub fn object(api_version: &str, kind: &str, metadata: &str, rest: &str) -> String {
     format!("---\n{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {metadata}}}, {rest}}}\n")
 }
 
-pub(crate) fn config_map(metadata: &str, data: &str) -> String {
+pub fn config_map(metadata: &str, data: &str) -> String {
     object("v1", "ConfigMap", metadata, &format!("data: {{{data}}}"))
 }
 
-pub(crate) fn pod_spec(container: &str, pod: &str) -> String {
+pub fn pod_spec(container: &str, pod: &str) -> String {
     format!("{{terminationGracePeriodSeconds: 1, containers: [{{name: main, {IMAGE}, {container}}}], {pod}}}")
 }
 
-pub(crate) fn workload(kind: &str, name: &str, spec: &str, container: &str, pod: &str) -> String {
+pub fn workload(kind: &str, name: &str, spec: &str, container: &str, pod: &str) -> String {
     let template = format!("{{metadata: {{labels: {{app: {name}}}}}, spec: {}}}", pod_spec(container, pod));
     let selector = format!("{{matchLabels: {{app: {name}}}}}");
     object("apps/v1", kind, name, &format!("spec: {{selector: {selector}, template: {template}, {spec}}}"))
 }
 
-pub(crate) fn deployment(name: &str, pod: &str) -> String {
+pub fn deployment(name: &str, pod: &str) -> String {
     workload("Deployment", name, "", "", pod)
 }
 
-pub(crate) fn job(name: &str, spec: &str, container: &str, pod: &str) -> String {
+pub fn job(name: &str, spec: &str, container: &str, pod: &str) -> String {
     let pod = pod_spec(container, &format!("restartPolicy: Never, {pod}"));
     object("batch/v1", "Job", name, &format!("spec: {{template: {{spec: {pod}}}, {spec}}}"))
 }
 
 /// Defines `Widget` in `group`. `version` holds more fields for its one version, `v1`.
-pub(crate) fn widget_crd(group: &str, scope: &str, version: &str) -> String {
+pub fn widget_crd(group: &str, scope: &str, version: &str) -> String {
     let schema = "{openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}";
     let spec = format!(
         "spec: {{group: {group}, scope: {scope}, names: {{kind: Widget, plural: widgets}}, \
@@ -45,12 +45,12 @@ pub(crate) fn widget_crd(group: &str, scope: &str, version: &str) -> String {
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("widgets.{group}"), &spec)
 }
 
-pub(crate) fn widget(group: &str, metadata: &str, spec: &str) -> String {
+pub fn widget(group: &str, metadata: &str, spec: &str) -> String {
     object(&format!("{group}/v1"), "Widget", metadata, &format!("spec: {{{spec}}}"))
 }
 
 /// An APIService for `group` whose backend does not exist.
-pub(crate) fn dead_api_service(group: &str) -> String {
+pub fn dead_api_service(group: &str) -> String {
     let spec = format!(
         "spec: {{group: {group}, version: v1, groupPriorityMinimum: 100, versionPriority: 1, \
          insecureSkipTLSVerify: true, service: {{namespace: default, name: missing}}}}"

@@ -1,0 +1,229 @@
+//! The loop that every command ends in: look, decide, and sleep until something changes.
+
+use std::{collections::HashSet, time::Duration};
+
+use futures::FutureExt;
+use settle_core::{
+    Class, Error, ObjectId, Problem, Result, diagnosis::describe_command, text::count, verdict::State,
+};
+use settle_kube::{Health, cache::BACKLOG};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout_at};
+
+use super::{
+    Fault, TICK, WIND_DOWN,
+    cluster::ClusterCheck,
+    doctor::{Doctor, MOST_PATIENTS, Patient},
+    rollout::Rollout,
+    view::{News, View},
+    watchlist::Watchlist,
+    window::Window,
+};
+use crate::deadline::{Deadline, outage};
+
+/// What must hold for the length of the window.
+pub(super) enum Steady {
+    Everything,
+    /// With the time for which the API server has been seen to be up.
+    Cluster(Duration),
+}
+
+pub(super) struct Run {
+    pub(super) view: View,
+    pub(super) rollout: Rollout,
+    pub(super) watchlist: Watchlist,
+    pub(super) cluster: Option<ClusterCheck>,
+    pub(super) doctor: Doctor,
+    pub(super) window: Window,
+    pub(super) steady: Steady,
+    pub(super) deadline: Deadline,
+    /// End as soon as there is a verdict on everything.
+    pub(super) one_look: bool,
+}
+
+/// Why a run ends without having settled.
+enum End {
+    Deadline,
+    Looked,
+    Failed,
+    Hopeless(ObjectId),
+}
+
+impl Run {
+    pub(super) async fn until_settled(&mut self, fault: Fault<'_>) -> Result<()> {
+        let mut health = self.view.client.health();
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let end = loop {
+            if self.is_settled() && self.is_confirmed().await {
+                return fault().map_or_else(|| self.refuse_unverified(), Err);
+            }
+            match (self.one_look, self.has_failed()) {
+                (true, _) if self.is_conclusive() => break End::Looked,
+                (false, true) => break End::Failed,
+                _ => {}
+            }
+            tokio::select! {
+                () = sleep_until(self.deadline.at) => break End::Deadline,
+                news = self.view.news(if self.window.is_running() { 1 } else { BACKLOG }) => self.on_news(&news),
+                answer = self.rollout.answer() => self.rollout.on_answer(answer, &mut self.view),
+                write_up = self.doctor.write_up() => self.doctor.on_write_up(write_up, &self.view),
+                _ = health.changed() => self.cluster.iter_mut().for_each(|cluster| cluster.update(&self.view)),
+                _ = ticks.tick() => {
+                    fault().map_or(Ok(()), Err)?;
+                    if let Some(hopeless) = self.on_tick() {
+                        break End::Hopeless(hopeless);
+                    }
+                }
+            }
+        };
+        Err(self.explain(end).await)
+    }
+
+    fn on_news(&mut self, news: &News) {
+        self.rollout.on_news(news, &mut self.view);
+        self.watchlist.on_news(news, &mut self.view);
+        self.cluster.iter_mut().for_each(|cluster| cluster.on_news(news, &mut self.view));
+    }
+
+    /// Returns an object that waiting cannot help.
+    fn on_tick(&mut self) -> Option<ObjectId> {
+        self.rollout.on_tick(&mut self.view);
+        self.watchlist.on_tick(&mut self.view);
+        self.cluster.iter_mut().for_each(|cluster| cluster.on_tick(&mut self.view));
+        let patients: Vec<Patient> =
+            self.doctor.is_due().then(|| self.patients().take(MOST_PATIENTS).collect())?;
+        self.doctor.round(&patients, &self.view)
+    }
+
+    fn patients(&self) -> impl Iterator<Item = Patient> {
+        let of_cluster = self.cluster.iter().flat_map(|cluster| cluster.system.patients());
+        self.rollout.patients().chain(self.watchlist.patients()).chain(of_cluster)
+    }
+
+    fn has_failed(&self) -> bool {
+        self.rollout.has_failed()
+            || self.watchlist.has_failed()
+            || self.cluster.as_ref().is_some_and(ClusterCheck::has_failed)
+    }
+
+    fn is_conclusive(&self) -> bool {
+        self.rollout.is_conclusive()
+            && self.watchlist.is_conclusive()
+            && self.cluster.as_ref().is_none_or(ClusterCheck::is_conclusive)
+    }
+
+    /// Moves the window along, and tells whether everything is ready at its end.
+    fn is_settled(&mut self) -> bool {
+        let answers = match *self.view.client.health().borrow() {
+            Health::Away(_) => false,
+            Health::Unready(_) => self.window.is_empty(),
+            Health::Ready | Health::Unknown => true,
+        };
+        let cluster_is_ready = answers && self.cluster.as_ref().is_none_or(ClusterCheck::is_ready);
+        let all_is_ready = cluster_is_ready
+            && !self.has_failed()
+            && self.rollout.is_settled(&self.view)
+            && self.watchlist.is_settled();
+        match (&self.steady, &self.cluster) {
+            (Steady::Cluster(up_for), Some(cluster)) if cluster_is_ready => {
+                self.window.hold(|| cluster.unchanged_for(&self.view).min(*up_for), &self.view.reporter);
+            }
+            _ if all_is_ready => self.window.hold(Duration::default, &self.view.reporter),
+            (_, cluster) => {
+                self.window.interrupt(cluster.as_ref().is_some_and(|cluster| cluster.shortfall().is_some()))
+            }
+        }
+        all_is_ready && self.window.is_over()
+    }
+
+    /// A quiet window may only mean that the connection is dead, so it ends with a fresh answer.
+    async fn is_confirmed(&mut self) -> bool {
+        if self.window.is_empty() {
+            return true;
+        }
+        if timeout_at(self.deadline.at, self.view.client.probe()).await != Ok(Health::Ready) {
+            self.window.interrupt(true);
+        }
+        while self.is_settled() {
+            let Some(news) = self.view.news(1).now_or_never() else { return true };
+            self.on_news(&news);
+        }
+        false
+    }
+
+    fn refuse_unverified(&self) -> Result<()> {
+        let of_cluster = self.cluster.iter().flat_map(|cluster| cluster.system.verdicts());
+        let verdicts = self.rollout.verdicts().chain(self.watchlist.verdicts()).chain(of_cluster);
+        let unverified = verdicts.filter(|(_, verdict)| self.view.is_strict && verdict.is_unaccounted_for());
+        crate::readiness::refuse_unverified(unverified)
+    }
+
+    async fn explain(&mut self, end: End) -> Error {
+        if matches!(end, End::Failed | End::Hopeless(_)) {
+            self.rollout.wind_down(&mut self.view, Instant::now() + WIND_DOWN).await;
+        }
+        if let Some(error) = self.watchlist.usage_error(&self.view) {
+            return error;
+        }
+        let mut error = self.error(&end);
+        let is_shown = |patient: &Patient| {
+            error.problems.iter().take(MOST_PATIENTS).any(|problem| problem.object == patient.id)
+        };
+        let patients: Vec<Patient> = self
+            .patients()
+            .filter(|patient| is_shown(patient) && outage(&self.view.client).is_none())
+            .collect();
+        error.hint = self.rollout.hint(&error.problems).or_else(|| {
+            let first = patients.first().filter(|first| {
+                self.view.cache[first.feed].get(&first.id.namespace, &first.id.name).is_some()
+            });
+            first.map(|first| describe_command(&first.id))
+        });
+        self.doctor.explain(&mut error, &patients, &mut self.view).await;
+        error
+    }
+
+    fn error(&self, end: &End) -> Error {
+        let mut problems: Vec<Problem> =
+            [self.rollout.problems(&self.view), self.watchlist.problems(&self.view)].concat();
+        let verdicts = self.rollout.verdicts().chain(self.watchlist.verdicts());
+        let failed: HashSet<&ObjectId> =
+            verdicts.filter(|(_, verdict)| verdict.state == State::Failed).map(|(id, _)| id).collect();
+        match end {
+            End::Failed => problems.retain(|problem| failed.contains(&problem.object)),
+            End::Hopeless(id) => problems.retain(|problem| problem.object == *id),
+            End::Deadline | End::Looked => {}
+        }
+        let total = count(self.rollout.len() + self.watchlist.len(), "object");
+        let objects = (!problems.is_empty()).then(|| format!("{} of {total}", problems.len()));
+        let cluster = self
+            .cluster
+            .as_ref()
+            .filter(|cluster| matches!(end, End::Deadline | End::Looked) || cluster.has_failed());
+        let mut causes =
+            (outage(&self.view.client).filter(|_| matches!(end, End::Deadline | End::Looked)).into_iter())
+                .chain(objects.clone())
+                .chain(cluster.and_then(ClusterCheck::shortfall));
+        let cause = causes
+            .next()
+            .or(self.window.shortfall())
+            .unwrap_or_else(|| "the cluster could not be observed".into());
+
+        let mut error = match end {
+            End::Deadline => self.deadline.missed(&cause),
+            End::Looked if self.has_failed() => Error::failed(format!("not ready: {cause}")),
+            End::Looked => Error::new(Class::NotReady, format!("not ready: {cause}")),
+            End::Failed if objects.is_none() => Error::failed(format!("cannot judge the cluster: {cause}")),
+            End::Failed => Error::failed(format!("{cause} failed")),
+            End::Hopeless(id) => {
+                let reason = problems.first().map(|problem| problem.reason.as_str()).unwrap_or_default();
+                self.view.reporter.verdict(id, State::Failed, reason, true);
+                Error::failed(format!("{cause} cannot become ready"))
+            }
+        };
+        error.details = causes.collect();
+        problems.extend(cluster.into_iter().flat_map(|cluster| cluster.problems(&self.view)));
+        error.problems = problems;
+        error
+    }
+}

@@ -1,0 +1,227 @@
+//! The cluster as a run sees it, and verdicts that take the surroundings into account.
+
+mod restarts;
+mod scene;
+
+use std::{collections::HashSet, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::Value;
+use settle_core::{
+    GroupKind, Json, ObjectId, Result,
+    event::Reporter,
+    history,
+    kinds::{self, CLAIM, CRD, DAEMON_SET, NODE, POD},
+    pod_spec, selector,
+    verdict::{self, Context, Promise, Rules, State, Verdict},
+};
+use settle_kube::{
+    Client, Discovery, Resource, Scope,
+    cache::{Cache, Change, Feed, FeedId, Key, Status},
+    retry::Backoff,
+};
+use settle_providers::local::NO_CONTAINERS;
+use tokio::task::JoinSet;
+
+use self::restarts::Restarts;
+use crate::readiness::Criteria;
+
+const STORAGE_CLASS: (&str, &str) = ("storage.k8s.io", "StorageClass");
+/// Beyond this many workloads, their pods are watched by namespace rather than by selector.
+const POD_SELECTORS: usize = 16;
+/// How long `--strict` gives one of Kubernetes' own controllers. The autoscaler looks every 15 seconds.
+const SLOWEST_CONTROLLER: Duration = Duration::from_secs(20);
+/// The pods of a larger workload are not watched for restarts.
+const MOST_WATCHED_PODS: i64 = 200;
+
+pub(super) struct View {
+    pub(super) client: Client,
+    pub(super) discovery: Discovery,
+    pub(super) cache: Cache,
+    pub(super) reporter: Reporter,
+    began: Timestamp,
+    rules: Rules,
+    pub(super) is_strict: bool,
+    restarts: Restarts,
+    pod_selectors: Mutex<HashSet<Scope>>,
+    rediscovery: JoinSet<Result<Discovery>>,
+    rediscovery_backoff: Option<Backoff>,
+}
+
+/// What has changed in the view.
+#[derive(Default)]
+pub(super) struct News {
+    pub(super) changes: Vec<Change>,
+    /// Something changed that verdicts on other objects read.
+    pub(super) surroundings: bool,
+    pub(super) discovery: bool,
+}
+
+/// A feed that a verdict depends on has nothing to say right now.
+pub(super) struct NotYet;
+
+/// Where an object lives, which is known once its kind is served.
+pub(super) struct Place {
+    pub(super) resource: Resource,
+    pub(super) feed: FeedId,
+}
+
+impl View {
+    pub(super) fn new(
+        client: &Client,
+        discovery: Discovery,
+        criteria: &Criteria,
+        reporter: &Reporter,
+    ) -> Self {
+        let rules = criteria.rules(|word| discovery.resolve(word).map(|resource| resource.kind.to_string()));
+        Self {
+            client: client.clone(),
+            discovery,
+            cache: Cache::new(client),
+            reporter: reporter.clone(),
+            began: client.now(),
+            rules,
+            is_strict: criteria.strict,
+            restarts: Restarts::default(),
+            pod_selectors: Mutex::default(),
+            rediscovery: JoinSet::new(),
+            rediscovery_backoff: None,
+        }
+    }
+
+    /// Waits until something changes, and takes in at most `most` updates. Safe to cancel.
+    pub(super) async fn news(&mut self, most: usize) -> News {
+        tokio::select! {
+            changes = self.cache.changed_by(most) => {
+                let kind = |change: &Change| self.cache[change.feed].scope().resource.kind.pair();
+                for change in changes.iter().filter(|change| kind(change) == POD) {
+                    self.restarts.update(&self.cache[change.feed], change.key.as_ref());
+                }
+                let surroundings = changes.iter().any(|change| matches!(kind(change), POD | NODE | CRD | STORAGE_CLASS));
+                News { changes, surroundings, discovery: false }
+            }
+            // If it failed, the kinds stay missing and are asked for again.
+            Some(Ok(Ok(discovery))) = self.rediscovery.join_next() => {
+                self.discovery = discovery;
+                News { discovery: true, ..News::default() }
+            }
+        }
+    }
+
+    /// Asks again which kinds are served, less often each time.
+    pub(super) fn rediscover(&mut self) {
+        if self.rediscovery.is_empty() {
+            let pause = self.rediscovery_backoff.as_mut().map(Backoff::pause).unwrap_or_default();
+            self.rediscovery_backoff.get_or_insert_default();
+            let client = self.client.clone();
+            self.rediscovery.spawn(async move {
+                tokio::time::sleep(pause).await;
+                Discovery::fetch(&client).await
+            });
+        }
+    }
+
+    /// A kind is about to appear, so it is worth asking often again.
+    pub(super) fn expect_new_kind(&mut self) {
+        self.rediscovery_backoff = None;
+    }
+
+    /// The verdict on an object's last known state. `None` while it or its surroundings cannot be seen.
+    pub(super) fn judge(&self, feed: FeedId, (namespace, name): &Key) -> Option<Verdict> {
+        let feed = Some(&self.cache[feed]).filter(|feed| feed.is_current())?;
+        let (entry, now) = (feed.entry(namespace, name)?, self.client.now());
+        let object = &entry.object;
+        let stored_age = history::last_change(object).map(|time| history::age(time, now)).unwrap_or_default();
+        let context = Context {
+            age: Some(entry.since.elapsed().max(stored_age)),
+            ..self.context(&feed.scope().resource, object).ok()?
+        };
+        let verdict = verdict::judge(object, &context, &self.rules);
+        if verdict.reason.contains(NO_CONTAINERS) {
+            return Some(Verdict::failed("a pod serves it, and simulated nodes run no containers"));
+        }
+        let is_young =
+            context.age < Some(SLOWEST_CONTROLLER) && kinds::is_built_in(&feed.scope().resource.kind);
+        if self.is_strict && is_young && verdict.is_unaccounted_for() {
+            return Some(Verdict::pending(verdict.reason));
+        }
+        let restarted =
+            self.restarts.holding(&ObjectId::of(object), now).filter(|_| verdict.state == State::Ready);
+        let sees_pods = !keeps_pods(object) || self.pod_feed(object).is_ok();
+        (sees_pods || !verdict.state.passes()).then(|| restarted.map_or(verdict, Verdict::pending))
+    }
+
+    /// Whether this kind's verdict reads other objects than its own.
+    pub(super) fn reads_surroundings(kind: &GroupKind) -> bool {
+        !kinds::is_built_in(kind)
+            || matches!(kind.pair(), ("apps", _) | CLAIM | ("", "ReplicationController"))
+    }
+
+    fn context(&self, resource: &Resource, object: &Value) -> Result<Context, NotYet> {
+        let mut context = Context::default();
+        match resource.kind.pair() {
+            DAEMON_SET if object["status"]["desiredNumberScheduled"].int() == 0 => {
+                context.has_nodes =
+                    self.look(Resource::v1(NODE).within(""))?.map(|nodes| nodes.objects().any(has_joined));
+            }
+            CLAIM if object["status"]["phase"] == "Pending" => {
+                context.awaits_consumer = self.awaits_consumer(object)?
+            }
+            _ if !kinds::is_built_in(&resource.kind) => {
+                let name = format!("{}.{}", resource.plural, resource.kind.group);
+                let definitions = self.look(Resource::v1(CRD).within("").named(&name))?;
+                context.promise = definitions
+                    .and_then(|feed| feed.get("", &name))
+                    .map(|crd| Promise::of(crd, &resource.version));
+            }
+            _ => {}
+        }
+        Ok(context)
+    }
+
+    fn awaits_consumer(&self, claim: &Value) -> Result<Option<bool>, NotYet> {
+        let Some(classes) = self.look(Resource::v1(STORAGE_CLASS).within(""))? else { return Ok(None) };
+        let class = classes.get("", claim["spec"]["storageClassName"].text());
+        if !class.is_some_and(|class| class["volumeBindingMode"] == "WaitForFirstConsumer") {
+            return Ok(Some(false));
+        }
+        let mounts = |pod: &Value| pod_spec::claims(pod).any(|name| name == claim.name());
+        Ok(self.look(Resource::v1(POD).within(claim.namespace()))?.map(|pods| !pods.objects().any(mounts)))
+    }
+
+    /// A feed that holds the pods which `object` selects, and maybe others.
+    fn pod_feed(&self, object: &Value) -> Result<Option<&Feed>, NotYet> {
+        let Some(selector) = selector::of_pods(object) else { return Ok(None) };
+        let wide = Resource::v1(POD).within(object.namespace());
+        let narrow = wide.clone().labelled(selector::to_query(&selector));
+        let mut selectors = self.pod_selectors.lock();
+        if selectors.len() < POD_SELECTORS {
+            selectors.insert(narrow.clone());
+        }
+        self.look(if selectors.contains(&narrow) { narrow } else { wide })
+    }
+
+    /// `None` if this user may not see it, which leaves the verdict to do without.
+    pub(super) fn look(&self, scope: Scope) -> Result<Option<&Feed>, NotYet> {
+        let feed = self.cache.peek(scope).ok_or(NotYet)?;
+        match feed.status() {
+            Status::Current => Ok(Some(feed)),
+            Status::Refused(_) => Ok(None),
+            Status::Loading | Status::Lost(_) => Err(NotYet),
+        }
+    }
+}
+
+/// Whether this is a built-in workload whose pods are worth watching for restarts.
+fn keeps_pods(object: &Value) -> bool {
+    let pods =
+        object["spec"]["replicas"].as_i64().unwrap_or(object["status"]["desiredNumberScheduled"].int());
+    matches!(GroupKind::of(object).pair(), ("apps", _) | ("", "ReplicationController"))
+        && (1..=MOST_WATCHED_PODS).contains(&pods)
+}
+
+/// A new node is tainted until it is ready, and DaemonSets do not count it meanwhile.
+fn has_joined(node: &Value) -> bool {
+    !node["spec"]["taints"].items().iter().any(|taint| taint["key"] == "node.kubernetes.io/not-ready")
+}

@@ -1,0 +1,407 @@
+//! Objects that a run only watches, chosen by name or by selector. The set is live: objects may come,
+//! be replaced and go, and a target that finds nothing is pending.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use settle_core::{
+    Error, GroupKind, Json, Location, ObjectId, Problem,
+    expectation::{self, Expectation},
+    kinds,
+    verdict::{self, State, Verdict},
+};
+use settle_kube::{
+    Lookup, Resource,
+    cache::{FeedId, Key, Status},
+};
+
+use super::{
+    doctor::Patient,
+    view::{News, Place, View},
+};
+
+/// More names than this of one kind and namespace share a watch.
+const NAMED_WATCHES: usize = 4;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Target {
+    pub(crate) kind: Kind,
+    /// Empty for all namespaces.
+    pub(crate) namespace: String,
+    pub(crate) choice: Choice,
+    pub(crate) location: Option<Location>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    /// With the version to read it in, if that is served.
+    Exact(GroupKind, String),
+    /// As typed: `deploy`, `certificates.cert-manager.io`.
+    Word(String),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Choice {
+    Name(String),
+    Selector(String),
+}
+
+pub(super) enum Purpose {
+    /// The user asked for these, to be ready or else to meet every expectation.
+    Asked(Vec<Expectation>),
+    /// These are part of a cluster's readiness. There may be none, and one that has failed may yet recover.
+    Cluster { except: HashSet<ObjectId> },
+}
+
+struct Watched {
+    target: Target,
+    shares_watch: bool,
+    place: Option<Place>,
+    members: BTreeSet<Key>,
+    /// Holds the verdict on the target as a whole, while it has no object to hold one.
+    stand_in: Option<ObjectId>,
+}
+
+struct Standing {
+    target: usize,
+    /// The last one, which counts only while the object can be seen.
+    verdict: Option<Verdict>,
+    is_seen: bool,
+    is_shown: bool,
+}
+
+pub(super) struct Watchlist {
+    purpose: Purpose,
+    watched: Vec<Watched>,
+    by_feed: HashMap<FeedId, Vec<usize>>,
+    standings: BTreeMap<ObjectId, Standing>,
+    /// Those that do not pass, or cannot be seen.
+    open: BTreeSet<ObjectId>,
+    /// When deletion is awaited: the first object seen under each name. Its successor is another.
+    doomed: HashMap<ObjectId, String>,
+}
+
+impl Watchlist {
+    pub(super) fn start(targets: Vec<Target>, purpose: Purpose, view: &mut View) -> Self {
+        let mut alike: HashMap<(Kind, String), usize> = HashMap::new();
+        for target in &targets {
+            *alike.entry((target.kind.clone(), target.namespace.clone())).or_default() += 1;
+        }
+        let watched = targets.into_iter().map(|target| Watched {
+            shares_watch: alike[&(target.kind.clone(), target.namespace.clone())] > NAMED_WATCHES,
+            target,
+            place: None,
+            members: BTreeSet::new(),
+            stand_in: None,
+        });
+        let (by_feed, standings, open, doomed) = Default::default();
+        let mut list = Self { purpose, watched: watched.collect(), by_feed, standings, open, doomed };
+        (0..list.watched.len()).for_each(|index| list.review(index, None, view));
+        list
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.standings.len()
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Whether there is a verdict on everything.
+    pub(super) fn is_conclusive(&self) -> bool {
+        self.open.iter().all(|id| self.standings[id].is_seen)
+    }
+
+    pub(super) fn verdicts(&self) -> impl Iterator<Item = (&ObjectId, &Verdict)> {
+        self.standings.iter().filter_map(|(id, standing)| Some((id, standing.verdict.as_ref()?)))
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.open.iter().any(|id| {
+            self.standings[id].verdict.as_ref().is_some_and(|verdict| verdict.state == State::Failed)
+        })
+    }
+
+    /// The server is the one to parse selectors.
+    pub(super) fn usage_error(&self, view: &View) -> Option<Error> {
+        let refusal = self
+            .feeds()
+            .filter_map(|feed| view.cache[feed].lasting_refusal())
+            .find(|error| error.code() == Some(400))?;
+        Some(Error::input(format!("cannot use the selector: {refusal}")))
+    }
+
+    pub(super) fn feeds(&self) -> impl Iterator<Item = FeedId> {
+        self.by_feed.keys().copied()
+    }
+
+    pub(super) fn patients(&self) -> impl Iterator<Item = Patient> {
+        let may_fail = matches!(&self.purpose, Purpose::Asked(expected) if expected.is_empty());
+        let feed = |id: &ObjectId| Some(self.watched[self.standings[id].target].place.as_ref()?.feed);
+        self.open.iter().filter_map(move |id| Some(Patient { feed: feed(id)?, id: id.clone(), may_fail }))
+    }
+
+    pub(super) fn problems(&self, view: &View) -> Vec<Problem> {
+        let problem = |id: &ObjectId| {
+            let Standing { target, verdict, is_seen, .. } = &self.standings[id];
+            let Watched { target, place, .. } = &self.watched[*target];
+            let reason = match (verdict, place.as_ref().map(|place| view.cache[place.feed].status())) {
+                (Some(verdict), _) if *is_seen => verdict.reason.clone(),
+                (_, Some(Status::Lost(error) | Status::Refused(error))) => {
+                    format!("cannot be observed: {error}")
+                }
+                _ => "has not been observed".into(),
+            };
+            Problem::new(id.clone(), target.location.clone(), reason)
+        };
+        self.open.iter().map(problem).collect()
+    }
+
+    pub(super) fn on_news(&mut self, news: &News, view: &mut View) {
+        for change in &news.changes {
+            for index in self.by_feed.get(&change.feed).cloned().unwrap_or_default() {
+                self.review(index, change.key.as_ref(), view);
+            }
+        }
+        for index in 0..self.watched.len() {
+            let place = self.watched[index].place.as_ref();
+            if place.map_or(news.discovery, |place| {
+                news.surroundings && View::reads_surroundings(&place.resource.kind)
+            }) {
+                self.review(index, None, view);
+            }
+        }
+    }
+
+    pub(super) fn on_tick(&mut self, view: &mut View) {
+        for id in self.open.clone() {
+            if let Some(index) = self.standings.get(&id).map(|standing| standing.target) {
+                let is_member = self.watched[index].stand_in.as_ref() != Some(&id);
+                self.review(index, is_member.then_some(&(id.namespace, id.name)), view);
+            }
+        }
+    }
+
+    fn expectations(&self) -> &[Expectation] {
+        match &self.purpose {
+            Purpose::Asked(expectations) => expectations,
+            Purpose::Cluster { .. } => &[],
+        }
+    }
+
+    fn awaits_deletion(&self) -> bool {
+        self.expectations().iter().any(Expectation::is_deletion)
+    }
+
+    /// Judges a target again, or only its object `changed`.
+    fn review(&mut self, index: usize, changed: Option<&Key>, view: &mut View) {
+        self.locate(index, view);
+        let Watched { target, place, .. } = &self.watched[index];
+        let Some(Place { feed, .. }) = *place else {
+            view.rediscover();
+            let verdict = self.without_kind(target, view);
+            return self.stand_in(index, Some(verdict), view);
+        };
+        if !view.cache[feed].is_current() {
+            let verdict = view.cache[feed].lasting_refusal().map(|error| match error.code() {
+                Some(404) => self.absent("its kind is not served any more"),
+                _ => Verdict::failed(format!("cannot be observed: {error}")),
+            });
+            return self.stand_in(index, verdict, view);
+        }
+        if let Choice::Name(name) = &target.choice {
+            let key = (target.namespace.clone(), name.clone());
+            if changed.is_none_or(|changed| *changed == key) {
+                let verdict = self.judge_named(index, feed, &key, view);
+                self.stand_in(index, verdict, view);
+            }
+            return;
+        }
+        let keys: Vec<Key> =
+            changed.map_or_else(|| view.cache[feed].keys().cloned().collect(), |key| vec![key.clone()]);
+        keys.into_iter().for_each(|key| self.review_selected(index, feed, key, view));
+        let Watched { target, members, stand_in, .. } = &mut self.watched[index];
+        match (&target.choice, &self.purpose) {
+            (Choice::Selector(selector), Purpose::Asked(_)) if members.is_empty() => {
+                let reason = if selector.is_empty() {
+                    "there are none".into()
+                } else {
+                    format!("nothing matches {selector}")
+                };
+                self.stand_in(index, Some(self.absent(&reason)), view);
+            }
+            _ => stand_in.take().into_iter().for_each(|id| self.withdraw(&id, view)),
+        }
+    }
+
+    fn locate(&mut self, index: usize, view: &mut View) {
+        let Watched { target, place: place @ None, shares_watch, .. } = &mut self.watched[index] else {
+            return;
+        };
+        let Some(resource) = resolve(&target.kind, view).cloned() else { return };
+        if !resource.namespaced {
+            target.namespace.clear();
+        }
+        let scope = resource.within(&target.namespace);
+        let feed = view.cache.watch(match &target.choice {
+            Choice::Name(_) if *shares_watch => scope,
+            Choice::Name(name) => scope.named(name),
+            Choice::Selector(selector) => scope.labelled(selector),
+        });
+        *place = Some(Place { resource, feed });
+        self.by_feed.entry(feed).or_default().push(index);
+    }
+
+    fn without_kind(&self, target: &Target, view: &View) -> Verdict {
+        let (name, hint) = match &target.kind {
+            Kind::Exact(kind, _) if matches!(view.discovery.find(kind, None), Lookup::Unavailable) => {
+                return Verdict::pending("its APIService does not answer");
+            }
+            Kind::Exact(kind, _) => (kind.to_string(), view.discovery.suggest(kind)),
+            Kind::Word(word) => (word.clone(), view.discovery.suggest_word(word)),
+        };
+        let reason = format!(
+            "the cluster has no kind {name}{}",
+            hint.map(|hint| format!("; {hint}")).unwrap_or_default()
+        );
+        match target.kind {
+            // A typing mistake must not pass for a deletion.
+            Kind::Word(_) if self.awaits_deletion() => Verdict::failed(reason),
+            _ => self.absent(&reason),
+        }
+    }
+
+    fn absent(&self, reason: &str) -> Verdict {
+        if self.awaits_deletion() { Verdict::ready(reason) } else { Verdict::pending(reason) }
+    }
+
+    fn judge_named(&mut self, index: usize, feed: FeedId, key: &Key, view: &View) -> Option<Verdict> {
+        let Some(entry) = view.cache[feed].entry(&key.0, &key.1) else {
+            return Some(self.absent("does not exist"));
+        };
+        let id = self.id(index, key);
+        if self.awaits_deletion()
+            && *self.doomed.entry(id.clone()).or_insert_with(|| entry.object.uid().into())
+                != entry.object.uid()
+        {
+            return Some(Verdict::ready("deleted, and made anew"));
+        }
+        // A Job's TTL can remove it the moment that it ends.
+        let leaves_outcome = id.kind.pair() == kinds::JOB && !self.awaits_deletion();
+        match self.judge(feed, key, view) {
+            _ if entry.is_gone && !leaves_outcome => Some(self.absent("deleted")),
+            Some(verdict) if entry.is_gone && verdict.state == State::Pending => {
+                Some(Verdict::failed("it was deleted before it was seen to finish"))
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn review_selected(&mut self, index: usize, feed: FeedId, key: Key, view: &View) {
+        let id = self.id(index, &key);
+        let Some(entry) = view.cache[feed].entry(&key.0, &key.1) else { return };
+        let mut verdict = self.judge(feed, &key, view);
+        let is_member = match &self.purpose {
+            Purpose::Cluster { except } => !entry.is_gone && !except.contains(&id),
+            Purpose::Asked(_) if self.awaits_deletion() => !entry.is_gone,
+            Purpose::Asked(_) if entry.is_gone => {
+                id.kind.pair() == kinds::JOB
+                    && verdict.as_ref().is_some_and(|verdict| verdict.state != State::Pending)
+            }
+            // A failed pod stays around after its controller has replaced it.
+            Purpose::Asked(_) => {
+                !(id.kind.pair() == kinds::POD
+                    && entry.object["status"]["phase"] == "Failed"
+                    && entry.object.controller().is_some())
+            }
+        };
+        if !is_member {
+            self.watched[index].members.remove(&key);
+            return self.withdraw(&id, view);
+        }
+        if entry.object.is_terminating() && id.kind.pair() != kinds::JOB {
+            verdict = Some(Verdict::pending("is being deleted"));
+        }
+        if let (Some(verdict @ Verdict { state: State::Failed, .. }), Purpose::Cluster { .. }) =
+            (&mut verdict, &self.purpose)
+        {
+            verdict.state = State::Pending;
+        }
+        self.watched[index].members.insert(key);
+        self.set(id, index, verdict, view);
+    }
+
+    fn judge(&self, feed: FeedId, key: &Key, view: &View) -> Option<Verdict> {
+        let object = view.cache[feed].entry(&key.0, &key.1).map(|entry| &entry.object);
+        expectation::judge_all(self.expectations(), object).or_else(|| view.judge(feed, key))
+    }
+
+    fn id(&self, index: usize, (namespace, name): &Key) -> ObjectId {
+        let Watched { target, place, .. } = &self.watched[index];
+        let kind = match (place, &target.kind) {
+            (Some(place), _) => place.resource.kind.clone(),
+            (None, Kind::Exact(kind, _)) => kind.clone(),
+            (None, Kind::Word(word)) => GroupKind::parse(word),
+        };
+        ObjectId { kind, namespace: namespace.clone(), name: name.clone() }
+    }
+
+    fn stand_in(&mut self, index: usize, verdict: Option<Verdict>, view: &View) {
+        let target = &self.watched[index].target;
+        let name = if let Choice::Name(name) = &target.choice { name.clone() } else { String::new() };
+        let id = self.id(index, &(target.namespace.clone(), name));
+        if let Some(earlier) =
+            self.watched[index].stand_in.replace(id.clone()).filter(|earlier| *earlier != id)
+        {
+            self.withdraw(&earlier, view);
+        }
+        self.set(id, index, verdict, view);
+    }
+
+    fn set(&mut self, id: ObjectId, target: usize, verdict: Option<Verdict>, view: &View) {
+        let standing = self.standings.entry(id.clone()).or_insert(Standing {
+            target,
+            verdict: None,
+            is_seen: false,
+            is_shown: false,
+        });
+        standing.is_seen = verdict.is_some();
+        let passes = verdict.as_ref().is_some_and(|verdict| verdict.state.passes());
+        if let Some(verdict) = verdict.filter(|verdict| standing.verdict.as_ref() != Some(verdict)) {
+            // Every cluster has dozens of APIServices that are always available.
+            let is_routine =
+                matches!(self.purpose, Purpose::Cluster { .. }) && id.kind.pair() == kinds::API_SERVICE;
+            standing.is_shown |= !is_routine || verdict.state != State::Ready;
+            if standing.is_shown {
+                view.reporter.verdict(&id, verdict.state, &verdict.reason, verdict::rests_on_nodes(&id.kind));
+            }
+            standing.verdict = Some(verdict);
+        }
+        if passes {
+            self.open.remove(&id)
+        } else {
+            self.open.insert(id)
+        };
+    }
+
+    fn withdraw(&mut self, id: &ObjectId, view: &View) {
+        self.open.remove(id);
+        if self.standings.remove(id).is_some_and(|standing| standing.is_shown) {
+            view.reporter.deselected(id);
+        }
+    }
+}
+
+fn resolve<'a>(kind: &Kind, view: &'a View) -> Option<&'a Resource> {
+    match kind {
+        Kind::Word(word) => view.discovery.resolve(word),
+        Kind::Exact(kind, version) => {
+            [Some(version.as_str()), None].into_iter().find_map(|version| {
+                match view.discovery.find(kind, version) {
+                    Lookup::Served(resource) => Some(resource),
+                    _ => None,
+                }
+            })
+        }
+    }
+}

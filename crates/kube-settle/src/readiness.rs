@@ -1,0 +1,106 @@
+//! What counts as ready, as far as the user can choose.
+
+use std::{path::PathBuf, time::Duration};
+
+use settle_core::{
+    Error, ObjectId, Problem, Result,
+    cluster_file::ClusterFile,
+    text::count,
+    verdict::{Rules, Verdict},
+};
+
+use crate::{engine::Expected, sources};
+
+/// How a run judges. Each field is the command-line flag of the same name.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Readiness {
+    /// How long everything must be ready without a break.
+    pub stable_for: Option<Duration>,
+    /// At least this many nodes must be ready.
+    pub nodes: Option<usize>,
+    pub control_planes: Option<usize>,
+    pub api_servers: Option<usize>,
+    /// Fail if an object ends `unverified`, unless it is waived.
+    pub strict: bool,
+    /// Files of rules. The first rule that fits an object decides.
+    pub rules: Vec<PathBuf>,
+    /// Judge custom resources without the rules that ship with Settle.
+    pub no_rule_pack: bool,
+    /// Objects not to wait for, each as `KIND/NAME`.
+    pub waive: Vec<String>,
+    /// A folder to save nodes, pods, events and logs in, if the run fails.
+    pub diagnostics: Option<PathBuf>,
+}
+
+/// A [`Readiness`] with its files read, and what the cluster file adds.
+#[derive(Default)]
+pub(crate) struct Criteria {
+    pub(crate) stable_for: Option<Duration>,
+    pub(crate) strict: bool,
+    pub(crate) diagnostics: Option<PathBuf>,
+    rules: Rules,
+    waived: Vec<(String, String)>,
+}
+
+impl Readiness {
+    pub(crate) fn criteria(&self, file: Option<&ClusterFile>) -> Result<Criteria> {
+        let mut rules = file.map(|file| file.rules.clone()).unwrap_or_default();
+        for path in self.rules.iter().rev() {
+            let source = sources::read_file(path)?;
+            rules = Rules::parse(&source.name, &source.bytes)?.overriding(rules);
+        }
+        let waived = self.waive.iter().map(|text| match text.split_once('/') {
+            Some((kind, name)) if !kind.is_empty() && !name.is_empty() => Ok((kind.into(), name.into())),
+            _ => Err(Error::input(format!("cannot waive `{text}`"))
+                .hint("write KIND/NAME, such as service/ingress")),
+        });
+        Ok(Criteria {
+            stable_for: self.stable_for.or(file.and_then(|file| file.stable_for)),
+            strict: self.strict,
+            diagnostics: self.diagnostics.clone(),
+            rules: if self.no_rule_pack { rules.without_pack() } else { rules },
+            waived: waived.collect::<Result<_>>()?,
+        })
+    }
+
+    /// The check on the cluster that the counts ask for, if any is given.
+    pub(crate) fn counts(&self) -> Option<Expected> {
+        let Self { nodes, control_planes, api_servers, .. } = *self;
+        nodes.or(control_planes).or(api_servers).map(|_| Expected {
+            nodes,
+            control_planes,
+            api_servers,
+            ..Expected::default()
+        })
+    }
+
+    /// The check on a whole cluster, whose provider has asked for `nodes`.
+    pub(crate) fn whole_cluster(&self, nodes: Option<usize>) -> Expected {
+        Expected { nodes: self.nodes.or(nodes), system_workloads: true, ..self.counts().unwrap_or_default() }
+    }
+}
+
+impl Criteria {
+    /// `resolve` gives the kind that a word such as `svc` stands for.
+    pub(crate) fn rules(&self, resolve: impl Fn(&str) -> Option<String>) -> Rules {
+        let waive = |rules: Rules, (kind, name): &(String, String)| {
+            rules.waive(resolve(kind).as_ref().unwrap_or(kind), name)
+        };
+        self.waived.iter().fold(self.rules.clone(), waive)
+    }
+}
+
+/// The error of `--strict`, if there are any of these objects.
+pub(crate) fn refuse_unverified<'a>(
+    objects: impl Iterator<Item = (&'a ObjectId, &'a Verdict)>,
+) -> Result<()> {
+    let problems: Vec<Problem> =
+        objects.map(|(id, verdict)| Problem::new(id.clone(), None, verdict.reason.clone())).collect();
+    if problems.is_empty() {
+        return Ok(());
+    }
+    let mut error = Error::failed(format!("--strict refuses {}", count(problems.len(), "unverified object")));
+    error.problems = problems;
+    Err(error.hint("give its kind a rule with --rules, or pass --waive KIND/NAME"))
+}

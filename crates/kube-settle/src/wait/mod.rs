@@ -1,0 +1,203 @@
+//! `settle wait` and `settle status`: verdicts on what is in a cluster, without a write.
+
+mod offline;
+mod targets;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use settle_core::{
+    Class, Error, Result,
+    cluster_file::ClusterFile,
+    event::{Event, Reporter, Summary},
+    expectation::Expectation,
+    inventory::Set,
+    phase,
+};
+use settle_kube::{Access, Client};
+use tokio::time::Instant;
+
+use crate::{
+    Converge, Readiness,
+    deadline::{DEFAULT_TIMEOUT, Deadline, outage},
+    engine::{self, Expected, Mode, Work},
+    sources,
+};
+
+/// How long one look outlasts an outage. Wrong credentials take less to be recognised.
+const LOOK_PATIENCE: Duration = Duration::from_secs(6);
+const CLUSTER_POLL: Duration = Duration::from_millis(200);
+
+/// What to [`wait`] for. With no targets and no paths, that is the whole cluster.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Wait {
+    /// As kubectl takes them: `KIND/NAME`s, a kind and names, or kinds with commas between them.
+    pub targets: Vec<String>,
+    /// A label selector, for targets that are only kinds.
+    pub selector: Option<String>,
+    pub all_namespaces: bool,
+    /// Manifests that name the objects: files, folders, https URLs, and `-` for standard input.
+    pub paths: Vec<PathBuf>,
+    pub recursive: bool,
+    /// What the objects must meet instead of being ready, in the forms of `--for`.
+    pub conditions: Vec<String>,
+    pub readiness: Readiness,
+    pub namespace: Option<String>,
+    /// Zero means one look, as with [`status`].
+    pub timeout: Duration,
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+/// Makes the request for a cluster file, which only the command line can place.
+pub(crate) type ForCluster<'a> = &'a (dyn Fn(&Path) -> Result<Converge> + Sync);
+
+impl Wait {
+    pub fn new(targets: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            targets: targets.into_iter().map(Into::into).collect(),
+            selector: None,
+            all_namespaces: false,
+            paths: Vec::new(),
+            recursive: false,
+            conditions: Vec::new(),
+            readiness: Readiness::default(),
+            namespace: None,
+            timeout: DEFAULT_TIMEOUT,
+            kubeconfig: None,
+            context: None,
+        }
+    }
+
+    pub(crate) async fn run(
+        &self,
+        mode: Mode,
+        for_cluster: ForCluster<'_>,
+        reporter: &Reporter,
+    ) -> Result<Summary> {
+        let (mode, timeout) =
+            if self.timeout.is_zero() { (Mode::Look, DEFAULT_TIMEOUT) } else { (mode, self.timeout) };
+        let deadline = Deadline::after(timeout);
+        let sources = match deadline
+            .bound("reading the input", sources::read(&self.paths, Path::new(""), self.recursive))
+            .await
+        {
+            Ok(sources) => sources,
+            Err(error) => return reporter.finish(Err(error), None),
+        };
+        let Some(path) = sources::cluster_file(&sources) else {
+            return reporter.finish(self.objects(sources, mode, deadline, reporter).await, None);
+        };
+        let mut exists = false;
+        let outcome =
+            async { self.cluster(&for_cluster(path)?, mode, deadline, reporter, &mut exists).await }.await;
+        let phase = phase::derive(exists, outcome.as_ref().err().map(|error| error.class));
+        reporter.finish(outcome, Some(phase))
+    }
+
+    fn expectations(&self) -> Result<Vec<Expectation>> {
+        let parsed = self.conditions.iter().map(|text| Expectation::parse(text).map_err(Error::input));
+        let expectations: Vec<Expectation> = parsed.collect::<Result<_>>()?;
+        if expectations.iter().any(Expectation::is_deletion)
+            && !expectations.iter().all(Expectation::is_deletion)
+        {
+            return Err(Error::input("an object cannot both be deleted and meet another --for"));
+        }
+        Ok(expectations)
+    }
+
+    async fn objects(
+        &self,
+        sources: Vec<sources::Source>,
+        mode: Mode,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        let (expectations, criteria) = (self.expectations()?, self.readiness.criteria(None)?);
+        let access = Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
+        let objects = if sources.is_empty() { Vec::new() } else { sources::decode(sources, reporter)? };
+        let client = deadline.bound("getting credentials", Client::connect(&access, reporter)).await?;
+        let targets = targets::of(self, objects, client.namespace())?;
+
+        let mut cluster = self.readiness.counts();
+        if targets.is_empty() {
+            if !expectations.is_empty() {
+                return Err(Error::input("--for needs objects to apply to")
+                    .hint("name them as KIND/NAME, or with -l or -f"));
+            }
+            cluster =
+                Some(Expected { needs_a_node: cluster.is_none(), ..self.readiness.whole_cluster(None) });
+        }
+        observe(
+            &client,
+            Work { mode, targets, expectations, cluster, criteria, ..Work::default() },
+            deadline,
+            reporter,
+        )
+        .await
+    }
+
+    async fn cluster(
+        &self,
+        request: &Converge,
+        mode: Mode,
+        deadline: Deadline,
+        reporter: &Reporter,
+        exists: &mut bool,
+    ) -> Result<()> {
+        if !(self.targets.is_empty() && self.selector.is_none() && self.conditions.is_empty()) {
+            return Err(Error::input("a cluster file cannot be combined with other targets, or with --for"));
+        }
+        let (file, provider): (ClusterFile, _) = request.open(reporter)?;
+        let criteria = self.readiness.criteria(Some(&file))?;
+        let addons =
+            deadline.bound("reading the addons", sources::addons(&file, request.folder(), reporter)).await?;
+        let client = deadline.bound("waiting for the cluster to be brought up", async {
+            loop {
+                match provider.observe().await? {
+                    Some(client) => return Ok(client),
+                    None if mode == Mode::Wait => tokio::time::sleep(CLUSTER_POLL).await,
+                    None => {
+                        return Err(Error::new(
+                            Class::NotReady,
+                            format!("cluster {} has not been brought up", file.name),
+                        )
+                        .hint("run `settle up`"));
+                    }
+                }
+            }
+        });
+        let client = client.await?;
+        *exists = true;
+        let (set, cluster) =
+            (Some(Set::of_cluster(&file.name)), Some(self.readiness.whole_cluster(provider.nodes())));
+        observe(&client, Work { mode, addons, set, cluster, criteria, ..Work::default() }, deadline, reporter)
+            .await
+    }
+}
+
+async fn observe(client: &Client, work: Work, deadline: Deadline, reporter: &Reporter) -> Result<()> {
+    let (is_look, started) = (work.mode == Mode::Look, Instant::now());
+    let mut is_away = || {
+        let outage = outage(client).filter(|_| is_look && started.elapsed() > LOOK_PATIENCE)?;
+        Some(Error::new(Class::NotReady, format!("not ready: {outage}")))
+    };
+    engine::settle(client, work, deadline, reporter, &mut is_away).await
+}
+
+fn no_cluster_file(_: &Path) -> Result<Converge> {
+    Err(Error::input("this is a cluster file, not a manifest").hint("pass it to `converge`"))
+}
+
+/// Waits until the targets are ready at the same time. It changes nothing.
+pub async fn wait(request: &Wait, on_event: impl Fn(&Event) + Send + Sync + 'static) -> Result<Summary> {
+    request.run(Mode::Wait, &no_cluster_file, &Reporter::new(on_event)).await
+}
+
+/// Judges the targets once. If they are not ready now, the error's class is [`Class::NotReady`].
+pub async fn status(request: &Wait, on_event: impl Fn(&Event) + Send + Sync + 'static) -> Result<Summary> {
+    request.run(Mode::Look, &no_cluster_file, &Reporter::new(on_event)).await
+}

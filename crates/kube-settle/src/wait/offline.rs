@@ -1,0 +1,65 @@
+//! `settle status --offline`: judges the objects in files as they stand there.
+
+use std::{collections::HashMap, path::Path};
+
+use serde_json::Value;
+use settle_core::{
+    Class, Error, GroupKind, Object, Problem, Result,
+    event::Reporter,
+    expectation, kinds, manifest,
+    text::count,
+    verdict::{self, Context, Promise, State},
+};
+
+use super::Wait;
+use crate::{deadline::Deadline, readiness, sources};
+
+impl Wait {
+    pub(crate) async fn offline(&self, reporter: &Reporter) -> Result<()> {
+        if self.paths.is_empty()
+            || !self.targets.is_empty()
+            || self.selector.is_some()
+            || self.readiness.counts().is_some()
+        {
+            return Err(Error::input("--offline judges files, and nothing else")
+                .hint("kubectl get KIND -o yaml | settle status --offline -f -"));
+        }
+        let (expectations, criteria) = (self.expectations()?, self.readiness.criteria(None)?);
+        let read = sources::read(&self.paths, Path::new(""), self.recursive);
+        let sources = Deadline::after(self.timeout).bound("reading the input", read).await?;
+        if sources::cluster_file(&sources).is_some() {
+            return Err(Error::input("a cluster file has no status to judge").hint("leave out --offline"));
+        }
+        let objects = sources::decode_with(manifest::decode_as_is, sources, reporter)?;
+        let definitions = objects.iter().filter(|object| object.id.kind.pair() == kinds::CRD);
+        let definitions: HashMap<GroupKind, &Value> =
+            definitions.map(|crd| (kinds::defined_by(&crd.body), &crd.body)).collect();
+        let rules = criteria.rules(|_| None);
+
+        let (mut problems, mut unverified, mut class) = (Vec::new(), Vec::new(), Class::NotReady);
+        for object @ Object { id, body, location, .. } in &objects {
+            let promise = definitions.get(&id.kind).map(|crd| Promise::of(crd, object.version()));
+            let verdict = expectation::judge_all(&expectations, Some(body))
+                .unwrap_or_else(|| verdict::judge(body, &Context { promise, ..Context::default() }, &rules));
+            reporter.verdict(id, verdict.state, &verdict.reason, false);
+            match verdict.state {
+                _ if criteria.strict && verdict.is_unaccounted_for() => {
+                    unverified.push((id, verdict.clone()))
+                }
+                State::Failed => class = Class::Failed,
+                _ => {}
+            }
+            problems.extend(
+                (!verdict.state.passes())
+                    .then(|| Problem::new(id.clone(), Some(location.clone()), verdict.reason)),
+            );
+        }
+        if problems.is_empty() {
+            return readiness::refuse_unverified(unverified.iter().map(|(id, verdict)| (*id, verdict)));
+        }
+        let mut error =
+            Error::new(class, format!("not ready: {} of {}", problems.len(), count(objects.len(), "object")));
+        error.problems = problems;
+        Err(error)
+    }
+}

@@ -1,0 +1,114 @@
+//! An API that comes and goes. `benches/outages.rs` times the same faults.
+
+use settle_testbed::{Cluster, Fault, Proxy, manifests::*};
+
+use crate::SETTLE;
+
+#[test]
+fn a_wait_and_an_apply_outlast_every_proxy_fault() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let cases = Fault::ALL
+        .map(|fault| (fault, "h2"))
+        .into_iter()
+        .chain([(Fault::Hang, "http/1.1"), (Fault::Status(503), "http/1.1")]);
+    for (index, (fault, protocol)) in cases.enumerate() {
+        let (name, proxy) = (format!("f{index}"), Proxy::start(&cluster, "proxied", protocol));
+        let mut runs = cluster.held_runs(&name, "--kubeconfig proxied");
+        proxy.inject(fault);
+        let mut late = cluster.start("wait -f in.yaml --kubeconfig proxied");
+        match fault {
+            Fault::Expire => proxy.until_it_has_hit(10),
+            _ => {
+                runs.iter_mut().chain([&mut late]).for_each(|run| run.until_it_says("the API server is away"))
+            }
+        }
+        cluster.open_gate(&name);
+        proxy.heal();
+        runs.into_iter().chain([late]).for_each(|run| drop(run.finish().exits(0)));
+        assert!(cluster.has(&format!("configmap {name}")), "{fault:?}");
+    }
+}
+
+#[test]
+fn an_apply_that_starts_during_a_fault_believes_no_false_answer() {
+    let cluster = Cluster::fresh(SETTLE, "{pools: []}");
+    let proxy = Proxy::start(&cluster, "proxied", "h2");
+    cluster.write("in.yaml", config_map("c", ""));
+    cluster.settle("apply -f in.yaml --name set").exits(0);
+    for code in [403, 404] {
+        proxy.inject(Fault::Status(code));
+        let runs = ["apply -f in.yaml --name set", "wait cm/c --for delete"]
+            .map(|command| cluster.start(&format!("{command} --kubeconfig proxied")));
+        proxy.until_it_has_hit(40);
+        proxy.heal();
+        let [apply, mut wait] = runs;
+        apply.finish().exits(0).says("no writes");
+        wait.until_it_says("still exists");
+    }
+}
+
+#[test]
+fn a_wait_and_an_apply_outlast_a_killed_api_server_and_a_restart_of_etcd() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    for (name, process) in [("api", "apiServer"), ("etcd", "etcd")] {
+        let mut runs = cluster.held_runs(name, "");
+        cluster.kill(process);
+        runs.iter_mut().for_each(|run| run.until_it_says("the API server is away"));
+        cluster.revive();
+        cluster.open_gate(name);
+        for run in runs {
+            run.finish().exits(0).says("the API server is back");
+        }
+        assert!(cluster.has(&format!("configmap {name}")));
+    }
+}
+
+#[test]
+fn a_wait_can_start_before_the_api_server_and_a_look_does_not_wait_for_it() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    cluster.kill("apiServer");
+    let mut wait = cluster.start("wait --nodes 1");
+    cluster.settle("status").exits(3).says("does not answer: Connection refused");
+    cluster.settle("wait --timeout 1s").exits(3).says("not ready after 1s: the API server at");
+    wait.until_it_says("the API server is away");
+    cluster.revive();
+    wait.finish().exits(0).says("nodes 1/1");
+}
+
+#[test]
+fn wrong_credentials_and_missing_rights_end_the_run_before_its_deadline() {
+    let cluster = Cluster::shared(SETTLE, "credentials");
+    cluster.kubeconfig_with_token("wrong", "hunter2");
+    cluster.kubeconfig_with_role(
+        "narrow",
+        "[{apiGroups: [apps], resources: [deployments], verbs: [list, watch]}]",
+    );
+    cluster.put(&deployment("d", ""));
+    cluster.write("in.yaml", config_map("c", ""));
+    let runs = ["wait", "status", "wait deploy/d", "apply -f in.yaml"]
+        .map(|command| cluster.start(&format!("{command} --kubeconfig wrong")));
+    for run in runs {
+        run.finish().exits(1).says("does not accept these credentials").never_says("hunter2");
+    }
+
+    cluster.settle("wait deploy/d --kubeconfig narrow").exits(0);
+    let runs =
+        ["wait secret/s", "wait"].map(|command| cluster.start(&format!("{command} --kubeconfig narrow")));
+    let [secret, whole] = runs.map(|run| run.finish().exits(1));
+    secret.says(r#"cannot list resource "secrets""#);
+    whole.says("is forbidden");
+}
+
+#[test]
+fn an_outage_restarts_the_window() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let proxy = Proxy::start(&cluster, "proxied", "h2");
+    let mut wait = cluster.start("wait --stable-for 1h --kubeconfig proxied");
+    for (round, fault) in [Fault::Status(503), Fault::Hang].into_iter().enumerate() {
+        wait.until_it_has_said(round + 1, "it must stay so for 60m0s");
+        proxy.inject(fault);
+        wait.until_it_has_said(round + 1, "the API server is away");
+        proxy.heal();
+    }
+    wait.until_it_has_said(3, "it must stay so for 60m0s");
+}

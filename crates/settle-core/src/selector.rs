@@ -1,0 +1,68 @@
+//! Label selectors.
+
+use serde_json::{Value, json};
+
+use crate::Json;
+
+/// Whether `labels` satisfy a `LabelSelector`. An empty or missing one selects everything.
+pub fn matches(selector: &Value, labels: &Value) -> bool {
+    let holds = |expression: &Value| {
+        let label = &labels[expression["key"].text()];
+        match expression["operator"].text() {
+            "In" => expression["values"].items().contains(label),
+            "NotIn" => !expression["values"].items().contains(label),
+            "DoesNotExist" => label.is_null(),
+            _ => !label.is_null(),
+        }
+    };
+    selector["matchLabels"].fields().all(|(key, value)| labels[key] == *value)
+        && selector["matchExpressions"].items().iter().all(holds)
+}
+
+/// A `LabelSelector` as a list request takes it.
+pub fn to_query(selector: &Value) -> String {
+    let equalities = selector["matchLabels"].fields().map(|(key, value)| format!("{key}={}", value.text()));
+    let expressions = selector["matchExpressions"].items().iter().map(|expression| {
+        let (key, values) =
+            (expression["key"].text(), expression["values"].texts().collect::<Vec<_>>().join(","));
+        match expression["operator"].text() {
+            "In" => format!("{key} in ({values})"),
+            "NotIn" => format!("{key} notin ({values})"),
+            "DoesNotExist" => format!("!{key}"),
+            _ => key.to_owned(),
+        }
+    });
+    equalities.chain(expressions).collect::<Vec<_>>().join(",")
+}
+
+/// How a built-in workload or a Service chooses its pods, as a `LabelSelector`.
+pub fn of_pods(object: &Value) -> Option<Value> {
+    let selector = &object["spec"]["selector"];
+    selector.fields().next()?;
+    Some(if object["apiVersion"] == "v1" { json!({"matchLabels": selector}) } else { selector.clone() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_operator_matches_and_prints() {
+        let selector = json!({"matchLabels": {"a": "1"}, "matchExpressions": [
+            {"key": "b", "operator": "In", "values": ["1", "2"]},
+            {"key": "c", "operator": "NotIn", "values": ["1"]},
+            {"key": "d", "operator": "Exists"},
+            {"key": "e", "operator": "DoesNotExist"},
+        ]});
+        assert_eq!(to_query(&selector), "a=1,b in (1,2),c notin (1),d,!e");
+        let labels = json!({"a": "1", "b": "2", "d": ""});
+        assert!(matches(&selector, &labels) && matches(&Value::Null, &Value::Null));
+        for (key, value) in
+            [("a", json!("2")), ("b", json!(null)), ("c", json!("1")), ("d", json!(null)), ("e", json!(""))]
+        {
+            let mut labels = labels.clone();
+            labels[key] = value;
+            assert!(!matches(&selector, &labels), "{labels}");
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! What is read about a cluster besides its objects.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use settle_core::{ObjectId, diagnosis::Log, history, kinds, mask::Mask};
+
+use crate::{Client, Resource};
+
+const MOST_LOG_BYTES: usize = 1 << 20;
+
+/// Masks the values of these Secrets, as far as this user may read them.
+pub async fn mask(client: &Client, secrets: impl IntoIterator<Item = &ObjectId>) -> Mask {
+    let resource = Resource::v1(kinds::SECRET);
+    let reads: Vec<_> =
+        secrets.into_iter().map(|id| client.get(&resource, &id.namespace, &id.name)).collect();
+    let mut mask = Mask::default();
+    join_all(reads).await.iter().flatten().flatten().for_each(|secret| mask.add(secret));
+    mask
+}
+
+/// The end of a container's log, if it can be had.
+pub async fn log(client: &Client, pod: &ObjectId, log: &Log, lines: usize, mask: &Mask) -> Option<String> {
+    let path = Resource::v1(kinds::POD).path(&pod.namespace, &pod.name);
+    let container: String = form_urlencoded::byte_serialize(log.container.as_bytes()).collect();
+    let query = format!(
+        "container={container}&previous={}&tailLines={lines}&limitBytes={MOST_LOG_BYTES}",
+        log.previous
+    );
+    let text = client.try_text(format!("{path}/log?{query}")).await?;
+    // The kubelet sends this in place of a log that it has just removed.
+    (!text.starts_with("unable to retrieve container logs")).then(|| mask.text(&text))
+}
+
+/// How long the API server that answers has been running, if this user may know.
+pub async fn uptime(client: &Client) -> Option<Duration> {
+    let metrics = client.try_text("/metrics/slis".into()).await?;
+    let seconds: f64 =
+        metrics.lines().find_map(|line| line.strip_prefix("process_start_time_seconds "))?.parse().ok()?;
+    Some(history::age(Timestamp::from_second(seconds as i64).ok()?, client.now()))
+}
