@@ -3,6 +3,7 @@
 #
 #   kubelet.sh check      says why this machine cannot run it, if it cannot
 #   kubelet.sh run DIR    runs it until standard input closes, then removes DIR
+#   kubelet.sh image DIR NAME PROGRAM    gives its node an image that also holds PROGRAM
 #
 # Everything lives in private network, mount, PID and cgroup namespaces, so it ends with their first
 # process. The host's sysctls are left alone. etcd and the Kubernetes programs must be in PATH.
@@ -34,6 +35,7 @@ parent_cgroups() {
   for controller in "${CONTROLLERS[@]}"; do
     realpath "/sys/fs/cgroup/$controller$(sed -En "s/^[0-9]+:([^:]*,)?$controller(,[^:]*)?://p" /proc/self/cgroup)"
   done | sort -u
+  sed -En 's|^[0-9]+:name=systemd:|/sys/fs/cgroup/systemd|p' /proc/self/cgroup | xargs -r realpath
 }
 
 run() {
@@ -41,7 +43,7 @@ run() {
   mapfile -t cgroups < <(parent_cgroups | sed "s|\$|/$(basename "$1")|")
   trap 'find "${cgroups[@]}" -depth -type d -exec rmdir {} + || true; rm -rf "$PWD"' EXIT
   write_credentials
-  write_image
+  write_image $IMAGE
   write_node_settings
   (
     for cgroup in "${cgroups[@]}"; do
@@ -71,18 +73,33 @@ YAML
   sed -i '1i ---' kubeconfig
 } 2>credentials.log
 
+# BusyBox and kubectl as the image $1, with the program $2 as its entry point if there is one.
 write_image() {
+  local config='"Cmd": ["sleep", "999999"]'
   mkdir -p image/root/{bin,lib64,tmp}
   cp /lib64/ld-linux-x86-64.so.2 image/root/lib64/ # kubectl needs a loader, though no library
   cp /bin/busybox "$(command -v kubectl)" image/root/bin/
   /bin/busybox --list | grep -vx busybox | while read -r applet; do ln -s busybox "image/root/bin/$applet"; done
+  if [ $# = 2 ]; then
+    cp "$2" image/root/bin/
+    ldd "$2" | awk '$3 ~ /^\// { print $3 }' | xargs -r cp --parents --dereference -t image/root
+    config="\"Entrypoint\": [\"$(basename "$2")\"]"
+  fi
   tar -C image/root -cf image/layer.tar .
   cat >image/config.json <<JSON
-{"architecture": "amd64", "os": "linux", "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "999999"]},
+{"architecture": "amd64", "os": "linux", "config": {"Env": ["PATH=/bin"], $config},
  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum image/layer.tar | cut -d' ' -f1)"]}}
 JSON
-  echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"$IMAGE\"], \"Layers\": [\"layer.tar\"]}]" >image/manifest.json
+  echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"$1\"], \"Layers\": [\"layer.tar\"]}]" >image/manifest.json
   tar -C image -cf image.tar manifest.json config.json layer.tar
+  rm -r image
+}
+
+image() {
+  cd "$(mktemp -d -p "$1")"
+  write_image "$2" "$3"
+  nsenter --mount --net --target "$(cat "$1/pid")" ctr -n k8s.io images import "$PWD/image.tar"
+  rm image.tar
 }
 
 write_node_settings() {
@@ -142,6 +159,11 @@ isolate() {
       mkdir "/sys/fs/cgroup/$controller"
       mount -t cgroup -o "$(grep -w "$controller" /proc/self/cgroup | cut -d: -f2 | grep -w "$controller")" cgroup "/sys/fs/cgroup/$controller"
     done
+    # runc puts what it executes in a container into this one as well.
+    if grep -q name=systemd /proc/self/cgroup; then
+      mkdir /sys/fs/cgroup/systemd
+      mount -t cgroup -o none,name=systemd cgroup /sys/fs/cgroup/systemd
+    fi
   fi
   # The kubelet sets these. Give it copies.
   for setting in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_maxkeys kernel/keys/root_maxbytes; do
@@ -186,6 +208,6 @@ inside() {
 }
 
 case ${1:-} in
-  check | run | inside) "$@" ;;
-  *) sed -n '2,5p' "$0" >&2; exit 2 ;;
+  check | run | image | inside) "$@" ;;
+  *) sed -n '2,6p' "$0" >&2; exit 2 ;;
 esac

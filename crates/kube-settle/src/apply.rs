@@ -18,6 +18,7 @@ use crate::{
     Readiness,
     deadline::{DEFAULT_TIMEOUT, Deadline},
     engine::{self, Mode, Work},
+    interrupt::Interrupt,
     sources,
 };
 
@@ -33,12 +34,19 @@ pub struct Apply {
     pub name: Option<String>,
     /// As kubectl's `--namespace`. The inventory is kept there too.
     pub namespace: Option<String>,
+    /// Delete the members of the set that the input no longer has, once the rest is ready.
+    pub prune: bool,
+    /// Prune Namespaces, CRDs, claims and volumes too.
+    pub delete_data: bool,
+    /// Take over objects that belong to another set, or to a Helm release.
+    pub adopt: bool,
     /// Wait for everything to be ready. The order is kept either way.
     pub wait: bool,
     pub readiness: Readiness,
     pub timeout: Duration,
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    pub(crate) interrupt: Interrupt,
 }
 
 impl Apply {
@@ -53,6 +61,10 @@ impl Apply {
             timeout: DEFAULT_TIMEOUT,
             kubeconfig: None,
             context: None,
+            prune: false,
+            delete_data: false,
+            adopt: false,
+            interrupt: Interrupt::default(),
         }
     }
 
@@ -61,6 +73,9 @@ impl Apply {
     }
 
     async fn settle(&self, reporter: &Reporter) -> Result<()> {
+        if self.prune && self.name.is_none() {
+            return Err(Error::input("--prune needs --name").hint("only a set remembers what was applied"));
+        }
         let deadline = Deadline::after(self.timeout);
         let sources =
             deadline.bound("reading the input", sources::read(&self.paths, Path::new(""), self.recursive));
@@ -72,6 +87,11 @@ impl Apply {
         let addon = loose_addon(objects, self.namespace.as_deref(), client.namespace())?;
         let set = self.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?;
         let work = Work {
+            home: addon.namespace.clone(),
+            prune: self.prune,
+            deletes_data: self.delete_data,
+            adopt: self.adopt,
+            interrupt: self.interrupt.clone(),
             addons: vec![addon],
             set,
             mode: Mode::writing(self.wait),

@@ -18,9 +18,11 @@ use settle_providers::{Provider, Surroundings, tools::Toolbox};
 
 use crate::{
     Readiness,
+    consent::Consent,
     deadline::{DEFAULT_TIMEOUT, Deadline},
     engine::{self, Mode, Work},
-    sources,
+    interrupt::Interrupt,
+    sources::{self, Source},
 };
 
 /// Which cluster to [`converge`], and where its state is kept.
@@ -37,6 +39,12 @@ pub struct Converge {
     pub mirror: Option<String>,
     /// The `settle` program, which runs the local provider's simulated nodes. By default it is looked up in `PATH`.
     pub program: PathBuf,
+    /// Remove addons that the file no longer has. Without this, their removal is an error.
+    pub yes: bool,
+    /// Delete the Namespaces, CRDs, claims and volumes that leave the addons too.
+    pub delete_data: bool,
+    /// Take over objects that belong to another set, or to a Helm release.
+    pub adopt: bool,
     /// Wait for everything to be ready. The order is kept either way.
     pub wait: bool,
     /// These go before what the file says.
@@ -46,6 +54,9 @@ pub struct Converge {
     pub kubeconfig: Option<PathBuf>,
     /// For the `existing` provider, in place of what the file says.
     pub context: Option<String>,
+    /// What stands in for `yes`.
+    pub(crate) consent: Consent,
+    pub(crate) interrupt: Interrupt,
 }
 
 impl Converge {
@@ -61,6 +72,11 @@ impl Converge {
             timeout: DEFAULT_TIMEOUT,
             kubeconfig: None,
             context: None,
+            yes: false,
+            delete_data: false,
+            adopt: false,
+            consent: Consent::Withheld,
+            interrupt: Interrupt::default(),
         }
     }
 
@@ -71,6 +87,14 @@ impl Converge {
     pub(crate) fn open(&self, reporter: &Reporter) -> Result<(ClusterFile, Box<dyn Provider>)> {
         let source =
             sources::read_file(&self.file).map_err(|error| error.hint("name a cluster file with -f"))?;
+        self.open_source(&source, reporter)
+    }
+
+    pub(crate) fn open_source(
+        &self,
+        source: &Source,
+        reporter: &Reporter,
+    ) -> Result<(ClusterFile, Box<dyn Provider>)> {
         let file = ClusterFile::parse(&source.name, &source.bytes)?;
         let absolute = |path: &Path| {
             std::path::absolute(path)
@@ -104,17 +128,28 @@ impl Converge {
             deadline.bound("reading the addons", sources::addons(&file, self.folder(), reporter)).await?;
         let criteria = self.readiness.criteria(Some(&file))?;
         // Whatever is wrong with the input shows before a cluster is made for it.
-        Plan::new(addons.clone(), |_| None, &Reporter::silent())?;
+        Plan::new(addons.clone(), |_| None, &[], &Reporter::silent())?;
 
         let cluster = deadline.bound("waiting for the cluster's control plane", provider.up()).await?;
         *delivered = true;
         let work = Work {
             addons,
             set: Some(Set::of_cluster(&file.name)),
-            namespaces: file.spec.addons.iter().filter_map(|addon| addon.namespace.clone()).collect(),
+            namespaces: file
+                .spec
+                .addons
+                .iter()
+                .filter(|addon| addon.enabled)
+                .filter_map(|addon| addon.namespace.clone())
+                .collect(),
             cluster: Some(self.readiness.whole_cluster(provider.nodes())),
             mode: Mode::writing(self.wait),
             criteria,
+            prune: true,
+            deletes_data: self.delete_data,
+            adopt: self.adopt,
+            consent: if self.yes { Consent::Given } else { self.consent },
+            interrupt: self.interrupt.clone(),
             ..Work::default()
         };
         let outcome =

@@ -15,10 +15,14 @@
 mod apply;
 #[doc(hidden)]
 pub mod cli;
+mod consent;
 mod converge;
 mod deadline;
 mod engine;
+mod interrupt;
+mod preview;
 mod readiness;
+mod removal;
 mod sources;
 mod teardown;
 mod wait;

@@ -3,10 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use settle_core::{
-    Error, ObjectId, Problem, Result,
+    Error, Object, ObjectId, Problem, Result,
     cluster_file::ClusterFile,
     text::count,
-    verdict::{Rules, Verdict},
+    verdict::{self, Context, Rules, Verdict, WAIVED},
 };
 
 use crate::{engine::Expected, sources};
@@ -29,6 +29,10 @@ pub struct Readiness {
     pub no_rule_pack: bool,
     /// Objects not to wait for, each as `KIND/NAME`.
     pub waive: Vec<String>,
+    /// Webhooks or their configurations, by name, that nothing is to wait for.
+    pub skip_webhooks: Vec<String>,
+    /// On simulated nodes, leave out what only a running pod could serve, and call it `unverified`.
+    pub rehearse: bool,
     /// A folder to save nodes, pods, events and logs in, if the run fails.
     pub diagnostics: Option<PathBuf>,
 }
@@ -39,6 +43,8 @@ pub(crate) struct Criteria {
     pub(crate) stable_for: Option<Duration>,
     pub(crate) strict: bool,
     pub(crate) diagnostics: Option<PathBuf>,
+    pub(crate) skipped_webhooks: Vec<String>,
+    pub(crate) rehearse: bool,
     rules: Rules,
     waived: Vec<(String, String)>,
 }
@@ -58,6 +64,8 @@ impl Readiness {
         Ok(Criteria {
             stable_for: self.stable_for.or(file.and_then(|file| file.stable_for)),
             strict: self.strict,
+            skipped_webhooks: self.skip_webhooks.clone(),
+            rehearse: self.rehearse,
             diagnostics: self.diagnostics.clone(),
             rules: if self.no_rule_pack { rules.without_pack() } else { rules },
             waived: waived.collect::<Result<_>>()?,
@@ -82,6 +90,10 @@ impl Readiness {
 }
 
 impl Criteria {
+    pub(crate) fn waives(&self, object: &Object) -> bool {
+        verdict::judge(&object.body, &Context::default(), &self.rules(|_| None)).reason.starts_with(WAIVED)
+    }
+
     /// `resolve` gives the kind that a word such as `svc` stands for.
     pub(crate) fn rules(&self, resolve: impl Fn(&str) -> Option<String>) -> Rules {
         let waive = |rules: Rules, (kind, name): &(String, String)| {
@@ -97,10 +109,6 @@ pub(crate) fn refuse_unverified<'a>(
 ) -> Result<()> {
     let problems: Vec<Problem> =
         objects.map(|(id, verdict)| Problem::new(id.clone(), None, verdict.reason.clone())).collect();
-    if problems.is_empty() {
-        return Ok(());
-    }
-    let mut error = Error::failed(format!("--strict refuses {}", count(problems.len(), "unverified object")));
-    error.problems = problems;
-    Err(error.hint("give its kind a rule with --rules, or pass --waive KIND/NAME"))
+    let error = Error::failed(format!("--strict refuses {}", count(problems.len(), "unverified object")));
+    error.hint("give its kind a rule with --rules, or pass --waive KIND/NAME").unless_empty(problems)
 }

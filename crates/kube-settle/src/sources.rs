@@ -74,7 +74,7 @@ pub(crate) fn decode_with(
 /// The addons of a cluster file that is in `folder`.
 pub(crate) async fn addons(file: &ClusterFile, folder: &Path, reporter: &Reporter) -> Result<Vec<Addon>> {
     let mut addons = Vec::new();
-    for (index, addon) in file.spec.addons.iter().enumerate() {
+    for (index, addon) in file.spec.addons.iter().enumerate().filter(|(_, addon)| addon.enabled) {
         let place = |error: Error, field: &str| match error.location {
             Some(_) => error,
             None => error.at(&file.locate(&format!("/spec/addons/{index}/manifests{field}"))),
@@ -84,12 +84,21 @@ pub(crate) async fn addons(file: &ClusterFile, folder: &Path, reporter: &Reporte
             let read = read(&[path.into()], folder, false).await;
             sources.extend(read.map_err(|error| place(error, &format!("/{position}")))?);
         }
+        let mut objects = decode(sources, reporter).map_err(|error| place(error, ""))?;
+        for (position, ignored) in addon.ignore_fields.iter().enumerate() {
+            if objects.iter_mut().map(|object| ignored.mark(object)).filter(|is_marked| *is_marked).count()
+                == 0
+            {
+                let place = file.locate(&format!("/spec/addons/{index}/ignoreFields/{position}"));
+                reporter.warn(format!("{place}: this names no field that the addon sets"));
+            }
+        }
         addons.push(Addon {
             name: addon.name.clone(),
             namespace: addon.namespace.clone().unwrap_or_else(|| "default".into()),
             enforce_namespace: false,
             needs: addon.needs.clone(),
-            objects: decode(sources, reporter).map_err(|error| place(error, ""))?,
+            objects,
         });
     }
     Ok(addons)

@@ -3,11 +3,19 @@
 //! Two things can make a write necessary. The manifest may have changed, which a digest in an
 //! annotation shows. Or someone may have changed a field that we set, which [`ownership`] shows.
 
+use std::borrow::Cow;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::{Json, Object, kinds, mask::Mask, ownership};
+use crate::{
+    Json, Object,
+    config_digest::{self, Readings},
+    kinds,
+    mask::Mask,
+    ownership,
+};
 
 pub const DIGEST_ANNOTATION: &str = "kubesettle.dev/applied";
 /// Leads every digest. A release that hashes differently changes it, and so rewrites each object once.
@@ -16,6 +24,8 @@ const DIGEST_VERSION: &str = "v1";
 /// What `kubectl get -o yaml` adds, and an apply must not carry.
 const SERVER_METADATA: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
+
+pub const PART_OF: &str = "applyset.kubernetes.io/part-of";
 
 /// The label that marks an object as ours, and scopes the watches.
 #[derive(Debug, Clone)]
@@ -39,15 +49,18 @@ impl Mark {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone)]
 pub struct Desired {
     body: Value,
+    /// For a workload that restarts when its config changes.
+    pub config: Option<Readings>,
 }
 
 impl Desired {
     /// `namespace` is empty for a cluster-scoped object, whatever its manifest says.
     pub fn new(object: &Object, namespace: &str, mark: &Mark) -> Self {
         let mut body = object.body.clone();
+        drop_nulls(&mut body);
         remove(&mut body, "status");
         let metadata = &mut body["metadata"];
         SERVER_METADATA.iter().chain(&["namespace"]).for_each(|field| drop(remove(metadata, field)));
@@ -66,7 +79,7 @@ impl Desired {
             _ => {}
         }
         body["metadata"]["annotations"][DIGEST_ANNOTATION] = digest(&body).into();
-        Self { body }
+        Self { body, config: None }
     }
 
     pub fn body(&self) -> &Value {
@@ -77,20 +90,65 @@ impl Desired {
         self.body.annotation(DIGEST_ANNOTATION).unwrap_or_default()
     }
 
-    /// Whether applying this would leave `live` as it is.
-    pub fn is_met_by(&self, live: &Value) -> bool {
-        live.annotation(DIGEST_ANNOTATION) == Some(self.digest())
-            && secret_data(&self.body).all(|(key, value)| live["data"][key].text() == value.text())
-            && ownership::is_intact(&self.body, live)
+    /// The body to send over `live`, and the names of the config that restarts it.
+    pub fn stamped(&self, live: Option<&Value>) -> Result<(Cow<'_, Value>, Vec<String>), String> {
+        let mut body = Cow::Borrowed(&self.body);
+        let causes = self.config.as_ref().map(|config| config.stamp(body.to_mut(), live)).transpose()?;
+        Ok((body, causes.unwrap_or_default()))
     }
 
-    /// `message` without any of this object's secret values. Servers and webhooks quote what they refuse.
-    pub fn redact(&self, message: &str) -> String {
+    /// Whether changed config would restart `live`.
+    pub fn restarts(&self, live: &Value) -> bool {
+        self.stamped(Some(live)).is_ok_and(|(_, changed)| !changed.is_empty())
+    }
+
+    /// Whether `live` was written from this manifest and this config. It may have drifted since.
+    pub fn was_applied_to(&self, live: &Value) -> bool {
+        live.annotation(DIGEST_ANNOTATION) == Some(self.digest())
+            && self
+                .stamped(Some(live))
+                .is_ok_and(|(body, _)| self.config.is_none() || config_digest::same_record(&body, live))
+    }
+
+    /// Whether applying this is sure to leave `live` as it is.
+    pub fn is_met_by(&self, live: &Value) -> bool {
+        self.was_applied_to(live)
+            && self.stamped(Some(live)).is_ok_and(|(body, _)| differences(&body, live).is_empty())
+    }
+
+    /// Masks this object's secret values, and those that it has in the cluster.
+    pub fn mask(&self, live: Option<&Value>) -> Mask {
         let mut mask = Mask::default();
-        if is_secret(&self.body) {
-            mask.add(&self.body);
+        live.into_iter()
+            .chain([&self.body])
+            .filter(|body| is_secret(body))
+            .for_each(|secret| mask.add(secret));
+        mask
+    }
+}
+
+/// Where `live` may not be as `body` has it, as JSON pointers into `body`. A Secret's values are not in
+/// its digest, so they are compared as well.
+pub(crate) fn differences(body: &Value, live: &Value) -> Vec<String> {
+    let mut pointers = ownership::lost(body, live);
+    let values = secret_data(body).filter(|(key, value)| live["data"][key].text() != value.text());
+    let values: Vec<String> = values
+        .map(|(key, _)| format!("/data/{}", ownership::escape(key)))
+        .filter(|pointer| !pointers.contains(pointer))
+        .collect();
+    pointers.extend(values);
+    pointers
+}
+
+/// Templates leave nulls behind. kubectl drops them, and server-side apply would refuse or keep them.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
         }
-        mask.text(message)
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 
@@ -98,7 +156,7 @@ fn remove(map: &mut Value, key: &str) -> Option<Value> {
     map.as_object_mut()?.remove(key)
 }
 
-fn is_secret(body: &Value) -> bool {
+pub(crate) fn is_secret(body: &Value) -> bool {
     body["kind"] == "Secret" && body["apiVersion"] == "v1"
 }
 
@@ -150,7 +208,7 @@ mod tests {
 
     #[test]
     fn secret_values_are_masked_in_both_spellings() {
-        assert_eq!(secret("{pin: hunter2}").redact("bad: hunter2, aHVudGVyMg=="), "bad: ***, ***");
+        assert_eq!(secret("{pin: hunter2}").mask(None).text("bad: hunter2, aHVudGVyMg=="), "bad: ***, ***");
     }
 
     /// Stored in clusters: a change here makes every user's next run rewrite every object.

@@ -134,6 +134,11 @@ impl Error {
         self
     }
 
+    /// This error with these problems, if there are any.
+    pub fn unless_empty(self, problems: Vec<Problem>) -> Result<()> {
+        if problems.is_empty() { Ok(()) } else { Err(Self { problems, ..self }) }
+    }
+
     pub fn details(mut self, lines: impl IntoIterator<Item = String>) -> Self {
         self.details.extend(lines);
         self

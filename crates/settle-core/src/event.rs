@@ -161,8 +161,13 @@ impl Reporter {
         self.emit(Event::Planned { objects });
     }
 
-    pub fn object(&self, object: &ObjectId, action: Action, reason: &str) {
+    /// Counts an action in the summary, for a command that shows its actions in a way of its own.
+    pub fn tally(&self, action: Action) {
         self.0.tally[action as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn object(&self, object: &ObjectId, action: Action, reason: &str) {
+        self.tally(action);
         self.emit(Event::Object { object: object.clone(), action, reason: reason.into() });
     }
 

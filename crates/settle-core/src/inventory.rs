@@ -12,7 +12,8 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Error, GroupKind, Json, ObjectId, Result,
-    desired::Mark,
+    desired::{Mark, PART_OF},
+    plan::Plan,
     text::{DNS_LABEL_RULE, is_dns_label},
 };
 
@@ -46,7 +47,7 @@ impl Set {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark { key: "applyset.kubernetes.io/part-of", value: self.id() }
+        Mark { key: PART_OF, value: self.id() }
     }
 }
 
@@ -63,6 +64,9 @@ pub struct Member {
     /// For a Job that deletes itself: the digest of the manifest that was seen to complete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub completed: Option<String>,
+    /// It has left the input, and was spared because other data would go with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spared: bool,
 }
 
 /// Members by kind, namespace and name, which keeps large sets well under a ConfigMap's limit.
@@ -103,6 +107,22 @@ impl Inventory {
         for (id, member) in strays {
             self.members.insert(ObjectId { namespace: String::new(), ..id }, member);
         }
+    }
+
+    /// Lists every object of `plan`, before any is written, so that a killed run loses track of none.
+    pub fn intend(&mut self, plan: &Plan) {
+        for object in &plan.objects {
+            let member = self.members.entry(object.id.clone()).or_default();
+            (member.addon, member.spared) = (object.addon.to_string(), false);
+        }
+    }
+
+    /// The members that `plan` no longer has. Those spared before count only if data is to be deleted.
+    pub fn dropped(&self, plan: &Plan, deletes_data: bool) -> Vec<ObjectId> {
+        let planned: BTreeSet<&ObjectId> = plan.objects.iter().map(|object| &object.id).collect();
+        let is_dropped =
+            |(id, member): &(&ObjectId, &Member)| !planned.contains(id) && (deletes_data || !member.spared);
+        self.members.iter().filter(is_dropped).map(|(id, _)| id.clone()).collect()
     }
 
     pub fn to_parent(&self, set: &Set) -> Value {

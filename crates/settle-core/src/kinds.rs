@@ -9,6 +9,7 @@ pub const API_SERVICE: (&str, &str) = ("apiregistration.k8s.io", "APIService");
 pub const NAMESPACE: (&str, &str) = ("", "Namespace");
 pub const NODE: (&str, &str) = ("", "Node");
 pub const POD: (&str, &str) = ("", "Pod");
+pub const CONFIG_MAP: (&str, &str) = ("", "ConfigMap");
 pub const SECRET: (&str, &str) = ("", "Secret");
 pub const SERVICE: (&str, &str) = ("", "Service");
 pub const CLAIM: (&str, &str) = ("", "PersistentVolumeClaim");

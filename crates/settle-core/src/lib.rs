@@ -3,7 +3,10 @@
 //! Text becomes [`Object`]s ([`manifest`]), objects become a [`plan::Plan`], live objects get a
 //! [`verdict::Verdict`], and all that happens is told as [`event::Event`]s.
 
+pub mod admission;
+pub mod change;
 pub mod cluster_file;
+pub mod config_digest;
 pub mod desired;
 pub mod diagnosis;
 mod error;

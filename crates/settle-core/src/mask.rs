@@ -20,8 +20,12 @@ pub struct Mask {
 impl Mask {
     /// Adds a Secret's values: encoded, plain, as Go quotes them, and line by line.
     pub fn add(&mut self, secret: &Value) {
-        for (_, value) in secret["data"].fields() {
-            let plain = BASE64_STANDARD.decode(value.text()).unwrap_or_default();
+        let encoded = secret["data"]
+            .fields()
+            .map(|(_, value)| (value, BASE64_STANDARD.decode(value.text()).unwrap_or_default()));
+        for (value, plain) in
+            encoded.chain(secret["stringData"].fields().map(|(_, value)| (value, value.text().into())))
+        {
             let plain = String::from_utf8_lossy(&plain);
             let quoted = Value::from(plain.trim()).to_string();
             let spellings =

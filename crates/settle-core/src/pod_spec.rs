@@ -9,10 +9,30 @@ const TEMPLATES: [&str; 4] = ["", "/spec/template", "/spec/jobTemplate/spec/temp
 
 /// The pod template of any kind that has one in a usual place, custom kinds included.
 pub fn template(object: &Value) -> Option<&Value> {
+    object.pointer(template_pointer(object)?)
+}
+
+pub fn template_pointer(object: &Value) -> Option<&'static str> {
     TEMPLATES
-        .iter()
-        .filter_map(|at| object.pointer(at))
-        .find(|template| template["spec"]["containers"].is_array())
+        .into_iter()
+        .find(|at| object.pointer(at).is_some_and(|template| template["spec"]["containers"].is_array()))
+}
+
+/// Whether a live workload has made a pod from its present template. True of any other object.
+pub fn has_made_a_pod(live: &Value) -> bool {
+    let counters: &[&str] = match GroupKind::of(live).pair() {
+        kinds::DEPLOYMENT | kinds::STATEFUL_SET => &["updatedReplicas"],
+        kinds::DAEMON_SET => &["updatedNumberScheduled"],
+        kinds::REPLICA_SET => &["replicas"],
+        kinds::JOB => {
+            return ["active", "succeeded", "failed"].iter().any(|counter| live["status"][counter].int() > 0);
+        }
+        _ => return true,
+    };
+    let status = &live["status"];
+    let wants_none = live["spec"]["replicas"] == 0 || status["desiredNumberScheduled"] == 0;
+    status["observedGeneration"].int() >= live["metadata"]["generation"].int()
+        && (wants_none || counters.iter().any(|counter| status[counter].int() > 0))
 }
 
 /// Init containers, then the others.
@@ -25,43 +45,76 @@ pub fn service_account(spec: &Value) -> &str {
     names.into_iter().find(|name| !name.is_empty()).unwrap_or("default")
 }
 
-/// A ConfigMap or Secret that a pod reads.
+/// One use of a ConfigMap or Secret by a pod.
 #[derive(Debug, PartialEq)]
 pub struct ConfigRef {
     pub id: ObjectId,
     /// The pod can start without it.
     pub optional: bool,
+    /// The keys that its containers see. `None` means all, and a pull secret has none.
+    pub keys: Option<Vec<String>>,
+    /// The pod cannot start without each of them, as it can when only a `subPath` names them.
+    pub needs_its_keys: bool,
 }
 
 pub fn config_refs(spec: &Value, namespace: &str) -> Vec<ConfigRef> {
     let mut refs = Vec::new();
-    let mut add = |kind: &str, source: &Value, always_optional: bool| {
+    let mut add = |kind: &str, source: &Value, keys: Option<Vec<String>>| {
         if let Some(name) = source["name"].as_str().or(source["secretName"].as_str()) {
-            let optional = always_optional || source["optional"] == true;
-            refs.push(ConfigRef { id: ObjectId::new("", kind, namespace, name), optional });
+            let optional = source["optional"] == true;
+            let needs_its_keys = !optional && (source["key"].is_string() || source["items"].is_array());
+            refs.push(ConfigRef {
+                id: ObjectId::new("", kind, namespace, name),
+                optional,
+                keys,
+                needs_its_keys,
+            });
         }
     };
     for container in containers(spec) {
         for variable in container["env"].items() {
-            add("ConfigMap", &variable["valueFrom"]["configMapKeyRef"], false);
-            add("Secret", &variable["valueFrom"]["secretKeyRef"], false);
+            for (kind, field) in [("ConfigMap", "configMapKeyRef"), ("Secret", "secretKeyRef")] {
+                let source = &variable["valueFrom"][field];
+                add(kind, source, Some(vec![source["key"].text().into()]));
+            }
         }
         for source in container["envFrom"].items() {
-            add("ConfigMap", &source["configMapRef"], false);
-            add("Secret", &source["secretRef"], false);
+            add("ConfigMap", &source["configMapRef"], None);
+            add("Secret", &source["secretRef"], None);
         }
     }
     for volume in spec["volumes"].items() {
         for source in volume["projected"]["sources"].items().iter().chain([volume]) {
-            add("ConfigMap", &source["configMap"], false);
-            add("Secret", &source["secret"], false);
+            for (kind, field) in [("ConfigMap", "configMap"), ("Secret", "secret")] {
+                add(kind, &source[field], mounted_keys(spec, volume, &source[field]));
+            }
         }
-        add("Secret", &volume["csi"]["nodePublishSecretRef"], false);
+        add("Secret", &volume["csi"]["nodePublishSecretRef"], Some(Vec::new()));
     }
     for secret in spec["imagePullSecrets"].items() {
-        add("Secret", secret, true);
+        add("Secret", &serde_json::json!({"name": secret["name"], "optional": true}), Some(Vec::new()));
     }
     refs
+}
+
+/// A volume's `items` and its mounts' `subPath`s both narrow what is seen. A volume that no container
+/// mounts may be for one that a webhook adds.
+fn mounted_keys(spec: &Value, volume: &Value, source: &Value) -> Option<Vec<String>> {
+    let mounts = containers(spec)
+        .flat_map(|container| container["volumeMounts"].items())
+        .filter(|mount| mount["name"] == volume["name"]);
+    let paths: Option<Vec<&str>> =
+        mounts.map(|mount| mount["subPath"].as_str().filter(|path| !path.is_empty())).collect();
+    let paths = paths.filter(|paths| !paths.is_empty());
+    match source["items"].items() {
+        [] => paths.map(|paths| paths.into_iter().map(Into::into).collect()),
+        items => {
+            let is_mounted = |item: &&Value| {
+                paths.iter().all(|paths| paths.iter().any(|path| item["path"].text().starts_with(path)))
+            };
+            Some(items.iter().filter(is_mounted).map(|item| item["key"].text().into()).collect())
+        }
+    }
 }
 
 /// The statuses of a pod's init containers, then of the others.

@@ -6,16 +6,24 @@ use crate::Json;
 
 /// Whether `labels` satisfy a `LabelSelector`. An empty or missing one selects everything.
 pub fn matches(selector: &Value, labels: &Value) -> bool {
+    may_match(selector, |key| Some(labels[key].as_str()))
+}
+
+/// The same, where `label` gives `None` for a label that may or may not be there.
+pub fn may_match<'a>(selector: &Value, label: impl Fn(&str) -> Option<Option<&'a str>>) -> bool {
     let holds = |expression: &Value| {
-        let label = &labels[expression["key"].text()];
+        let Some(label) = label(expression["key"].text()) else { return true };
+        let is_listed = expression["values"].texts().any(|value| Some(value) == label);
         match expression["operator"].text() {
-            "In" => expression["values"].items().contains(label),
-            "NotIn" => !expression["values"].items().contains(label),
-            "DoesNotExist" => label.is_null(),
-            _ => !label.is_null(),
+            "In" => is_listed,
+            "NotIn" => !is_listed,
+            "DoesNotExist" => label.is_none(),
+            _ => label.is_some(),
         }
     };
-    selector["matchLabels"].fields().all(|(key, value)| labels[key] == *value)
+    selector["matchLabels"]
+        .fields()
+        .all(|(key, value)| label(key).is_none_or(|label| label == value.as_str()))
         && selector["matchExpressions"].items().iter().all(holds)
 }
 

@@ -32,7 +32,9 @@ pub struct Client {
     link: Arc<Link>,
     server: Arc<str>,
     namespace: Arc<str>,
-    last_outage: Arc<Mutex<Option<ApiError>>>,
+    last_outage: Arc<Mutex<Option<(ApiError, Instant)>>>,
+    /// While a lease is held: until when it is known to be. Later writes wait for a renewal.
+    pub(crate) fence: watch::Sender<Option<Instant>>,
 }
 
 /// The server's answer to a write.
@@ -73,7 +75,23 @@ impl Client {
         let namespace = config.default_namespace.as_str().into();
         let dialer = tokio::task::spawn_blocking(move || Dialer::new(&config)).await;
         let dialer = dialer.map_err(|error| Error::failed(format!("cannot load credentials: {error}")))??;
-        Ok(Self { link: Link::new(dialer, reporter.clone()), server, namespace, last_outage: Arc::default() })
+        Ok(Self {
+            link: Link::new(dialer.into(), reporter.clone()),
+            server,
+            namespace,
+            last_outage: Arc::default(),
+            fence: watch::Sender::new(None),
+        })
+    }
+
+    /// The same client, for writes that no lease governs.
+    pub fn unfenced(&self) -> Self {
+        Self { fence: watch::Sender::new(None), ..self.clone() }
+    }
+
+    /// A client with a connection of its own, which a balancer may send to another API server.
+    pub(crate) fn reconnected(&self) -> Self {
+        Self { link: Link::new(self.link.dialer.clone(), Reporter::silent()), ..self.unfenced() }
     }
 
     /// Host and port.
@@ -102,7 +120,11 @@ impl Client {
 
     /// The latest error that a request was repeated for, to explain a deadline with.
     pub fn last_outage(&self) -> Option<ApiError> {
-        self.last_outage.lock().clone()
+        self.last_outage.lock().clone().map(|(error, _)| error)
+    }
+
+    pub(crate) fn last_outage_age(&self) -> Duration {
+        self.last_outage.lock().as_ref().map_or(Duration::MAX, |(_, at)| at.elapsed())
     }
 
     pub async fn get(
@@ -137,11 +159,51 @@ impl Client {
         Ok(!self.get_path(&scope.url(&[("limit", "1")])).await?["items"].items().is_empty())
     }
 
+    /// The metadata of the first page of a scope's objects, and whether that is all of them.
+    pub async fn skim(&self, scope: &Scope) -> Result<(Vec<Value>, bool), ApiError> {
+        const METADATA: &str =
+            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        let page =
+            self.fetch(&Call { accept: METADATA, ..Call::get(scope.url(&[("limit", PAGE_SIZE)])) }).await?;
+        Ok((page["items"].items().to_vec(), page["metadata"]["continue"].text().is_empty()))
+    }
+
     /// Server-side apply, taking over whichever of the fields others own.
     pub async fn apply(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
+        self.apply_with(resource, object, "").await
+    }
+
+    /// `query` is empty, or starts with `&`.
+    pub(crate) async fn apply_with(
+        &self,
+        resource: &Resource,
+        object: &Value,
+        query: &str,
+    ) -> Result<Written, ApiError> {
         let path = resource.path(object.namespace(), object.name());
-        let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict");
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{query}");
         self.write(Method::PATCH, path, "application/apply-patch+yaml", object).await
+    }
+
+    /// A JSON merge patch of this very object. With a `resourceVersion` in it, of this very state.
+    pub async fn patch(
+        &self,
+        resource: &Resource,
+        live: &Value,
+        mut patch: Value,
+    ) -> Result<Written, ApiError> {
+        patch["metadata"]["uid"] = live.uid().into();
+        let path =
+            format!("{}?fieldManager={FIELD_MANAGER}-patch", resource.path(live.namespace(), live.name()));
+        self.write(Method::PATCH, path, "application/merge-patch+json", &patch).await
+    }
+
+    /// One attempt at a creation that stores nothing.
+    pub(crate) async fn rehearse(&self, resource: &Resource, object: &Value) -> Result<Value, ApiError> {
+        let path = format!("{}?dryRun=All", resource.path(object.namespace(), ""));
+        self.attempt(&Call { method: Method::POST, body: encode(object).into(), ..Call::get(path) })
+            .await?
+            .json()
     }
 
     pub async fn create(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
@@ -167,16 +229,23 @@ impl Client {
         live: &Value,
         grace_seconds: Option<u32>,
     ) -> Result<(), ApiError> {
-        let options = json!({
-            "preconditions": {"uid": live["metadata"]["uid"]},
-            "propagationPolicy": "Background",
-            "gracePeriodSeconds": grace_seconds,
-        });
-        let path = resource.path(live.namespace(), live.name());
-        match self.write(Method::DELETE, path, "application/json", &options).await {
+        match self.delete_if(resource, live, json!({"uid": live.uid()}), grace_seconds).await {
             Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
             _ => Ok(()),
         }
+    }
+
+    pub(crate) async fn delete_if(
+        &self,
+        resource: &Resource,
+        live: &Value,
+        preconditions: Value,
+        grace_seconds: Option<u32>,
+    ) -> Result<(), ApiError> {
+        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background", "gracePeriodSeconds": grace_seconds});
+        self.write(Method::DELETE, resource.path(live.namespace(), live.name()), "application/json", &options)
+            .await
+            .map(drop)
     }
 
     async fn write(
@@ -249,6 +318,14 @@ impl Client {
         let mut server_was_ready = false;
         let mut refused_since: Option<Instant> = None;
         loop {
+            if call.method != Method::GET {
+                let _we_hold_the_sender = self
+                    .fence
+                    .subscribe()
+                    .wait_for(|until| until.is_none_or(|until| Instant::now() < until))
+                    .await
+                    .map(drop);
+            }
             let error = match self.attempt(call).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
@@ -271,7 +348,7 @@ impl Client {
             if !server_was_ready {
                 on_retry(&error);
                 let pause = backoff.pause_after(&error);
-                *self.last_outage.lock() = Some(error);
+                *self.last_outage.lock() = Some((error, Instant::now()));
                 sleep(pause).await;
             }
         }

@@ -11,7 +11,7 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
                           application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,\
                           application/json";
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Discovery {
     /// In the server's order of preference.
     resources: Vec<Resource>,
@@ -103,6 +103,10 @@ impl Discovery {
             }
             None => Lookup::Missing,
         }
+    }
+
+    pub fn resources(&self) -> &[Resource] {
+        &self.resources
     }
 
     pub fn is_namespaced(&self, kind: &GroupKind) -> Option<bool> {

@@ -31,6 +31,17 @@ impl ApiError {
         }
     }
 
+    pub(crate) fn still_being_deleted() -> Self {
+        Self::Status { code: 409, message: "an earlier one is still being deleted".into(), retry_after: None }
+    }
+
+    /// Whether a conflict says that the object is not in the state, or not the one, that the write named.
+    pub(crate) fn is_about_versions(&self) -> bool {
+        ["the object has been modified", "Precondition failed", "uid mismatch"]
+            .iter()
+            .any(|phrase| self.to_string().contains(phrase))
+    }
+
     pub(crate) fn from_response(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         let text = String::from_utf8_lossy(body);

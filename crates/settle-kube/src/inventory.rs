@@ -33,6 +33,10 @@ impl StoredInventory {
         })
     }
 
+    pub fn exists(&self) -> bool {
+        self.parent.is_some()
+    }
+
     pub fn get(&self) -> &Inventory {
         &self.inventory
     }

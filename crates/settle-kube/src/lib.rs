@@ -8,19 +8,24 @@ mod access;
 pub mod cache;
 mod client;
 mod dial;
+pub mod digest_key;
 mod discovery;
 mod error;
 pub mod evidence;
 mod inventory;
+mod lease;
 mod link;
+pub mod proof;
 mod resource;
 pub mod retry;
+pub mod write;
 
 pub use access::Access;
 pub use client::{Client, Written};
 pub use discovery::{Discovery, Lookup};
 pub use error::ApiError;
 pub use inventory::StoredInventory;
+pub use lease::Lease;
 pub use link::Health;
 pub use resource::{Resource, Scope};
 

@@ -103,7 +103,7 @@ struct Lane {
 }
 
 pub(crate) struct Link {
-    dialer: Dialer,
+    pub(crate) dialer: Arc<Dialer>,
     lanes: Mutex<Vec<Arc<Lane>>>,
     pub(crate) health: watch::Sender<Health>,
     /// The latest `Date` header, and when it came.
@@ -112,7 +112,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(dialer: Dialer, reporter: Reporter) -> Arc<Self> {
+    pub(crate) fn new(dialer: Arc<Dialer>, reporter: Reporter) -> Arc<Self> {
         Arc::new(Self {
             dialer,
             lanes: Mutex::default(),

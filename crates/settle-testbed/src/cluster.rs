@@ -1,6 +1,10 @@
 //! A sandbox whose commands talk to a real API server.
 
-use std::{ops::Deref, path::PathBuf, sync::OnceLock};
+use std::{
+    ops::Deref,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
 use serde_json::{Value, json};
 
@@ -50,6 +54,11 @@ impl Cluster {
         let lab = Lab::start().map_or_else(|reason| skip(&reason), Some)?;
         let cluster = Self::enter_lab(settle, &lab, "own");
         Some(Self { own_lab: Some(lab), ..cluster })
+    }
+
+    /// Gives the kubelet an image that runs `program`, and holds BusyBox and kubectl too.
+    pub fn import_image(&self, name: &str, program: &Path) {
+        self.own_lab.as_ref().or_else(|| Lab::shared()).unwrap().import(name, program);
     }
 
     /// Takes the network plugin away from a test's own kubelet, and waits until its node is not ready.

@@ -1,10 +1,13 @@
 //! A cluster with one real node, in private namespaces. `kubelet.sh` builds it.
 
 use std::{
-    env, fs,
+    collections::HashSet,
+    env,
+    ffi::OsString,
+    fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::OnceLock,
+    sync::{Mutex, OnceLock},
 };
 
 use crate::{Outcome, eventually, guardian::Guardian, skip, tools};
@@ -13,11 +16,19 @@ pub(crate) struct Lab {
     folder: PathBuf,
     /// A process in the lab's network namespace.
     pid: String,
+    images: Mutex<HashSet<String>>,
     _guardian: Guardian,
 }
 
 fn script() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("kubelet.sh")
+}
+
+fn path() -> OsString {
+    let programs =
+        [tools::ETCD, tools::SERVER, tools::CLIENT, tools::NODE].map(|package| tools::install(&package));
+    env::join_paths(programs.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))
+        .unwrap()
 }
 
 impl Lab {
@@ -34,15 +45,11 @@ impl Lab {
         if check.code != Some(0) {
             return Err(check.stderr.trim().to_owned());
         }
-        let programs =
-            [tools::ETCD, tools::SERVER, tools::CLIENT, tools::NODE].map(|package| tools::install(&package));
-        let path = env::var_os("PATH").unwrap_or_default();
-        let path = env::join_paths(programs.into_iter().chain(env::split_paths(&path))).unwrap();
         let folder = tempfile::Builder::new().prefix("settle-lab-").tempdir().unwrap().keep();
         let log = tools::toolbox().cache.join("kubelet-lab.log");
 
         let mut command = Command::new("bash");
-        command.arg(script()).arg("run").arg(&folder).env_clear().env("PATH", path).env("HOME", &folder);
+        command.arg(script()).arg("run").arg(&folder).env_clear().env("PATH", path()).env("HOME", &folder);
         let mut guardian =
             Guardian::spawn(command.stdout(Stdio::null()).stderr(fs::File::create(&log).unwrap()));
         eventually("the real node is ready", || {
@@ -54,7 +61,25 @@ impl Lab {
             folder.join("ready").exists().then_some(())
         });
         let pid = fs::read_to_string(folder.join("pid")).unwrap().trim().to_owned();
-        Ok(Self { folder, pid, _guardian: guardian })
+        Ok(Self { folder, pid, images: Mutex::default(), _guardian: guardian })
+    }
+
+    /// Does nothing the second time.
+    pub(crate) fn import(&self, name: &str, program: &Path) {
+        let mut images = self.images.lock().unwrap();
+        if images.insert(name.into()) {
+            let mut command = Command::new("bash");
+            Outcome::of(
+                command
+                    .arg(script())
+                    .arg("image")
+                    .arg(&self.folder)
+                    .arg(name)
+                    .arg(program)
+                    .env("PATH", path()),
+            )
+            .exits(0);
+        }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

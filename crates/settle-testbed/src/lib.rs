@@ -14,8 +14,10 @@ pub mod manifests;
 mod proxy;
 mod run;
 mod sandbox;
+mod tls;
 pub mod tools;
 pub mod web;
+pub mod webhook;
 
 use std::{
     env,
@@ -29,6 +31,7 @@ pub use cluster::Cluster;
 pub use proxy::{Fault, Proxy};
 pub use run::{Outcome, Running};
 pub use sandbox::Sandbox;
+pub use tls::Identity;
 
 /// How long any condition may take on a machine that is busy with other tests.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -53,6 +56,11 @@ pub fn skip<T>(reason: &str) -> Option<T> {
     let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
     std::io::stderr().write_all(line.as_bytes()).unwrap();
     None
+}
+
+/// How many times to run what CI runs only a `sample` of. `SETTLE_TEST_ROUNDS` asks for more.
+pub fn rounds(sample: usize) -> usize {
+    env::var("SETTLE_TEST_ROUNDS").map_or(sample, |rounds| rounds.parse().unwrap())
 }
 
 /// A path in the corpus of third-party data, which is not part of this repository.

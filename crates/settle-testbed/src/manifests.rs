@@ -57,3 +57,30 @@ pub fn dead_api_service(group: &str) -> String {
     );
     object("apiregistration.k8s.io/v1", "APIService", &format!("v1.{group}"), &spec)
 }
+
+/// A configuration of one webhook, `<name>.webhook.test`, for the creation of `resources` in `namespace`.
+pub fn webhook(kind: &str, name: &str, namespace: &str, client: &str, resources: &str, rest: &str) -> String {
+    let rules =
+        format!("[{{operations: [CREATE], apiGroups: ['*'], apiVersions: ['*'], resources: [{resources}]}}]");
+    let webhooks = format!(
+        "webhooks: [{{name: {name}.webhook.test, clientConfig: {client}, rules: {}, sideEffects: None, admissionReviewVersions: [v1], \
+         namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: {namespace}}}}}, {rest}}}]",
+        if resources.is_empty() { "[]" } else { &rules }
+    );
+    object("admissionregistration.k8s.io/v1", &format!("{kind}WebhookConfiguration"), name, &webhooks)
+}
+
+/// The service account `name` in `namespace`, with these rules throughout the cluster.
+pub fn account(name: &str, namespace: &str, rules: &str) -> String {
+    let (rbac, role) = ("rbac.authorization.k8s.io", format!("{namespace}-{name}"));
+    let grant = format!(
+        "roleRef: {{apiGroup: {rbac}, kind: ClusterRole, name: {role}}}, subjects: [{{kind: ServiceAccount, name: {name}, namespace: {namespace}}}]"
+    );
+    object("v1", "ServiceAccount", name, "")
+        + &object(&format!("{rbac}/v1"), "ClusterRole", &role, &format!("rules: {rules}"))
+        + &object(&format!("{rbac}/v1"), "ClusterRoleBinding", &role, &grant)
+}
+
+pub fn secret(metadata: &str, data: &str) -> String {
+    object("v1", "Secret", metadata, &format!("stringData: {{{data}}}"))
+}

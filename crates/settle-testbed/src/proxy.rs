@@ -3,7 +3,6 @@
 use std::{
     convert::Infallible,
     fs,
-    net::SocketAddr,
     path::Path,
     sync::{
         Arc,
@@ -26,9 +25,8 @@ use hyper_util::{
     server::conn::auto,
 };
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
 };
 use serde_json::json;
 use tokio::{
@@ -38,7 +36,10 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Cluster, eventually};
+use crate::{
+    Cluster, eventually,
+    tls::{Identity, bind, provider},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -52,6 +53,8 @@ pub enum Fault {
     Status(u16),
     /// Watches, open or new, are told that their version has expired.
     Expire,
+    /// This many writes reach the server. The last of them, and all later ones, get no answer.
+    WritesLeft(usize),
 }
 
 impl Fault {
@@ -83,6 +86,7 @@ struct Shared {
     tls: TlsAcceptor,
     /// How many connections and requests the present fault has met.
     victims: AtomicUsize,
+    writes: AtomicUsize,
 }
 
 impl Proxy {
@@ -93,7 +97,6 @@ impl Proxy {
         let (runtime, fault) = (Runtime::new().unwrap(), watch::Sender::new(None));
         let _inside = runtime.enter();
 
-        // Bound but not listening, this keeps the port ours while connections are refused.
         let holder = bind(([127, 0, 0, 1], 0).into());
         let address = holder.local_addr().unwrap();
         let kubeconfig = fs::read_to_string(cluster.kubeconfig()).unwrap();
@@ -102,8 +105,9 @@ impl Proxy {
         let shared = Arc::new(Shared {
             upstream: upstream(&pki),
             server,
-            tls: acceptor(&pki, protocol),
+            tls: Identity::read(&pki.join("server")).acceptor(protocol),
             victims: 0.into(),
+            writes: 0.into(),
         });
         runtime.spawn(listen(holder, bind(address).listen(128).unwrap(), shared.clone(), fault.subscribe()));
         Self { fault, shared, _runtime: runtime }
@@ -111,6 +115,7 @@ impl Proxy {
 
     pub fn inject(&self, fault: Fault) {
         self.shared.victims.store(0, SeqCst);
+        self.shared.writes.store(0, SeqCst);
         self.fault.send_replace(Some(fault));
     }
 
@@ -120,35 +125,18 @@ impl Proxy {
 
     /// Waits until the fault has met this many connections or requests.
     pub fn until_it_has_hit(&self, victims: usize) {
-        eventually("the fault has struck", || (self.shared.victims.load(SeqCst) >= victims).then_some(()));
+        eventually("the fault has struck", || (self.victims() >= victims).then_some(()));
     }
-}
 
-fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::aws_lc_rs::default_provider().into()
-}
-
-fn identity(pki: &Path, name: &str) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
-    let certificate = CertificateDer::from_pem_file(pki.join(format!("{name}.crt"))).unwrap();
-    (vec![certificate], PrivateKeyDer::from_pem_file(pki.join(format!("{name}.key"))).unwrap())
-}
-
-fn acceptor(pki: &Path, protocol: &str) -> TlsAcceptor {
-    let (certificates, key) = identity(pki, "server");
-    let mut config = ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(certificates, key)
-        .unwrap();
-    config.alpn_protocols = vec![protocol.into()];
-    Arc::new(config).into()
+    pub fn victims(&self) -> usize {
+        self.shared.victims.load(SeqCst)
+    }
 }
 
 fn upstream(pki: &Path) -> Client<HttpsConnector<HttpConnector>, Incoming> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(pki.join("ca.crt")).unwrap()).unwrap();
-    let (certificates, key) = identity(pki, "admin");
+    let (certificates, key) = Identity::read(&pki.join("admin")).der();
     let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .unwrap()
@@ -157,13 +145,6 @@ fn upstream(pki: &Path) -> Client<HttpsConnector<HttpConnector>, Incoming> {
         .unwrap();
     Client::builder(TokioExecutor::new())
         .build(HttpsConnectorBuilder::new().with_tls_config(config).https_only().enable_http2().build())
-}
-
-fn bind(address: SocketAddr) -> TcpSocket {
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.set_reuseaddr(true).unwrap();
-    socket.bind(address).unwrap();
-    socket
 }
 
 async fn until(faults: &mut Faults, holds: impl Fn(Option<Fault>) -> bool) -> Option<Fault> {
@@ -224,6 +205,16 @@ async fn answer(
         return Ok(refusal(code));
     }
     *request.uri_mut() = format!("{}{path}", shared.server).parse().unwrap();
+    if let Some(Fault::WritesLeft(last)) = fault.filter(|_| request.method() != "GET") {
+        let number = shared.writes.fetch_add(1, SeqCst) + 1;
+        if number == last {
+            let _never_passed_on = shared.upstream.request(request).await;
+            shared.victims.fetch_add(1, SeqCst);
+            return std::future::pending().await;
+        } else if number > last {
+            return std::future::pending().await;
+        }
+    }
     let Ok(response) = shared.upstream.request(request).await else { return Ok(refusal(502)) };
     if !is_watch {
         return Ok(response.map(BodyExt::boxed_unsync));

@@ -17,7 +17,8 @@ Exit codes:
   0  settled
   1  failed, and waiting would not help
   2  bad usage or input; nothing was changed
-  3  not ready at the deadline (status: not ready now)";
+  3  not ready at the deadline (status: not ready now)
+  4  plan --exit-code found changes";
 
 /// Take a Kubernetes cluster from nothing, or from "just created", to really ready
 #[derive(Debug, Parser)]
@@ -49,6 +50,11 @@ pub(super) enum Command {
     Up {
         #[command(flatten)]
         cluster: Cluster,
+        /// Remove addons that have left the file without asking
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        taking: Taking,
         /// Skip the final wait; the order is still kept
         #[arg(long)]
         no_wait: bool,
@@ -61,9 +67,8 @@ pub(super) enum Command {
     Down {
         #[command(flatten)]
         cluster: Cluster,
-        /// Do not ask first
-        #[arg(short, long)]
-        yes: bool,
+        #[command(flatten)]
+        deleting: Deleting,
         #[command(flatten)]
         output: Output,
     },
@@ -82,6 +87,11 @@ pub(super) enum Command {
         /// Record the objects as this set, in an inventory
         #[arg(long, value_name = "SET")]
         name: Option<String>,
+        /// Delete the set's objects that the input no longer has, once the rest is ready
+        #[arg(long)]
+        prune: bool,
+        #[command(flatten)]
+        taking: Taking,
         /// Skip the final wait; the order is still kept
         #[arg(long)]
         no_wait: bool,
@@ -90,19 +100,17 @@ pub(super) enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Show the order in which manifests, or a cluster file's addons, would be applied
-    Plan {
-        #[command(flatten)]
-        input: Input,
-        /// The set that the objects would be recorded as
+    /// Show what applying manifests or a cluster file would change, and in what order
+    Plan(PlanArgs),
+    /// Delete the objects of a set
+    Delete {
+        /// The set, as given to `apply --name`
         #[arg(long, value_name = "SET")]
-        name: Option<String>,
-        /// Ask no cluster
-        #[arg(long)]
-        offline: bool,
-        /// How to print the plan
-        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-        output: PlanFormat,
+        name: String,
+        #[command(flatten)]
+        deleting: Deleting,
+        #[command(flatten)]
+        output: Output,
     },
     /// Wait until objects are ready, or with no target the whole cluster
     Wait {
@@ -150,6 +158,52 @@ pub(super) struct Input {
     /// Read the subfolders of folders too
     #[arg(short = 'R', long)]
     pub(super) recursive: bool,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct PlanArgs {
+    #[command(flatten)]
+    pub(super) input: Input,
+    /// The set that the objects would be recorded as; what it has and the input lacks shows as pruned
+    #[arg(long, value_name = "SET")]
+    pub(super) name: Option<String>,
+    /// Accepted as by `apply`; a plan for a set always shows it
+    #[arg(long = "prune", hide = true)]
+    _prune: bool,
+    #[command(flatten)]
+    pub(super) taking: Taking,
+    /// Ask no cluster, and show only the order
+    #[arg(long)]
+    pub(super) offline: bool,
+    /// Exit with 4 if anything would change
+    #[arg(long, conflicts_with = "offline")]
+    pub(super) exit_code: bool,
+    /// Let nothing wait for this webhook, or this configuration
+    #[arg(long, value_name = "NAME")]
+    pub(super) skip_webhook: Vec<String>,
+    /// How to print the plan
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub(super) output: PlanFormat,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Taking {
+    /// Take over objects that belong to another set, or to a Helm release
+    #[arg(long)]
+    pub(super) adopt: bool,
+    /// When pruning, delete Namespaces, CRDs, claims and volumes too, with all that is in them
+    #[arg(long)]
+    pub(super) delete_data: bool,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Deleting {
+    /// Do not ask first
+    #[arg(short, long)]
+    pub(super) yes: bool,
+    /// Delete Namespaces, CRDs, claims and volumes too, with all that is in them
+    #[arg(long)]
+    pub(super) delete_data: bool,
 }
 
 #[derive(Debug, Args)]
@@ -204,6 +258,12 @@ pub(super) struct Judging {
     /// Do not wait for this object
     #[arg(long, value_name = "KIND/NAME")]
     waive: Vec<String>,
+    /// Let nothing wait for this webhook, or this configuration
+    #[arg(long, value_name = "NAME")]
+    skip_webhook: Vec<String>,
+    /// On simulated nodes, leave out the webhooks and APIServices that pods would serve
+    #[arg(long)]
+    rehearse: bool,
     /// Write the verdicts as a JUnit report
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -214,7 +274,8 @@ pub(super) struct Judging {
 
 impl Judging {
     pub(super) fn readiness(&self) -> Readiness {
-        let Self { stable_for, nodes, control_planes, api_servers, strict, no_rule_pack, .. } = *self;
+        let Self { stable_for, nodes, control_planes, api_servers, strict, no_rule_pack, rehearse, .. } =
+            *self;
         let (rules, waive, diagnostics) = (self.rules.clone(), self.waive.clone(), self.diagnostics.clone());
         Readiness {
             stable_for,
@@ -225,6 +286,8 @@ impl Judging {
             rules,
             no_rule_pack,
             waive,
+            skip_webhooks: self.skip_webhook.clone(),
+            rehearse,
             diagnostics,
         }
     }
@@ -280,9 +343,10 @@ impl Command {
             Self::Up { output, .. }
             | Self::Down { output, .. }
             | Self::Apply { output, .. }
+            | Self::Delete { output, .. }
             | Self::Wait { output, .. }
             | Self::Status { output, .. } => output.format,
-            Self::Plan { output: PlanFormat::Json, .. } => Format::Json,
+            Self::Plan(PlanArgs { output: PlanFormat::Json, .. }) => Format::Json,
             _ => Format::Text,
         }
     }
@@ -302,6 +366,7 @@ impl Command {
             Self::Up { no_wait: true, .. } | Self::Apply { no_wait: true, .. } => Conclusion::Applied,
             Self::Up { .. } | Self::Apply { .. } => Conclusion::Ready,
             Self::Down { .. } => Conclusion::Down,
+            Self::Delete { .. } => Conclusion::Deleted,
             Self::Wait { .. } => Conclusion::Waited,
             Self::Status { .. } => Conclusion::Status,
             _ => Conclusion::None,

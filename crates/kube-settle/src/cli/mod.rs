@@ -9,6 +9,7 @@ mod print;
 use std::{
     io::{self, IsTerminal},
     path::Path,
+    pin::pin,
     process::ExitCode,
 };
 
@@ -16,12 +17,25 @@ use clap::{CommandFactory, Parser};
 use settle_core::{
     Error, Result,
     event::{Reporter, Summary},
+    inventory::Set,
 };
+use settle_kube::Client;
 use settle_providers::local::simulator;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
 
-use self::args::{Cli, Command, Format};
-use crate::{Apply, deadline::Deadline, engine::Mode, teardown};
+use self::args::{Cli, Command, Deleting, Format};
+use crate::{
+    Apply, Converge,
+    apply::loose_addon,
+    consent::Consent,
+    deadline::Deadline,
+    engine::{GIVING_BACK, Mode},
+    interrupt::Interrupt,
+    teardown::Teardown,
+};
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -32,25 +46,43 @@ pub fn main() -> ExitCode {
     let runtime = match tokio::runtime::Runtime::new() {
         Ok(runtime) => runtime,
         Err(error) => {
-            return exit_code(reporter.finish(Err(Error::failed(format!("cannot start: {error}"))), None));
+            return exit_code(
+                &cli,
+                reporter.finish(Err(Error::failed(format!("cannot start: {error}"))), None),
+            );
         }
     };
     let code = runtime.block_on(async {
+        let interrupt = Interrupt::default();
+        let mut run = pin!(run(&cli, &interrupt, &reporter));
+        let number = tokio::select! {
+            outcome = &mut run => return exit_code(&cli, outcome),
+            number = interruption() => number,
+        };
+        // A second signal does not wait for the tidying up.
         tokio::select! {
-            outcome = run(&cli, &reporter) => exit_code(outcome),
-            number = interruption() => {
-                let _reported = reporter.finish(Err(Error::failed("interrupted").hint("running it again is safe")), None);
-                ExitCode::from(128 + number)
-            }
+            _ = run => {}
+            _ = timeout(GIVING_BACK * 2, interrupt.raise()) => {}
+            _ = interruption() => {}
         }
+        let _reported = reporter.finish(Err(Interrupt::error()), None);
+        ExitCode::from(128 + number)
     });
     // A thread may be blocked on standard input.
     runtime.shutdown_background();
     code
 }
 
-fn exit_code(outcome: Result<Summary>) -> ExitCode {
-    outcome.map_or_else(|error| error.class.exit_code().into(), |_| ExitCode::SUCCESS)
+fn exit_code(cli: &Cli, outcome: Result<Summary>) -> ExitCode {
+    match (outcome, &cli.command) {
+        (Err(error), _) => error.class.exit_code().into(),
+        (Ok(Summary { created, updated, deleted, .. }), Command::Plan(args))
+            if args.exit_code && created + updated + deleted > 0 =>
+        {
+            4.into()
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }
 
 /// The number of the signal that asks us to stop.
@@ -66,24 +98,42 @@ async fn interruption() -> u8 {
     }
 }
 
-async fn run(cli: &Cli, reporter: &Reporter) -> Result<Summary> {
+async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Summary> {
     if let Some(Err(error)) = cli.command.junit().map(print::junit::reserve) {
         return reporter.finish(Err(error), None);
     }
     let for_cluster = |file: &Path| environment::converge(cli, file);
+    let teardown = |deleting: &Deleting| Teardown {
+        consent: consent(cli, deleting.yes),
+        deletes_data: deleting.delete_data,
+        deadline: Deadline::after(cli.timeout),
+        interrupt,
+        reporter,
+    };
     let outcome = match &cli.command {
-        Command::Up { cluster, no_wait, judging, .. } => match for_cluster(&cluster.file) {
+        Command::Up { cluster, yes, taking, no_wait, judging, .. } => match for_cluster(&cluster.file) {
             Ok(request) => {
-                return crate::Converge { wait: !no_wait, readiness: judging.readiness(), ..request }
-                    .run(reporter)
-                    .await;
+                let request = Converge {
+                    consent: consent(cli, *yes),
+                    adopt: taking.adopt,
+                    delete_data: taking.delete_data,
+                    wait: !no_wait,
+                    readiness: judging.readiness(),
+                    interrupt: interrupt.clone(),
+                    ..request
+                };
+                return request.run(reporter).await;
             }
             Err(error) => Err(error),
         },
-        Command::Apply { input, name, no_wait, judging, .. } => {
+        Command::Apply { input, name, prune, taking, no_wait, judging, .. } => {
             let request = Apply {
                 recursive: input.recursive,
                 name: name.clone(),
+                prune: *prune,
+                adopt: taking.adopt,
+                delete_data: taking.delete_data,
+                interrupt: interrupt.clone(),
                 namespace: cli.namespace.clone(),
                 wait: !no_wait,
                 readiness: judging.readiness(),
@@ -103,11 +153,10 @@ async fn run(cli: &Cli, reporter: &Reporter) -> Result<Summary> {
         Command::Status { targets, judging, .. } => {
             return cli.wait(targets, judging).run(Mode::Look, &for_cluster, reporter).await;
         }
-        Command::Down { cluster, yes, .. } => down(cli, &cluster.file, *yes, reporter).await,
+        Command::Down { cluster, deleting, .. } => down(cli, &cluster.file, teardown(deleting)).await,
+        Command::Delete { name, deleting, .. } => delete(cli, name, teardown(deleting)).await,
         Command::Kubeconfig { cluster, merge } => kubeconfig::run(cli, &cluster.file, *merge, reporter),
-        Command::Plan { input, offline, output, .. } => {
-            plan::run(cli, input, *offline, *output, reporter).await
-        }
+        Command::Plan(args) => plan::run(cli, args, reporter).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "settle", &mut script);
@@ -121,22 +170,24 @@ async fn run(cli: &Cli, reporter: &Reporter) -> Result<Summary> {
     reporter.finish(outcome, None)
 }
 
-async fn down(cli: &Cli, file: &Path, yes: bool, reporter: &Reporter) -> Result<()> {
-    let (file, mut provider) = environment::converge(cli, file)?.open(reporter)?;
-    if !yes {
-        confirm(&provider.describe_down(), cli.command.format()).await?;
-    }
-    teardown::down(&file.name, &mut *provider, Deadline::after(cli.timeout), reporter).await
+async fn down(cli: &Cli, file: &Path, teardown: Teardown<'_>) -> Result<()> {
+    let (file, mut provider) = environment::converge(cli, file)?.open(teardown.reporter)?;
+    teardown.down(&file.name, &mut *provider).await
 }
 
-async fn confirm(action: &str, format: Format) -> Result<()> {
-    if format == Format::Json || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return Err(Error::input(format!("this would {action}")).hint("pass --yes to confirm"));
-    }
-    print::prompt(&format!("This will {action}. Continue? [y/N] "));
-    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
-    match answer.ok().flatten().and_then(io::Result::ok).unwrap_or_default().trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Error::input("not confirmed; nothing was changed")),
+async fn delete(cli: &Cli, name: &str, teardown: Teardown<'_>) -> Result<()> {
+    let client = teardown
+        .deadline
+        .bound("getting credentials", Client::connect(&cli.access(), teardown.reporter))
+        .await?;
+    let namespace = loose_addon(Vec::new(), cli.namespace.as_deref(), client.namespace())?.namespace;
+    teardown.delete(&client, &Set::named(name, &namespace)?).await
+}
+
+fn consent(cli: &Cli, yes: bool) -> Consent {
+    match cli.command.format() {
+        _ if yes => Consent::Given,
+        Format::Text if io::stdin().is_terminal() && io::stderr().is_terminal() => Consent::Ask(print::ask),
+        _ => Consent::Withheld,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use settle_core::{Cause, Error, ObjectId, diagnosis::Finding};
+use settle_core::{Cause, Error, ObjectId, diagnosis::Finding, kinds};
 use settle_kube::{
     Client,
     cache::{BACKLOG, FeedId},
@@ -22,6 +22,8 @@ const FIRST_VISIT: Duration = Duration::from_secs(2);
 const ROUND: Duration = Duration::from_millis(500);
 /// How long a hopeless finding must stand, in case it is about a pod that is being replaced.
 const SECOND_OPINION: Duration = Duration::from_secs(3);
+/// How often the same trouble is shown again, if its wording changes.
+const REPEAT: Duration = Duration::from_secs(10);
 const LAST_VISIT: Duration = Duration::from_secs(5);
 const LOG_LINES: usize = 5;
 const LOG_WIDTH: usize = 300;
@@ -40,7 +42,25 @@ struct Case {
     /// The findings as they may be shown: with logs, and without secrets.
     causes: Vec<Cause>,
     is_writing_up: bool,
+    /// The causes last shown, their topics, and when that was.
+    shown: Option<(Vec<Cause>, Vec<String>, Instant)>,
     hopeless_since: Option<Instant>,
+}
+
+impl Case {
+    fn show(&mut self, id: &ObjectId, view: &View) {
+        let topics: Vec<String> = self.findings.iter().map(|finding| finding.topic.clone()).collect();
+        let is_news = match &self.shown {
+            None => !self.causes.is_empty(),
+            Some((causes, earlier, at)) => {
+                *causes != self.causes && (*earlier != topics || at.elapsed() > REPEAT)
+            }
+        };
+        if is_news {
+            view.reporter.diagnosis(id, &self.causes);
+            self.shown = Some((self.causes.clone(), topics, Instant::now()));
+        }
+    }
 }
 
 pub(super) type WriteUp = (ObjectId, Vec<Cause>);
@@ -77,6 +97,7 @@ impl Doctor {
             findings: Vec::new(),
             causes: Vec::new(),
             is_writing_up: false,
+            shown: None,
             hopeless_since: None,
         });
         let feed = &view.cache[patient.feed];
@@ -84,14 +105,13 @@ impl Doctor {
         if case.opened.elapsed() < not_before || case.is_writing_up {
             return false;
         }
+        case.show(&patient.id, view);
         let findings = view.examine(&entry.object).ok().filter(|_| feed.is_current());
         let is_hopeless = findings.iter().flatten().any(|finding| finding.is_hopeless);
         case.hopeless_since = is_hopeless.then(|| case.hopeless_since.unwrap_or_else(Instant::now));
         let Some(findings) = findings else { return false };
         // A Job's pods can go with its failure, and what was known of them is still the cause.
-        if findings == case.findings
-            || (findings.is_empty() && patient.id.kind.pair() == settle_core::kinds::JOB)
-        {
+        if findings == case.findings || (findings.is_empty() && patient.id.kind.pair() == kinds::JOB) {
             return true;
         }
         (case.findings, case.is_writing_up) = (findings.clone(), true);
@@ -112,10 +132,8 @@ impl Doctor {
             let earlier = case.causes.iter().find(|earlier| earlier.object == cause.object);
             cause.log.extend(earlier.into_iter().flat_map(|earlier| earlier.log.clone()));
         }
-        if causes != case.causes {
-            view.reporter.diagnosis(&id, &causes);
-            case.causes = causes;
-        }
+        case.causes = causes;
+        case.show(&id, view);
     }
 
     /// Brings the diagnoses up to date, and adds them to the problems of `error`.
@@ -135,9 +153,10 @@ impl Doctor {
         let mut hint = None;
         for (case, problem) in cases {
             problem.causes.clone_from(&case.causes);
-            hint = hint.or(case.findings.first().map(Finding::hint));
+            let pod = case.findings.iter().find(|finding| finding.cause.object.kind.pair() == kinds::POD);
+            hint = hint.or(pod.or(case.findings.first()).map(Finding::hint));
         }
-        error.hint = hint.or(error.hint.take());
+        error.hint = error.hint.take().or(hint);
     }
 }
 

@@ -1,22 +1,27 @@
 //! What happens before the first object is written.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use futures::future::try_join_all;
-use serde_json::json;
+use futures::{StreamExt, future::try_join_all, stream};
+use serde_json::{Value, json};
 use settle_core::{
-    Error, Object, ObjectId, Result, cluster_file,
+    Error, Json, Object, ObjectId, Problem, Result, admission,
+    change::{self, ADOPT_HINT},
+    cluster_file,
+    desired::Mark,
     event::{Action, Reporter},
-    inventory::Set,
+    inventory::{Inventory, Set},
     kinds,
-    plan::Plan,
+    plan::{Plan, Step},
     pod_spec,
     text::count,
 };
-use settle_kube::{Client, Discovery, Lookup, Resource, StoredInventory};
+use settle_kube::{Client, Discovery, Lookup, Resource, Scope};
+
+use super::{IN_FLIGHT, Mode, Work};
 
 /// Refuses kinds that no addon could ever install.
-pub(super) fn kinds(plan: &Plan, discovery: &Discovery) -> Result<()> {
+pub(crate) fn kinds(plan: &Plan, discovery: &Discovery) -> Result<()> {
     let is_missing =
         |object: &&Object| matches!(discovery.find(&object.id.kind, Some(object.version())), Lookup::Missing);
     for object in plan.objects.iter().filter(is_missing) {
@@ -111,30 +116,95 @@ pub(super) async fn namespaces(
     Ok(begun)
 }
 
-/// Lists every object in the inventory before any is written, so that a killed run loses track of none.
-pub(super) async fn record_intent(
-    stored: &mut StoredInventory,
+/// Refuses at once what could only end in waiting for a webhook that no pod will ever serve.
+pub(super) fn simulation(plan: &Plan, work: &Work, reporter: &Reporter) -> Result<()> {
+    match (reporter.is_simulated(), work.criteria.rehearse) {
+        (false, true) => {
+            return Err(Error::input("--rehearse is only for simulated nodes")
+                .hint("on a real cluster, webhooks are always registered"));
+        }
+        (true, false) if work.mode.writes() => {}
+        _ => return Ok(()),
+    }
+    let skipped = || work.criteria.skipped_webhooks.iter().map(String::as_str);
+    let is_needed =
+        |step: Step| work.mode == Mode::Settle || plan.edges.iter().any(|edge| edge.before == step);
+    let is_hopeless = |(step, object): &(Step, &Object)| {
+        let webhooks = object.body["webhooks"].items();
+        let is_skipped = !webhooks.is_empty()
+            && webhooks.iter().all(|webhook| admission::is_named(skipped(), &object.body, webhook));
+        admission::is_served_by_pods(&object.body)
+            && is_needed(*step)
+            && !is_skipped
+            && !work.criteria.waives(object)
+    };
+    let reason = "a pod would serve it, and simulated nodes run no containers";
+    let problem = |(_, object): (Step, &Object)| {
+        Problem::new(object.id.clone(), Some(object.location.clone()), reason.into())
+    };
+    let problems: Vec<Problem> = plan.objects.iter().enumerate().filter(is_hopeless).map(problem).collect();
+    let error = Error::failed(format!(
+        "{} cannot work on this cluster; nothing was applied",
+        count(problems.len(), "object")
+    ));
+    error
+        .hint("pass --rehearse to apply the rest and leave these unregistered, or use real nodes")
+        .unless_empty(problems)
+}
+
+/// Refuses objects that are new to this set and belong to another, or to a Helm release. Each write
+/// checks again, but by then others have been made.
+pub(crate) async fn ownership(
+    client: &Client,
     plan: &Plan,
     discovery: &Discovery,
-    reporter: &Reporter,
+    mark: &Mark,
+    known: &Inventory,
 ) -> Result<()> {
-    stored
-        .update(|inventory| {
-            // A member is recorded with a namespace if its kind was unknown at the time.
-            inventory.rescope(|kind| discovery.is_namespaced(kind));
-            for object in &plan.objects {
-                inventory.members.entry(object.id.clone()).or_default().addon = object.addon.to_string();
-            }
-        })
-        .await?;
-
-    let planned: HashSet<&ObjectId> = plan.objects.iter().map(|object| &object.id).collect();
-    let dropped: Vec<&ObjectId> = stored.get().members.keys().filter(|id| !planned.contains(id)).collect();
-    if let Some(example) = dropped.first() {
-        let how_many = count(dropped.len(), "object");
-        reporter.warn(format!(
-            "the input no longer has {how_many} of this set, such as {example}; nothing is pruned"
-        ));
+    let mut groups: HashMap<Scope, Vec<&Object>> = HashMap::new();
+    for object in plan.objects.iter().filter(|object| !known.members.contains_key(&object.id)) {
+        if let Lookup::Served(resource) = discovery.find(&object.id.kind, Some(object.version())) {
+            groups.entry(resource.within(&object.id.namespace)).or_default().push(object);
+        }
     }
-    Ok(())
+    let lookups: Vec<_> =
+        groups.into_iter().map(|(scope, objects)| owned_by_others(client, scope, objects, mark)).collect();
+    let mut problems: Vec<Problem> = stream::iter(lookups).buffer_unordered(IN_FLIGHT).concat().await;
+    problems.sort_by(|a, b| a.object.cmp(&b.object));
+    Error::input(format!("will not take {} from another owner", count(problems.len(), "object")))
+        .hint(ADOPT_HINT)
+        .unless_empty(problems)
+}
+
+/// What cannot be read here is left to the write, which says why.
+async fn owned_by_others(client: &Client, scope: Scope, objects: Vec<&Object>, mark: &Mark) -> Vec<Problem> {
+    const FEW: usize = 4;
+    let others = scope.clone().labelled(format!("{}!={}", mark.key, mark.value));
+    let page = if objects.len() > FEW { client.skim(&others).await.ok() } else { None };
+    let found: Vec<Value> = match page {
+        Some((found, true)) => found,
+        _ => {
+            let reads: Vec<_> = objects
+                .iter()
+                .map(|object| client.get(&scope.resource, &object.id.namespace, &object.id.name))
+                .collect();
+            stream::iter(reads)
+                .buffer_unordered(FEW)
+                .collect::<Vec<_>>()
+                .await
+                .into_iter()
+                .flatten()
+                .flatten()
+                .collect()
+        }
+    };
+    let problem = |live: &Value| {
+        let object = objects.iter().find(|object| object.id.name == live.name())?;
+        Some(Problem::new(
+            object.id.clone(),
+            Some(object.location.clone()),
+            format!("belongs to {}", change::other_owner(live, mark)?),
+        ))
+    };
+    found.iter().filter_map(problem).collect()
 }

@@ -79,6 +79,13 @@ impl Run {
         Err(self.explain(end).await)
     }
 
+    /// Takes in what has changed while the run was busy with something else.
+    pub(super) fn catch_up(&mut self) {
+        while let Some(news) = tokio::task::unconstrained(self.view.news(BACKLOG)).now_or_never() {
+            self.on_news(&news);
+        }
+    }
+
     fn on_news(&mut self, news: &News) {
         self.rollout.on_news(news, &mut self.view);
         self.watchlist.on_news(news, &mut self.view);
@@ -145,7 +152,9 @@ impl Run {
             self.window.interrupt(true);
         }
         while self.is_settled() {
-            let Some(news) = self.view.news(1).now_or_never() else { return true };
+            let Some(news) = tokio::task::unconstrained(self.view.news(1)).now_or_never() else {
+                return true;
+            };
             self.on_news(&news);
         }
         false
@@ -173,13 +182,12 @@ impl Run {
             .patients()
             .filter(|patient| is_shown(patient) && outage(&self.view.client).is_none())
             .collect();
-        error.hint = self.rollout.hint(&error.problems).or_else(|| {
-            let first = patients.first().filter(|first| {
-                self.view.cache[first.feed].get(&first.id.namespace, &first.id.name).is_some()
-            });
-            first.map(|first| describe_command(&first.id))
-        });
+        error.hint = self.rollout.hint(&error.problems);
         self.doctor.explain(&mut error, &patients, &mut self.view).await;
+        let existing = patients.iter().find(|patient| {
+            self.view.cache[patient.feed].get(&patient.id.namespace, &patient.id.name).is_some()
+        });
+        error.hint = error.hint.take().or(existing.map(|patient| describe_command(&patient.id)));
         error
     }
 

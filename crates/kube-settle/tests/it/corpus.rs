@@ -1,7 +1,16 @@
 //! Real addons, unmodified, each on a fresh cluster.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
+use serde_json::Value;
+use settle_core::{
+    event::Reporter,
+    manifest,
+    plan::{Addon, Plan, Reason},
+};
 use settle_testbed::{Cluster, Outcome, Sandbox, corpus};
 
 use crate::SETTLE;
@@ -14,12 +23,80 @@ fn children(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn every_addon_plans_offline() {
+fn usage_comes_after_the_webhooks_of_its_addon() {
     let Some(addons) = corpus("addons") else { return };
     let sandbox = Sandbox::new(SETTLE);
+    let mut waiting = Vec::new();
     for addon in children(&addons) {
-        Outcome::of(sandbox.command("plan --offline -R -f").arg(addon)).exits(0).says(" edges");
+        let plan = Outcome::of(sandbox.command("plan --offline -R -f").arg(&addon))
+            .exits(0)
+            .never_says("will not see");
+        let blocks = plan.stdout.replace("\n  ", " ");
+        let usage = blocks
+            .lines()
+            .filter(|block| block.contains("/usage/") && block.contains("a webhook that intercepts"));
+        waiting.extend(usage.map(|block| {
+            format!("{}: {}\n", addon.file_name().unwrap().display(), block.split(" (").next().unwrap())
+        }));
     }
+    insta::assert_snapshot!(waiting.concat());
+}
+
+#[test]
+fn every_pair_plans_and_no_network_plugin_waits_for_a_webhook() {
+    let Some(addons) = corpus("addons") else { return };
+    let (addons, reporter) = (children(&addons), Reporter::silent());
+    let read = |addon: &PathBuf| {
+        let files = children(addon)
+            .into_iter()
+            .flat_map(|path| if path.is_dir() { children(&path) } else { vec![path] });
+        let decode = |file: PathBuf| {
+            manifest::decode(&file.to_string_lossy(), &fs::read(&file).unwrap(), &reporter).unwrap()
+        };
+        let mut objects: Vec<_> = files.flat_map(decode).collect();
+        // Schemas are most of the bytes, and bear on no edge.
+        for versions in
+            objects.iter_mut().filter_map(|object| object.body.pointer_mut("/spec/versions")?.as_array_mut())
+        {
+            versions.iter_mut().for_each(|version| version["schema"] = Value::Null);
+        }
+        Addon {
+            name: addon.file_name().unwrap().display().to_string(),
+            namespace: "default".into(),
+            objects,
+            ..Addon::default()
+        }
+    };
+    let addons: Vec<Addon> = addons.iter().map(read).collect();
+    let mut waits = 0;
+    for (index, first) in addons.iter().enumerate() {
+        for second in addons[..index]
+            .iter()
+            .filter(|second| [&*first.name, &second.name] != ["metrics-server", "kube-prometheus"])
+        {
+            let loose = Addon {
+                name: String::new(),
+                objects: [first.objects.clone(), second.objects.clone()].concat(),
+                ..first.clone()
+            };
+            for input in [vec![first.clone(), second.clone()], vec![loose]] {
+                let plan = Plan::new(input, |_| None, &[], &reporter)
+                    .unwrap_or_else(|error| panic!("{} and {}: {error:?}", first.name, second.name));
+                for edge in plan
+                    .edges
+                    .iter()
+                    .filter(|edge| matches!(edge.reason, Reason::Webhook | Reason::Registrar))
+                {
+                    let file = &plan.objects[edge.after].location.file;
+                    let is_network =
+                        ["/calico/", "/flannel/", "/tigera-operator/"].iter().any(|name| file.contains(name));
+                    assert!(!is_network, "{} waits for {}", plan.label(edge.after), plan.label(edge.before));
+                    waits += 1;
+                }
+            }
+        }
+    }
+    assert!(waits > 0);
 }
 
 #[test]
@@ -32,21 +109,22 @@ fn every_addon_applies_on_the_first_try_and_then_needs_no_write() {
         let apply = |flags: &str| {
             Outcome::of(cluster.command(&format!("apply --name addon -o json {flags} -R -f")).args(&paths))
         };
-        let first = apply("--no-wait");
-        if addon.ends_with("knative-serving") {
-            first.exits(1).says("webhook.serving.knative.dev is served by a pod");
-            continue;
-        }
-        first.exits(0);
+        // Its own resources need its webhook.
+        let flags = if addon.ends_with("knative-serving") { "--no-wait --rehearse" } else { "--no-wait" };
+        apply(flags).exits(0);
 
         let applies = cluster.applies();
-        let second = apply(if addon.ends_with("argo-cd") { "" } else { "--no-wait" }).exits(0);
-        let is_write =
-            |event: &serde_json::Value| event["event"] == "object" && event["action"] != "unchanged";
+        let second = apply(if addon.ends_with("argo-cd") { "" } else { flags }).exits(0);
+        let is_write = |event: &Value| event["event"] == "object" && event["action"] != "unchanged";
         let written: Vec<_> = second.events().into_iter().filter(is_write).collect();
         // A Job may have deleted itself before it was seen to finish.
         assert!(written.iter().all(|event| event["kind"] == "Job"), "{}: {written:?}", addon.display());
         let has_jobs = second.stdout.contains(r#""kind":"Job""#);
         assert!(has_jobs || cluster.applies() == applies, "{}", addon.display());
+
+        // On simulated nodes, only a rehearsal gets its usage past its webhooks.
+        cluster.kubectl("delete mutatingwebhookconfigurations,validatingwebhookconfigurations --all");
+        cluster.kubectl("create namespace argocd");
+        Outcome::of(cluster.command("apply --name addon --rehearse -R -f").arg(&addon)).exits(0);
     }
 }

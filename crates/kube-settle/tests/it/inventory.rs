@@ -43,7 +43,10 @@ fn what_leaves_the_input_is_remembered_and_left_alone() {
     cluster.write("in.yaml", config_map("a", "") + &config_map("b", ""));
     cluster.settle("apply -f in.yaml --name app").exits(0);
     cluster.write("in.yaml", config_map("a", ""));
-    cluster.settle("apply -f in.yaml --name app").exits(0).says("such as configmap/b in dropped");
+    cluster
+        .settle("apply -f in.yaml --name app")
+        .exits(0)
+        .says("such as configmap/b in dropped; --prune deletes them");
     assert!(members(&cluster.get("configmap settle-set-app"))["ConfigMap"]["dropped"]["b"].is_object());
     assert!(cluster.has("configmap b"));
 }

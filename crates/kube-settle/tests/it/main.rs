@@ -5,16 +5,24 @@
 mod apply;
 mod ci;
 mod cluster;
+mod config;
 mod corpus;
 mod diagnosis;
 mod download;
 mod existing;
 mod input;
 mod inventory;
+mod kill;
+mod lease;
 mod local;
 mod order;
 mod outage;
 mod output;
+mod ownership;
+mod plan;
+mod prune;
 mod wait;
+mod webhook;
+mod webhook_in_pod;
 
 const SETTLE: &str = env!("CARGO_BIN_EXE_settle");

@@ -48,6 +48,13 @@ pub(super) fn meaning(file: &ClusterFile) -> Result<()> {
                 Error::input(format!("addon `{}` lists no manifests", addon.name)).at(&file.locate(&at))
             );
         }
+        let is_disabled = |need: &&String| {
+            addon.enabled && spec.addons.iter().any(|other| other.name == **need && !other.enabled)
+        };
+        if let Some(need) = addon.needs.iter().find(is_disabled) {
+            return Err(Error::input(format!("addon `{}` needs `{need}`, which is disabled", addon.name))
+                .at(&file.locate(&format!("{at}/needs"))));
+        }
         let names = || spec.addons.iter().map(|addon| addon.name.as_str());
         if let Some(position) = addon.needs.iter().position(|need| !names().any(|name| name == need)) {
             let need = &addon.needs[position];

@@ -9,7 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Error, Json, Location, Result,
+    Error, Json, Location, Object, Result,
+    change::{self, IGNORE_ANNOTATION},
     text::parse_duration,
     verdict::{Entry, Rules},
     yaml::{self, Lines},
@@ -134,7 +135,7 @@ pub enum TaintEffect {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Addon {
     pub name: String,
     /// For objects that name none. It is created if it is missing.
@@ -144,6 +145,54 @@ pub struct Addon {
     /// Addons that must be ready first.
     #[serde(default)]
     pub needs: Vec<String>,
+    /// Fields that are set when an object is created, and then left to others.
+    #[serde(default)]
+    pub ignore_fields: Vec<IgnoredFields>,
+    /// `false` is the same as taking the addon out of the file.
+    #[serde(default = "yes")]
+    pub enabled: bool,
+}
+
+/// Written as a mapping, or as one path for every object that has it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub struct IgnoredFields {
+    pub kind: Option<String>,
+    pub name: Option<String>,
+    pub paths: Vec<String>,
+}
+
+impl<'de> Deserialize<'de> for IgnoredFields {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match Value::deserialize(from)? {
+            Value::String(path) => Ok(Self { paths: vec![path], ..Self::default() }),
+            entry => Self::deserialize(entry).map_err(serde::de::Error::custom),
+        }
+    }
+}
+
+impl IgnoredFields {
+    /// Annotates `object` with those of the paths that it has. Returns whether there were any.
+    pub fn mark(&self, object: &mut Object) -> bool {
+        let is_chosen = self.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(&object.id.kind.kind))
+            && self.name.as_ref().is_none_or(|name| *name == object.id.name);
+        let paths: Vec<&str> = self
+            .paths
+            .iter()
+            .map(String::as_str)
+            .filter(|path| is_chosen && change::names_any_field(path, &object.body))
+            .collect();
+        if !paths.is_empty() {
+            let all: Vec<&str> =
+                object.body.annotation(IGNORE_ANNOTATION).into_iter().chain(paths.iter().copied()).collect();
+            object.body["metadata"]["annotations"][IGNORE_ANNOTATION] = all.join(",").into();
+        }
+        !paths.is_empty()
+    }
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn one() -> u16 {

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::{
     Cause, GroupKind, Json, ObjectId,
+    admission::{self, MUTATING, VALIDATING},
     kinds::{self, CLAIM, DAEMON_SET, DEPLOYMENT, JOB, POD, REPLICA_SET, SERVICE, STATEFUL_SET},
     pod_spec,
     text::shell_word,
@@ -41,7 +42,7 @@ pub struct Finding {
     /// The Secrets whose values the reason or the log may hold.
     pub secrets: Vec<ObjectId>,
     /// Findings about different pods that share this are alike, and only the first is kept.
-    topic: String,
+    pub topic: String,
 }
 
 /// The log of one container of a finding's pod.
@@ -73,9 +74,17 @@ impl Finding {
 }
 
 pub fn describe_command(id: &ObjectId) -> String {
+    kubectl("describe", id)
+}
+
+pub fn delete_command(id: &ObjectId) -> String {
+    kubectl("delete", id)
+}
+
+fn kubectl(verb: &str, id: &ObjectId) -> String {
     let namespace =
         if id.namespace.is_empty() { String::new() } else { format!(" -n {}", shell_word(&id.namespace)) };
-    format!("kubectl describe{namespace} {}", shell_word(&id.short()))
+    format!("kubectl {verb}{namespace} {}", shell_word(&id.short()))
 }
 
 pub fn examine(object: &Value, scene: &impl Scene) -> Vec<Finding> {
@@ -92,6 +101,12 @@ fn below(object: &Value, scene: &impl Scene) -> Vec<Finding> {
             workload(object, scene)
         }
         kinds::API_SERVICE => backend(&object["spec"]["service"], scene),
+        MUTATING | VALIDATING => object["webhooks"]
+            .items()
+            .iter()
+            .filter_map(admission::service)
+            .flat_map(|service| backend(service, scene))
+            .collect(),
         CLAIM | SERVICE => Vec::from_iter(last_event(object, scene)),
         _ if kinds::is_built_in(&kind) => Vec::new(),
         _ => last_event(object, scene).into_iter().chain(children(object, scene)).collect(),
@@ -169,7 +184,7 @@ fn refusal(creator: &Value, newest_pod: Option<Timestamp>, scene: &impl Scene) -
 }
 
 /// The pods behind a reference to a Service.
-pub fn backend(reference: &Value, scene: &impl Scene) -> Vec<Finding> {
+fn backend(reference: &Value, scene: &impl Scene) -> Vec<Finding> {
     let service = scene.get(SERVICE, reference["namespace"].text(), reference["name"].text());
     let pods = service.map(|service| scene.pods(service)).unwrap_or_default();
     pods.into_iter().flat_map(|pod| pods::examine(pod, scene)).map(not_ours_to_judge).collect()

@@ -46,7 +46,7 @@ fn unscheduled(pod: &Value, scene: &impl Scene) -> Vec<Finding> {
     let Some(condition) = pod.condition("PodScheduled") else { return Vec::new() };
     // The rest is about what else the scheduler could not do.
     let message = condition["message"].text();
-    let message = [" no new claims to deallocate", " preemption: "]
+    let message = [" no new claims to deallocate", " preemption: ", ". not found"]
         .iter()
         .fold(message, |message, tail| message.split(tail).next().unwrap_or_default());
     let mut findings = vec![Finding::new(

@@ -62,7 +62,7 @@ fn sync_waves(input: &Input<'_>, draft: &mut Draft) -> Result<()> {
     };
     let mut moved = true;
     while std::mem::take(&mut moved) {
-        for edge in draft.edges.iter().filter(|edge| edge.reason != Reason::BeforeWebhook) {
+        for edge in &draft.edges {
             if is_late(&waves, edge.before, edge.after) {
                 waves[edge.before] = waves[edge.after];
                 moved = true;

@@ -16,27 +16,31 @@ use crate::{Error, Result};
 
 type Graph = DiGraph<(), Edge>;
 
-pub(super) fn sort(plan: &mut Plan) -> Result<()> {
+/// Returns the edges that had to yield.
+pub(super) fn sort(plan: &mut Plan) -> Result<Vec<Edge>> {
     let mut edges = mem::take(&mut plan.edges);
     // Requirements come first, so that of two equal edges the one that cannot yield is kept.
-    edges.sort_by_key(|edge| edge.reason.is_preference());
+    edges.sort_by_key(|edge| edge.reason.weakness());
     let mut seen = HashSet::new();
     edges.retain(|edge| seen.insert((edge.before, edge.after, edge.gate)));
 
     let (tangled, clear) = split_by_cycles(plan.steps(), edges);
     let mut graph = build(plan.steps(), &clear);
+    let mut yielded = Vec::new();
     for edge in tangled {
         let (before, after) = ends(&edge);
         if !has_path_connecting(&graph, after, before, None) {
             graph.add_edge(before, after, edge);
-        } else if !edge.reason.is_preference() {
+        } else if edge.reason.weakness() == 0 {
             return Err(cycle(plan, &graph, edge));
+        } else {
+            yielded.push(edge);
         }
     }
     plan.edges = graph.edge_weights().copied().collect();
     plan.edges.sort_by_key(|edge| (edge.after, edge.before, edge.gate));
     plan.order = order(plan);
-    Ok(())
+    Ok(yielded)
 }
 
 fn ends(edge: &Edge) -> (NodeIndex, NodeIndex) {
@@ -84,7 +88,12 @@ fn order(plan: &Plan) -> Vec<Step> {
     let mut order = Vec::with_capacity(plan.steps());
     while let Some(Reverse(step)) = free.pop() {
         order.push(step);
-        free.extend(schedule.pass(step, Gate::Ready).into_iter().map(Reverse));
+        free.extend(
+            [Gate::Ready, Gate::Registered]
+                .into_iter()
+                .flat_map(|gate| schedule.pass(step, gate))
+                .map(Reverse),
+        );
     }
     order
 }

@@ -4,18 +4,30 @@
 //! for a group ("addon certs is ready") so that ordering two groups does not take an edge per pair.
 
 mod admission;
+mod backend;
 mod declared;
 mod graph;
 mod identity;
+mod input;
 mod references;
+mod rights;
 mod schedule;
+mod webhooks;
 
-use std::{collections::HashMap, fmt};
+use std::{collections::BTreeMap, fmt};
 
+pub use backend::Backend;
 pub use schedule::Schedule;
 use serde::Serialize;
+use serde_json::Value;
+pub use webhooks::Exemptions;
 
-use crate::{GroupKind, Object, ObjectId, Result, event::Reporter};
+use self::{
+    backend::Survey,
+    input::Input,
+    rights::{Rights, Subject},
+};
+use crate::{GroupKind, Json, Object, ObjectId, Result, event::Reporter, kinds};
 
 pub type Step = usize;
 
@@ -37,6 +49,8 @@ pub struct Plan {
     pub edges: Vec<Edge>,
     /// Every step, each after all that it waits for.
     pub order: Vec<Step>,
+    pub exemptions: Exemptions,
+    rights: BTreeMap<Step, Rights>,
 }
 
 /// `after` starts once `before` has passed `gate`.
@@ -52,7 +66,17 @@ pub struct Edge {
 #[serde(rename_all = "camelCase")]
 pub enum Gate {
     Applied,
+    /// It is applied, and if it is a workload, one of its pods exists.
+    Created,
     Ready,
+    /// It has had its chance to register webhooks. This gate is apart from the others.
+    Registered,
+}
+
+impl Gate {
+    fn implies(self, other: Self) -> bool {
+        self == other || (other < self && self != Self::Registered)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -73,6 +97,8 @@ pub enum Reason {
     Backend,
     BeforeWebhook,
     Webhook,
+    Registrar,
+    Conversion,
     DependsOn,
     SyncWave,
     Needs,
@@ -80,13 +106,21 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Whether the order is only better with this edge, so that it yields rather than close a cycle.
-    fn is_preference(self) -> bool {
+    /// Zero for an edge that must hold. The others yield rather than close a cycle, the highest first.
+    fn weakness(self) -> u8 {
         use Reason::*;
-        matches!(
-            self,
-            Permissions | OptionalConfig | Class | Limits | Policy | Backend | BeforeWebhook | Webhook
-        )
+        match self {
+            Permissions | OptionalConfig | Class | Limits | Backend | BeforeWebhook => 1,
+            Policy | Conversion => 2,
+            Webhook => 3,
+            Registrar => 4,
+            _ => 0,
+        }
+    }
+
+    /// Whether the edge follows from what the waiting object itself names.
+    fn is_reference(self) -> bool {
+        self <= Self::Limits
     }
 }
 
@@ -106,8 +140,10 @@ impl fmt::Display for Reason {
             Self::Limits => "limits on its pods",
             Self::Policy => "admission policy",
             Self::Backend => "its backend",
-            Self::BeforeWebhook => "goes in before its addon's webhooks",
-            Self::Webhook => "a webhook for its kind",
+            Self::BeforeWebhook => "a webhook's backend needs it",
+            Self::Webhook => "a webhook that intercepts it or its pods",
+            Self::Registrar => "may register a webhook that intercepts it",
+            Self::Conversion => "converts its version",
             Self::DependsOn => "depends-on annotation",
             Self::SyncWave => "sync-wave annotation",
             Self::Needs => "needs",
@@ -120,28 +156,70 @@ impl fmt::Display for Gate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Applied => "applied",
+            Self::Created => "created",
             Self::Ready => "ready",
+            Self::Registered => "up",
         })
     }
 }
 
 impl Plan {
-    /// `is_namespaced` answers for kinds that a cluster knows and the input does not define.
+    /// `is_namespaced` answers for kinds that a cluster knows and the input does not define. Nothing waits
+    /// for the webhooks that `skipped` names.
     pub fn new(
         mut addons: Vec<Addon>,
         is_namespaced: impl Fn(&GroupKind) -> Option<bool>,
+        skipped: &[String],
         reporter: &Reporter,
     ) -> Result<Self> {
         let objects = identity::resolve(&mut addons, is_namespaced)?;
         let input = Input::new(&objects);
         let mut draft = Draft { first_milestone: objects.len(), ..Draft::default() };
         references::add_edges(&input, &mut draft);
+        let rights = Rights::of_workloads(&input, &draft.edges);
+        let survey = Survey::new(&input, &rights, &draft.edges);
         admission::add_edges(&input, &mut draft);
         declared::add_edges(&input, &addons, &mut draft, reporter)?;
+        let exemptions = webhooks::add_edges(&input, &survey, skipped, &mut draft, reporter);
 
-        let mut plan = Self { objects, milestones: draft.milestones, edges: draft.edges, order: Vec::new() };
-        graph::sort(&mut plan)?;
+        let Draft { milestones, edges, .. } = draft;
+        let mut plan = Self { objects, milestones, edges, order: Vec::new(), exemptions, rights };
+        let yielded = graph::sort(&mut plan)?;
+        webhooks::yield_to_cycles(&mut plan, &yielded, reporter);
         Ok(plan)
+    }
+
+    /// The part of the input that stands behind a configuration found in the cluster.
+    pub fn backend_of(&self, configuration: &Value) -> Backend {
+        let id = ObjectId::of(configuration);
+        match self.exemptions.backends.iter().find(|(step, _)| self.objects[**step].id == id) {
+            Some((_, backend)) => backend.clone(),
+            None => Survey::new(&Input::new(&self.objects), &self.rights, &self.edges).backend(configuration),
+        }
+    }
+
+    /// Whether the input expressly lets one of its workloads change this object.
+    pub fn has_controller_for(&self, id: &ObjectId, plural: &str) -> bool {
+        let subject = Subject { group: &id.kind.group, plural, namespace: &id.namespace, name: &id.name };
+        self.rights.values().any(|rights| rights.allow_expressly(rights::CHANGE, subject))
+    }
+
+    /// Whether `config`, which is at step `defined` if the input has it, is a Secret that this workload may
+    /// fill in for itself: a placeholder, or else one that it has the right to write.
+    pub fn is_filled_in_by(&self, workload: Step, config: &ObjectId, defined: Option<Step>) -> bool {
+        let subject =
+            Subject { namespace: &config.namespace, name: &config.name, ..Subject::any("", "secrets") };
+        let is_blank = |secret: &Value| {
+            secret["data"]
+                .fields()
+                .chain(secret["stringData"].fields())
+                .all(|(_, value)| value.text().is_empty())
+        };
+        config.kind.pair() == kinds::SECRET
+            && match defined {
+                Some(step) => is_blank(&self.objects[step].body),
+                None => self.rights.get(&workload).is_some_and(|rights| rights.allow(rights::WRITE, subject)),
+            }
     }
 
     pub fn steps(&self) -> usize {
@@ -160,36 +238,6 @@ impl Plan {
         let mut by_step = vec![Vec::new(); self.steps()];
         self.edges.iter().for_each(|edge| by_step[edge.after].push(*edge));
         by_step
-    }
-}
-
-/// The objects, indexed for the rules that infer edges.
-struct Input<'a> {
-    objects: &'a [Object],
-    by_id: HashMap<&'a ObjectId, Step>,
-    by_kind: HashMap<(&'a str, &'a str), Vec<Step>>,
-}
-
-impl<'a> Input<'a> {
-    fn new(objects: &'a [Object]) -> Self {
-        let mut input = Self { objects, by_id: HashMap::new(), by_kind: HashMap::new() };
-        for (step, object) in objects.iter().enumerate() {
-            input.by_id.insert(&object.id, step);
-            input.by_kind.entry(object.id.kind.pair()).or_default().push(step);
-        }
-        input
-    }
-
-    fn all(&self) -> impl Iterator<Item = (Step, &'a Object)> + use<'a> {
-        self.objects.iter().enumerate()
-    }
-
-    fn find(&self, (group, kind): (&str, &str), namespace: &str, name: &str) -> Option<Step> {
-        self.by_id.get(&ObjectId::new(group, kind, namespace, name)).copied()
-    }
-
-    fn of_kind(&self, kind: (&'a str, &'a str)) -> impl Iterator<Item = (Step, &'a Object)> {
-        self.by_kind.get(&kind).into_iter().flatten().map(|&step| (step, &self.objects[step]))
     }
 }
 

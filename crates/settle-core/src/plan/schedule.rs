@@ -30,7 +30,7 @@ impl Schedule {
     /// Records that `step` has passed `gate`, and so every earlier gate. Returns the steps that this frees.
     pub fn pass(&mut self, step: Step, gate: Gate) -> Vec<Step> {
         let mut freed = Vec::new();
-        for (waiter, _) in self.waiters[step].extract_if(.., |(_, needed)| *needed <= gate) {
+        for (waiter, _) in self.waiters[step].extract_if(.., |(_, needed)| gate.implies(*needed)) {
             self.holds[waiter] -= 1;
             if self.holds[waiter] == 0 {
                 freed.push(waiter);
@@ -41,6 +41,10 @@ impl Schedule {
 
     pub fn is_awaited(&self, step: Step) -> bool {
         !self.waiters[step].is_empty()
+    }
+
+    pub fn is_awaited_at(&self, step: Step, gate: Gate) -> bool {
+        self.waiters[step].iter().any(|(_, needed)| *needed == gate)
     }
 
     /// Every step that cannot start before `step` gets further.

@@ -25,7 +25,7 @@ fn addon(name: &str, needs: &[&str], lines: &str) -> Addon {
 }
 
 fn plan(addons: Vec<Addon>) -> Result<Plan> {
-    Plan::new(addons, |_| None, &Reporter::silent())
+    Plan::new(addons, |_| None, &[], &Reporter::silent())
 }
 
 fn edges(addons: Vec<Addon>) -> String {
@@ -89,6 +89,60 @@ fn resources_wait_for_what_serves_and_admits_them() {
     "#,
     );
     insta::assert_snapshot!(edges(vec![operator, usage]));
+}
+
+/// A webhook on all pods, served from the namespace `name`.
+fn injector(name: &str, policy: &str) -> Addon {
+    let lines = format!(
+        "admissionregistration.k8s.io/v1 MutatingWebhookConfiguration {name} || webhooks: [{{name: {name}, failurePolicy: {policy}, clientConfig: {{service: {{namespace: {name}, name: {name}}}}}, rules: [{{operations: [CREATE], apiGroups: [''], resources: [pods]}}]}}]
+         v1 Service {name} | namespace: {name} | spec: {{selector: {{app: {name}}}}}
+         apps/v1 Deployment {name} | namespace: {name} | spec: {{template: {{metadata: {{labels: {{app: {name}}}}}, spec: {{containers: [], volumes: [{{secret: {{secretName: tls}}}}]}}}}}}"
+    );
+    addon(name, &[], &lines)
+}
+
+#[test]
+fn what_a_backend_needs_goes_first_and_the_rest_waits() {
+    let others = addon(
+        "others",
+        &[],
+        r#"
+        certs.test/v1 Certificate tls | namespace: hook | spec: {secretName: tls, issuerRef: {name: root}}
+        certs.test/v1 Issuer root | namespace: hook
+        batch/v1 Job patch | namespace: hook | spec: {template: {spec: {serviceAccountName: patch, containers: []}}}
+        rbac.authorization.k8s.io/v1 ClusterRole patch || rules: [{verbs: [update], apiGroups: [admissionregistration.k8s.io], resources: ['*']}]
+        rbac.authorization.k8s.io/v1 ClusterRoleBinding patch || roleRef: {kind: ClusterRole, name: patch}, subjects: [{kind: ServiceAccount, name: patch, namespace: hook}]
+        apps/v1 DaemonSet cni | namespace: net | spec: {template: {spec: {hostNetwork: true, containers: [], volumes: [{hostPath: {path: /etc/cni/net.d}}]}}}
+        apps/v1 DaemonSet exporter || spec: {template: {spec: {hostNetwork: true, containers: []}}}
+        apps/v1 Deployment system | namespace: kube-system | spec: {template: {spec: {containers: []}}}
+        v1 Pod excused | annotations: {kubesettle.dev/skip-webhook: hook} | spec: {containers: []}
+        db.test/v1 Database made-by-an-operator
+    "#,
+    );
+    insta::assert_snapshot!(edges(vec![others, injector("hook", "Ignore")]));
+}
+
+#[test]
+fn backends_that_intercept_each_other_part_at_the_fail_open_one() {
+    for policies in [["Ignore", "Fail"], ["Fail", "Ignore"], ["Fail", "Fail"]] {
+        let said = std::sync::Arc::new(std::sync::Mutex::new(String::new()));
+        let sink = said.clone();
+        let reporter = Reporter::new(move |event| *sink.lock().unwrap() += &format!("{event:?}"));
+        let plan =
+            Plan::new(vec![injector("a", policies[0]), injector("b", policies[1])], |_| None, &[], &reporter)
+                .unwrap();
+        let (first, second) = if policies[0] == "Fail" { ("a", "b") } else { ("b", "a") };
+        let waits: Vec<_> = plan
+            .edges
+            .iter()
+            .filter(|edge| edge.reason == Reason::Webhook)
+            .map(|edge| plan.label(edge.after))
+            .collect();
+        assert_eq!(waits, [format!("deployment/{second} in {second}")]);
+        assert!(
+            said.lock().unwrap().contains(&format!("configuration/{second} will not see deployment/{first}"))
+        );
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use settle_core::{
     Error, ObjectId,
-    event::Event,
+    event::{Action, Event},
     verdict::{State, Verdict},
 };
 
@@ -23,7 +23,9 @@ impl Board {
         match event {
             Event::Verdict { object, verdict, reason, .. } => set(Some(object.clone()), verdict, reason),
             Event::Cluster { verdict, reason, .. } => set(None, verdict, reason),
-            Event::Deselected { object, .. } => drop(self.verdicts.remove(&Some(object.clone()))),
+            Event::Deselected { object, .. } | Event::Object { object, action: Action::Deleted, .. } => {
+                drop(self.verdicts.remove(&Some(object.clone())))
+            }
             Event::Error(error) => self.error = Some(error.clone()),
             _ => {}
         }

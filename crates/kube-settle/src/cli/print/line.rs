@@ -21,7 +21,9 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
             format!("downloading {name}: {} of {} MiB", received >> 20, total >> 20)
         }
         Event::Planned { objects: objects @ 1.., .. } => format!("applying {}", count(*objects, "object")),
-        Event::Object { action: Action::Unchanged, .. } if !verbose => return None,
+        Event::Object { action: Action::Unchanged, reason, .. } if reason.is_empty() && !verbose => {
+            return None;
+        }
         Event::Object { object, action, reason, .. } => {
             let word = format!("{action:?}").to_lowercase();
             labelled(&format!("{word:10}"), plain.cyan(), &about(object, reason))

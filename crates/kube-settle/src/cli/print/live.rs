@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    sync::LazyLock,
     time::Duration,
 };
 
 use console::{Term, truncate_str};
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use settle_core::{
     ObjectId,
     event::{Action, Event},
@@ -17,9 +18,25 @@ use super::{error, line};
 
 const MOST_ROWS: usize = 16;
 
+static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Keeps the view off the terminal until it is dropped.
+pub(super) struct Hidden;
+
+pub(super) fn hide() -> Hidden {
+    let _not_a_terminal_any_more = SCREEN.clear();
+    SCREEN.set_draw_target(ProgressDrawTarget::hidden());
+    Hidden
+}
+
+impl Drop for Hidden {
+    fn drop(&mut self) {
+        SCREEN.set_draw_target(ProgressDrawTarget::stderr());
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Live {
-    screen: MultiProgress,
     /// Made at the first event, so that nothing is drawn over a prompt.
     status: Option<ProgressBar>,
     downloads: BTreeMap<String, ProgressBar>,
@@ -53,7 +70,9 @@ impl Live {
                 line = None;
                 self.causes.insert(Some(object.clone()), error::causes(object, causes));
             }
-            Event::Deselected { object, .. } => drop(self.pending.remove(&Some(object.clone()))),
+            Event::Deselected { object, .. } | Event::Object { object, action: Action::Deleted, .. } => {
+                drop(self.pending.remove(&Some(object.clone())))
+            }
             Event::Cluster { verdict, .. } => self.track(None, *verdict, &mut line),
             Event::Verdict { object, verdict, .. } => {
                 self.ready.remove(object);
@@ -65,9 +84,8 @@ impl Live {
         }
         let message = self.message();
         let status = self.status.get_or_insert_with(|| {
-            let bar = self
-                .screen
-                .add(ProgressBar::new_spinner().with_style(style("{spinner:.cyan} {elapsed} {msg}")));
+            let bar =
+                SCREEN.add(ProgressBar::new_spinner().with_style(style("{spinner:.cyan} {elapsed} {msg}")));
             bar.enable_steady_tick(Duration::from_millis(100));
             bar
         });
@@ -117,12 +135,12 @@ impl Live {
         let bar = self.downloads.entry(name.into()).or_insert_with(|| {
             let bar =
                 ProgressBar::new(total).with_style(style("{msg:26} [{bar:24.cyan}] {bytes}/{total_bytes}"));
-            self.screen.add(bar.with_message(name.to_owned()))
+            SCREEN.add(bar.with_message(name.to_owned()))
         });
         bar.set_position(received);
         if received >= total {
             bar.finish_and_clear();
-            let _not_a_terminal_any_more = self.screen.println(format!("downloaded {name}"));
+            let _not_a_terminal_any_more = SCREEN.println(format!("downloaded {name}"));
         }
     }
 }

@@ -4,6 +4,7 @@
 //! through [`printable`] on its way to either.
 
 mod board;
+pub(super) mod changes;
 mod error;
 mod github;
 pub(super) mod junit;
@@ -18,6 +19,7 @@ use std::{
 };
 
 use console::Term;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use settle_core::{
     event::{Event, Reporter, Summary},
@@ -37,6 +39,7 @@ pub(super) enum Conclusion {
     Ready,
     Applied,
     Down,
+    Deleted,
     Waited,
     /// The verdicts are the result.
     Status,
@@ -89,8 +92,22 @@ fn progress(text: &str) {
     let _closed = io::stderr().lock().write_all(text.as_bytes());
 }
 
-pub(super) fn prompt(question: &str) {
-    progress(&printable(question));
+/// CI runners look for `##[` in the middle of any line.
+fn json_line(json: &str) -> String {
+    json.replace("##", "#\\u0023") + "\n"
+}
+
+/// Asks on the terminal whether to go ahead with `action`.
+pub(super) fn ask(action: String) -> BoxFuture<'static, bool> {
+    Box::pin(async move {
+        let _hidden = live::hide();
+        progress(&printable(&format!("This will {action}. Continue? [y/N] ")));
+        let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
+        matches!(
+            answer.ok().flatten().and_then(io::Result::ok).unwrap_or_default().trim().to_lowercase().as_str(),
+            "y" | "yes"
+        )
+    })
 }
 
 impl Printer {
@@ -113,10 +130,9 @@ impl Printer {
             _ => {}
         }
         match (self.format, event) {
-            // CI runners look for `##[` in the middle of any line.
-            (Format::Json, _) => serde_json::to_string(event)
-                .into_iter()
-                .for_each(|line| result(&(line.replace("##", "#\\u0023") + "\n"))),
+            (Format::Json, _) => {
+                serde_json::to_string(event).iter().for_each(|line| result(&json_line(line)))
+            }
             (Format::Text, Event::Summary(summary)) => self.conclude(summary),
             _ => {}
         }
@@ -166,12 +182,13 @@ impl Printer {
 
     fn conclude(&self, summary: &Summary) {
         let Summary { created, updated, unchanged, deleted, .. } = summary;
-        let writes = match created + updated {
-            0 => format!("no writes, {unchanged} unchanged"),
-            _ => format!("{created} created, {updated} updated, {unchanged} unchanged"),
+        let writes = match (created + updated, deleted) {
+            (0, 0) => format!("no writes, {unchanged} unchanged"),
+            (_, 0) => format!("{created} created, {updated} updated, {unchanged} unchanged"),
+            _ => format!("{created} created, {updated} updated, {unchanged} unchanged, {deleted} deleted"),
         };
         let (word, mut tally) = match self.conclusion {
-            _ if !summary.ok && created + updated > 0 => {
+            _ if !summary.ok && created + updated + deleted > 0 => {
                 return progress(&format!("before that: {writes}\n"));
             }
             _ if !summary.ok => return,
@@ -182,6 +199,7 @@ impl Printer {
             }
             Conclusion::Ready => ("Ready", writes),
             Conclusion::Applied => ("Applied", format!("{writes}; did not wait")),
+            Conclusion::Deleted => ("Deleted", count(*deleted, "object")),
             Conclusion::Down if *deleted == 0 => ("Down", String::new()),
             Conclusion::Down => ("Down", format!("{deleted} deleted")),
         };

@@ -15,23 +15,29 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
     for &step in &plan.order {
         let place = plan.objects.get(step).map(|object| format!(" ({})", object.location));
         lines.push(plan.label(step) + &place.unwrap_or_default());
-        let mut edges = prerequisites[step].clone();
-        edges.sort_by_key(|edge| edge.reason);
-        for alike in edges.chunk_by(|a, b| a.reason == b.reason) {
-            if alike.len() > MOST_ALIKE {
-                lines.push(format!("  after {}: {}", count(alike.len(), "object"), alike[0].reason));
-                continue;
-            }
-            lines.extend(alike.iter().map(|edge| {
-                format!("  after {} is {}: {}", plan.label(edge.before), edge.gate, edge.reason)
-            }));
-        }
+        lines.extend(waits(plan, &prerequisites[step]));
     }
     lines.extend([
         String::new(),
         format!("{}, {}", count(plan.objects.len(), "object"), count(plan.edges.len(), "edge")),
     ]);
     lines.iter().map(|line| format!("{}\n", printable(line))).collect()
+}
+
+/// The lines that say what a step waits for.
+pub(super) fn waits(plan: &Plan, edges: &[Edge]) -> Vec<String> {
+    let mut edges = edges.to_vec();
+    edges.sort_by_key(|edge| edge.reason);
+    let describe = |alike: &[Edge]| match alike.len() {
+        many if many > MOST_ALIKE && alike[0].reason != Reason::Webhook => {
+            vec![format!("  after {}: {}", count(many, "object"), alike[0].reason)]
+        }
+        _ => alike
+            .iter()
+            .map(|edge| format!("  after {} is {}: {}", plan.label(edge.before), edge.gate, edge.reason))
+            .collect(),
+    };
+    edges.chunk_by(|a, b| a.reason == b.reason).flat_map(describe).collect()
 }
 
 /// One event. Steps are in a valid order, and edges refer to them by `id`.
@@ -52,7 +58,7 @@ pub(in crate::cli) fn json(plan: &Plan) -> String {
     let edge = |edge: &Edge| json!({"before": edge.before, "after": edge.after, "gate": edge.gate, "reason": edge.reason});
     let (steps, edges): (Vec<Value>, Vec<Value>) =
         (plan.order.iter().map(step).collect(), plan.edges.iter().map(edge).collect());
-    format!("{}\n", json!({"event": "plan", "steps": steps, "edges": edges}))
+    super::json_line(&json!({"event": "plan", "steps": steps, "edges": edges}).to_string())
 }
 
 pub(in crate::cli) fn dot(plan: &Plan) -> String {

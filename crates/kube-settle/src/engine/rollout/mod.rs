@@ -1,5 +1,9 @@
 //! Takes each object of a plan through its [`Stage`]s, starting it the moment that nothing holds it.
 
+mod compare;
+mod config;
+mod gate;
+mod judge;
 mod report;
 mod writes;
 
@@ -10,47 +14,48 @@ use std::{
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, ObjectId,
-    desired::{DIGEST_ANNOTATION, Desired, Mark},
-    event::Action,
+    GroupKind, ObjectId,
+    desired::{Desired, Mark},
     inventory::Inventory,
     kinds,
     plan::{Gate, Plan, Schedule, Step},
     verdict::{self, State, Verdict},
 };
 use settle_kube::{
-    Lookup,
-    cache::{FeedId, Key, Status},
+    Health, Lookup,
+    cache::{FeedId, Key},
     retry::Backoff,
+    write::Intent,
 };
 use tokio::{task::JoinSet, time::Instant};
 
-use self::writes::Answer;
+use self::{config::Configs, gate::Gatekeeper, writes::Answer};
 use super::{
     Mode,
     view::{News, Place, View},
 };
 
-/// How long a missing kind or other prerequisite is awaited once nothing in the input is still starting.
-const PATIENCE: Duration = Duration::from_secs(30);
 /// How long an operator that has just become ready gets to write a first status.
 const OPERATOR_GRACE: Duration = Duration::from_secs(3);
 /// A kind used in more namespaces than this is watched across all of them.
 const NAMESPACED_WATCHES: usize = 4;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 enum Stage {
     /// Its prerequisites in the plan are not met.
+    #[default]
     Held,
     /// It is to be compared with the cluster, once its kind is served and listed.
     Due,
-    /// A write is queued or in flight.
+    /// It needs a write that a webhook would intercept, and that webhook is not known to serve.
+    Gated,
+    /// A request is queued or in flight.
     Writing,
     /// A write was refused for want of something, and is to be tried again.
     Paused { until: Instant },
     /// It is in the cluster as the manifest has it.
     Applied,
-    /// A Job that completed and then deleted itself.
+    /// Its verdict is final: a Job that completed, or something that a rehearsal leaves out.
     Finished,
     /// It cannot be applied.
     Refused,
@@ -62,25 +67,38 @@ struct Item {
     stage: Stage,
     place: Option<Place>,
     verdict: Option<Verdict>,
+    hint: Option<String>,
     digest: String,
     /// The UID of the object that was applied. Another of the same name is not ours.
-    uid: Value,
+    uid: String,
+    backoff: Backoff,
+    past: Past,
+}
+
+/// What has happened to an object in this run.
+#[derive(Default)]
+struct Past {
     /// Since when it has lacked something that the plan does not provide.
     lacking_since: Option<Instant>,
-    /// When the server first refused it.
     refused_since: Option<Instant>,
-    backoff: Backoff,
+    deadlocked_since: Option<Instant>,
+    written_at: Option<Instant>,
+    ready_at: Option<Instant>,
+    /// The resource version at which a closer look found that it needs a write.
+    differs_at: Option<Value>,
     /// It needed no write, and has been failing for as long as this run has seen it.
     may_be_old_failure: bool,
-    hint: Option<String>,
 }
 
 pub(super) struct Setting {
+    pub(super) mode: Mode,
     pub(super) mark: Mark,
     pub(super) remembered: Inventory,
     /// Objects that this run has already created bare.
     pub(super) begun: Vec<ObjectId>,
-    pub(super) mode: Mode,
+    pub(super) digest_key: Option<Vec<u8>>,
+    pub(super) adopt: bool,
+    pub(super) rehearse: bool,
 }
 
 impl Setting {
@@ -94,6 +112,7 @@ pub(super) struct Rollout {
     schedule: Schedule,
     setting: Setting,
     items: Vec<Item>,
+    steps: HashMap<ObjectId, Step>,
     /// The objects that are not done: not applied, or not ready if that is asked for.
     open: BTreeSet<Step>,
     failed: BTreeSet<Step>,
@@ -103,8 +122,10 @@ pub(super) struct Rollout {
     contextual: Vec<Step>,
     /// The steps to look at next.
     agenda: VecDeque<Step>,
-    queue: VecDeque<(Step, Desired)>,
+    queue: VecDeque<(Step, Desired, Intent)>,
     requests: JoinSet<Answer>,
+    gatekeeper: Gatekeeper,
+    configs: Configs,
     warned: HashSet<String>,
     /// When each kind's CRD was last changed by this run.
     redefined: HashMap<GroupKind, Instant>,
@@ -122,23 +143,16 @@ impl Rollout {
         for object in &plan.objects {
             namespaces.entry(object.id.kind.clone()).or_default().insert(object.id.namespace.clone());
         }
-        let item = |id: &ObjectId| Item {
-            id: id.clone(),
-            stage: Stage::Held,
-            place: None,
-            verdict: None,
-            digest: String::new(),
-            uid: Value::Null,
-            lacking_since: None,
-            refused_since: None,
-            backoff: Backoff::default(),
-            may_be_old_failure: false,
-            hint: None,
+        let item = |id: &ObjectId| {
+            let (stage, place, verdict, hint, digest, uid, backoff, past) = Default::default();
+            Item { id: id.clone(), stage, place, verdict, hint, digest, uid, backoff, past }
         };
         let mut rollout = Self {
             schedule: Schedule::new(&plan),
             items: plan.objects.iter().map(|object| item(&object.id)).collect(),
+            steps: plan.objects.iter().enumerate().map(|(step, object)| (object.id.clone(), step)).collect(),
             open: (0..plan.objects.len()).collect(),
+            configs: Configs::new(&plan),
             plan,
             setting,
             namespaces,
@@ -148,6 +162,7 @@ impl Rollout {
             agenda: VecDeque::new(),
             queue: VecDeque::new(),
             requests: JoinSet::new(),
+            gatekeeper: Gatekeeper::default(),
             warned: HashSet::new(),
             redefined: HashMap::new(),
             has_written: false,
@@ -168,6 +183,10 @@ impl Rollout {
 
     pub(super) fn len(&self) -> usize {
         self.items.len()
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = &ObjectId> {
+        self.items.iter().map(|item| &item.id)
     }
 
     pub(super) fn has_failed(&self) -> bool {
@@ -202,9 +221,10 @@ impl Rollout {
                 }
                 (None, _) => {}
             }
+            self.agenda.extend(self.configs.on_change(change, view));
         }
         if news.surroundings {
-            self.agenda.extend(&self.contextual);
+            self.agenda.extend(self.contextual.iter().chain(&self.gatekeeper.gated));
         }
         if news.discovery {
             self.agenda.extend((0..self.len()).filter(|&step| self.items[step].place.is_none()));
@@ -214,22 +234,29 @@ impl Rollout {
 
     pub(super) fn on_tick(&mut self, view: &mut View) {
         let is_starting = |item: &Item| match item.stage {
-            Stage::Writing => item.lacking_since.is_none(),
+            Stage::Writing => item.past.lacking_since.is_none(),
+            Stage::Gated => true,
             Stage::Applied => {
-                (verdict::rests_on_nodes(&item.id.kind) || !kinds::is_built_in(&item.id.kind))
-                    && !item.verdict.as_ref().is_some_and(|verdict| verdict.state.passes())
+                let can_install =
+                    verdict::rests_on_nodes(&item.id.kind) || !kinds::is_built_in(&item.id.kind);
+                can_install && !item.verdict.as_ref().is_some_and(|verdict| verdict.state.passes())
             }
             _ => false,
         };
-        if self.items.iter().any(is_starting) || *view.client.health().borrow() != settle_kube::Health::Ready
-        {
+        if self.items.iter().any(is_starting) || *view.client.health().borrow() != Health::Ready {
             self.last_stir = Instant::now();
         }
-        let is_timed = |item: &Item| match item.stage {
-            Stage::Due => item.place.is_none(),
-            _ => item.verdict.as_ref().is_none_or(|verdict| verdict.state != State::Ready),
+        let is_timed = |step: &Step| match &self.items[*step] {
+            Item { stage: Stage::Due, place, .. } => place.is_none(),
+            Item { stage: Stage::Gated, .. } => false,
+            item => {
+                item.verdict.as_ref().is_none_or(|verdict| verdict.state != State::Ready)
+                    || self.open.contains(step)
+                    || self.schedule.is_awaited(*step)
+            }
         };
-        self.agenda.extend((0..self.len()).filter(|&step| is_timed(&self.items[step])));
+        let timed: Vec<Step> = (0..self.len()).filter(is_timed).collect();
+        self.agenda.extend(timed);
         self.work(view);
     }
 
@@ -249,8 +276,10 @@ impl Rollout {
 
     fn work(&mut self, view: &mut View) {
         while let Some(step) = self.agenda.pop_front() {
-            match self.items[step].stage {
+            let stage = self.items[step].stage;
+            match stage {
                 Stage::Due => self.compare(step, view),
+                Stage::Gated if self.may_write(step, view) => self.compare(step, view),
                 Stage::Paused { until } if until <= Instant::now() => self.compare(step, view),
                 Stage::Applied => self.judge(step, view),
                 _ => {}
@@ -299,157 +328,15 @@ impl Rollout {
         item.place = Some(Place { resource: resource.clone(), feed });
     }
 
-    /// Decides whether an object needs a write.
-    fn compare(&mut self, step: Step, view: &mut View) {
-        self.locate(step, view);
-        let (item, object) = (&mut self.items[step], &self.plan.objects[step]);
-        let Some(place) = &item.place else { return self.await_kind(step, view) };
-        let feed = &view.cache[place.feed];
-        match feed.status() {
-            Status::Current => {}
-            Status::Loading | Status::Lost(_) => return,
-            Status::Refused(error) => return self.on_refusal(step, &error.clone(), view),
-        }
-
-        let desired = Desired::new(object, &item.id.namespace, &self.setting.mark);
-        item.digest = desired.digest().into();
-        let completed =
-            self.setting.remembered.members.get(&item.id).and_then(|member| member.completed.as_deref());
-        match feed.get(&item.id.namespace, &item.id.name) {
-            Some(live) if live.is_terminating() => {
-                self.conclude(step, Verdict::pending("an earlier one is still being deleted"), view);
-            }
-            Some(live) if desired.is_met_by(live) => {
-                item.uid = live["metadata"]["uid"].clone();
-                item.may_be_old_failure = !matches!(item.id.kind.pair(), kinds::JOB | ("", "Pod"));
-                self.applied(step, Action::Unchanged, view);
-            }
-            None if completed == Some(desired.digest()) => {
-                self.applied(step, Action::Unchanged, view);
-                self.items[step].stage = Stage::Finished;
-                self.conclude(step, Verdict::ready("completed in an earlier run"), view);
-            }
-            live if !self.setting.mode.writes() => {
-                item.stage = Stage::Due;
-                let reason =
-                    if live.is_some() { "differs from its manifest" } else { "has not been applied" };
-                self.conclude(step, Verdict::pending(reason), view);
-            }
-            _ => {
-                item.stage = Stage::Writing;
-                self.queue.push_back((step, desired));
-            }
-        }
+    /// The object as it is in the cluster, if it is there and is ours.
+    fn live<'v>(&self, step: Step, view: &'v View) -> Option<&'v Value> {
+        let Item { id, place, .. } = &self.items[step];
+        view.cache[place.as_ref()?.feed].get(&id.namespace, &id.name)
     }
 
-    fn await_kind(&mut self, step: Step, view: &mut View) {
-        view.rediscover();
-        let (item, object) = (&mut self.items[step], &self.plan.objects[step]);
-        let (kind, api_version) = (&item.id.kind, object.api_version());
-        if matches!(view.discovery.find(kind, Some(object.version())), Lookup::Unavailable) {
-            let reason = format!("the APIService for {api_version} does not answer");
-            return self.conclude(step, Verdict::pending(reason), view);
-        }
-        let reason = format!("the cluster does not serve the kind {} in {api_version}", kind.kind);
-        item.hint =
-            view.discovery.suggest(kind).or(Some("add its CRD, or what installs it, to the input".into()));
-        self.lacks(step, reason, view);
-    }
-
-    /// Waits for something that the plan does not provide, for as long as there is hope.
-    fn lacks(&mut self, step: Step, reason: String, view: &mut View) {
-        let since = *self.items[step].lacking_since.get_or_insert_with(Instant::now);
-        if self.setting.mode.writes() && since.max(self.last_stir).elapsed() > PATIENCE {
-            self.refuse(step, reason, view);
-        } else if since.elapsed() > super::TICK * 3 {
-            // Most such waits end within moments, and are not worth a line.
-            self.conclude(step, Verdict::pending(reason), view);
-        }
-    }
-
-    fn refuse(&mut self, step: Step, reason: String, view: &mut View) {
-        self.items[step].stage = Stage::Refused;
-        self.conclude(step, Verdict::failed(reason), view);
-    }
-
-    fn applied(&mut self, step: Step, action: Action, view: &mut View) {
-        let item = &mut self.items[step];
-        (item.stage, item.verdict, item.hint, item.lacking_since) = (Stage::Applied, None, None, None);
-        if self.setting.mode.writes() {
-            view.reporter.object(&item.id, action, "");
-        }
-        if action != Action::Unchanged {
-            (self.has_written, self.last_stir) = (true, Instant::now());
-        }
-        if !self.setting.waits() {
-            self.open.remove(&step);
-        }
-        self.agenda.push_back(step);
-        self.pass(step, Gate::Applied);
-    }
-
-    fn judge(&mut self, step: Step, view: &mut View) {
-        let item = &mut self.items[step];
-        let Some(Place { feed, .. }) = &item.place else { return };
-        let ObjectId { kind, namespace, name } = &item.id;
-        let Some(mut verdict) = view.judge(*feed, &(namespace.clone(), name.clone())) else {
-            // What cannot be seen is not ready, whatever it last was.
-            self.open.extend(self.setting.waits().then_some(step));
-            return;
-        };
-        let Some(entry) = view.cache[*feed].entry(namespace, name) else { return };
-        let is_job = kind.pair() == kinds::JOB;
-
-        let interference = if entry.object["metadata"]["uid"] != item.uid {
-            Some("someone else replaced it during the run")
-        } else if entry.is_gone && !is_job {
-            Some("someone else deleted it, or took it out of this set, during the run")
-        } else if entry.is_gone && verdict.state == State::Pending {
-            Some("it was deleted before it was seen to finish")
-        } else {
-            let is_other = entry.object.annotation(DIGEST_ANNOTATION).is_some_and(|now| now != item.digest);
-            is_other.then_some("another run applied a different version of it")
-        };
-        item.may_be_old_failure &= verdict.state == State::Failed;
-        match interference {
-            Some(_) if !self.setting.mode.writes() => return self.compare(step, view),
-            Some(reason) => verdict = Verdict::failed(reason),
-            // What this run changed may be the cure.
-            None if item.may_be_old_failure && self.has_written && verdict.state == State::Failed => {
-                verdict.state = State::Pending
-            }
-            None => {}
-        }
-        let was_pending = item.verdict.as_ref().is_some_and(|earlier| earlier.state == State::Pending);
-        if was_pending && kind.group == "apps" {
-            self.last_start = Some(Instant::now());
-        }
-        if is_job && verdict.state == State::Ready {
-            item.stage = Stage::Finished;
-        }
-        self.conclude(step, verdict, view);
-    }
-
-    fn conclude(&mut self, step: Step, verdict: Verdict, view: &mut View) {
-        let item = &mut self.items[step];
-        let is_applied = matches!(item.stage, Stage::Applied | Stage::Finished);
-        let matters = self.setting.waits() || !is_applied || self.schedule.is_awaited(step);
-        if matters && item.verdict.as_ref() != Some(&verdict) {
-            view.reporter.verdict(
-                &item.id,
-                verdict.state,
-                &verdict.reason,
-                verdict::rests_on_nodes(&item.id.kind),
-            );
-        }
-        let state = verdict.state;
-        item.verdict = Some(verdict);
-        if state.passes() {
-            self.open.remove(&step);
-            self.pass(step, Gate::Ready);
-        } else if matters {
-            self.open.extend((self.setting.waits() || !is_applied).then_some(step));
-            self.failed.extend((state == State::Failed).then_some(step));
+    fn warn_once(&mut self, message: String, view: &View) {
+        if self.warned.insert(message.clone()) {
+            view.reporter.warn(message);
         }
     }
 }

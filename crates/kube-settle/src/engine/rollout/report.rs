@@ -49,6 +49,7 @@ impl Rollout {
             (Some(verdict), _) if verdict.state == State::Failed => verdict.reason.clone(),
             (_, Some(Status::Lost(error) | Status::Refused(error))) => format!("cannot be observed: {error}"),
             (Some(verdict), _) if !verdict.state.passes() => verdict.reason.clone(),
+            _ if item.stage == Stage::Gated => "waits for an answer from a webhook".into(),
             _ if item.stage == Stage::Applied => "was applied, but not yet seen ready".into(),
             _ => match view.client.last_outage() {
                 Some(error) => format!("not applied: {error}"),

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use settle_core::{Result, desired::Desired, event::Action, kinds, plan::Step, verdict::Verdict};
+use settle_core::{
+    Json, admission, change::Policy, desired::Desired, event::Action, kinds, plan::Step, verdict::Verdict,
+};
 use settle_kube::{
-    ApiError, Written,
+    Resource,
     retry::{self, Meaning},
+    write::{Intent, Outcome, Refusal, Write},
 };
 use settle_providers::local::NO_CONTAINERS;
 use tokio::time::{Instant, timeout_at};
@@ -16,7 +19,7 @@ use crate::engine::{IN_FLIGHT, view::View};
 /// How long API servers may still check resources against the schema that a CRD had before.
 const SCHEMA_RELOAD: Duration = Duration::from_secs(3);
 
-pub(in crate::engine) type Answer = (Step, Result<Written, ApiError>);
+pub(in crate::engine) type Answer = (Step, Intent, Result<Outcome, Refusal>);
 
 impl Rollout {
     /// Safe to cancel.
@@ -24,10 +27,16 @@ impl Rollout {
         crate::engine::next(&mut self.requests).await
     }
 
-    pub(in crate::engine) fn on_answer(&mut self, (step, answer): Answer, view: &mut View) {
+    pub(in crate::engine) fn on_answer(&mut self, (step, intent, answer): Answer, view: &mut View) {
         match answer {
-            Ok(written) => self.on_written(step, written, view),
-            Err(error) => self.on_refusal(step, &error, view),
+            Ok(outcome) if intent == Intent::Inspect && outcome.action != Action::Unchanged => {
+                let item = &mut self.items[step];
+                let version = outcome.before.map(|live| live["metadata"]["resourceVersion"].clone());
+                (item.stage, item.past.differs_at) = (Stage::Due, Some(version.unwrap_or_default()));
+                self.agenda.push_back(step);
+            }
+            Ok(outcome) => self.on_written(step, outcome, view),
+            Err(refusal) => self.on_refusal(step, refusal, view),
         }
         self.work(view);
     }
@@ -42,22 +51,45 @@ impl Rollout {
         }
     }
 
+    pub(super) fn enqueue(&mut self, step: Step, desired: Desired, intent: Intent) {
+        self.items[step].stage = Stage::Writing;
+        self.queue.push_back((step, desired, intent));
+    }
+
     pub(super) fn send_writes(&mut self, view: &View) {
-        while !self.has_failed()
-            && !self.is_stopping
+        while !(self.is_stopping || (self.has_failed() && self.setting.mode.writes()))
             && self.requests.len() < IN_FLIGHT
-            && let Some((step, desired)) = self.queue.pop_front()
+            && let Some((step, desired, intent)) = self.queue.pop_front()
         {
-            let Some(place) = &self.items[step].place else { continue };
-            let (client, resource) = (view.client.clone(), place.resource.clone());
-            self.requests.spawn(async move {
-                (step, redact(&desired, client.apply(&resource, desired.body()).await))
-            });
+            let (id, seems_new) = (self.items[step].id.clone(), self.live(step, view).is_none());
+            let Some(resource) = self.items[step].place.as_ref().map(|place| place.resource.clone()) else {
+                continue;
+            };
+            for missing in
+                desired.config.iter().flat_map(|config| config.missing()).filter(|_| intent == Intent::Apply)
+            {
+                self.warn_once(
+                    format!(
+                        "{id} needs {missing}, which is missing or lacks a key; its pods will wait for it"
+                    ),
+                    view,
+                );
+            }
+            let has_controller = !seems_new && self.plan.has_controller_for(&id, &resource.plural);
+            let policy = Policy {
+                mark: self.setting.mark.clone(),
+                adopt: self.setting.adopt,
+                is_autoscaled: false,
+                has_controller,
+            };
+            let write = Write { client: view.client.clone(), resource, desired, policy, intent };
+            self.requests
+                .spawn(async move { (step, intent, write.run(seems_new && intent == Intent::Apply).await) });
         }
     }
 
-    fn on_written(&mut self, step: Step, written: Written, view: &mut View) {
-        let Written { object, created, warnings } = written;
+    fn on_written(&mut self, step: Step, outcome: Outcome, view: &mut View) {
+        let Outcome { mut action, reason, before, after, warnings, .. } = outcome;
         let item = &mut self.items[step];
         let Some(place) = &item.place else { return };
         for warning in warnings.into_iter().filter(|warning| self.warned.insert(warning.clone())) {
@@ -65,47 +97,57 @@ impl Rollout {
         }
         if item.id.kind.pair() == kinds::CRD {
             view.expect_new_kind();
-            if !created {
-                self.redefined.insert(kinds::defined_by(&object), Instant::now());
-            }
+            self.redefined
+                .extend((action == Action::Updated).then(|| (kinds::defined_by(&after), Instant::now())));
         }
-        item.uid = object["metadata"]["uid"].clone();
-        view.cache.offer(place.feed, object);
-        let created = created || self.setting.begun.contains(&item.id);
-        self.applied(step, if created { Action::Created } else { Action::Updated }, view);
+        // The next write must be held for it, however far behind the watch on all configurations is.
+        if admission::is_configuration(&item.id.kind) {
+            let all = view.cache.watch(Resource::v1(item.id.kind.pair()).within(""));
+            view.cache.offer(all, after.clone());
+        }
+        item.uid = after.uid().into();
+        view.cache.offer(place.feed, after);
+        self.configs.remember(&item.id, before);
+        if self.setting.begun.contains(&item.id) {
+            action = Action::Created;
+        }
+        self.applied(step, action, &reason, view);
     }
 
-    pub(super) fn on_refusal(&mut self, step: Step, error: &ApiError, view: &mut View) {
+    pub(super) fn on_refusal(&mut self, step: Step, refusal: Refusal, view: &View) {
         let item = &mut self.items[step];
+        let error = match refusal {
+            Refusal::Server(error) => error,
+            Refusal::Settle { reason, hint } => {
+                item.hint = Some(hint);
+                return self.refuse(step, reason, view);
+            }
+        };
         let reason = error.to_string();
         item.stage = Stage::Paused { until: Instant::now() + item.backoff.pause() };
         item.hint = error.while_trying_to("apply").hint;
 
         let has_new_schema =
             self.redefined.get(&item.id.kind).is_some_and(|time| time.elapsed() < SCHEMA_RELOAD);
-        if retry::meaning(error) == Meaning::WebhookDown && reason.contains(NO_CONTAINERS) {
-            let webhook = reason.split('"').nth(1).unwrap_or_default();
-            item.hint = Some("apply it to a cluster with real nodes".into());
-            self.refuse(
-                step,
-                format!("the webhook {webhook} is served by a pod, and simulated nodes run no containers"),
-                view,
-            );
-        } else if retry::meaning(error) == Meaning::WebhookDown {
-            self.conclude(step, Verdict::pending(reason), view);
-        } else if retry::is_unmet_prerequisite(error) || has_new_schema {
-            self.lacks(step, reason, view);
-        } else if retry::is_lasting(error, item.refused_since.get_or_insert_with(Instant::now).elapsed()) {
-            self.refuse(step, reason, view);
+        match retry::meaning(&error) {
+            Meaning::WebhookDown if self.setting.rehearse && reason.contains("conversion webhook") => {
+                self.leave_out(step, "not applied, since no pod could convert its version", view);
+            }
+            Meaning::WebhookDown if reason.contains(NO_CONTAINERS) => {
+                let verdict = self.never_served(step, reason.split('"').nth(1).unwrap_or_default());
+                self.refuse(step, verdict.reason, view);
+            }
+            Meaning::WebhookDown if self.is_deadlocked(step, view) => {}
+            Meaning::WebhookDown => self.conclude(step, Verdict::pending(reason), view),
+            _ if retry::is_unmet_prerequisite(&error) || has_new_schema => self.lacks(step, reason, view),
+            _ if retry::is_lasting(
+                &error,
+                self.items[step].past.refused_since.get_or_insert_with(Instant::now).elapsed(),
+            ) =>
+            {
+                self.refuse(step, reason, view)
+            }
+            _ => {}
         }
     }
-}
-
-fn redact(desired: &Desired, mut answer: Result<Written, ApiError>) -> Result<Written, ApiError> {
-    match &mut answer {
-        Ok(written) => written.warnings.iter_mut().for_each(|warning| *warning = desired.redact(warning)),
-        Err(ApiError::Status { message, .. }) => *message = desired.redact(message),
-        Err(_) => {}
-    }
-    answer
 }

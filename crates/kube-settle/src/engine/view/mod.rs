@@ -2,14 +2,16 @@
 
 mod restarts;
 mod scene;
+mod webhooks;
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 use settle_core::{
     GroupKind, Json, ObjectId, Result,
+    admission::{self, MUTATING, VALIDATING},
     event::Reporter,
     history,
     kinds::{self, CLAIM, CRD, DAEMON_SET, NODE, POD},
@@ -24,10 +26,18 @@ use settle_kube::{
 use settle_providers::local::NO_CONTAINERS;
 use tokio::task::JoinSet;
 
-use self::restarts::Restarts;
+pub(super) use self::webhooks::{Inquiry, Serving};
+use self::{
+    restarts::Restarts,
+    webhooks::{ENDPOINT_SLICE, Trials},
+};
+use super::holdings::Twins;
 use crate::readiness::Criteria;
 
 const STORAGE_CLASS: (&str, &str) = ("storage.k8s.io", "StorageClass");
+/// The kinds that verdicts on other objects read.
+const SURROUNDINGS: [(&str, &str); 9] =
+    [POD, NODE, CRD, STORAGE_CLASS, kinds::SERVICE, kinds::NAMESPACE, ENDPOINT_SLICE, MUTATING, VALIDATING];
 /// Beyond this many workloads, their pods are watched by namespace rather than by selector.
 const POD_SELECTORS: usize = 16;
 /// How long `--strict` gives one of Kubernetes' own controllers. The autoscaler looks every 15 seconds.
@@ -43,6 +53,8 @@ pub(super) struct View {
     began: Timestamp,
     rules: Rules,
     pub(super) is_strict: bool,
+    skipped_webhooks: Vec<String>,
+    trials: Trials,
     restarts: Restarts,
     pod_selectors: Mutex<HashSet<Scope>>,
     rediscovery: JoinSet<Result<Discovery>>,
@@ -72,6 +84,7 @@ impl View {
         client: &Client,
         discovery: Discovery,
         criteria: &Criteria,
+        twins: Arc<Twins>,
         reporter: &Reporter,
     ) -> Self {
         let rules = criteria.rules(|word| discovery.resolve(word).map(|resource| resource.kind.to_string()));
@@ -83,6 +96,8 @@ impl View {
             began: client.now(),
             rules,
             is_strict: criteria.strict,
+            skipped_webhooks: criteria.skipped_webhooks.clone(),
+            trials: Trials::new(twins),
             restarts: Restarts::default(),
             pod_selectors: Mutex::default(),
             rediscovery: JoinSet::new(),
@@ -98,9 +113,10 @@ impl View {
                 for change in changes.iter().filter(|change| kind(change) == POD) {
                     self.restarts.update(&self.cache[change.feed], change.key.as_ref());
                 }
-                let surroundings = changes.iter().any(|change| matches!(kind(change), POD | NODE | CRD | STORAGE_CLASS));
+                let surroundings = changes.iter().any(|change| SURROUNDINGS.contains(&kind(change)));
                 News { changes, surroundings, discovery: false }
             }
+            () = self.trials.answered.notified() => News { surroundings: true, ..News::default() },
             // If it failed, the kinds stay missing and are asked for again.
             Some(Ok(Ok(discovery))) = self.rediscovery.join_next() => {
                 self.discovery = discovery;
@@ -128,7 +144,17 @@ impl View {
     }
 
     /// The verdict on an object's last known state. `None` while it or its surroundings cannot be seen.
-    pub(super) fn judge(&self, feed: FeedId, (namespace, name): &Key) -> Option<Verdict> {
+    pub(super) fn judge(&self, feed: FeedId, key: &Key) -> Option<Verdict> {
+        self.judge_with(feed, key, Inquiry::default())
+    }
+
+    /// The same, with a say in how webhooks are tried.
+    pub(super) fn judge_with(
+        &self,
+        feed: FeedId,
+        (namespace, name): &Key,
+        inquiry: Inquiry<'_>,
+    ) -> Option<Verdict> {
         let feed = Some(&self.cache[feed]).filter(|feed| feed.is_current())?;
         let (entry, now) = (feed.entry(namespace, name)?, self.client.now());
         let object = &entry.object;
@@ -140,6 +166,12 @@ impl View {
         let verdict = verdict::judge(object, &context, &self.rules);
         if verdict.reason.contains(NO_CONTAINERS) {
             return Some(Verdict::failed("a pod serves it, and simulated nodes run no containers"));
+        }
+        if admission::is_configuration(&feed.scope().resource.kind)
+            && verdict.state == State::Ready
+            && !entry.is_gone
+        {
+            return self.judge_webhooks(object, inquiry).ok();
         }
         let is_young =
             context.age < Some(SLOWEST_CONTROLLER) && kinds::is_built_in(&feed.scope().resource.kind);
@@ -155,6 +187,7 @@ impl View {
     /// Whether this kind's verdict reads other objects than its own.
     pub(super) fn reads_surroundings(kind: &GroupKind) -> bool {
         !kinds::is_built_in(kind)
+            || admission::is_configuration(kind)
             || matches!(kind.pair(), ("apps", _) | CLAIM | ("", "ReplicationController"))
     }
 

@@ -1,0 +1,85 @@
+//! What a run holds in the cluster only while it lasts, and gives back however it ends.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use settle_core::{Result, event::Reporter, inventory::Set};
+use settle_kube::{Client, Lease, proof};
+use tokio::sync::{Mutex, Notify};
+
+use crate::interrupt::Interrupt;
+
+/// After this, the lease is left to expire and the twins to the next run.
+pub(crate) const GIVING_BACK: Duration = Duration::from_secs(3);
+
+/// Names this run's twins of webhooks.
+pub(crate) struct Twins {
+    run: String,
+    are_in_use: AtomicBool,
+}
+
+impl Twins {
+    /// The name to label a new twin with.
+    pub(crate) fn begin(&self) -> &str {
+        self.are_in_use.store(true, Relaxed);
+        &self.run
+    }
+}
+
+pub(crate) struct Holdings {
+    client: Client,
+    pub(crate) twins: Arc<Twins>,
+    lease: Mutex<Option<Lease>>,
+    acquired: Notify,
+}
+
+impl Holdings {
+    pub(crate) fn new(client: &Client) -> Self {
+        let twins = Twins { run: format!("{:08x}", fastrand::u32(..)), are_in_use: false.into() };
+        Self { client: client.clone(), twins: twins.into(), lease: Mutex::default(), acquired: Notify::new() }
+    }
+
+    /// Waits until no other run is changing `set`, and keeps them away from then on.
+    pub(crate) async fn lock(&self, set: &Set, reporter: &Reporter) -> Result<()> {
+        let lease = Lease::acquire(&self.client, &set.parent, reporter).await?;
+        *self.lease.lock().await = Some(lease);
+        self.acquired.notify_one();
+        Ok(())
+    }
+
+    /// Runs `work` until it ends, is interrupted or loses the lease.
+    pub(crate) async fn guard<T>(
+        &self,
+        interrupt: &Interrupt,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut listener = interrupt.listen();
+        let lost = async {
+            self.acquired.notified().await;
+            match self.lease.lock().await.as_mut() {
+                Some(lease) => lease.lost().await,
+                None => std::future::pending().await,
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            error = listener.interrupted() => Err(error),
+            error = lost => Err(error),
+        };
+        let give_back = async {
+            if self.twins.are_in_use.load(Relaxed) {
+                proof::sweep(&self.client, Some(&self.twins.run)).await;
+            }
+            if let Some(lease) = self.lease.lock().await.take() {
+                lease.release().await;
+            }
+        };
+        let _neither_does_harm_if_left = tokio::time::timeout(GIVING_BACK, give_back).await;
+        outcome
+    }
+}

@@ -1,0 +1,175 @@
+//! Deletes members of a set, in order, as far as the guards in [`settle_core::removal`] allow.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+use settle_core::{
+    Class, Error, Json, ObjectId, Problem, Result,
+    event::{Action, Reporter},
+    removal::{self, Keep, Terms},
+    text::count,
+    verdict::State,
+};
+use settle_kube::{
+    Client, Discovery, Lookup, Resource, StoredInventory,
+    cache::{Cache, FeedId},
+    retry::{self, Backoff, Meaning},
+};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::{deadline::Deadline, engine::IN_FLIGHT};
+
+/// What takes longer than this to go is shown, with what holds it.
+const SLOW: Duration = Duration::from_secs(2);
+
+pub(crate) struct Removal<'a> {
+    pub(crate) client: &'a Client,
+    pub(crate) discovery: &'a Discovery,
+    pub(crate) terms: Terms,
+    pub(crate) deadline: Deadline,
+    pub(crate) reporter: &'a Reporter,
+}
+
+pub(crate) enum Fate<'a> {
+    /// It is not there, or it stays under another id.
+    Forget,
+    Keep(Keep),
+    Delete(&'a Resource, Value),
+}
+
+type Doomed<'a> = (&'a ObjectId, &'a Resource, Value);
+
+impl<'a> Removal<'a> {
+    /// Reads each member, and changes nothing.
+    pub(crate) async fn fates(&self, members: &'a [ObjectId]) -> Result<Vec<(&'a ObjectId, Fate<'a>)>> {
+        let unreachable =
+            members.iter().filter(|id| matches!(self.discovery.find(&id.kind, None), Lookup::Unavailable));
+        let unreachable: Vec<Problem> = unreachable
+            .map(|id| Problem::new(id.clone(), None, "its APIService does not answer".into()))
+            .collect();
+        Error::failed(format!("cannot reach {}", count(unreachable.len(), "object")))
+            .hint("nothing was removed; mend or delete the APIService, then run again")
+            .unless_empty(unreachable)?;
+        let reads: Vec<_> = members.iter().map(|id| self.fate(id)).collect();
+        self.deadline.bound_requests(self.client, stream::iter(reads).buffered(IN_FLIGHT).try_collect()).await
+    }
+
+    async fn fate(&self, id: &'a ObjectId) -> Result<(&'a ObjectId, Fate<'a>)> {
+        let Lookup::Served(resource) = self.discovery.find(&id.kind, None) else {
+            return Ok((id, Fate::Forget));
+        };
+        let live = self
+            .client
+            .get(resource, &id.namespace, &id.name)
+            .await
+            .map_err(|error| error.while_trying_to(&format!("read {id}")))?;
+        Ok((
+            id,
+            match live.filter(|live| !self.terms.staying.contains(&ObjectId::of(live))) {
+                None => Fate::Forget,
+                Some(live) => {
+                    removal::keep(&live, &self.terms).map_or(Fate::Delete(resource, live), Fate::Keep)
+                }
+            },
+        ))
+    }
+
+    /// The inventory forgets a member only once it is gone, so a run that stops halfway can be run again.
+    pub(crate) async fn run(&self, inventory: &mut StoredInventory, members: &'a [ObjectId]) -> Result<()> {
+        let (mut ranks, mut spared) = (BTreeMap::<u8, Vec<Doomed<'a>>>::new(), Vec::new());
+        for (id, fate) in self.fates(members).await? {
+            match fate {
+                Fate::Forget => {}
+                Fate::Delete(resource, live) => {
+                    ranks.entry(removal::rank(&live)).or_default().push((id, resource, live))
+                }
+                Fate::Keep(Keep { reason, is_member }) => {
+                    self.reporter.object(id, Action::Kept, &reason);
+                    spared.extend(is_member.then_some(id));
+                }
+            }
+        }
+        for doomed in ranks.into_values() {
+            let deletions: Vec<_> = doomed.iter().map(|doomed| self.delete(doomed)).collect();
+            let deletions = stream::iter(deletions).buffer_unordered(IN_FLIGHT).try_collect::<()>();
+            self.deadline.bound_requests(self.client, deletions).await?;
+            self.await_gone(doomed).await?;
+        }
+        let forget =
+            inventory.update(|inventory| {
+                for id in members {
+                    let member = inventory.members.remove(id).filter(|_| spared.contains(&id));
+                    inventory.members.extend(member.map(|member| {
+                        (id.clone(), settle_core::inventory::Member { spared: true, ..member })
+                    }));
+                }
+            });
+        self.deadline.bound_requests(self.client, forget).await
+    }
+
+    async fn delete(&self, (id, resource, live): &Doomed<'a>) -> Result<()> {
+        let (mut backoff, started) = (Backoff::default(), Instant::now());
+        loop {
+            match self.client.delete(resource, live, None).await {
+                // API servers go on calling a webhook for a moment after its configuration has gone.
+                Err(error)
+                    if retry::meaning(&error) == Meaning::WebhookDown && started.elapsed() < SLOW * 5 =>
+                {
+                    sleep(backoff.pause()).await
+                }
+                deleted => return deleted.map_err(|error| error.while_trying_to(&format!("delete {id}"))),
+            }
+        }
+    }
+
+    async fn await_gone(&self, doomed: Vec<Doomed<'a>>) -> Result<()> {
+        let mut cache = Cache::new(self.client);
+        let mut watch = |resource: &Resource, object: &Value| {
+            cache.watch(resource.within(object.namespace()).labelled(self.terms.mark.selector()))
+        };
+        let mut going: Vec<(FeedId, Value)> =
+            doomed.into_iter().map(|(_, resource, object)| (watch(resource, &object), object)).collect();
+        let mut show_at = Some(Instant::now() + SLOW);
+        while !going.is_empty() {
+            if timeout_at(show_at.map_or(self.deadline.at, |at| at.min(self.deadline.at)), cache.changed())
+                .await
+                .is_err()
+            {
+                let problems: Vec<Problem> = going.iter().map(|(_, object)| stuck(object)).collect();
+                if show_at.take().is_none() {
+                    let error = Error::new(
+                        Class::NotReady,
+                        format!("{} still there at the deadline", count(going.len(), "object")),
+                    );
+                    return error
+                        .hint("a finalizer is removed by its controller; is that running?")
+                        .unless_empty(problems);
+                }
+                problems.iter().for_each(|problem| {
+                    self.reporter.verdict(&problem.object, State::Pending, &problem.reason, false)
+                });
+            }
+            going.retain_mut(|(feed, object)| {
+                let now = cache[*feed]
+                    .get(object.namespace(), object.name())
+                    .filter(|now| now.uid() == object.uid());
+                let is_gone = now.is_none() && cache[*feed].is_current();
+                now.into_iter().for_each(|now| object.clone_from(now));
+                if is_gone {
+                    self.reporter.object(&ObjectId::of(object), Action::Deleted, "");
+                }
+                !is_gone
+            });
+        }
+        Ok(())
+    }
+}
+
+fn stuck(object: &Value) -> Problem {
+    let reason = match object["metadata"]["finalizers"].texts().collect::<Vec<_>>()[..] {
+        [] => "is being deleted".into(),
+        ref finalizers => format!("held by the finalizer {}", finalizers.join(", ")),
+    };
+    Problem::new(ObjectId::of(object), None, reason)
+}

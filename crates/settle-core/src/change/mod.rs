@@ -1,0 +1,140 @@
+//! What to do about an object that exists: nothing, an update, or leaving it to its owner.
+
+mod fields;
+mod takeover;
+
+use serde_json::Value;
+
+pub use self::{
+    fields::{IGNORE_ANNOTATION, names_any_field},
+    takeover::other_owner,
+};
+use crate::{
+    GroupKind, Json,
+    desired::{self, Desired, Mark},
+    kinds, ownership,
+};
+
+/// `"true"` lets an object be deleted and made anew when an immutable field changes. `"false"` forbids it for a Job.
+pub const RECREATE_ANNOTATION: &str = "kubesettle.dev/recreate";
+pub const ADOPT_HINT: &str = "pass --adopt to take it over";
+const MOST_NAMED_FIELDS: usize = 3;
+
+#[derive(Debug, Clone)]
+pub struct Policy {
+    pub mark: Mark,
+    /// Take objects from other sets and from Helm releases.
+    pub adopt: bool,
+    /// An autoscaler targets the object.
+    pub is_autoscaled: bool,
+    /// A workload in the input has been given the right to change the object.
+    pub has_controller: bool,
+}
+
+pub enum Change {
+    /// With what was left to others, if anything.
+    None(String),
+    Update(Update),
+    Refuse {
+        reason: String,
+        hint: &'static str,
+    },
+}
+
+pub struct Update {
+    pub body: Value,
+    /// Why, unless it is just that the manifest has changed.
+    pub reason: String,
+    /// Changed config rolls its pods.
+    pub restarts: bool,
+    /// To be stored first, so that the apply can remove what an earlier tool set.
+    pub managed_fields: Option<Value>,
+}
+
+pub fn decide(desired: &Desired, live: &Value, policy: &Policy) -> Change {
+    let owner = other_owner(live, &policy.mark);
+    if let Some(owner) = owner.as_ref().filter(|_| !policy.adopt) {
+        return Change::Refuse { reason: format!("belongs to {owner}"), hint: ADOPT_HINT };
+    }
+    let (mut body, restarts) = match desired.stamped(Some(live)) {
+        Ok((body, restarts)) => (body.into_owned(), restarts),
+        Err(reason) => return Change::Refuse { reason, hint: "upgrade Settle" },
+    };
+    let is_as_applied = live.annotation(desired::DIGEST_ANNOTATION) == Some(desired.digest());
+    let left = fields::leave_to_others(&mut body, live, policy, is_as_applied);
+    let is_left = |pointer: &String| left.iter().any(|field| field.covers(pointer, &body, live));
+    let differences: Vec<String> =
+        desired::differences(&body, live).into_iter().filter(|pointer| !is_left(pointer)).collect();
+    if desired.was_applied_to(live) && differences.is_empty() {
+        return Change::None(fields::describe(&left));
+    }
+
+    let mut reasons = Vec::from_iter(owner.as_ref().map(|owner| format!("adopted from {owner}")));
+    reasons
+        .extend((!restarts.is_empty()).then(|| format!("restarts, since {} changed", restarts.join(", "))));
+    reasons.extend(drift(&body, live, is_as_applied, &restarts));
+    if !left.is_empty() {
+        // What was copied from the cluster must not undo a change made since.
+        body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+    }
+    body["metadata"]["uid"] = live.uid().into();
+    let managed_fields = takeover::inherited_fields(live, owner.is_some());
+    Change::Update(Update {
+        body,
+        reason: reasons.join("; "),
+        restarts: !restarts.is_empty(),
+        managed_fields,
+    })
+}
+
+/// Which of our fields others have changed. Once the manifest has changed too, only those that someone
+/// else now owns can be told from new ones.
+fn drift(body: &Value, live: &Value, is_as_applied: bool, restarts: &[String]) -> Option<String> {
+    ownership::our_fields(live)?;
+    let describe = |pointer: &String| {
+        let (path, now) = (fields::path(pointer), fields::live_value(pointer, body, live));
+        match ownership::other_manager(pointer, body, live) {
+            _ if body
+                .pointer(pointer)
+                .zip(now)
+                .is_some_and(|(ours, now)| ownership::resembles(ours, now)) =>
+            {
+                None
+            }
+            Some(manager) => Some(format!("{path}, changed by {manager}")),
+            None if is_as_applied && restarts.is_empty() && !pointer.contains("kubesettle.dev") => {
+                Some(format!("{path}, removed"))
+            }
+            None => None,
+        }
+    };
+    let drifted: Vec<String> = ownership::lost(body, live).iter().filter_map(describe).collect();
+    let more = drifted
+        .len()
+        .checked_sub(MOST_NAMED_FIELDS)
+        .filter(|more| *more > 0)
+        .map(|more| format!("and {more} more"));
+    let shown: Vec<String> = drifted.into_iter().take(MOST_NAMED_FIELDS).chain(more).collect();
+    (!shown.is_empty()).then(|| format!("undoes drift in {}", shown.join("; ")))
+}
+
+/// The field that a refusal of an update calls immutable, if that is what it says.
+pub fn immutable_field(refusal: &str) -> Option<&str> {
+    const PHRASES: [&str; 7] = [
+        "immutable",
+        "may not change",
+        "may not be changed",
+        "cannot change roleRef",
+        "updates to statefulset spec for fields other than",
+        "are forbidden",
+        "may not be updated",
+    ];
+    let (_, causes) = refusal.split_once(" is invalid: ")?;
+    let field = causes.trim_start_matches('[').split(": ").next();
+    field.filter(|_| PHRASES.iter().any(|phrase| causes.contains(phrase)))
+}
+
+pub fn may_recreate(body: &Value) -> bool {
+    body.annotation(RECREATE_ANNOTATION)
+        .map_or(GroupKind::of(body).pair() == kinds::JOB, |choice| choice == "true")
+}

@@ -1,0 +1,138 @@
+//! Finds out through the API server whether a webhook serves. See [`settle_core::admission::probe`].
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::Value;
+use settle_core::admission::{
+    MUTATING,
+    probe::{self, Probe, RUN_LABEL},
+};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    ApiError, Client, Resource,
+    retry::{self, Backoff, Meaning},
+};
+
+/// Each API server loads a twin by itself, and each new connection may reach another.
+const FRESH_CONNECTIONS: usize = 3;
+/// How long a twin may take to be loaded before the sample is taken never to reach it.
+const LOADING: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Answer {
+    Serves,
+    /// With why the API server could not call it.
+    Fails(String),
+    /// With why nothing could be found out.
+    Unknown(String),
+}
+
+/// Goes on until the webhook serves or nothing can be found out. `on_failure` hears of each failed trial.
+pub async fn prove(
+    client: &Client,
+    resource: &Resource,
+    probe: &Probe,
+    is_odd: bool,
+    on_failure: impl Fn(String),
+) -> Answer {
+    let (client, twins) = (client.unfenced(), Resource::v1(MUTATING));
+    let (mut backoff, mut loaded_at) = (Backoff::default(), Instant::now());
+    let mut twin = None;
+    let answer = loop {
+        // Another run that starts removes the twins that it finds.
+        if twin.is_none() || loaded_at.elapsed() > LOADING / 4 {
+            match client.apply(&twins, &probe.twin).await {
+                Ok(written) => twin = Some(written.object),
+                Err(error) if error.code() == Some(403) => {
+                    break Answer::Unknown("this user may not register a probe".into());
+                }
+                Err(error) => break Answer::Unknown(format!("a probe cannot be registered: {error}")),
+            }
+        }
+        let mut answers = vec![trial(&client, resource, probe).await];
+        if answers == [Some(Answer::Serves)] {
+            let others: Vec<Client> = (0..FRESH_CONNECTIONS).map(|_| client.reconnected()).collect();
+            answers = join_all(others.iter().map(|other| trial(other, resource, probe))).await;
+        }
+        match answers.into_iter().find(|answer| *answer != Some(Answer::Serves)) {
+            None => break Answer::Serves,
+            Some(Some(Answer::Fails(why))) if is_odd && probe::was_reached(&why) => {
+                break Answer::Unknown("it answers, but only a real object could show that it works".into());
+            }
+            Some(Some(Answer::Unknown(why)))
+                if loaded_at.elapsed() > LOADING || why.contains("cannot create resource") =>
+            {
+                break Answer::Unknown(format!("a probe does not reach it: {why}"));
+            }
+            Some(Some(Answer::Unknown(_))) => {}
+            Some(Some(Answer::Fails(why))) => {
+                loaded_at = Instant::now();
+                on_failure(why);
+            }
+            Some(_) => loaded_at = Instant::now(),
+        }
+        sleep(backoff.pause()).await;
+    };
+    if let Some(twin) = twin {
+        let _the_end_of_the_run_tries_again = client.delete(&twins, &twin, None).await;
+    }
+    answer
+}
+
+/// Control, trial and control on one connection. `None` if an outage got in the way.
+async fn trial(client: &Client, resource: &Resource, probe: &Probe) -> Option<Answer> {
+    let is_outage = |error: &ApiError| {
+        retry::meaning(error) == Meaning::Outage && !error.to_string().starts_with("Internal error occurred")
+    };
+    let send = async |object: &Value| match client.rehearse(resource, object).await {
+        Err(error) if is_outage(&error) => None,
+        answer => Some(
+            answer.err().map_or_else(|| "the API server has not loaded it".into(), |error| error.to_string()),
+        ),
+    };
+    let before = send(&probe.control).await?;
+    if !probe::is_from_control(&before) {
+        return Some(Answer::Unknown(before));
+    }
+    let (answer, after) = (send(&probe.trial).await?, send(&probe.control).await?);
+    Some(match probe::failure_of_twin(&answer) {
+        Some(why) => Answer::Fails(why.into()),
+        None if probe::is_from_control(&after) => Answer::Serves,
+        None => Answer::Unknown(after),
+    })
+}
+
+/// Goes on until a dry run of `sample` no longer shows that the webhook fails, and returns what it stored.
+/// This writes nothing, and cannot show that the webhook was called at all.
+pub async fn try_out(
+    client: &Client,
+    resource: &Resource,
+    sample: &Value,
+    webhook: &str,
+    on_failure: impl Fn(String),
+) -> Option<Value> {
+    let mut backoff = Backoff::default();
+    loop {
+        let error = match client.rehearse(resource, sample).await {
+            Ok(object) => return Some(object),
+            Err(error) => error,
+        };
+        match probe::failure_of(webhook, &error.to_string()) {
+            Some(why) if !probe::was_reached(why) => on_failure(why.into()),
+            None if error.code().is_none() => {}
+            _ => return None,
+        }
+        sleep(backoff.pause()).await;
+    }
+}
+
+/// Removes the twins of one run, or of all. A run that is still going makes its own again.
+pub async fn sweep(client: &Client, run: Option<&str>) {
+    let (client, twins) = (client.unfenced(), Resource::v1(MUTATING));
+    let selector = run.map_or(RUN_LABEL.into(), |run| format!("{RUN_LABEL}={run}"));
+    // A user who may not list them has made none, and a twin that stays affects nothing.
+    let left = client.list(&twins.within("").labelled(selector)).await.unwrap_or_default();
+    join_all(left.iter().map(|twin| client.delete(&twins, twin, None))).await;
+}

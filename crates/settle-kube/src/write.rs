@@ -1,0 +1,236 @@
+//! Brings one object to what its manifest says, or finds out what that would take.
+
+use serde_json::{Value, json};
+use settle_core::{
+    Json,
+    change::{self, Change, Policy, RECREATE_ANNOTATION, Update},
+    desired::Desired,
+    event::Action,
+};
+
+use crate::{ApiError, Client, Resource, Written, retry};
+
+/// No stored object has this version, so an apply that names it can create but never update.
+const NO_VERSION: &str = "1";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Intent {
+    Apply,
+    /// Ask the server what an apply would make of it.
+    DryRun,
+    /// Only read it, and compare.
+    Inspect,
+}
+
+pub struct Write {
+    pub client: Client,
+    pub resource: Resource,
+    pub desired: Desired,
+    pub policy: Policy,
+    pub intent: Intent,
+}
+
+pub struct Outcome {
+    pub action: Action,
+    pub reason: String,
+    pub before: Option<Value>,
+    /// For [`Intent::Inspect`], the body that an apply would send.
+    pub after: Value,
+    pub restarts: bool,
+    pub recreates: bool,
+    pub warnings: Vec<String>,
+}
+
+pub enum Refusal {
+    Server(ApiError),
+    Settle { reason: String, hint: String },
+}
+
+impl From<ApiError> for Refusal {
+    fn from(error: ApiError) -> Self {
+        Self::Server(error)
+    }
+}
+
+impl Outcome {
+    fn new(action: Action, before: Option<&Value>, Written { object, warnings, .. }: Written) -> Self {
+        Self {
+            action,
+            reason: String::new(),
+            before: before.cloned(),
+            after: object,
+            restarts: false,
+            recreates: false,
+            warnings,
+        }
+    }
+}
+
+fn unsent(object: Value) -> Written {
+    Written { object, created: false, warnings: Vec::new() }
+}
+
+impl Write {
+    /// `seems_new` saves a read if it is right, and costs one request if it is wrong.
+    pub async fn run(self, seems_new: bool) -> Result<Outcome, Refusal> {
+        let mut live = None;
+        let mut outcome = self.converge(seems_new, &mut live).await;
+        // Servers and webhooks quote what they refuse.
+        let mask = self.desired.mask(live.as_ref());
+        match &mut outcome {
+            Ok(outcome) => outcome.warnings.iter_mut().for_each(|warning| *warning = mask.text(warning)),
+            Err(Refusal::Server(ApiError::Status { message, .. })) => *message = mask.text(message),
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    async fn converge(&self, seems_new: bool, live: &mut Option<Value>) -> Result<Outcome, Refusal> {
+        let body = self.desired.body();
+        let mut has_tried_to_create = false;
+        let mut backoff = retry::Backoff::default();
+        loop {
+            if !seems_new || has_tried_to_create {
+                *live = self.client.get(&self.resource, body.namespace(), body.name()).await?;
+            }
+            let attempt = match live.as_ref() {
+                None => self.create().await,
+                Some(live) if live.is_terminating() => return Err(ApiError::still_being_deleted().into()),
+                Some(live) => self.update(live).await,
+            };
+            match attempt {
+                // Someone else got in between our read and our write.
+                Err(Refusal::Server(error)) if error.code() == Some(409) && error.is_about_versions() => {}
+                // Our own creation, whose answer was lost.
+                Ok(outcome) if has_tried_to_create && outcome.action == Action::Unchanged => {
+                    return Ok(Outcome { action: Action::Created, ..outcome });
+                }
+                outcome => return outcome,
+            }
+            if live.is_some() || has_tried_to_create {
+                tokio::time::sleep(backoff.pause()).await;
+            }
+            has_tried_to_create |= live.is_none();
+        }
+    }
+
+    async fn send(&self, body: Value) -> Result<Written, ApiError> {
+        match self.intent {
+            Intent::Apply => self.client.apply(&self.resource, &body).await,
+            Intent::DryRun => self.client.apply_with(&self.resource, &body, "&dryRun=All").await,
+            Intent::Inspect => Ok(unsent(body)),
+        }
+    }
+
+    fn fresh_body(&self) -> Value {
+        self.desired.stamped(None).map_or_else(|_| self.desired.body().clone(), |(body, _)| body.into_owned())
+    }
+
+    async fn create(&self) -> Result<Outcome, Refusal> {
+        let mut body = self.fresh_body();
+        body["metadata"]["resourceVersion"] = NO_VERSION.into();
+        let written = match self.send(body).await {
+            // An aggregated API may keep its objects in a store that has no use for the version.
+            Err(error) if error.code() != Some(409) && error.to_string().contains("resourceVersion") => {
+                self.send(self.fresh_body()).await
+            }
+            written => written,
+        };
+        Ok(Outcome::new(Action::Created, None, written?))
+    }
+
+    async fn update(&self, live: &Value) -> Result<Outcome, Refusal> {
+        let policy = Policy { is_autoscaled: self.is_autoscaled(live).await, ..self.policy.clone() };
+        let Update { mut body, reason, restarts, managed_fields } =
+            match change::decide(&self.desired, live, &policy) {
+                Change::None(reason) => {
+                    return Ok(Outcome {
+                        reason,
+                        ..Outcome::new(Action::Unchanged, None, unsent(live.clone()))
+                    });
+                }
+                Change::Refuse { reason, hint } => return Err(Refusal::Settle { reason, hint: hint.into() }),
+                Change::Update(update) => update,
+            };
+        if let Some(managed_fields) = managed_fields.filter(|_| self.intent == Intent::Apply) {
+            let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": managed_fields});
+            let patched =
+                self.client.patch(&self.resource, live, json!({"metadata": metadata})).await?.object;
+            body.pointer_mut("/metadata/resourceVersion")
+                .into_iter()
+                .for_each(|version| version.clone_from(&patched["metadata"]["resourceVersion"]));
+        }
+        match self.send(body).await {
+            Ok(written) => {
+                Ok(Outcome { reason, restarts, ..Outcome::new(Action::Updated, Some(live), written) })
+            }
+            Err(error) => {
+                match change::immutable_field(&error.to_string()).filter(|_| error.code() == Some(422)) {
+                    Some(field) => self.recreate(live, field).await,
+                    None => Err(error.into()),
+                }
+            }
+        }
+    }
+
+    async fn recreate(&self, live: &Value, field: &str) -> Result<Outcome, Refusal> {
+        if !change::may_recreate(self.desired.body()) {
+            let hint = format!("delete it first, or annotate it with {RECREATE_ANNOTATION}: \"true\"");
+            return Err(Refusal::Settle { reason: format!("{field} cannot be changed in place"), hint });
+        }
+        // The old one goes only if the new one would be accepted, which a clash of names is the last check of.
+        loop {
+            match self.client.rehearse(&self.resource, &self.fresh_body()).await {
+                Err(error) if retry::meaning(&error) == retry::Meaning::Outage => {
+                    tokio::time::sleep(retry::Backoff::default().pause_after(&error)).await
+                }
+                Err(error)
+                    if error.code() != Some(409) && !error.to_string().contains("already allocated") =>
+                {
+                    return Err(error.into());
+                }
+                _ => break,
+            }
+        }
+        let written = match self.intent {
+            Intent::Apply => {
+                self.client.delete(&self.resource, live, None).await?;
+                if self.client.get(&self.resource, live.namespace(), live.name()).await?.is_some() {
+                    return Err(ApiError::still_being_deleted().into());
+                }
+                self.client.apply(&self.resource, &self.fresh_body()).await?
+            }
+            _ => unsent(self.fresh_body()),
+        };
+        let reason = format!("made anew, since {field} cannot be changed in place");
+        Ok(Outcome { reason, recreates: true, ..Outcome::new(Action::Updated, Some(live), written) })
+    }
+
+    /// It is asked only when the count in the manifest is in dispute.
+    async fn is_autoscaled(&self, live: &Value) -> bool {
+        let wanted = &self.desired.body()["spec"]["replicas"];
+        if wanted.is_null() || *wanted == live["spec"]["replicas"] {
+            return false;
+        }
+        let targets_it = |autoscaler: &Value| {
+            let target = &autoscaler["spec"]["scaleTargetRef"];
+            target["kind"] == live["kind"] && target["name"] == live.name()
+        };
+        match self
+            .client
+            .list(&Resource::v1(("autoscaling", "HorizontalPodAutoscaler")).within(live.namespace()))
+            .await
+        {
+            // An autoscaler does nothing at zero, so going to it and coming back are the manifest's to decide.
+            Ok(autoscalers) => {
+                autoscalers.iter().any(targets_it) && *wanted != 0 && live["spec"]["replicas"] != 0
+            }
+            Err(_) => {
+                let is_autoscalers = |entry: &Value| {
+                    entry["subresource"] == "scale" && entry["manager"] == "kube-controller-manager"
+                };
+                live["metadata"]["managedFields"].items().iter().any(is_autoscalers)
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! An admission webhook for tests. It annotates what it sees with `seen-by-<last part of its path>`, and
+//! denies whatever is named `denied`.
+
+use std::{convert::Infallible, env, fs, path::Path, sync::Mutex};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    runtime::Runtime,
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{Identity, tls::bind};
+
+/// One on loopback, which refuses connections until it is told to listen.
+pub struct Webhook {
+    identity: Identity,
+    port: u16,
+    socket: Mutex<Option<TcpSocket>>,
+    runtime: Runtime,
+}
+
+impl Webhook {
+    pub fn down() -> Self {
+        let socket = bind(([127, 0, 0, 1], 0).into());
+        let port = socket.local_addr().unwrap().port();
+        Self {
+            identity: Identity::self_signed("127.0.0.1"),
+            port,
+            socket: Some(socket).into(),
+            runtime: Runtime::new().unwrap(),
+        }
+    }
+
+    pub fn listen(&self) {
+        let _inside = self.runtime.enter();
+        let listener = self.socket.lock().unwrap().take().unwrap().listen(128).unwrap();
+        self.runtime.spawn(serve(listener, self.identity.acceptor("http/1.1")));
+    }
+
+    pub fn client_config(&self, path: &str) -> String {
+        format!("{{url: 'https://127.0.0.1:{}/{path}', caBundle: {}}}", self.port, self.identity.ca_bundle())
+    }
+}
+
+/// The program in the pod: `serve DIR` listens on port 8443, and `certify HOST DIR` makes its `tls.crt` and `tls.key`.
+pub fn main() {
+    match env::args().skip(1).collect::<Vec<_>>().iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["serve", folder] => Runtime::new().unwrap().block_on(async {
+            let identity = Identity::read(&Path::new(folder).join("tls"));
+            serve(bind(([0, 0, 0, 0], 8443).into()).listen(128).unwrap(), identity.acceptor("http/1.1"))
+                .await;
+        }),
+        ["certify", host, folder] => {
+            let Identity { certificate, key } = Identity::self_signed(host);
+            fs::write(Path::new(folder).join("tls.crt"), certificate).unwrap();
+            fs::write(Path::new(folder).join("tls.key"), key).unwrap();
+        }
+        _ => panic!("expected `serve DIR` or `certify HOST DIR`"),
+    }
+}
+
+async fn serve(listener: TcpListener, tls: TlsAcceptor) {
+    while let Ok((stream, _)) = listener.accept().await {
+        let handshake = tls.accept(stream);
+        tokio::spawn(async move {
+            let stream = TokioIo::new(handshake.await.ok()?);
+            http1::Builder::new().serve_connection(stream, service_fn(answer)).await.ok()
+        });
+    }
+}
+
+async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+    let key = format!("seen-by-{}", request.uri().path().rsplit('/').next().unwrap());
+    let body = request.into_body().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let request = serde_json::from_slice::<Value>(&body).unwrap_or_default()["request"].clone();
+    let mut annotations = request["object"]["metadata"]["annotations"].clone();
+    annotations[&key] = "yes".into();
+    let patch = json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}]);
+    let mut response = match (request["name"].as_str(), key.as_str()) {
+        (Some("denied"), _) => json!({"allowed": false, "status": {"message": "not under that name"}}),
+        (_, "seen-by-validate") => json!({"allowed": true}),
+        _ => {
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+        }
+    };
+    response["uid"] = request["uid"].clone();
+    let review =
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    Ok(Response::builder()
+        .header("content-type", "application/json")
+        .body(review.to_string().into())
+        .unwrap())
+}
