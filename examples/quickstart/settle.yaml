@@ -19,3 +19,6 @@ spec:
       manifests: [addons/shop.yaml]
     - name: catalog
       manifests: [addons/catalog.yaml]
+    - name: credentials # every pod above waits for this, and gets them
+      credentials:
+        google: {file: dummy-credentials.json, project: quickstart} # `google: {}` takes your own

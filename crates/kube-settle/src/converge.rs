@@ -6,19 +6,21 @@ use std::{
 };
 
 use settle_core::{
-    Error, Result,
+    Class, Error, Result,
     cluster_file::ClusterFile,
+    credentials::Developer,
     event::{Event, Reporter, Summary},
     inventory::Set,
     phase,
-    plan::Plan,
+    plan::{Addon, Plan},
 };
-use settle_kube::Access;
-use settle_providers::{Provider, Surroundings, tools::Toolbox};
+use settle_kube::{Access, Client};
+use settle_providers::{Delivered, Provider, Surroundings, tools::Toolbox};
 
 use crate::{
     Readiness,
     consent::Consent,
+    credentials::{self, Credentials},
     deadline::{DEFAULT_TIMEOUT, Deadline},
     engine::{self, Mode, Work},
     interrupt::Interrupt,
@@ -45,6 +47,8 @@ pub struct Converge {
     pub delete_data: bool,
     /// Take over objects that belong to another set, or to a Helm release.
     pub adopt: bool,
+    /// Restart the workloads whose pods started without the credentials addon's credentials.
+    pub restart_missed: bool,
     /// Wait for everything to be ready. The order is kept either way.
     pub wait: bool,
     /// These go before what the file says.
@@ -57,6 +61,8 @@ pub struct Converge {
     /// What stands in for `yes`.
     pub(crate) consent: Consent,
     pub(crate) interrupt: Interrupt,
+    /// Without it, the credentials addon needs the path of every file.
+    pub(crate) developer: Developer,
 }
 
 impl Converge {
@@ -73,6 +79,8 @@ impl Converge {
             kubeconfig: None,
             context: None,
             yes: false,
+            restart_missed: false,
+            developer: Developer::default(),
             delete_data: false,
             adopt: false,
             consent: Consent::Withheld,
@@ -80,7 +88,7 @@ impl Converge {
         }
     }
 
-    pub(crate) fn folder(&self) -> &Path {
+    fn folder(&self) -> &Path {
         self.file.parent().unwrap_or(Path::new(""))
     }
 
@@ -121,17 +129,47 @@ impl Converge {
         reporter.finish(outcome, Some(phase))
     }
 
+    /// The file's addons, for a cluster that is not about to be changed.
+    pub(crate) async fn addons(
+        &self,
+        file: &ClusterFile,
+        provider: &dyn Provider,
+        reporter: &Reporter,
+    ) -> Result<Vec<Addon>> {
+        let credentials = Credentials::of(file, self.folder(), &self.developer, provider)?;
+        let addons = sources::addons(file, self.folder(), reporter).await?;
+        Ok(addons.into_iter().chain(credentials.map(|credentials| credentials.addon(provider))).collect())
+    }
+
     async fn settle(&self, reporter: &Reporter, delivered: &mut bool) -> Result<()> {
         let deadline = Deadline::after(self.timeout);
         let (file, mut provider) = self.open(reporter)?;
-        let addons =
+        let mut addons =
             deadline.bound("reading the addons", sources::addons(&file, self.folder(), reporter)).await?;
+        let credentials = Credentials::of(&file, self.folder(), &self.developer, &*provider)?;
+        let built_in =
+            |provider: &dyn Provider| credentials.as_ref().map(|credentials| credentials.addon(provider));
         let criteria = self.readiness.criteria(Some(&file))?;
         // Whatever is wrong with the input shows before a cluster is made for it.
-        Plan::new(addons.clone(), |_| None, &[], &Reporter::silent())?;
+        Plan::new(
+            addons.iter().cloned().chain(built_in(&*provider)).collect(),
+            |_| None,
+            &[],
+            &Reporter::silent(),
+        )?;
 
-        let cluster = deadline.bound("waiting for the cluster's control plane", provider.up()).await?;
+        let Delivered { client, changed } =
+            deadline.bound("waiting for the cluster's control plane", provider.up()).await?;
         *delivered = true;
+        if let Some(Credentials { settings, .. }) = &credentials {
+            deadline
+                .bound(
+                    "starting the credentials injector",
+                    provider.host_injector(Some(&settings.to_bytes())),
+                )
+                .await?;
+        }
+        addons.extend(built_in(&*provider));
         let work = Work {
             addons,
             set: Some(Set::of_cluster(&file.name)),
@@ -152,15 +190,44 @@ impl Converge {
             interrupt: self.interrupt.clone(),
             ..Work::default()
         };
-        let outcome =
-            engine::settle(&cluster.client, work, deadline, reporter, &mut || provider.fault()).await;
-        outcome.map_err(|mut error| {
-            // This class promises that nothing was changed.
-            if error.class == settle_core::Class::Input && cluster.changed {
-                error.class = settle_core::Class::Failed;
+        engine::settle(&client, work, deadline, reporter, &mut || provider.fault()).await.map_err(
+            |mut error| {
+                // This class promises that nothing was changed.
+                if error.class == Class::Input && changed {
+                    error.class = Class::Failed;
+                }
+                error
+            },
+        )?;
+        match credentials {
+            Some(_) => self.see_to_missed_pods(&client, deadline, reporter).await,
+            None => provider.host_injector(None).await,
+        }
+    }
+
+    async fn see_to_missed_pods(
+        &self,
+        client: &Client,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        if self.restart_missed {
+            let targets =
+                deadline.bound_requests(client, credentials::restart_missed(client, reporter)).await?;
+            if !self.wait {
+                return Ok(());
             }
-            error
-        })
+            engine::settle(
+                client,
+                Work { mode: Mode::Wait, targets, ..Work::default() },
+                deadline,
+                reporter,
+                &mut || None,
+            )
+            .await?;
+        }
+        credentials::name_missed(client, reporter).await;
+        Ok(())
     }
 }
 

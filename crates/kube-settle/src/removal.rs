@@ -6,7 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use settle_core::{
     Class, Error, Json, ObjectId, Problem, Result,
+    credentials::configuration_id,
     event::{Action, Reporter},
+    inventory::Member,
     removal::{self, Keep, Terms},
     text::count,
     verdict::State,
@@ -18,7 +20,7 @@ use settle_kube::{
 };
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::{deadline::Deadline, engine::IN_FLIGHT};
+use crate::{credentials, deadline::Deadline, engine::IN_FLIGHT};
 
 /// What takes longer than this to go is shown, with what holds it.
 const SLOW: Duration = Duration::from_secs(2);
@@ -96,15 +98,19 @@ impl<'a> Removal<'a> {
             self.deadline.bound_requests(self.client, deletions).await?;
             self.await_gone(doomed).await?;
         }
-        let forget =
-            inventory.update(|inventory| {
-                for id in members {
-                    let member = inventory.members.remove(id).filter(|_| spared.contains(&id));
-                    inventory.members.extend(member.map(|member| {
-                        (id.clone(), settle_core::inventory::Member { spared: true, ..member })
-                    }));
-                }
-            });
+        if members.contains(&configuration_id()) {
+            self.deadline
+                .bound_requests(self.client, credentials::remove_traces(self.client, self.reporter))
+                .await?;
+        }
+        let forget = inventory.update(|inventory| {
+            for id in members {
+                let member = inventory.members.remove(id).filter(|_| spared.contains(&id));
+                inventory
+                    .members
+                    .extend(member.map(|member| (id.clone(), Member { spared: true, ..member })));
+            }
+        });
         self.deadline.bound_requests(self.client, forget).await
     }
 

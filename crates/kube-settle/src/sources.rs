@@ -71,10 +71,12 @@ pub(crate) fn decode_with(
     Ok(objects)
 }
 
-/// The addons of a cluster file that is in `folder`.
+/// The addons with manifests of a cluster file that is in `folder`.
 pub(crate) async fn addons(file: &ClusterFile, folder: &Path, reporter: &Reporter) -> Result<Vec<Addon>> {
     let mut addons = Vec::new();
-    for (index, addon) in file.spec.addons.iter().enumerate().filter(|(_, addon)| addon.enabled) {
+    for (index, addon) in
+        file.spec.addons.iter().enumerate().filter(|(_, addon)| addon.enabled && addon.credentials.is_none())
+    {
         let place = |error: Error, field: &str| match error.location {
             Some(_) => error,
             None => error.at(&file.locate(&format!("/spec/addons/{index}/manifests{field}"))),
@@ -128,7 +130,7 @@ async fn download(url: &str) -> Result<Source> {
     })
 }
 
-fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if reader.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE {
         return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE >> 20)));

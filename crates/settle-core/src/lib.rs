@@ -7,6 +7,7 @@ pub mod admission;
 pub mod change;
 pub mod cluster_file;
 pub mod config_digest;
+pub mod credentials;
 pub mod desired;
 pub mod diagnosis;
 mod error;

@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use crate::{GroupKind, Json, ObjectId, desired::Mark, kinds, ownership};
 
+/// `"true"` on an object does for it what `--delete-data` does for all.
+pub const DISPOSABLE: &str = "kubesettle.dev/delete-data";
+
 pub struct Terms {
     pub mark: Mark,
     /// Delete Namespaces, CRDs, claims and volumes too.
@@ -65,7 +68,7 @@ fn still_needed(live: &Value, terms: &Terms) -> Option<String> {
 
 fn holds_other_data(live: &Value, terms: &Terms) -> Option<String> {
     let contents = match GroupKind::of(live).pair() {
-        _ if terms.deletes_data => return None,
+        _ if terms.deletes_data || live.annotation(DISPOSABLE) == Some("true") => return None,
         kinds::NAMESPACE => "everything in it",
         kinds::CRD => "every resource of its kind",
         kinds::CLAIM | ("", "PersistentVolume") => "its data",

@@ -5,7 +5,7 @@ use std::{error::Error as StdError, io, time::Duration};
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use kube::client::AuthError;
 use serde_json::Value;
-use settle_core::{Error, Json};
+use settle_core::{Error, Json, mask::Mask};
 use tower::BoxError;
 
 use crate::dial::credential_failure;
@@ -29,6 +29,14 @@ impl ApiError {
             Self::Status { code, .. } => Some(*code),
             _ => None,
         }
+    }
+
+    /// Servers and webhooks quote what they refuse.
+    pub fn masked(mut self, mask: &Mask) -> Self {
+        if let Self::Status { message, .. } = &mut self {
+            *message = mask.text(message);
+        }
+        self
     }
 
     pub(crate) fn still_being_deleted() -> Self {

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::Value;
-use settle_core::admission::{
-    MUTATING,
-    probe::{self, Probe, RUN_LABEL},
+use settle_core::{
+    Json,
+    admission::{
+        MUTATING,
+        probe::{self, Probe, RUN_LABEL},
+    },
 };
 use tokio::time::{Instant, sleep};
 
@@ -104,25 +107,27 @@ async fn trial(client: &Client, resource: &Resource, probe: &Probe) -> Option<An
     })
 }
 
-/// Goes on until a dry run of `sample` no longer shows that the webhook fails, and returns what it stored.
-/// This writes nothing, and cannot show that the webhook was called at all.
+/// Goes on until a dry run of `sample` no longer shows that the webhook fails. This writes nothing, and shows
+/// that it serves only if it is known to leave a `trace`, which is an annotation.
 pub async fn try_out(
     client: &Client,
     resource: &Resource,
     sample: &Value,
     webhook: &str,
+    trace: Option<&str>,
     on_failure: impl Fn(String),
-) -> Option<Value> {
+) -> Answer {
     let mut backoff = Backoff::default();
     loop {
-        let error = match client.rehearse(resource, sample).await {
-            Ok(object) => return Some(object),
-            Err(error) => error,
-        };
-        match probe::failure_of(webhook, &error.to_string()) {
-            Some(why) if !probe::was_reached(why) => on_failure(why.into()),
-            None if error.code().is_none() => {}
-            _ => return None,
+        match (client.rehearse(resource, sample).await, trace) {
+            (Ok(object), Some(trace)) if object.annotation(trace).is_some() => return Answer::Serves,
+            (Ok(_), Some(_)) => on_failure("it leaves a pod as it was".into()),
+            (Ok(_), None) => return Answer::Unknown(String::new()),
+            (Err(error), _) => match probe::failure_of(webhook, &error.to_string()) {
+                Some(why) if !probe::was_reached(why) => on_failure(why.into()),
+                None if error.code().is_none() => {}
+                _ => return Answer::Unknown(String::new()),
+            },
         }
         sleep(backoff.pause()).await;
     }

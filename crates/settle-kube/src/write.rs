@@ -75,11 +75,10 @@ impl Write {
     pub async fn run(self, seems_new: bool) -> Result<Outcome, Refusal> {
         let mut live = None;
         let mut outcome = self.converge(seems_new, &mut live).await;
-        // Servers and webhooks quote what they refuse.
         let mask = self.desired.mask(live.as_ref());
         match &mut outcome {
             Ok(outcome) => outcome.warnings.iter_mut().for_each(|warning| *warning = mask.text(warning)),
-            Err(Refusal::Server(ApiError::Status { message, .. })) => *message = mask.text(message),
+            Err(Refusal::Server(error)) => *error = error.clone().masked(&mask),
             Err(_) => {}
         }
         outcome

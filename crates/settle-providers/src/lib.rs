@@ -49,6 +49,16 @@ pub trait Provider: Send + Sync {
         None
     }
 
+    /// Where the credentials injector serves, if this provider runs it itself instead of in a pod.
+    fn injector_url(&self) -> Option<String> {
+        None
+    }
+
+    /// Has that injector run with these settings, or with none stops it. The cluster must be up.
+    async fn host_injector(&mut self, _settings: Option<&[u8]>) -> Result<()> {
+        Ok(())
+    }
+
     /// Why the delivered cluster cannot become ready, if its own machinery has broken.
     fn fault(&mut self) -> Option<Error> {
         None

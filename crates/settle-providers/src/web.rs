@@ -47,6 +47,28 @@ async fn attempt(client: &Client, url: &str, limit: u64, progress: impl Fn(u64))
     Ok(body)
 }
 
+/// The status and the body of the answer to a form. The error is the bare cause.
+pub async fn post_form(url: &str, fields: &[(&str, &str)]) -> Result<(u16, Vec<u8>), String> {
+    settle_kube::install_tls_provider();
+    let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+    let exchange = async {
+        let client = Client::builder().timeout(STALL).redirect(reqwest::redirect::Policy::none()).build()?;
+        let response = client
+            .post(url)
+            .header("content-type", "application/x-www-form-urlencoded")
+            .body(form)
+            .send()
+            .await?;
+        Ok((response.status().as_u16(), response.bytes().await?.into()))
+    };
+    exchange.await.map_err(|error: reqwest::Error| cause_chain(&error.without_url()))
+}
+
+/// Whether what is sent to `url` is safe from eavesdroppers: it is https, or on this machine.
+pub fn is_private(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| url.scheme() == "https" || url.host_str() == Some("127.0.0.1"))
+}
+
 fn is_final(error: &reqwest::Error) -> bool {
     error.is_builder()
         || error.status().is_some_and(|code| code.is_client_error() && code != StatusCode::TOO_MANY_REQUESTS)

@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::{
+    net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -53,6 +54,9 @@ pub(super) enum Command {
         /// Remove addons that have left the file without asking
         #[arg(short, long)]
         yes: bool,
+        /// Restart the workloads whose pods started without the credentials addon's credentials
+        #[arg(long)]
+        restart_missed: bool,
         #[command(flatten)]
         taking: Taking,
         /// Skip the final wait; the order is still kept
@@ -132,6 +136,18 @@ pub(super) enum Command {
         judging: Judging,
         #[command(flatten)]
         output: Output,
+    },
+    /// Serve the credentials addon; `settle up` runs this for you
+    Injector {
+        /// The settings that `settle up` wrote
+        #[arg(long, value_name = "FILE")]
+        settings: PathBuf,
+        /// The address to serve on
+        #[arg(long, value_name = "ADDRESS")]
+        listen: SocketAddr,
+        /// How long each of its certificates lasts; it is replaced after a third of that
+        #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = parse_duration)]
+        certificate_lifetime: Duration,
     },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },

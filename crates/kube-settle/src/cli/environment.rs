@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use settle_core::{Error, Result};
+use settle_core::{Error, Result, credentials::Developer};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::args::Cli;
@@ -33,6 +33,11 @@ pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
     Ok(Converge {
         mirror: env::var("SETTLE_MIRROR").ok().filter(|url| !url.is_empty()),
         program: env::current_exe().unwrap_or(request.program.clone()),
+        developer: Developer {
+            home: env::home_dir(),
+            google_file: path_in("GOOGLE_APPLICATION_CREDENTIALS"),
+            google_project: env::var("GOOGLE_CLOUD_PROJECT").ok().filter(|project| !project.is_empty()),
+        },
         timeout: cli.timeout,
         kubeconfig: cli.kubeconfig.clone(),
         context: cli.context.clone(),

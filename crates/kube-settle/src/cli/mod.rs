@@ -33,6 +33,7 @@ use crate::{
     consent::Consent,
     deadline::Deadline,
     engine::{GIVING_BACK, Mode},
+    injector,
     interrupt::Interrupt,
     teardown::Teardown,
 };
@@ -111,21 +112,24 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
         reporter,
     };
     let outcome = match &cli.command {
-        Command::Up { cluster, yes, taking, no_wait, judging, .. } => match for_cluster(&cluster.file) {
-            Ok(request) => {
-                let request = Converge {
-                    consent: consent(cli, *yes),
-                    adopt: taking.adopt,
-                    delete_data: taking.delete_data,
-                    wait: !no_wait,
-                    readiness: judging.readiness(),
-                    interrupt: interrupt.clone(),
-                    ..request
-                };
-                return request.run(reporter).await;
+        Command::Up { cluster, yes, restart_missed, taking, no_wait, judging, .. } => {
+            match for_cluster(&cluster.file) {
+                Ok(request) => {
+                    let request = Converge {
+                        consent: consent(cli, *yes),
+                        restart_missed: *restart_missed,
+                        adopt: taking.adopt,
+                        delete_data: taking.delete_data,
+                        wait: !no_wait,
+                        readiness: judging.readiness(),
+                        interrupt: interrupt.clone(),
+                        ..request
+                    };
+                    return request.run(reporter).await;
+                }
+                Err(error) => Err(error),
             }
-            Err(error) => Err(error),
-        },
+        }
         Command::Apply { input, name, prune, taking, no_wait, judging, .. } => {
             let request = Apply {
                 recursive: input.recursive,
@@ -157,6 +161,9 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
         Command::Delete { name, deleting, .. } => delete(cli, name, teardown(deleting)).await,
         Command::Kubeconfig { cluster, merge } => kubeconfig::run(cli, &cluster.file, *merge, reporter),
         Command::Plan(args) => plan::run(cli, args, reporter).await,
+        Command::Injector { settings, listen, certificate_lifetime } => {
+            injector::run(&cli.access(), settings, *listen, *certificate_lifetime, interrupt, reporter).await
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "settle", &mut script);

@@ -34,8 +34,7 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
     if let Some(path) = sources::cluster_file(&sources) {
         let request = environment::converge(cli, path)?;
         let (file, provider) = request.open_source(&sources[0], reporter)?;
-        addons =
-            deadline.bound("reading the addons", sources::addons(&file, request.folder(), reporter)).await?;
+        addons = deadline.bound("reading the addons", request.addons(&file, &*provider, reporter)).await?;
         client = if args.offline {
             None
         } else {

@@ -20,7 +20,7 @@ use settle_kube::{Access, Client};
 use tokio::time::Instant;
 
 use crate::{
-    Converge, Readiness,
+    Converge, Readiness, credentials,
     deadline::{DEFAULT_TIMEOUT, Deadline, outage},
     engine::{self, Expected, Mode, Work},
     sources,
@@ -154,7 +154,7 @@ impl Wait {
         let (file, provider): (ClusterFile, _) = request.open(reporter)?;
         let criteria = self.readiness.criteria(Some(&file))?;
         let addons =
-            deadline.bound("reading the addons", sources::addons(&file, request.folder(), reporter)).await?;
+            deadline.bound("reading the addons", request.addons(&file, &*provider, reporter)).await?;
         let client = deadline.bound("waiting for the cluster to be brought up", async {
             loop {
                 match provider.observe().await? {
@@ -185,7 +185,12 @@ async fn observe(client: &Client, work: Work, deadline: Deadline, reporter: &Rep
         let outage = outage(client).filter(|_| is_look && started.elapsed() > LOOK_PATIENCE)?;
         Some(Error::new(Class::NotReady, format!("not ready: {outage}")))
     };
-    engine::settle(client, work, deadline, reporter, &mut is_away).await
+    let is_whole_cluster = work.cluster.as_ref().is_some_and(|cluster| cluster.system_workloads);
+    let outcome = engine::settle(client, work, deadline, reporter, &mut is_away).await;
+    if is_look && is_whole_cluster {
+        credentials::name_missed(client, reporter).await;
+    }
+    outcome
 }
 
 fn no_cluster_file(_: &Path) -> Result<Converge> {

@@ -16,7 +16,7 @@ fn a_bad_download_names_its_cause_and_the_next_run_recovers() {
     fs::create_dir_all(&cached).unwrap();
     std::os::unix::fs::symlink(&server, cached.join(server.file_name().unwrap())).unwrap();
     let up = |response: Vec<u8>| {
-        let mirror = web::serve(move || response.clone()).replace("//", "//user:hunter2@");
+        let mirror = web::serve(move |_| response.clone()).replace("//", "//user:hunter2@");
         let mut up = sandbox.command("up -f c.yaml");
         Outcome::of(up.env("SETTLE_CACHE", "cache").env("SETTLE_MIRROR", mirror)).never_says("hunter2")
     };

@@ -25,15 +25,19 @@ fn the_quickstart_settles_and_a_second_run_writes_nothing() {
     let run = |command: &str| Outcome::of(sandbox.command(command).arg("-f").arg(&file)).exits(0);
     assert_eq!(
         run("up -o json").summary(),
-        json!({"event": "summary", "ok": true, "created": 9, "updated": 0, "unchanged": 0, "deleted": 0, "phase": "Ready", "simulated": true})
+        json!({"event": "summary", "ok": true, "created": 10, "updated": 0, "unchanged": 0, "deleted": 0, "phase": "Ready", "simulated": true})
     );
     sandbox.write("kubeconfig", run("kubeconfig").stdout);
     let pods = sandbox.kubectl("get pods -n shop -o jsonpath={.items[*].status.phase}");
     assert_eq!(pods, "Succeeded Running Running");
+    assert_eq!(
+        sandbox.kubectl("get pods -n shop -o yaml").matches("name: GOOGLE_APPLICATION_CREDENTIALS").count(),
+        3
+    );
     assert_eq!(sandbox.kubectl("get products -n shop -o name").lines().count(), 2);
 
-    run("up").says("no writes, 9 unchanged (simulated nodes)");
-    assert_eq!(sandbox.processes("quickstart").len(), 5);
+    run("up").says("no writes, 10 unchanged (simulated nodes)");
+    assert_eq!(sandbox.processes("quickstart").len(), 6);
     run("down --yes");
     assert_eq!(sandbox.processes("quickstart"), [""; 0]);
     assert_eq!(fs::read_dir(sandbox.path("home/clusters")).unwrap().count(), 0);

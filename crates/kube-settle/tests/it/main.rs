@@ -7,6 +7,7 @@ mod ci;
 mod cluster;
 mod config;
 mod corpus;
+mod credentials;
 mod diagnosis;
 mod download;
 mod existing;

@@ -9,8 +9,8 @@
 
 use serde_json::{Value, json};
 
-use super::{MUTATING, Request};
-use crate::{GroupKind, Json, Object, kinds};
+use super::{MUTATING, NAME_LABEL, Request};
+use crate::{GroupKind, Json, Object, kinds, selector};
 
 /// On every twin, naming the run that made it.
 pub const RUN_LABEL: &str = "kubesettle.dev/probe-run";
@@ -82,6 +82,15 @@ pub fn sample(webhook: &Value, served: &[Served], input: &[Object]) -> Option<Sa
     proper.or_else(|| {
         odd(&webhook["rules"]).or_else(|| odd(&any_operation)).map(|object| Sample { object, is_odd: true })
     })
+}
+
+/// A namespace that the webhook's selector takes by its name alone, if one can be found.
+pub fn intercepted_namespace(webhook: &Value) -> Option<String> {
+    let selector = &webhook["namespaceSelector"];
+    let listed =
+        selector["matchExpressions"].items().iter().flat_map(|expression| expression["values"].texts());
+    let mut names = [NAMESPACE].into_iter().chain(selector["matchLabels"][NAME_LABEL].as_str()).chain(listed);
+    names.find(|name| selector::matches(selector, &json!({NAME_LABEL: name}))).map(Into::into)
 }
 
 /// A twin, and the two objects that it matches.

@@ -43,7 +43,16 @@ pub(super) fn meaning(file: &ClusterFile) -> Result<()> {
         if let Some(namespace) = &addon.namespace {
             name(file, &format!("{at}/namespace"), namespace)?;
         }
-        if addon.manifests.is_empty() {
+        let is_second = spec.addons[..index].iter().any(|earlier| earlier.credentials.is_some());
+        if addon.credentials.is_some()
+            && (is_second
+                || !addon.manifests.is_empty()
+                || addon.namespace.is_some()
+                || !addon.ignore_fields.is_empty())
+        {
+            return Err(Error::input("only one addon can have `credentials`, and it has no `manifests`, `namespace` or `ignoreFields`").at(&file.locate(&at)));
+        }
+        if addon.manifests.is_empty() && addon.credentials.is_none() {
             return Err(
                 Error::input(format!("addon `{}` lists no manifests", addon.name)).at(&file.locate(&at))
             );

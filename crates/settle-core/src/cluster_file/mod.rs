@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::{
     Error, Json, Location, Object, Result,
     change::{self, IGNORE_ANNOTATION},
+    credentials,
     text::parse_duration,
     verdict::{Entry, Rules},
     yaml::{self, Lines},
@@ -141,7 +142,10 @@ pub struct Addon {
     /// For objects that name none. It is created if it is missing.
     pub namespace: Option<String>,
     /// Files, folders and https URLs.
+    #[serde(default)]
     pub manifests: Vec<String>,
+    /// Makes this the built-in addon, in place of manifests.
+    pub credentials: Option<credentials::Spec>,
     /// Addons that must be ready first.
     #[serde(default)]
     pub needs: Vec<String>,

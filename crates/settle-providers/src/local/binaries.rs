@@ -13,6 +13,7 @@ use settle_core::{
 
 use crate::tools::{Toolbox, pins};
 
+#[derive(Clone)]
 pub(super) struct Binaries {
     pub(super) version: String,
     /// The folder that holds `etcd`.

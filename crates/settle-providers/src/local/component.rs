@@ -9,6 +9,7 @@ use super::{binaries::Binaries, ports::Ports};
 
 /// Appears in the error of any call from a local API server to a pod or a node.
 pub const NO_CONTAINERS: &str = "simulated-nodes-run-no-containers";
+pub(super) const INJECTOR_FILE: &str = "injector.json";
 pub(super) const EGRESS_FILE: &str = "egress.json";
 
 /// In the order in which they start.
@@ -20,6 +21,7 @@ pub(super) enum Component {
     Controllers,
     Scheduler,
     Nodes,
+    Injector,
 }
 
 impl fmt::Display for Component {
@@ -30,6 +32,7 @@ impl fmt::Display for Component {
             Self::Controllers => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
             Self::Nodes => "node-simulator",
+            Self::Injector => "credentials-injector",
         })
     }
 }
@@ -79,10 +82,11 @@ impl Component {
             ),
             Self::Scheduler => format!("{serving} {controller}"),
             Self::Nodes => format!("simulate-nodes --kubeconfig=kubeconfig --kubelet-version={version}"),
+ Self::Injector => format!("injector --kubeconfig=kubeconfig --settings={INJECTOR_FILE} --listen=127.0.0.1:{port}"),
         };
         let program = match self {
             Self::Etcd => binaries.etcd.join("etcd"),
-            Self::Nodes => settle.to_owned(),
+            Self::Nodes | Self::Injector => settle.to_owned(),
             _ => binaries.kubernetes.join(self.to_string()),
         };
         [program.into()].into_iter().chain(flags.split_whitespace().map(OsString::from)).collect()

@@ -59,6 +59,8 @@ pub(crate) struct Local {
     processes: BTreeMap<Component, Process>,
     /// Those that this run started, whose exit status it can learn.
     children: BTreeMap<Component, Child>,
+    /// Known once the cluster is up.
+    binaries: Option<Binaries>,
 }
 
 impl Local {
@@ -84,6 +86,7 @@ impl Local {
             reporter: reporter.clone(),
             processes: BTreeMap::new(),
             children: BTreeMap::new(),
+            binaries: None,
         })
     }
 
@@ -131,7 +134,12 @@ impl Local {
                 None => self.reporter.note(format!("starting {component}")),
             }
             let command = component.command(binaries, &self.around.program, &state.ports, &state.version);
-            let held = process::spawn_held(&command, self.dir.root(), &self.log(component))?;
+            let held = process::spawn_held(
+                &command,
+                self.dir.root(),
+                &self.log(component),
+                component == Component::Injector,
+            )?;
             state.processes.insert(component, held.process.clone());
             self.store(state)?;
             self.children.insert(component, held.release().await);
@@ -218,6 +226,7 @@ impl Provider for Local {
         ));
         self.reporter.nodes_are_simulated();
         let client = Client::connect(&Access::file(self.kubeconfig()), &self.reporter).await?;
+        self.binaries = Some(binaries);
         Ok(Delivered { client, changed: !self.children.is_empty() })
     }
 
@@ -230,6 +239,34 @@ impl Provider for Local {
 
     fn nodes(&self) -> Option<usize> {
         Some(self.pools.iter().map(|pool| usize::from(pool.count)).sum())
+    }
+
+    fn injector_url(&self) -> Option<String> {
+        let port = self.load().ok().flatten().map(|state| state.ports.of(Component::Injector));
+        Some(format!("https://{}/", ports::address(port.unwrap_or_default())))
+    }
+
+    async fn host_injector(&mut self, settings: Option<&[u8]>) -> Result<()> {
+        let (Some(mut state), Some(binaries)) = (self.load()?, self.binaries.clone()) else { return Ok(()) };
+        let path = self.dir.path(component::INJECTOR_FILE);
+        if files::read_if_present(&path)?.as_deref() != settings {
+            process::stop_all(&state.processes.remove_entry(&Component::Injector).into_iter().collect())
+                .await?;
+            self.store(&state)?;
+            match settings {
+                Some(settings) => files::write_private(&path, settings)?,
+                None => std::fs::remove_file(&path).map_err(files::cannot("remove", &path))?,
+            }
+        }
+        if settings.is_none() {
+            return Ok(());
+        }
+        if !state.processes.get(&Component::Injector).is_some_and(Process::is_alive) {
+            state.ports.claim_for_injector()?;
+        }
+        self.start(&[Component::Injector], &mut state, &binaries).await?;
+        let address = ports::address(state.ports.of(Component::Injector));
+        self.supervised(until(|| async { TcpStream::connect(address).await.is_ok() })).await
     }
 
     fn fault(&mut self) -> Option<Error> {

@@ -22,6 +22,7 @@ pub(super) struct Ports {
     api_server: u16,
     controllers: u16,
     scheduler: u16,
+    injector: u16,
     /// Those that the last run found taken, and failed for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     contested: Vec<u16>,
@@ -46,12 +47,12 @@ fn free_port(besides: &[u16]) -> Result<u16> {
 impl Ports {
     pub(super) fn pick(api_server: Option<u16>) -> Result<Self> {
         let mut picked = Vec::from_iter(api_server);
-        while picked.len() < 5 {
+        while picked.len() < 6 {
             picked.push(free_port(&picked)?);
         }
-        let [api_server, etcd, etcd_peer, controllers, scheduler] =
+        let [api_server, etcd, etcd_peer, controllers, scheduler, injector] =
             std::array::from_fn(|index| picked[index]);
-        Ok(Self { etcd, etcd_peer, api_server, controllers, scheduler, contested: Vec::new() })
+        Ok(Self { etcd, etcd_peer, api_server, controllers, scheduler, injector, contested: Vec::new() })
     }
 
     /// The port that a component serves on. The simulator serves nothing.
@@ -61,8 +62,17 @@ impl Ports {
             Component::ApiServer => self.api_server,
             Component::Controllers => self.controllers,
             Component::Scheduler => self.scheduler,
+            Component::Injector => self.injector,
             Component::Nodes => 0,
         }
+    }
+
+    /// No kubeconfig names the injector's port, so it simply moves if it is taken.
+    pub(super) fn claim_for_injector(&mut self) -> Result<()> {
+        if try_bind(self.injector).is_err() {
+            self.injector = free_port(&self.numbers())?;
+        }
+        Ok(())
     }
 
     pub(super) fn etcd_peer(&self) -> u16 {

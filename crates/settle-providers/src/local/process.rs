@@ -93,7 +93,8 @@ impl Held {
     }
 }
 
-pub(super) fn spawn_held(command: &[OsString], folder: &Path, log: &Path) -> Result<Held> {
+/// Of this process's environment it gets only `PATH`, and `HOME` if it `is_personal`.
+pub(super) fn spawn_held(command: &[OsString], folder: &Path, log: &Path, is_personal: bool) -> Result<Held> {
     let _no_earlier_log = fs::rename(log, log.with_extension("previous.log"));
     let output = || {
         File::options().create(true).append(true).mode(0o600).open(log).map_err(files::cannot("open", log))
@@ -105,6 +106,7 @@ pub(super) fn spawn_held(command: &[OsString], folder: &Path, log: &Path) -> Res
         // No proxy settings, no ETCD_* variables, and none of a CI job's secrets.
         .env_clear()
         .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .envs(std::env::var_os("HOME").filter(|_| is_personal).map(|home| ("HOME", home)))
         .process_group(0)
         .stdin(Stdio::piped())
         .stdout(output()?)
@@ -137,7 +139,7 @@ mod tests {
 
     fn hold(folder: &Path, command: &[&str]) -> Held {
         let command: Vec<OsString> = command.iter().map(OsString::from).collect();
-        spawn_held(&command, folder, &folder.join("test.log")).unwrap()
+        spawn_held(&command, folder, &folder.join("test.log"), false).unwrap()
     }
 
     #[tokio::test]

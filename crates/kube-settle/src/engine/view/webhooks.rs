@@ -15,7 +15,7 @@ use settle_core::{
         self, MUTATING, VALIDATING,
         probe::{self, Probe, Sample},
     },
-    kinds, selector,
+    credentials, kinds, selector,
     verdict::{Verdict, WAIVED},
 };
 use settle_kube::{
@@ -231,6 +231,9 @@ impl View {
             }
         };
         let (has_rules, fails_open) = (!webhook["rules"].items().is_empty(), admission::fails_open(webhook));
+        let home = probe::intercepted_namespace(webhook);
+        let trace =
+            (name.ends_with(credentials::WEBHOOK_DOMAIN) && home.is_some()).then_some(credentials::MARK);
         let sample = self.sample(webhook, inquiry.examples);
         let probe = sample.as_ref().filter(|_| with_twin).map(|(resource, sample)| {
             let id = format!("{:x}", self.trials.hasher.hash_one(&key));
@@ -248,12 +251,13 @@ impl View {
                 (Some((resource, sample)), Some(probe)) => {
                     proof::prove(&client, &resource, &probe, sample.is_odd, on_failure).await
                 }
-                (Some((resource, sample)), None) => {
-                    if !fails_open {
-                        proof::try_out(&client, &resource, &sample.object, &name, on_failure).await;
+                (Some((resource, Sample { mut object, .. })), None) if !fails_open || trace.is_some() => {
+                    if let Some(home) = home.filter(|_| resource.namespaced) {
+                        object["metadata"]["namespace"] = home.into();
                     }
-                    Answer::Unknown(String::new())
+                    proof::try_out(&client, &resource, &object, &name, trace, on_failure).await
                 }
+                (Some(_), None) => Answer::Unknown(String::new()),
                 (None, _) if has_rules => {
                     Answer::Unknown("the cluster serves no kind that it intercepts".into())
                 }
