@@ -1,9 +1,6 @@
 //! `settle apply`: manifests onto a cluster that exists.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use settle_core::{
     Error, Object, Result,
@@ -13,13 +10,14 @@ use settle_core::{
     text::{DNS_LABEL_RULE, is_dns_label},
 };
 use settle_kube::{Access, Client};
+use settle_providers::tools::Toolbox;
 
 use crate::{
     Readiness,
     deadline::{DEFAULT_TIMEOUT, Deadline},
     engine::{self, Mode, Work},
     interrupt::Interrupt,
-    sources,
+    sources::{self, Reader, Source},
 };
 
 /// What to [`apply`], and where.
@@ -30,6 +28,12 @@ pub struct Apply {
     pub paths: Vec<PathBuf>,
     /// Read the subfolders of folders too.
     pub recursive: bool,
+    /// Folders or URLs of kustomizations.
+    pub kustomizations: Vec<PathBuf>,
+    /// Holds downloads, as `SETTLE_CACHE` does. Without it, `kustomize` or `kubectl` must be in `PATH`.
+    pub cache: Option<PathBuf>,
+    /// A copy of conda-forge to download from, as `SETTLE_MIRROR` names.
+    pub mirror: Option<String>,
     /// The set to record the objects in. Without one, no inventory is kept.
     pub name: Option<String>,
     /// As kubectl's `--namespace`. The inventory is kept there too.
@@ -54,6 +58,9 @@ impl Apply {
         Self {
             paths: paths.into_iter().map(Into::into).collect(),
             recursive: false,
+            kustomizations: Vec::new(),
+            cache: None,
+            mirror: None,
             name: None,
             namespace: None,
             wait: true,
@@ -68,6 +75,16 @@ impl Apply {
         }
     }
 
+    pub(crate) async fn read(&self, deadline: Deadline, reporter: &Reporter) -> Result<Vec<Source>> {
+        let tools = self.cache.clone().map(|cache| Toolbox { cache, mirror: self.mirror.clone() });
+        deadline
+            .bound(
+                "reading the input",
+                Reader::here(tools.as_ref(), reporter).all(&self.paths, self.recursive, &self.kustomizations),
+            )
+            .await
+    }
+
     pub(crate) async fn run(&self, reporter: &Reporter) -> Result<Summary> {
         reporter.finish(self.settle(reporter).await, None)
     }
@@ -77,9 +94,7 @@ impl Apply {
             return Err(Error::input("--prune needs --name").hint("only a set remembers what was applied"));
         }
         let deadline = Deadline::after(self.timeout);
-        let sources =
-            deadline.bound("reading the input", sources::read(&self.paths, Path::new(""), self.recursive));
-        let objects = sources::decode(sources.await?, reporter)?;
+        let objects = sources::decode(self.read(deadline, reporter).await?, reporter)?;
         let criteria = self.readiness.criteria(None)?;
         let access = Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         let client = deadline.bound("getting credentials", Client::connect(&access, reporter)).await?;

@@ -1,6 +1,7 @@
 //! `settle up`: a cluster file into a cluster that is ready.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -10,7 +11,7 @@ use settle_core::{
     cluster_file::ClusterFile,
     credentials::Developer,
     event::{Event, Reporter, Summary},
-    inventory::Set,
+    inventory::{Inventory, Set},
     phase,
     plan::{Addon, Plan},
 };
@@ -24,7 +25,7 @@ use crate::{
     deadline::{DEFAULT_TIMEOUT, Deadline},
     engine::{self, Mode, Work},
     interrupt::Interrupt,
-    sources::{self, Source},
+    sources::{self, Addons, Reader, Site, Source},
 };
 
 /// Which cluster to [`converge`], and where its state is kept.
@@ -41,6 +42,10 @@ pub struct Converge {
     pub mirror: Option<String>,
     /// The `settle` program, which runs the local provider's simulated nodes. By default it is looked up in `PATH`.
     pub program: PathBuf,
+    /// Values for `${NAME}` in the file.
+    pub variables: BTreeMap<String, String>,
+    /// Apply only these addons, and prune nothing of the others.
+    pub only: Vec<String>,
     /// Remove addons that the file no longer has. Without this, their removal is an error.
     pub yes: bool,
     /// Delete the Namespaces, CRDs, claims and volumes that leave the addons too.
@@ -63,6 +68,8 @@ pub struct Converge {
     pub(crate) interrupt: Interrupt,
     /// Without it, the credentials addon needs the path of every file.
     pub(crate) developer: Developer,
+    /// Gives the variables that `variables` lacks.
+    pub(crate) environment: fn(&str) -> Option<String>,
 }
 
 impl Converge {
@@ -79,6 +86,9 @@ impl Converge {
             kubeconfig: None,
             context: None,
             yes: false,
+            variables: BTreeMap::new(),
+            only: Vec::new(),
+            environment: |_| None,
             restart_missed: false,
             developer: Developer::default(),
             delete_data: false,
@@ -103,7 +113,7 @@ impl Converge {
         source: &Source,
         reporter: &Reporter,
     ) -> Result<(ClusterFile, Box<dyn Provider>)> {
-        let file = ClusterFile::parse(&source.name, &source.bytes)?;
+        let file = ClusterFile::parse(&source.name, &source.bytes, &|name| self.variable(name))?;
         let absolute = |path: &Path| {
             std::path::absolute(path)
                 .map_err(|error| Error::input(format!("bad path `{}`: {error}", path.display())))
@@ -129,39 +139,61 @@ impl Converge {
         reporter.finish(outcome, Some(phase))
     }
 
-    /// The file's addons, for a cluster that is not about to be changed.
+    fn variable(&self, name: &str) -> Option<String> {
+        self.variables.get(name).cloned().or_else(|| (self.environment)(name))
+    }
+
+    async fn read<'a>(
+        &self,
+        file: &'a ClusterFile,
+        provider: &dyn Provider,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<Input<'a>> {
+        let (tools, variables) =
+            (Toolbox { cache: self.cache.clone(), mirror: self.mirror.clone() }, |name: &str| {
+                self.variable(name)
+            });
+        let reader = Reader { base: self.folder(), tools: Some(&tools), reporter };
+        let addons =
+            deadline.bound("reading the addons", Addons::read(file, &self.only, reader, &variables)).await?;
+        let credentials = Credentials::of(file, &self.only, self.folder(), &self.developer, provider)?;
+        Ok(Input { addons, credentials, set: Set::of_cluster(&file.name) })
+    }
+
+    /// The file's addons, for the cluster that `client` reaches or else for a new one.
     pub(crate) async fn addons(
         &self,
         file: &ClusterFile,
         provider: &dyn Provider,
+        client: Option<&Client>,
+        deadline: Deadline,
         reporter: &Reporter,
     ) -> Result<Vec<Addon>> {
-        let credentials = Credentials::of(file, self.folder(), &self.developer, provider)?;
-        let addons = sources::addons(file, self.folder(), reporter).await?;
-        Ok(addons.into_iter().chain(credentials.map(|credentials| credentials.addon(provider))).collect())
+        Ok(self
+            .read(file, provider, deadline, reporter)
+            .await?
+            .render(provider, client, deadline, reporter)
+            .await?
+            .0)
     }
 
     async fn settle(&self, reporter: &Reporter, delivered: &mut bool) -> Result<()> {
         let deadline = Deadline::after(self.timeout);
         let (file, mut provider) = self.open(reporter)?;
-        let mut addons =
-            deadline.bound("reading the addons", sources::addons(&file, self.folder(), reporter)).await?;
-        let credentials = Credentials::of(&file, self.folder(), &self.developer, &*provider)?;
-        let built_in =
-            |provider: &dyn Provider| credentials.as_ref().map(|credentials| credentials.addon(provider));
-        let criteria = self.readiness.criteria(Some(&file))?;
-        // Whatever is wrong with the input shows before a cluster is made for it.
-        Plan::new(
-            addons.iter().cloned().chain(built_in(&*provider)).collect(),
-            |_| None,
-            &[],
-            &Reporter::silent(),
-        )?;
+        let input = self.read(&file, &*provider, deadline, reporter).await?;
+        self.readiness.criteria(Some(&file))?;
+        // Whatever is wrong with the input shows before a cluster is made for it. In one that exists, a chart
+        // may depend on what it looks up.
+        if !input.addons.has_charts() || provider.access().is_err() {
+            let silent = Reporter::silent();
+            Plan::new(input.render(&*provider, None, deadline, &silent).await?.0, |_| None, &[], &silent)?;
+        }
 
         let Delivered { client, changed } =
             deadline.bound("waiting for the cluster's control plane", provider.up()).await?;
         *delivered = true;
-        if let Some(Credentials { settings, .. }) = &credentials {
+        if let Some(Credentials { settings, .. }) = &input.credentials {
             deadline
                 .bound(
                     "starting the credentials injector",
@@ -169,28 +201,7 @@ impl Converge {
                 )
                 .await?;
         }
-        addons.extend(built_in(&*provider));
-        let work = Work {
-            addons,
-            set: Some(Set::of_cluster(&file.name)),
-            namespaces: file
-                .spec
-                .addons
-                .iter()
-                .filter(|addon| addon.enabled)
-                .filter_map(|addon| addon.namespace.clone())
-                .collect(),
-            cluster: Some(self.readiness.whole_cluster(provider.nodes())),
-            mode: Mode::writing(self.wait),
-            criteria,
-            prune: true,
-            deletes_data: self.delete_data,
-            adopt: self.adopt,
-            consent: if self.yes { Consent::Given } else { self.consent },
-            interrupt: self.interrupt.clone(),
-            ..Work::default()
-        };
-        engine::settle(&client, work, deadline, reporter, &mut || provider.fault()).await.map_err(
+        self.apply(&file, &input, &mut *provider, &client, deadline, reporter).await.map_err(
             |mut error| {
                 // This class promises that nothing was changed.
                 if error.class == Class::Input && changed {
@@ -199,9 +210,50 @@ impl Converge {
                 error
             },
         )?;
-        match credentials {
+        match &input.credentials {
             Some(_) => self.see_to_missed_pods(&client, deadline, reporter).await,
+            None if file.spec.addons.iter().any(|addon| addon.enabled && addon.credentials.is_some()) => {
+                Ok(())
+            }
             None => provider.host_injector(None).await,
+        }
+    }
+
+    async fn apply(
+        &self,
+        file: &ClusterFile,
+        input: &Input<'_>,
+        provider: &mut dyn Provider,
+        client: &Client,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        loop {
+            let (addons, rendered_for) = input.render(provider, Some(client), deadline, reporter).await?;
+            let specs =
+                file.spec.addons.iter().filter(|spec| addons.iter().any(|addon| addon.name == spec.name));
+            let work = Work {
+                namespaces: specs.filter_map(|spec| spec.namespace.clone()).collect(),
+                addons,
+                rendered_for,
+                only: self.only.clone(),
+                set: Some(input.set.clone()),
+                cluster: Some(self.readiness.whole_cluster(provider.nodes())),
+                mode: Mode::writing(self.wait),
+                criteria: self.readiness.criteria(Some(file))?,
+                prune: true,
+                deletes_data: self.delete_data,
+                adopt: self.adopt,
+                consent: if self.yes { Consent::Given } else { self.consent },
+                interrupt: self.interrupt.clone(),
+                ..Work::default()
+            };
+            match engine::settle(client, work, deadline, reporter, &mut || provider.fault()).await {
+                Err(error) if error.message == engine::OUTDATED => {
+                    reporter.note(format!("{}; rendering again", error.message))
+                }
+                outcome => return outcome,
+            }
         }
     }
 
@@ -228,6 +280,34 @@ impl Converge {
         }
         credentials::name_missed(client, reporter).await;
         Ok(())
+    }
+}
+
+/// All that a cluster file names, read from where it is.
+struct Input<'a> {
+    addons: Addons<'a>,
+    credentials: Option<Credentials>,
+    set: Set,
+}
+
+impl Input<'_> {
+    /// The addons, and the inventory that they depend on if any is a chart.
+    async fn render(
+        &self,
+        provider: &dyn Provider,
+        client: Option<&Client>,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<(Vec<Addon>, Option<Inventory>)> {
+        let site = match client.filter(|_| self.addons.has_charts()) {
+            Some(client) => {
+                deadline.bound_requests(client, Site::of(client, provider.access()?, &self.set)).await?
+            }
+            None => Site::unborn(provider.version()),
+        };
+        let mut addons = deadline.bound("rendering the charts", self.addons.render(&site, reporter)).await?;
+        addons.extend(self.credentials.as_ref().map(|credentials| credentials.addon(provider)));
+        Ok((addons, self.addons.has_charts().then_some(site.inventory)))
     }
 }
 

@@ -37,11 +37,17 @@ pub(crate) struct Credentials {
 impl Credentials {
     pub(crate) fn of(
         file: &ClusterFile,
+        only: &[String],
         folder: &Path,
         developer: &Developer,
         provider: &dyn Provider,
     ) -> Result<Option<Self>> {
-        let mut enabled = file.spec.addons.iter().enumerate().filter(|(_, addon)| addon.enabled);
+        let mut enabled = file
+            .spec
+            .addons
+            .iter()
+            .enumerate()
+            .filter(|(_, addon)| addon.enabled && (only.is_empty() || only.contains(&addon.name)));
         let Some((index, addon, spec)) =
             enabled.find_map(|(index, addon)| Some((index, addon, addon.credentials.as_ref()?)))
         else {
@@ -69,12 +75,7 @@ impl Credentials {
 
     pub(crate) fn addon(&self, provider: &dyn Provider) -> Addon {
         let url = provider.injector_url();
-        let object = |body: Value| Object {
-            id: ObjectId::of(&body),
-            body,
-            location: self.location.clone(),
-            addon: "".into(),
-        };
+        let object = |body: Value| Object::new(body, self.location.clone());
         let objects = credentials::objects(
             &self.settings,
             &url.as_deref().map_or(Host::Pod(&self.image), Host::Process),

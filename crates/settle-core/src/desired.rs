@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Json, Object,
+    Json, Object, chart,
     config_digest::{self, Readings},
     kinds,
     mask::Mask,
@@ -24,6 +24,15 @@ const DIGEST_VERSION: &str = "v1";
 /// What `kubectl get -o yaml` adds, and an apply must not carry.
 const SERVER_METADATA: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
+
+/// What tools and controllers have noted on an object that was read from a cluster.
+const RECORDS: [(&str, &str); 5] = [
+    ("annotations", "deployment.kubernetes.io/revision"),
+    ("annotations", "deprecated.daemonset.template.generation"),
+    ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
+    ("annotations", "kubesettle.dev/config"),
+    ("labels", PART_OF),
+];
 
 pub const PART_OF: &str = "applyset.kubernetes.io/part-of";
 
@@ -67,6 +76,9 @@ impl Desired {
         if !namespace.is_empty() {
             metadata["namespace"] = namespace.into();
         }
+        for (map, key) in RECORDS {
+            metadata.get_mut(map).map(|map| remove(map, key));
+        }
         metadata["labels"][mark.key] = mark.value.as_str().into();
         metadata["annotations"][DIGEST_ANNOTATION] = "".into();
 
@@ -105,6 +117,7 @@ impl Desired {
     /// Whether `live` was written from this manifest and this config. It may have drifted since.
     pub fn was_applied_to(&self, live: &Value) -> bool {
         live.annotation(DIGEST_ANNOTATION) == Some(self.digest())
+            && !chart::must_run_again(&self.body, live)
             && self
                 .stamped(Some(live))
                 .is_ok_and(|(body, _)| self.config.is_none() || config_digest::same_record(&body, live))

@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Error, GroupKind, Json, ObjectId, Result,
+    chart::Release,
     desired::{Mark, PART_OF},
     plan::Plan,
     text::{DNS_LABEL_RULE, is_dns_label},
@@ -55,6 +56,8 @@ impl Set {
 pub struct Inventory {
     /// Every object that the set applied or was about to apply.
     pub members: BTreeMap<ObjectId, Member>,
+    /// The charts that have settled, by addon.
+    pub releases: BTreeMap<String, Release>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +70,9 @@ pub struct Member {
     /// It has left the input, and was spared because other data would go with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spared: bool,
+    /// It is a chart's hook, which is in the input only when it is due.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hook: bool,
 }
 
 /// Members by kind, namespace and name, which keeps large sets well under a ConfigMap's limit.
@@ -74,6 +80,8 @@ pub struct Member {
 struct Stored {
     format: u64,
     members: BTreeMap<String, BTreeMap<String, BTreeMap<String, Member>>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    releases: BTreeMap<String, Release>,
 }
 
 impl Inventory {
@@ -89,7 +97,8 @@ impl Inventory {
                 .hint("upgrade Settle"));
         }
         let mut members = BTreeMap::new();
-        for (kind, namespaces) in Stored::deserialize(stored).map_err(damaged)?.members {
+        let stored = Stored::deserialize(stored).map_err(damaged)?;
+        for (kind, namespaces) in stored.members {
             for (namespace, names) in namespaces {
                 for (name, member) in names {
                     let id = ObjectId { kind: GroupKind::parse(&kind), namespace: namespace.clone(), name };
@@ -97,7 +106,7 @@ impl Inventory {
                 }
             }
         }
-        Ok(Self { members })
+        Ok(Self { members, releases: stored.releases })
     }
 
     /// Drops the namespace of members whose kind has turned out to have none.
@@ -114,19 +123,37 @@ impl Inventory {
         for object in &plan.objects {
             let member = self.members.entry(object.id.clone()).or_default();
             (member.addon, member.spared) = (object.addon.to_string(), false);
+            member.hook = object.hook.as_ref().is_some_and(|hook| !hook.is_also_ordinary);
         }
     }
 
-    /// The members that `plan` no longer has. Those spared before count only if data is to be deleted.
-    pub fn dropped(&self, plan: &Plan, deletes_data: bool) -> Vec<ObjectId> {
+    /// The members that `plan` no longer has, of the addons in `only` if it names any. Those spared before
+    /// count only if data is to be deleted.
+    pub fn dropped(&self, plan: &Plan, only: &[String], deletes_data: bool) -> Vec<ObjectId> {
         let planned: BTreeSet<&ObjectId> = plan.objects.iter().map(|object| &object.id).collect();
-        let is_dropped =
-            |(id, member): &(&ObjectId, &Member)| !planned.contains(id) && (deletes_data || !member.spared);
+        let addons: BTreeSet<&str> = plan.objects.iter().map(|object| &*object.addon).collect();
+        let is_dropped = |(id, member): &(&ObjectId, &Member)| {
+            let is_resting = member.hook && addons.contains(member.addon.as_str());
+            !planned.contains(id)
+                && !is_resting
+                && (deletes_data || !member.spared)
+                && (only.is_empty() || only.contains(&member.addon))
+        };
         self.members.iter().filter(is_dropped).map(|(id, _)| id.clone()).collect()
     }
 
+    /// Forgets `members`, except that the `spared` ones stay as such, and with its last member a release.
+    pub fn forget(&mut self, members: &[ObjectId], spared: &[ObjectId]) {
+        for id in members {
+            let member = self.members.remove(id).filter(|_| spared.contains(id));
+            self.members.extend(member.map(|member| (id.clone(), Member { spared: true, ..member })));
+        }
+        self.releases
+            .retain(|addon, _| self.members.values().any(|member| member.addon == *addon && !member.spared));
+    }
+
     pub fn to_parent(&self, set: &Set) -> Value {
-        let mut stored = Stored { format: FORMAT, members: BTreeMap::new() };
+        let mut stored = Stored { format: FORMAT, members: BTreeMap::new(), releases: self.releases.clone() };
         for (id, member) in &self.members {
             let names = stored.members.entry(id.kind.to_string()).or_default().entry(id.namespace.clone());
             names.or_default().insert(id.name.clone(), member.clone());

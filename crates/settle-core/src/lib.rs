@@ -5,6 +5,7 @@
 
 pub mod admission;
 pub mod change;
+pub mod chart;
 pub mod cluster_file;
 pub mod config_digest;
 pub mod credentials;

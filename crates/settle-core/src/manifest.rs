@@ -1,15 +1,13 @@
 //! Files to objects: lists are flattened, and what can be checked without a cluster is checked.
 
-use std::sync::Arc;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use crate::{
-    Error, Json, Object, ObjectId, Result,
+    Error, Json, Object, Result,
     event::Reporter,
     text::{DNS_LABEL_RULE, is_dns_label},
-    yaml::{self, Lines},
+    yaml::{self, Lines, Variables},
 };
 
 /// Deep enough to give each item of a `List` its own line.
@@ -17,14 +15,14 @@ const LINE_DEPTH: usize = 2;
 
 /// The objects of a file that is to be applied.
 pub fn decode(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
-    let objects = read(file, bytes, reporter)?;
+    let objects = read(file, bytes, None, reporter)?;
     objects.iter().try_for_each(check)?;
     Ok(objects)
 }
 
 /// The objects of a file that is only to be judged. They need a kind, and nothing else.
 pub fn decode_as_is(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
-    let objects = read(file, bytes, reporter)?;
+    let objects = read(file, bytes, None, reporter)?;
     for object in &objects {
         if let Some(field) = ["apiVersion", "kind"].iter().find(|field| object.body[field].text().is_empty())
         {
@@ -34,9 +32,15 @@ pub fn decode_as_is(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec
     Ok(objects)
 }
 
-fn read(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
+/// The objects of a file, which are yet to pass [`check`].
+pub fn read(
+    file: &str,
+    bytes: &[u8],
+    variables: Option<Variables<'_>>,
+    reporter: &Reporter,
+) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
-    for document in yaml::parse(file, bytes, LINE_DEPTH)? {
+    for document in yaml::parse_with(file, bytes, LINE_DEPTH, variables)? {
         for (key, location) in &document.repeated_keys {
             reporter.warn(format!("{location}: `{key}` is given twice; the last one is used"));
         }
@@ -52,7 +56,7 @@ fn flatten(mut body: Value, pointer: &str, lines: &Lines, objects: &mut Vec<Obje
     }
     let item_kind = body["kind"].text().strip_suffix("List").map(str::to_owned);
     let (Some(item_kind), Some(items)) = (item_kind, body.get_mut("items").map(Value::take)) else {
-        objects.push(Object { id: ObjectId::of(&body), body, location, addon: Arc::default() });
+        objects.push(Object::new(body, location));
         return Ok(());
     };
     let items = match items {
@@ -70,7 +74,7 @@ fn flatten(mut body: Value, pointer: &str, lines: &Lines, objects: &mut Vec<Obje
     Ok(())
 }
 
-fn check(object: &Object) -> Result<()> {
+pub fn check(object: &Object) -> Result<()> {
     let checked = check_identity(&object.body).and_then(|()| {
         let is_secret = object.id.kind.pair() == ("", "Secret");
         let named =
@@ -83,12 +87,20 @@ fn check(object: &Object) -> Result<()> {
 fn check_identity(body: &Value) -> Result<()> {
     if body["kind"] == "Kustomization" && body["apiVersion"].text().starts_with("kustomize.config.k8s.io/") {
         return Err(Error::input("this is a kustomization, not a manifest")
-            .hint("render it first: kubectl kustomize DIR | settle apply -f -"));
+            .hint("pass its folder with -k, or as an addon's `kustomize`"));
     }
     if body.name().is_empty() && body["metadata"]["generateName"].is_string() {
         return Err(
             Error::input("`generateName` would make a new object on every run").hint("set `metadata.name`")
         );
+    }
+    if body["kind"].is_null()
+        && body["name"].is_string()
+        && body["version"].is_string()
+        && body["apiVersion"].is_string()
+    {
+        return Err(Error::input("this is a Helm chart, not a manifest")
+            .hint("name its folder as an addon's `helm.chart`"));
     }
     let (name, namespace) = (&body["metadata"]["name"], &body["metadata"]["namespace"]);
     for (field, value) in

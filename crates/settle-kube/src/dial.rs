@@ -1,7 +1,7 @@
 //! The HTTP stack. `kube` supplies TLS settings and credentials; the rest is ours, for HTTP/2,
 //! `TCP_NODELAY`, response headers, and no retries but our own.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -26,7 +26,11 @@ use kube::{
         middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer},
     },
 };
-use rustls::pki_types::ServerName;
+use rustls::{
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use secrecy::ExposeSecret;
 use settle_core::{Error, Result, text::cause_chain};
 use tower::{BoxError, Service, ServiceBuilder, util::BoxCloneSyncService};
 
@@ -48,9 +52,10 @@ impl Dialer {
     /// Runs the credential plugin, if there is one, so it may block.
     pub(crate) fn new(config: &Config) -> Result<Self> {
         let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
+        let auth = config.auth_layer().map_err(unusable)?;
         Ok(Self {
-            auth: config.auth_layer().map_err(unusable)?,
-            tls: config.rustls_client_config().map_err(unusable)?,
+            tls: tls(config, auth.is_some())?,
+            auth,
             server_name: server_name
                 .map_err(|error| Error::input(format!("bad tls-server-name: {error}")))?,
             proxy: config
@@ -109,6 +114,48 @@ impl Dialer {
             .map_err(BoxError::from);
         Http::new(stack.service(client))
     }
+}
+
+/// A client certificate is only sent, so it is taken as it is. rustls would refuse X.509 v1, which Go takes.
+fn tls(config: &Config, has_token: bool) -> Result<rustls::ClientConfig> {
+    let mut config = config.clone();
+    let user = &mut config.auth_info;
+    // A plugin that has given a token would be run again, to see whether it gives a certificate.
+    user.exec.take_if(|_| has_token);
+    let certificate = pem(
+        "client certificate",
+        user.client_certificate_data.take().as_deref(),
+        user.client_certificate.take(),
+    )?;
+    let key = pem(
+        "client key",
+        user.client_key_data.take().as_ref().map(ExposeSecret::expose_secret),
+        user.client_key.take(),
+    )?;
+    let mut tls = config.rustls_client_config().map_err(unusable)?;
+    if certificate.is_some() || key.is_some() {
+        let bad = |what: &str| Error::input(format!("the kubeconfig's {what}"));
+        let chain = CertificateDer::pem_slice_iter(&certificate.unwrap_or_default())
+            .collect::<Result<Vec<_>, _>>()
+            .ok()
+            .filter(|chain| !chain.is_empty());
+        let chain = chain.ok_or_else(|| bad("client certificate is missing, or is not PEM"))?;
+        let key = PrivateKeyDer::from_pem_slice(&key.unwrap_or_default())
+            .map_err(|_| bad("client key is missing, encrypted, or not PEM"))?;
+        let key = rustls::crypto::aws_lc_rs::default_provider().key_provider.load_private_key(key);
+        let key = key.map_err(|_| bad("client key is not RSA of 2048 bits or more, ECDSA or Ed25519"))?;
+        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
+    }
+    Ok(tls)
+}
+
+fn pem(what: &str, data: Option<&str>, path: Option<String>) -> Result<Option<Vec<u8>>> {
+    let decoded = data.map(|data| {
+        BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).map_err(|_| "it is not base64".to_owned())
+    });
+    let read =
+        decoded.or_else(|| path.map(|path| std::fs::read(&path).map_err(|error| format!("{path}: {error}"))));
+    read.transpose().map_err(|why| Error::input(format!("cannot read the kubeconfig's {what}: {why}")))
 }
 
 fn is_loopback(server: &Uri) -> bool {

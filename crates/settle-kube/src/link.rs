@@ -231,6 +231,8 @@ async fn probe(http: Http) -> Health {
     });
     match answer.await {
         Ok(Ok(_)) => Health::Ready,
+        // That says nothing of the server, and each request reports it.
+        Ok(Err(error)) if error.code() == Some(401) => Health::Unknown,
         Ok(Err(error @ ApiError::Status { .. })) => Health::Unready(error.to_string()),
         Ok(Err(error)) => Health::Away(error.to_string()),
         Err(_) => Health::Away("no answer".into()),

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use settle_core::{
     Json,
     change::{self, Change, Policy, RECREATE_ANNOTATION, Update},
+    chart,
     desired::Desired,
     event::Action,
 };
@@ -151,6 +152,9 @@ impl Write {
                 Change::Refuse { reason, hint } => return Err(Refusal::Settle { reason, hint: hint.into() }),
                 Change::Update(update) => update,
             };
+        if chart::must_run_again(self.desired.body(), live) {
+            return self.recreate(live, "a hook, which is made anew for each run".into()).await;
+        }
         if let Some(managed_fields) = managed_fields.filter(|_| self.intent == Intent::Apply) {
             let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": managed_fields});
             let patched =
@@ -165,18 +169,21 @@ impl Write {
             }
             Err(error) => {
                 match change::immutable_field(&error.to_string()).filter(|_| error.code() == Some(422)) {
-                    Some(field) => self.recreate(live, field).await,
+                    Some(field) if change::may_recreate(self.desired.body()) => {
+                        self.recreate(live, format!("made anew, since {field} cannot be changed in place"))
+                            .await
+                    }
+                    Some(field) => Err(Refusal::Settle {
+                        reason: format!("{field} cannot be changed in place"),
+                        hint: format!("delete it first, or annotate it with {RECREATE_ANNOTATION}: \"true\""),
+                    }),
                     None => Err(error.into()),
                 }
             }
         }
     }
 
-    async fn recreate(&self, live: &Value, field: &str) -> Result<Outcome, Refusal> {
-        if !change::may_recreate(self.desired.body()) {
-            let hint = format!("delete it first, or annotate it with {RECREATE_ANNOTATION}: \"true\"");
-            return Err(Refusal::Settle { reason: format!("{field} cannot be changed in place"), hint });
-        }
+    async fn recreate(&self, live: &Value, reason: String) -> Result<Outcome, Refusal> {
         // The old one goes only if the new one would be accepted, which a clash of names is the last check of.
         loop {
             match self.client.rehearse(&self.resource, &self.fresh_body()).await {
@@ -201,7 +208,6 @@ impl Write {
             }
             _ => unsent(self.fresh_body()),
         };
-        let reason = format!("made anew, since {field} cannot be changed in place");
         Ok(Outcome { reason, recreates: true, ..Outcome::new(Action::Updated, Some(live), written) })
     }
 

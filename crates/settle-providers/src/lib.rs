@@ -44,6 +44,11 @@ pub trait Provider: Send + Sync {
     /// A client for the cluster as it is, without changing anything. `None` if it has not been made.
     async fn observe(&self) -> Result<Option<Client>>;
 
+    /// The version of Kubernetes that the file asks for, if the provider is the one to install it.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
     /// How many nodes the file asks for, if it says.
     fn nodes(&self) -> Option<usize> {
         None

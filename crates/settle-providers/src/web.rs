@@ -64,6 +64,11 @@ pub async fn post_form(url: &str, fields: &[(&str, &str)]) -> Result<(u16, Vec<u
     exchange.await.map_err(|error: reqwest::Error| cause_chain(&error.without_url()))
 }
 
+/// Such a URL must not become an argument of a process, where every user can see it.
+pub fn has_password(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| url.password().is_some())
+}
+
 /// Whether what is sent to `url` is safe from eavesdroppers: it is https, or on this machine.
 pub fn is_private(url: &str) -> bool {
     Url::parse(url).is_ok_and(|url| url.scheme() == "https" || url.host_str() == Some("127.0.0.1"))

@@ -10,8 +10,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use settle_core::text::parse_duration;
 use settle_kube::Access;
 
-use super::print::Conclusion;
-use crate::{Readiness, Wait};
+use super::{environment, print::Conclusion};
+use crate::{Apply, Readiness, Wait};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -40,6 +40,9 @@ pub(super) struct Cli {
     /// One deadline for the whole run
     #[arg(long, global = true, value_name = "DURATION", default_value = "10m", value_parser = parse_duration, help_heading = "Global options")]
     pub(super) timeout: Duration,
+    /// A value for ${NAME} in the cluster file; the environment gives the others
+    #[arg(long, global = true, value_name = "NAME=VALUE", help_heading = "Global options")]
+    pub(super) set: Vec<String>,
     /// Show every object and every request
     #[arg(short, long, global = true, help_heading = "Global options")]
     pub(super) verbose: bool,
@@ -51,6 +54,9 @@ pub(super) enum Command {
     Up {
         #[command(flatten)]
         cluster: Cluster,
+        /// Apply only these addons, and prune nothing of the others
+        #[arg(long, value_name = "ADDON", value_delimiter = ',')]
+        only: Vec<String>,
         /// Remove addons that have left the file without asking
         #[arg(short, long)]
         yes: bool,
@@ -149,6 +155,8 @@ pub(super) enum Command {
         #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = parse_duration)]
         certificate_lifetime: Duration,
     },
+    /// Print the JSON Schema of the cluster file, for editors
+    Schema,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Run by the local provider
@@ -169,11 +177,27 @@ pub(super) struct Cluster {
 #[derive(Debug, Args)]
 pub(super) struct Input {
     /// Files, folders, https URLs, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true, num_args = 1..)]
-    pub(super) paths: Vec<PathBuf>,
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present = "kustomizations", num_args = 1..)]
+    paths: Vec<PathBuf>,
     /// Read the subfolders of folders too
     #[arg(short = 'R', long)]
-    pub(super) recursive: bool,
+    recursive: bool,
+    /// Folders or URLs of kustomizations
+    #[arg(short = 'k', long = "kustomize", value_name = "DIR")]
+    kustomizations: Vec<PathBuf>,
+}
+
+impl Input {
+    pub(super) fn request(&self) -> Apply {
+        let (cache, mirror) = (environment::cache().ok(), environment::mirror());
+        Apply {
+            recursive: self.recursive,
+            kustomizations: self.kustomizations.clone(),
+            cache,
+            mirror,
+            ..Apply::new(&self.paths)
+        }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -242,6 +266,9 @@ pub(super) struct Targets {
     /// Read the subfolders of folders too
     #[arg(short = 'R', long)]
     recursive: bool,
+    /// Folders or URLs of kustomizations
+    #[arg(short = 'k', long = "kustomize", value_name = "DIR")]
+    kustomizations: Vec<PathBuf>,
     /// Instead of readiness: condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPR, create or delete
     #[arg(long = "for", value_name = "EXPR")]
     conditions: Vec<String>,
@@ -343,6 +370,9 @@ impl Cli {
             all_namespaces: targets.all_namespaces,
             paths: targets.paths.clone(),
             recursive: targets.recursive,
+            kustomizations: targets.kustomizations.clone(),
+            cache: environment::cache().ok(),
+            mirror: environment::mirror(),
             conditions: targets.conditions.clone(),
             readiness: judging.readiness(),
             namespace: self.namespace.clone(),

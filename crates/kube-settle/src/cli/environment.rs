@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use settle_core::{Error, Result, credentials::Developer};
+use settle_core::{Error, Result, credentials::Developer, yaml::is_variable_name};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::args::Cli;
@@ -22,6 +22,23 @@ fn folder(own: &str, xdg: &str, under_home: &str) -> Result<PathBuf> {
     folder.ok_or_else(|| Error::input("there is no home folder").hint(format!("set {own}")))
 }
 
+pub(super) fn cache() -> Result<PathBuf> {
+    folder("SETTLE_CACHE", "XDG_CACHE_HOME", ".cache")
+}
+
+pub(super) fn mirror() -> Option<String> {
+    env::var("SETTLE_MIRROR").ok().filter(|url| !url.is_empty())
+}
+
+fn variable(setting: &str) -> Result<(String, String)> {
+    let pair = setting.split_once('=').filter(|(name, _)| is_variable_name(name));
+    let bad = || {
+        Error::input("--set takes NAME=VALUE, with a name of letters, digits and `_`")
+            .hint("a chart's values go under its addon's `helm.values`")
+    };
+    pair.map(|(name, value)| (name.into(), value.into())).ok_or_else(bad)
+}
+
 pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
     if cli.namespace.is_some() {
         return Err(
@@ -29,9 +46,11 @@ pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
         );
     }
     let home = folder("SETTLE_HOME", "XDG_STATE_HOME", ".local/state")?;
-    let request = Converge::new(file, home, folder("SETTLE_CACHE", "XDG_CACHE_HOME", ".cache")?);
+    let request = Converge::new(file, home, cache()?);
     Ok(Converge {
-        mirror: env::var("SETTLE_MIRROR").ok().filter(|url| !url.is_empty()),
+        mirror: mirror(),
+        variables: cli.set.iter().map(|setting| variable(setting)).collect::<Result<_>>()?,
+        environment: |name| env::var(name).ok(),
         program: env::current_exe().unwrap_or(request.program.clone()),
         developer: Developer {
             home: env::home_dir(),

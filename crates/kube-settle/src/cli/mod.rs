@@ -112,12 +112,13 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
         reporter,
     };
     let outcome = match &cli.command {
-        Command::Up { cluster, yes, restart_missed, taking, no_wait, judging, .. } => {
+        Command::Up { cluster, only, yes, restart_missed, taking, no_wait, judging, .. } => {
             match for_cluster(&cluster.file) {
                 Ok(request) => {
                     let request = Converge {
                         consent: consent(cli, *yes),
                         restart_missed: *restart_missed,
+                        only: only.clone(),
                         adopt: taking.adopt,
                         delete_data: taking.delete_data,
                         wait: !no_wait,
@@ -132,7 +133,6 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
         }
         Command::Apply { input, name, prune, taking, no_wait, judging, .. } => {
             let request = Apply {
-                recursive: input.recursive,
                 name: name.clone(),
                 prune: *prune,
                 adopt: taking.adopt,
@@ -144,7 +144,7 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
                 timeout: cli.timeout,
                 kubeconfig: cli.kubeconfig.clone(),
                 context: cli.context.clone(),
-                ..Apply::new(&input.paths)
+                ..input.request()
             };
             return request.run(reporter).await;
         }
@@ -163,6 +163,10 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
         Command::Plan(args) => plan::run(cli, args, reporter).await,
         Command::Injector { settings, listen, certificate_lifetime } => {
             injector::run(&cli.access(), settings, *listen, *certificate_lifetime, interrupt, reporter).await
+        }
+        Command::Schema => {
+            print::result(&format!("{:#}\n", settle_core::cluster_file::schema()));
+            Ok(())
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,7 +1,5 @@
 //! `settle plan`.
 
-use std::path::Path;
-
 use settle_core::{
     Result,
     event::{Action, Reporter},
@@ -27,19 +25,17 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
         (args.taking.adopt, args.taking.delete_data, &args.skip_webhook[..]);
     let mut preview =
         Preview { set: None, home: String::new(), adopt, deletes_data, skipped_webhooks, deadline, reporter };
-    let sources = deadline
-        .bound("reading the input", sources::read(&args.input.paths, Path::new(""), args.input.recursive))
-        .await?;
+    let sources = args.input.request().read(deadline, reporter).await?;
     let (addons, client);
     if let Some(path) = sources::cluster_file(&sources) {
         let request = environment::converge(cli, path)?;
         let (file, provider) = request.open_source(&sources[0], reporter)?;
-        addons = deadline.bound("reading the addons", request.addons(&file, &*provider, reporter)).await?;
         client = if args.offline {
             None
         } else {
             deadline.bound("connecting to the cluster", provider.observe()).await?
         };
+        addons = request.addons(&file, &*provider, client.as_ref(), deadline, reporter).await?;
         preview.set = Some(Set::of_cluster(&file.name));
     } else {
         let (objects, access) = (sources::decode(sources, reporter)?, cli.access());

@@ -22,7 +22,11 @@ pub(crate) use cluster::Expected;
 pub(crate) use holdings::{GIVING_BACK, Holdings};
 pub(crate) use prepare::key_for;
 use settle_core::{
-    Class, Error, Result, event::Reporter, expectation::Expectation, inventory::Set, plan::Addon,
+    Class, Error, Result,
+    event::Reporter,
+    expectation::Expectation,
+    inventory::{Inventory, Set},
+    plan::Addon,
     removal::Terms,
 };
 use settle_kube::Client;
@@ -34,6 +38,7 @@ use crate::{
     consent::Consent, deadline::Deadline, interrupt::Interrupt, readiness::Criteria, removal::Removal,
 };
 
+pub(crate) const OUTDATED: &str = "another run has changed the cluster meanwhile";
 pub(crate) const IN_FLIGHT: usize = 32;
 /// For verdicts that change with time alone, and for retries.
 const TICK: Duration = Duration::from_millis(100);
@@ -80,6 +85,11 @@ pub(crate) struct Work {
     pub(crate) home: String,
     /// Delete the set's members that the addons no longer have.
     pub(crate) prune: bool,
+    /// If any addons are named, only their members are pruned.
+    pub(crate) only: Vec<String>,
+    /// The inventory that the addons were rendered for. If it is another by the time that the lease is held,
+    /// the run ends as [`OUTDATED`].
+    pub(crate) rendered_for: Option<Inventory>,
     pub(crate) deletes_data: bool,
     pub(crate) adopt: bool,
     /// To the removal of whole addons.
@@ -103,6 +113,7 @@ pub(crate) async fn settle(
         holdings.guard(&interrupt, prepare_and_run(client, work, &holdings, deadline, reporter, fault)).await;
     if let (Err(error), Some(folder)) = (&outcome, folder)
         && error.class != Class::Input
+        && error.message != OUTDATED
     {
         diagnostics::collect(client, error, &folder, reporter).await;
     }
@@ -120,30 +131,36 @@ async fn prepare_and_run(
     if work.mode == Mode::Write {
         (work.cluster, work.criteria.strict) = (None, false);
     }
-    let Prepared { mut run, inventory, to_prune } = tokio::select! {
+    let releases: Vec<_> =
+        work.addons.iter().filter_map(|addon| Some((addon.name.clone(), addon.release.clone()?))).collect();
+    let Prepared { mut run, inventory, mut to_prune } = tokio::select! {
         prepared = deadline.bound_requests(client, prepare(client, &mut work, holdings, deadline, reporter)) => prepared?,
         error = await_fault(fault) => return Err(error),
     };
     let outcome = run.until_settled(fault).await;
 
     let (Some(mut inventory), Some(set)) = (inventory, &work.set) else { return outcome };
+    let spent = run.rollout.retire_hooks(outcome.is_ok());
+    let staying = run.rollout.ids().filter(|id| !spent.contains(id)).chain([&set.parent]).cloned().collect();
+    let terms = Terms { mark: set.mark(), deletes_data: work.deletes_data, staying };
+    let removal = Removal { client, discovery: &run.view.discovery, terms, deadline, reporter };
     let record = inventory.update(|inventory| run.rollout.record(inventory));
     if let Err(error) = outcome {
         let _the_first_error_matters_more = timeout(WIND_DOWN, record).await;
+        let _and_more_than_this = timeout(WIND_DOWN, removal.run(&mut inventory, &spent)).await;
         return Err(error);
     }
     deadline.bound_requests(client, record).await?;
-    if to_prune.is_empty() {
-        return Ok(());
-    }
     // What is old goes only once what is new works, and that must then still work.
-    let staying = run.rollout.ids().chain([&set.parent]).cloned().collect();
-    let terms = Terms { mark: set.mark(), deletes_data: work.deletes_data, staying };
-    Removal { client, discovery: &run.view.discovery, terms, deadline, reporter }
-        .run(&mut inventory, &to_prune)
-        .await?;
-    run.catch_up();
-    run.until_settled(fault).await
+    to_prune.extend(spent);
+    if !to_prune.is_empty() {
+        removal.run(&mut inventory, &to_prune).await?;
+        run.catch_up();
+        run.until_settled(fault).await?;
+    }
+    deadline
+        .bound_requests(client, inventory.update(|inventory| inventory.releases.extend(releases.clone())))
+        .await
 }
 
 async fn await_fault(fault: Fault<'_>) -> Error {

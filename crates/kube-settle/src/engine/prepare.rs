@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use settle_core::{
-    ObjectId, Result, config_digest,
+    Error, ObjectId, Result, config_digest,
     desired::Mark,
     event::Reporter,
     inventory::{Inventory, Set},
@@ -15,7 +15,7 @@ use settle_kube::{Client, Discovery, Resource, StoredInventory, digest_key, evid
 use settle_providers::local::SIMULATED_LABEL;
 
 use super::{
-    Mode, Work,
+    Mode, OUTDATED, Work,
     cluster::ClusterCheck,
     doctor::Doctor,
     holdings::Holdings,
@@ -81,13 +81,16 @@ pub(super) async fn prepare(
         if let Some(set) = &work.set {
             holdings.lock(set, reporter).await?;
             let stored = inventory.insert(StoredInventory::load(client, set).await?);
+            if work.rendered_for.as_ref().is_some_and(|earlier| earlier != stored.get()) {
+                return Err(Error::failed(OUTDATED));
+            }
             agree_to_remove(work, &plan, stored.get(), &agreed).await?;
             let intend = |inventory: &mut Inventory| {
                 inventory.rescope(|kind| discovery.is_namespaced(kind));
                 inventory.intend(&plan);
             };
             stored.update(intend).await?;
-            dropped = stored.get().dropped(&plan, work.deletes_data);
+            dropped = stored.get().dropped(&plan, &work.only, work.deletes_data);
         }
         if let Some(example) = dropped.first().filter(|_| !work.prune) {
             let how_many = count(dropped.len(), "object");
@@ -140,7 +143,8 @@ async fn agree_to_remove(
     inventory: &Inventory,
     agreed: &BTreeSet<String>,
 ) -> Result<BTreeSet<String>> {
-    let addons = inventory.dropped(plan, false).into_iter().map(|id| inventory.members[&id].addon.clone());
+    let addons =
+        inventory.dropped(plan, &work.only, false).into_iter().map(|id| inventory.members[&id].addon.clone());
     let mut addons: BTreeSet<String> = addons.filter(|addon| !addon.is_empty()).collect();
     addons.retain(|addon| !plan.objects.iter().any(|object| *object.addon == **addon));
     if !addons.is_subset(agreed) {

@@ -240,7 +240,7 @@ impl Comparison<'_> {
         let staying: HashSet<ObjectId> =
             planned.chain(self.preview.set.iter().map(|set| &set.parent)).cloned().collect();
         let terms = Terms { mark: self.mark.clone(), deletes_data, staying };
-        let dropped = self.inventory.dropped(self.plan, deletes_data);
+        let dropped = self.inventory.dropped(self.plan, &[], deletes_data);
         let removal = Removal { client: self.client, discovery: self.discovery, terms, deadline, reporter };
         let change = |(id, fate): (&ObjectId, Fate<'_>)| {
             let (verb, reason) = match fate {

@@ -16,14 +16,15 @@ use settle_core::{
     inventory::Set,
     phase,
 };
-use settle_kube::{Access, Client};
+use settle_kube::{Access, Client, Health};
+use settle_providers::tools::Toolbox;
 use tokio::time::Instant;
 
 use crate::{
     Converge, Readiness, credentials,
     deadline::{DEFAULT_TIMEOUT, Deadline, outage},
     engine::{self, Expected, Mode, Work},
-    sources,
+    sources::{self, Reader, Source},
 };
 
 /// How long one look outlasts an outage. Wrong credentials take less to be recognised.
@@ -42,6 +43,12 @@ pub struct Wait {
     /// Manifests that name the objects: files, folders, https URLs, and `-` for standard input.
     pub paths: Vec<PathBuf>,
     pub recursive: bool,
+    /// Folders or URLs of kustomizations.
+    pub kustomizations: Vec<PathBuf>,
+    /// Holds downloads, as `SETTLE_CACHE` does. Without it, `kustomize` or `kubectl` must be in `PATH`.
+    pub cache: Option<PathBuf>,
+    /// A copy of conda-forge to download from, as `SETTLE_MIRROR` names.
+    pub mirror: Option<String>,
     /// What the objects must meet instead of being ready, in the forms of `--for`.
     pub conditions: Vec<String>,
     pub readiness: Readiness,
@@ -63,6 +70,9 @@ impl Wait {
             all_namespaces: false,
             paths: Vec::new(),
             recursive: false,
+            kustomizations: Vec::new(),
+            cache: None,
+            mirror: None,
             conditions: Vec::new(),
             readiness: Readiness::default(),
             namespace: None,
@@ -70,6 +80,16 @@ impl Wait {
             kubeconfig: None,
             context: None,
         }
+    }
+
+    pub(crate) async fn read(&self, deadline: Deadline, reporter: &Reporter) -> Result<Vec<Source>> {
+        let tools = self.cache.clone().map(|cache| Toolbox { cache, mirror: self.mirror.clone() });
+        deadline
+            .bound(
+                "reading the input",
+                Reader::here(tools.as_ref(), reporter).all(&self.paths, self.recursive, &self.kustomizations),
+            )
+            .await
     }
 
     pub(crate) async fn run(
@@ -81,10 +101,7 @@ impl Wait {
         let (mode, timeout) =
             if self.timeout.is_zero() { (Mode::Look, DEFAULT_TIMEOUT) } else { (mode, self.timeout) };
         let deadline = Deadline::after(timeout);
-        let sources = match deadline
-            .bound("reading the input", sources::read(&self.paths, Path::new(""), self.recursive))
-            .await
-        {
+        let sources = match self.read(deadline, reporter).await {
             Ok(sources) => sources,
             Err(error) => return reporter.finish(Err(error), None),
         };
@@ -111,7 +128,7 @@ impl Wait {
 
     async fn objects(
         &self,
-        sources: Vec<sources::Source>,
+        sources: Vec<Source>,
         mode: Mode,
         deadline: Deadline,
         reporter: &Reporter,
@@ -153,8 +170,6 @@ impl Wait {
         }
         let (file, provider): (ClusterFile, _) = request.open(reporter)?;
         let criteria = self.readiness.criteria(Some(&file))?;
-        let addons =
-            deadline.bound("reading the addons", request.addons(&file, &*provider, reporter)).await?;
         let client = deadline.bound("waiting for the cluster to be brought up", async {
             loop {
                 match provider.observe().await? {
@@ -172,6 +187,14 @@ impl Wait {
         });
         let client = client.await?;
         *exists = true;
+        // Charts cannot be rendered without it.
+        if let (Mode::Look, Health::Away(why)) = (mode, client.probe().await) {
+            return Err(Error::new(
+                Class::NotReady,
+                format!("not ready: the API server at {} does not answer: {why}", client.server()),
+            ));
+        }
+        let addons = request.addons(&file, &*provider, Some(&client), deadline, reporter).await?;
         let (set, cluster) =
             (Some(Set::of_cluster(&file.name)), Some(self.readiness.whole_cluster(provider.nodes())));
         observe(&client, Work { mode, addons, set, cluster, criteria, ..Work::default() }, deadline, reporter)

@@ -1,6 +1,6 @@
 //! `settle status --offline`: judges the objects in files as they stand there.
 
-use std::{collections::HashMap, path::Path};
+use std::collections::HashMap;
 
 use serde_json::Value;
 use settle_core::{
@@ -16,7 +16,7 @@ use crate::{deadline::Deadline, readiness, sources};
 
 impl Wait {
     pub(crate) async fn offline(&self, reporter: &Reporter) -> Result<()> {
-        if self.paths.is_empty()
+        if (self.paths.is_empty() && self.kustomizations.is_empty())
             || !self.targets.is_empty()
             || self.selector.is_some()
             || self.readiness.counts().is_some()
@@ -25,8 +25,7 @@ impl Wait {
                 .hint("kubectl get KIND -o yaml | settle status --offline -f -"));
         }
         let (expectations, criteria) = (self.expectations()?, self.readiness.criteria(None)?);
-        let read = sources::read(&self.paths, Path::new(""), self.recursive);
-        let sources = Deadline::after(self.timeout).bound("reading the input", read).await?;
+        let sources = self.read(Deadline::after(self.timeout), reporter).await?;
         if sources::cluster_file(&sources).is_some() {
             return Err(Error::input("a cluster file has no status to judge").hint("leave out --offline"));
         }

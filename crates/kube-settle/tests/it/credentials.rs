@@ -51,7 +51,7 @@ fn in_a_pod_it_reaches_every_pod_of_ten_other_addons_and_leaves_no_trace() {
     let Some(cluster) = Cluster::with_own_kubelet(SETTLE) else { return };
     cluster.import_image("example.test/settle:1", Path::new(SETTLE));
     cluster.write(".config/gcloud/application_default_credentials.json", USER);
-    let show = "command: [sh, -c, 'echo $GOOGLE_CLOUD_PROJECT $TOKEN; cat $GOOGLE_APPLICATION_CREDENTIALS; sleep 9999']";
+    let show = "command: [sh, -c, 'echo $GOOGLE_CLOUD_PROJECT $TOKEN; cat $GOOGLE_APPLICATION_CREDENTIALS; echo; sleep 9999']";
     let mut addons = Vec::new();
     for index in 0..10 {
         let manifest = match index {

@@ -146,7 +146,7 @@ fn expand(pattern: &str, body: &Value) -> Vec<String> {
 }
 
 /// The live counterpart of the field of `body` at `pointer`. Items are matched by name where they have one.
-pub(super) fn live_value<'a>(pointer: &str, mut body: &Value, mut live: &'a Value) -> Option<&'a Value> {
+pub(crate) fn live_value<'a>(pointer: &str, mut body: &Value, mut live: &'a Value) -> Option<&'a Value> {
     for step in ownership::steps(pointer) {
         (body, live) = match (body, step.parse::<usize>()) {
             (Value::Array(items), Ok(index)) => match items.get(index)? {

@@ -5,6 +5,7 @@ mod takeover;
 
 use serde_json::Value;
 
+pub(crate) use self::fields::live_value;
 pub use self::{
     fields::{IGNORE_ANNOTATION, names_any_field},
     takeover::other_owner,

@@ -1,6 +1,6 @@
 //! What a cluster file must satisfy beyond its shape.
 
-use super::{API_VERSION, ClusterFile, Pool, Provider};
+use super::{API_VERSION, Addon, ClusterFile, Pool, Provider};
 use crate::{
     Error, Json, Result,
     text::{DNS_LABEL_RULE, did_you_mean, is_dns_label},
@@ -43,20 +43,7 @@ pub(super) fn meaning(file: &ClusterFile) -> Result<()> {
         if let Some(namespace) = &addon.namespace {
             name(file, &format!("{at}/namespace"), namespace)?;
         }
-        let is_second = spec.addons[..index].iter().any(|earlier| earlier.credentials.is_some());
-        if addon.credentials.is_some()
-            && (is_second
-                || !addon.manifests.is_empty()
-                || addon.namespace.is_some()
-                || !addon.ignore_fields.is_empty())
-        {
-            return Err(Error::input("only one addon can have `credentials`, and it has no `manifests`, `namespace` or `ignoreFields`").at(&file.locate(&at)));
-        }
-        if addon.manifests.is_empty() && addon.credentials.is_none() {
-            return Err(
-                Error::input(format!("addon `{}` lists no manifests", addon.name)).at(&file.locate(&at))
-            );
-        }
+        sources(addon, &spec.addons[..index]).map_err(|error| error.at(&file.locate(&at)))?;
         let is_disabled = |need: &&String| {
             addon.enabled && spec.addons.iter().any(|other| other.name == **need && !other.enabled)
         };
@@ -76,6 +63,29 @@ pub(super) fn meaning(file: &ClusterFile) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn sources(addon: &Addon, earlier: &[Addon]) -> Result<()> {
+    let given = [
+        !addon.manifests.is_empty(),
+        addon.helm.is_some(),
+        addon.kustomize.is_some(),
+        addon.credentials.is_some(),
+    ];
+    let is_edited = addon.namespace.is_some()
+        || !(addon.ignore_fields.is_empty() && addon.exclude.is_empty() && addon.patches.is_empty());
+    let why = match given.iter().filter(|is_given| **is_given).count() {
+        0 => "lists no manifests",
+        2.. => "can have only one of `manifests`, `helm`, `kustomize` and `credentials`",
+        _ if addon.credentials.is_some() && earlier.iter().any(|other| other.credentials.is_some()) => {
+            "is a second one with `credentials`"
+        }
+        _ if addon.credentials.is_some() && is_edited => {
+            "has `credentials`, and so no `namespace`, `exclude`, `patches` or `ignoreFields`"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::input(format!("addon `{}` {why}", addon.name)))
 }
 
 fn name(file: &ClusterFile, pointer: &str, name: &str) -> Result<()> {

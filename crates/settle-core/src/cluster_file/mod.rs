@@ -1,20 +1,22 @@
 //! The cluster file, `settle.yaml`.
 
+mod addon;
 mod check;
+mod edits;
 pub(crate) mod explain;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+pub use self::addon::{Addon, Helm, Manifest, Short};
 use crate::{
-    Error, Json, Location, Object, Result,
-    change::{self, IGNORE_ANNOTATION},
-    credentials,
+    Error, Json, Location, Result,
     text::parse_duration,
     verdict::{Entry, Rules},
-    yaml::{self, Lines},
+    yaml::{self, Lines, Variables},
 };
 
 pub const GROUP: &str = "kubesettle.dev";
@@ -31,7 +33,7 @@ pub struct ClusterFile {
     lines: Lines,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Resource {
     #[serde(rename = "apiVersion")]
@@ -43,7 +45,7 @@ struct Resource {
     spec: Spec,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Metadata {
     name: String,
@@ -56,7 +58,7 @@ struct Metadata {
     _annotations: Option<BTreeMap<String, String>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
     pub provider: Provider,
@@ -67,21 +69,25 @@ pub struct Spec {
     ready: Ready,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Ready {
+    /// How long everything must be ready without a break, such as `5s`.
     #[serde(deserialize_with = "duration")]
+    #[schemars(with = "Option<Value>")]
     stable_for: Option<Duration>,
     #[serde(deserialize_with = "or_default")]
     rules: Vec<Entry>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Provider {
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "Option<Local>")]
     Local(Local),
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "Option<Existing>")]
     Existing(Existing),
 }
 
@@ -91,7 +97,7 @@ impl Default for Provider {
     }
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Local {
     /// A folder with the user's own control-plane programs.
@@ -100,14 +106,14 @@ pub struct Local {
     pub port: Option<std::num::NonZeroU16>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Existing {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pool {
     pub name: String,
@@ -119,7 +125,7 @@ pub struct Pool {
     pub taints: Vec<Taint>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Taint {
     pub key: String,
@@ -128,75 +134,11 @@ pub struct Taint {
     pub effect: TaintEffect,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub enum TaintEffect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Addon {
-    pub name: String,
-    /// For objects that name none. It is created if it is missing.
-    pub namespace: Option<String>,
-    /// Files, folders and https URLs.
-    #[serde(default)]
-    pub manifests: Vec<String>,
-    /// Makes this the built-in addon, in place of manifests.
-    pub credentials: Option<credentials::Spec>,
-    /// Addons that must be ready first.
-    #[serde(default)]
-    pub needs: Vec<String>,
-    /// Fields that are set when an object is created, and then left to others.
-    #[serde(default)]
-    pub ignore_fields: Vec<IgnoredFields>,
-    /// `false` is the same as taking the addon out of the file.
-    #[serde(default = "yes")]
-    pub enabled: bool,
-}
-
-/// Written as a mapping, or as one path for every object that has it.
-#[derive(Debug, Default, Deserialize)]
-#[serde(remote = "Self", deny_unknown_fields)]
-pub struct IgnoredFields {
-    pub kind: Option<String>,
-    pub name: Option<String>,
-    pub paths: Vec<String>,
-}
-
-impl<'de> Deserialize<'de> for IgnoredFields {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        match Value::deserialize(from)? {
-            Value::String(path) => Ok(Self { paths: vec![path], ..Self::default() }),
-            entry => Self::deserialize(entry).map_err(serde::de::Error::custom),
-        }
-    }
-}
-
-impl IgnoredFields {
-    /// Annotates `object` with those of the paths that it has. Returns whether there were any.
-    pub fn mark(&self, object: &mut Object) -> bool {
-        let is_chosen = self.kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(&object.id.kind.kind))
-            && self.name.as_ref().is_none_or(|name| *name == object.id.name);
-        let paths: Vec<&str> = self
-            .paths
-            .iter()
-            .map(String::as_str)
-            .filter(|path| is_chosen && change::names_any_field(path, &object.body))
-            .collect();
-        if !paths.is_empty() {
-            let all: Vec<&str> =
-                object.body.annotation(IGNORE_ANNOTATION).into_iter().chain(paths.iter().copied()).collect();
-            object.body["metadata"]["annotations"][IGNORE_ANNOTATION] = all.join(",").into();
-        }
-        !paths.is_empty()
-    }
-}
-
-fn yes() -> bool {
-    true
 }
 
 fn one() -> u16 {
@@ -214,14 +156,30 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::E
     Option::deserialize(from)?.map(read).transpose().map_err(serde::de::Error::custom)
 }
 
-/// Whether a document is meant as a cluster file, valid or not.
+/// The JSON Schema of a cluster file.
+pub fn schema() -> Value {
+    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Resource>().to_value();
+    schema["title"] = "Settle cluster file".into();
+    schema["properties"]["apiVersion"]["const"] = API_VERSION.into();
+    schema["properties"]["kind"]["const"] = "Cluster".into();
+    schema
+}
+
+/// Whether a file is meant as a cluster file, valid or not.
+pub fn is_cluster_file(bytes: &[u8]) -> bool {
+    let documents =
+        (bytes.len() < 1 << 20).then(|| yaml::parse_with("", bytes, 0, Some(&|_| Some(String::new()))));
+    matches!(documents.as_ref().map(|documents| documents.as_deref()), Some(Ok([only])) if is_cluster(&only.value))
+}
+
+/// Whether a document is.
 pub fn is_cluster(document: &Value) -> bool {
     document["kind"] == "Cluster" && document["apiVersion"].text().split('/').next() == Some(GROUP)
 }
 
 impl ClusterFile {
-    pub fn parse(file: &str, bytes: &[u8]) -> Result<Self> {
-        let mut documents = yaml::parse(file, bytes, usize::MAX)?.into_iter();
+    pub fn parse(file: &str, bytes: &[u8], variables: Variables<'_>) -> Result<Self> {
+        let mut documents = yaml::parse_with(file, bytes, usize::MAX, Some(variables))?.into_iter();
         let mut document = documents.next().ok_or_else(|| Error::input(format!("{file} is empty")))?;
         check::header(&document)?;
         if let Some(extra) = documents.next() {

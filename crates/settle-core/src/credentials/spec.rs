@@ -7,6 +7,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -24,8 +25,9 @@ const GOOGLE_REGISTRIES: [&str; 3] = ["gcr.io", "*.gcr.io", "*.pkg.dev"];
 /// They must fit in a Secret, twice encoded.
 const MOST_BYTES: usize = 512 << 10;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(rename = "Credentials")]
 pub struct Spec {
     google: Option<Google>,
     files: Vec<FileSpec>,
@@ -43,14 +45,14 @@ impl std::fmt::Debug for Spec {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Google {
     file: Option<PathBuf>,
     project: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct FileSpec {
     source: PathBuf,
@@ -60,7 +62,7 @@ struct FileSpec {
     mount_path: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct RegistrySpec {
     #[serde(default)]
@@ -71,8 +73,9 @@ struct RegistrySpec {
     lifetime: Option<String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(rename = "LabelSelector")]
 struct Selector {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     match_labels: BTreeMap<String, String>,

@@ -7,6 +7,7 @@ mod admission;
 mod backend;
 mod declared;
 mod graph;
+mod hooks;
 mod identity;
 mod input;
 mod references;
@@ -27,7 +28,7 @@ use self::{
     input::Input,
     rights::{Rights, Subject},
 };
-use crate::{GroupKind, Json, Object, ObjectId, Result, event::Reporter, kinds};
+use crate::{GroupKind, Json, Object, ObjectId, Result, chart::Release, event::Reporter, kinds};
 
 pub type Step = usize;
 
@@ -40,6 +41,8 @@ pub struct Addon {
     pub enforce_namespace: bool,
     pub needs: Vec<String>,
     pub objects: Vec<Object>,
+    /// For a chart: what to remember once it has settled.
+    pub release: Option<Release>,
 }
 
 #[derive(Debug)]
@@ -99,6 +102,7 @@ pub enum Reason {
     Webhook,
     Registrar,
     Conversion,
+    Hook,
     DependsOn,
     SyncWave,
     Needs,
@@ -110,10 +114,12 @@ impl Reason {
     fn weakness(self) -> u8 {
         use Reason::*;
         match self {
-            Permissions | OptionalConfig | Class | Limits | Backend | BeforeWebhook => 1,
-            Policy | Conversion => 2,
-            Webhook => 3,
-            Registrar => 4,
+            Permissions => 1,
+            Hook => 2,
+            OptionalConfig | Class | Limits | Backend | BeforeWebhook => 3,
+            Policy | Conversion => 4,
+            Webhook => 5,
+            Registrar => 6,
             _ => 0,
         }
     }
@@ -144,6 +150,7 @@ impl fmt::Display for Reason {
             Self::Webhook => "a webhook that intercepts it or its pods",
             Self::Registrar => "may register a webhook that intercepts it",
             Self::Conversion => "converts its version",
+            Self::Hook => "the order of its chart's hooks",
             Self::DependsOn => "depends-on annotation",
             Self::SyncWave => "sync-wave annotation",
             Self::Needs => "needs",
@@ -181,6 +188,8 @@ impl Plan {
         admission::add_edges(&input, &mut draft);
         declared::add_edges(&input, &addons, &mut draft, reporter)?;
         let exemptions = webhooks::add_edges(&input, &survey, skipped, &mut draft, reporter);
+
+        hooks::add_edges(&input, &exemptions, &mut draft);
 
         let Draft { milestones, edges, .. } = draft;
         let mut plan = Self { objects, milestones, edges, order: Vec::new(), exemptions, rights };

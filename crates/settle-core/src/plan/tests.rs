@@ -19,6 +19,7 @@ fn addon(name: &str, needs: &[&str], lines: &str) -> Addon {
         name: name.into(),
         namespace: "shop".into(),
         enforce_namespace: false,
+        release: None,
         needs: needs.iter().map(ToString::to_string).collect(),
         objects: manifest::decode("t.yaml", text.as_bytes(), &Reporter::silent()).unwrap(),
     }

@@ -5,14 +5,20 @@ use std::{collections::HashMap, mem, sync::Arc};
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Value};
 
-use super::{Document, Lines, scalar};
+use super::{Document, Lines, scalar, variables::Filling};
 use crate::{Error, Location, Result};
 
 const MAX_DEPTH: usize = 200;
 /// Roughly the bytes of memory that aliases may add to one file.
 const MAX_ALIAS_WEIGHT: usize = 64 << 20;
 
-pub(super) fn documents(file: Arc<str>, text: &str, line_depth: usize) -> Result<Vec<Document>> {
+pub(super) fn documents(
+    file: Arc<str>,
+    text: &str,
+    first_line: usize,
+    line_depth: usize,
+    filling: &Filling,
+) -> Result<Vec<Document>> {
     // These make the parser agree with libyaml, which kubectl's parser is a port of.
     let options = granit_parser::options! {
         block_scalar_eof_without_line_feed: true,
@@ -21,7 +27,9 @@ pub(super) fn documents(file: Arc<str>, text: &str, line_depth: usize) -> Result
     let mut builder = Builder {
         parser: Parser::new_from_str_with_options(text, options),
         file,
-        line: 1,
+        line: first_line,
+        first_line,
+        filling,
         line_depth,
         pointer: String::new(),
         lines: HashMap::new(),
@@ -44,6 +52,8 @@ struct Builder<'a> {
     file: Arc<str>,
     /// The line of the latest event.
     line: usize,
+    first_line: usize,
+    filling: &'a Filling,
     line_depth: usize,
     pointer: String,
     lines: HashMap<String, usize>,
@@ -64,11 +74,11 @@ impl<'a> Builder<'a> {
     fn next(&mut self) -> Result<Event<'a>> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => {
-                self.line = span.start.line();
+                self.line = self.first_line - 1 + span.start.line();
                 Ok(event)
             }
             Some(Err(error)) => {
-                self.line = error.marker().line();
+                self.line = self.first_line - 1 + error.marker().line();
                 Err(self.error(format!("invalid YAML: {}", error.info())))
             }
             None => Err(self.error("invalid YAML: the file ends too early")),
@@ -89,9 +99,17 @@ impl<'a> Builder<'a> {
         let anchor = event.anchor_id();
         let value = match event {
             Event::Scalar { value, style, tag, .. } => {
-                let tag = tag.as_deref().map(|tag| tag.suffix());
-                scalar::resolve(&value, matches!(style, ScalarStyle::Plain { .. }), tag)
-                    .map_err(|why| self.error(why))?
+                let (tag, is_plain) =
+                    (tag.as_deref().map(|tag| tag.suffix()), matches!(style, ScalarStyle::Plain { .. }));
+                let unset = |name: &str| {
+                    self.error(format!("the variable {name} is not set")).hint(format!(
+                        "pass --set {name}=VALUE, write ${{{name}:-default}}, or write $${{ for a plain ${{"
+                    ))
+                };
+                match self.filling.fill(&value, is_plain && tag.is_none()).map_err(unset)? {
+                    Some(filled) => filled,
+                    None => scalar::resolve(&value, is_plain, tag).map_err(|why| self.error(why))?,
+                }
             }
             Event::SequenceStart { .. } => self.sequence(depth)?,
             Event::MappingStart { .. } => self.mapping(depth)?,
@@ -99,6 +117,7 @@ impl<'a> Builder<'a> {
             _ => return Err(self.error("invalid YAML: expected a value")),
         };
         if let Some(anchor) = anchor {
+            self.charge(measure(&value).0)?;
             self.anchors.insert(anchor, value.clone());
         }
         Ok(value)
@@ -174,11 +193,16 @@ impl<'a> Builder<'a> {
         let value = self.anchors.get(&anchor).ok_or_else(|| self.error("an anchor contains itself"))?;
         let (weight, height) = measure(value);
         self.check_depth(depth + height)?;
+        self.charge(weight)?;
+        Ok(self.anchors[&anchor].clone())
+    }
+
+    fn charge(&mut self, weight: usize) -> Result<()> {
         self.alias_weight += weight;
         if self.alias_weight > MAX_ALIAS_WEIGHT {
             return Err(self.error(format!("aliases expand to more than {} MiB", MAX_ALIAS_WEIGHT >> 20)));
         }
-        Ok(value.clone())
+        Ok(())
     }
 }
 

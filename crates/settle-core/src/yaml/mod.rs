@@ -1,12 +1,16 @@
 //! YAML to JSON as Kubernetes reads it (YAML 1.1), remembering the line of each part.
 
 mod builder;
+mod json;
 mod scalar;
+mod variables;
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
+use self::variables::Filling;
+pub use self::variables::{Variables, is_name as is_variable_name};
 use crate::{Error, Location, Result};
 
 /// One document of a file.
@@ -39,9 +43,25 @@ impl Lines {
 
 /// The documents of a file that are not empty. Lines are kept for parts up to `depth` levels down.
 pub fn parse(file: &str, bytes: &[u8], depth: usize) -> Result<Vec<Document>> {
+    parse_with(file, bytes, depth, None)
+}
+
+/// The same, filling in `variables`.
+pub fn parse_with(
+    file: &str,
+    bytes: &[u8],
+    depth: usize,
+    variables: Option<Variables<'_>>,
+) -> Result<Vec<Document>> {
     let file: Arc<str> = file.into();
     let text = decode_text(&file, bytes)?;
-    builder::documents(file, text.trim_start_matches('\u{feff}'), depth)
+    let text = text.trim_start_matches('\u{feff}');
+    let (text, filling) = Filling::hide(text, variables.filter(|_| text.contains("${")));
+    match &text {
+        Cow::Borrowed(text) => json::documents(&file, text, depth),
+        Cow::Owned(_) => None,
+    }
+    .map_or_else(|| builder::documents(file.clone(), &text, 1, depth, &filling), Ok)
 }
 
 fn decode_text<'a>(file: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
@@ -123,6 +143,38 @@ mod tests {
         let utf16: Vec<u8> = "\u{feff}a: é\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(parse("t", &utf16, 0).unwrap()[0].value, json!({"a": "é"}));
         assert_eq!(value("\u{feff}a: é\r\n"), json!({"a": "é"}));
+    }
+
+    #[test]
+    fn variables_fill_in_values_and_never_structure() {
+        let variables = |name: &str| {
+            [("N", "3"), ("V", "1.30"), ("EVIL", "a, b: [c]\n#"), ("EMPTY", "")]
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| (*value).into())
+        };
+        let read = |text: &str| {
+            parse_with("t.yaml", text.as_bytes(), 0, Some(&variables))
+                .map(|mut documents| documents.remove(0).value)
+        };
+        assert_eq!(
+            read("[${N}, '${N}', v${N}, ${V}, ${EVIL}, ${EMPTY:-d}, ${NONE:-true}, '$${N} $N ${ $$'] # ${UNSET}").unwrap(),
+            json!([3, "3", "v3", "1.30", "a, b: [c]\n#", "d", true, "${N} $N ${ $$"])
+        );
+        assert_eq!(
+            read("a: 1\nb: ${UNSET}").unwrap_err().to_string(),
+            "t.yaml:2: the variable UNSET is not set"
+        );
+    }
+
+    #[test]
+    fn json_may_come_as_a_stream() {
+        let documents = parse("t", b"{\"a\": \"\\ud83d\\ude00\\/\"}{\"b\": 1.0}\n\n\t{\"c\": 1}", 0).unwrap();
+        let found: Vec<_> = documents
+            .iter()
+            .map(|document| (document.value.clone(), document.lines.locate("").line))
+            .collect();
+        assert_eq!(found, [(json!({"a": "😀/"}), 1), (json!({"b": 1}), 1), (json!({"c": 1}), 3)]);
     }
 
     #[test]

@@ -52,7 +52,25 @@ fn integer(text: &str) -> Option<Value> {
 
 fn float(text: &str) -> Option<Value> {
     let number: f64 = text.parse().ok().filter(|number: &f64| number.is_finite())?;
-    // Go writes a whole float without a fraction, so the server reads an integer.
-    let whole = number.fract() == 0.0 && number.abs() < 2_f64.powi(53);
-    Some(if whole { (number as i64).into() } else { number.into() })
+    Some(as_go_writes(number))
+}
+
+/// Go writes a whole float without a fraction, so the server reads an integer.
+fn as_go_writes(number: f64) -> Value {
+    if number.fract() == 0.0 && number.abs() < 2_f64.powi(53) {
+        (number as i64).into()
+    } else {
+        number.into()
+    }
+}
+
+pub(super) fn whole_numbers(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            *value = as_go_writes(number.as_f64().unwrap_or_default())
+        }
+        Value::Array(items) => items.iter_mut().for_each(whole_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(whole_numbers),
+        _ => {}
+    }
 }

@@ -44,6 +44,10 @@ impl Wanted {
         }
     }
 
+    pub(super) fn version(&self) -> String {
+        self.version.clone().unwrap_or_else(|| pins::version_of(&pins::KUBERNETES[0]).into())
+    }
+
     /// `running` is the version of the cluster's data, if it has any.
     pub(super) async fn provide(
         &self,

@@ -237,6 +237,10 @@ impl Provider for Local {
         Client::connect(&Access::file(self.kubeconfig()), &self.reporter).await.map(Some)
     }
 
+    fn version(&self) -> Option<String> {
+        Some(self.wanted.version())
+    }
+
     fn nodes(&self) -> Option<usize> {
         Some(self.pools.iter().map(|pool| usize::from(pool.count)).sum())
     }

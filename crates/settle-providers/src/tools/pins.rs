@@ -1,4 +1,4 @@
-//! The exact packages that the local provider runs.
+//! The exact packages that Settle fetches.
 
 use super::Package;
 
@@ -7,6 +7,21 @@ pub const ETCD: Package = Package {
     size: 23_939_076,
     sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
     programs: &["etcd"],
+};
+
+/// Helm 4 offers `lookup` only together with a validation that fails for kinds not yet installed.
+pub const HELM: Package = Package {
+    file: "kubernetes-helm-3.19.0-h519d9b9_0.conda",
+    size: 13_138_650,
+    sha256: "fe3c66055645592d83f85603ad03392cb1df5fa205786f6b3dd5e8548009a899",
+    programs: &["helm"],
+};
+
+pub const KUSTOMIZE: Package = Package {
+    file: "kustomize-5.8.1-ha8f183a_0.conda",
+    size: 8_858_163,
+    sha256: "be2209a7226f840c39efa6a794706dbabcea5638fa4c31c658b513a95d3c8856",
+    programs: &["kustomize"],
 };
 
 /// Newest first. The first is the default.

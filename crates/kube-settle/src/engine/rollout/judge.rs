@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, admission,
+    GroupKind, Json, ObjectId, admission,
     desired::DIGEST_ANNOTATION,
     event::Action,
     kinds,
@@ -40,7 +40,7 @@ impl Rollout {
             (self.has_written, self.last_stir, item.past.written_at) =
                 (true, Instant::now(), Some(Instant::now()));
         }
-        if !self.setting.waits() {
+        if !self.must_be_ready(step) {
             self.open.remove(&step);
         }
         self.agenda.push_back(step);
@@ -55,7 +55,7 @@ impl Rollout {
         }
         let Some(mut verdict) = self.observe(step, view) else {
             // What cannot be seen is not ready, whatever it last was.
-            return self.open.extend(self.setting.waits().then_some(step));
+            return self.open.extend(self.must_be_ready(step).then_some(step));
         };
         let item = &mut self.items[step];
         item.past.may_be_old_failure &= verdict.state == State::Failed;
@@ -117,6 +117,13 @@ impl Rollout {
         }
         let verdict =
             view.judge_with(place.as_ref()?.feed, &(id.namespace.clone(), id.name.clone()), inquiry)?;
+        let is_hook_pod = self.plan.objects[step].hook.is_some() && id.kind.pair() == kinds::POD;
+        if is_hook_pod
+            && verdict.state == State::Ready
+            && self.live(step, view).is_some_and(|pod| pod["status"]["phase"] != "Succeeded")
+        {
+            return Some(Verdict::pending("running"));
+        }
         if self.setting.rehearse
             && verdict.state == State::Pending
             && needs_a_real_controller(&self.plan.objects[step].body)
@@ -140,15 +147,39 @@ impl Rollout {
             || past.ready_at.is_some_and(|at| at.elapsed() > REGISTERING || has_registered())
     }
 
+    /// A hook is part of the order, so it is waited for even when nothing else is.
+    fn must_be_ready(&self, step: Step) -> bool {
+        self.setting.waits()
+            || self.plan.objects[step].hook.as_ref().is_some_and(|hook| !hook.is_also_ordinary)
+    }
+
+    /// Stops judging the hooks whose delete policy now applies, and returns them.
+    pub(in crate::engine) fn retire_hooks(&mut self, has_settled: bool) -> Vec<ObjectId> {
+        let mut spent = Vec::new();
+        for (item, hook) in self
+            .items
+            .iter_mut()
+            .zip(&self.plan.objects)
+            .filter_map(|(item, object)| Some((item, object.hook.as_ref()?)))
+        {
+            let has_failed = item.verdict.as_ref().is_some_and(|verdict| verdict.state == State::Failed);
+            if (has_settled && hook.goes_on_success) || (has_failed && hook.goes_on_failure) {
+                item.stage = Stage::Finished;
+                spent.push(item.id.clone());
+            }
+        }
+        spent
+    }
+
     /// Whether anything depends on this object's verdict.
     fn matters(&self, step: Step) -> bool {
-        self.setting.waits()
+        self.must_be_ready(step)
             || !matches!(self.items[step].stage, Stage::Applied | Stage::Finished)
             || self.schedule.is_awaited(step)
     }
 
     pub(super) fn conclude(&mut self, step: Step, verdict: Verdict, view: &View) {
-        let (matters, state) = (self.matters(step), verdict.state);
+        let (matters, must_be_ready, state) = (self.matters(step), self.must_be_ready(step), verdict.state);
         let item = &mut self.items[step];
         if matters && item.verdict.as_ref() != Some(&verdict) {
             view.reporter.verdict(&item.id, state, &verdict.reason, verdict::rests_on_nodes(&item.id.kind));
@@ -158,7 +189,7 @@ impl Rollout {
             self.open.remove(&step);
             self.pass(step, Gate::Ready);
         } else if matters {
-            self.open.extend((self.setting.waits() || item.stage != Stage::Applied).then_some(step));
+            self.open.extend((must_be_ready || item.stage != Stage::Applied).then_some(step));
             self.failed.extend((state == State::Failed).then_some(step));
         }
     }

@@ -1,12 +1,14 @@
 //! A rule as it is written, in a cluster file, a rules file or the pack.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::rule::{Action, Rule, Selector, Tests};
 use crate::{Error, Result, verdict::Expression, yaml::Lines};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Rule")]
 pub(crate) struct Entry {
     kind: String,
     group: Option<String>,
@@ -22,8 +24,9 @@ pub(crate) struct Entry {
 }
 
 /// YAML reads the expression `true` as a boolean.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a CEL expression")]
+#[schemars(rename = "Expression")]
 enum Source {
     Text(String),
     Constant(bool),

@@ -1,14 +1,16 @@
 //! Deletes members of a set, in order, as far as the guards in [`settle_core::removal`] allow.
 
+mod hooks;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use settle_core::{
     Class, Error, Json, ObjectId, Problem, Result,
+    chart::DeleteHooks,
     credentials::configuration_id,
     event::{Action, Reporter},
-    inventory::Member,
     removal::{self, Keep, Terms},
     text::count,
     verdict::State,
@@ -79,8 +81,52 @@ impl<'a> Removal<'a> {
 
     /// The inventory forgets a member only once it is gone, so a run that stops halfway can be run again.
     pub(crate) async fn run(&self, inventory: &mut StoredInventory, members: &'a [ObjectId]) -> Result<()> {
-        let (mut ranks, mut spared) = (BTreeMap::<u8, Vec<Doomed<'a>>>::new(), Vec::new());
+        let all = &inventory.get().members;
+        let is_whole_addon = |id: &ObjectId| {
+            let addon = all.get(id).map(|member| &member.addon);
+            all.iter().all(|(other, member)| {
+                Some(&member.addon) != addon || member.spared || members.contains(other)
+            })
+        };
+        let (mut fates, mut farewells) = (Vec::new(), Vec::new());
         for (id, fate) in self.fates(members).await? {
+            match &fate {
+                Fate::Delete(_, live)
+                    if let Some(hooks) = DeleteHooks::of(live)?
+                        && is_whole_addon(id) =>
+                {
+                    farewells.push((hooks, live.clone(), (id, fate)))
+                }
+                _ => fates.push((id, fate)),
+            }
+        }
+        for (hooks, record, _) in &farewells {
+            self.before_deletion(hooks, record).await?;
+        }
+        if !farewells.is_empty() {
+            // A hook may have replaced a member.
+            fates = self.fates(members).await?;
+            fates.retain(|(id, _)| farewells.iter().all(|(_, _, (record, _))| record != id));
+        }
+        let spared = self.carry_out(fates).await?;
+        for (hooks, record, itself) in farewells {
+            self.after_deletion(&hooks, &record).await?;
+            self.carry_out(vec![itself]).await?;
+        }
+        if members.contains(&configuration_id()) {
+            self.deadline
+                .bound_requests(self.client, credentials::remove_traces(self.client, self.reporter))
+                .await?;
+        }
+        self.deadline
+            .bound_requests(self.client, inventory.update(|inventory| inventory.forget(members, &spared)))
+            .await
+    }
+
+    /// Returns those that were kept, and stay members.
+    async fn carry_out(&self, fates: Vec<(&'a ObjectId, Fate<'a>)>) -> Result<Vec<ObjectId>> {
+        let (mut ranks, mut spared) = (BTreeMap::<u8, Vec<Doomed<'a>>>::new(), Vec::new());
+        for (id, fate) in fates {
             match fate {
                 Fate::Forget => {}
                 Fate::Delete(resource, live) => {
@@ -88,7 +134,7 @@ impl<'a> Removal<'a> {
                 }
                 Fate::Keep(Keep { reason, is_member }) => {
                     self.reporter.object(id, Action::Kept, &reason);
-                    spared.extend(is_member.then_some(id));
+                    spared.extend(is_member.then(|| id.clone()));
                 }
             }
         }
@@ -98,20 +144,7 @@ impl<'a> Removal<'a> {
             self.deadline.bound_requests(self.client, deletions).await?;
             self.await_gone(doomed).await?;
         }
-        if members.contains(&configuration_id()) {
-            self.deadline
-                .bound_requests(self.client, credentials::remove_traces(self.client, self.reporter))
-                .await?;
-        }
-        let forget = inventory.update(|inventory| {
-            for id in members {
-                let member = inventory.members.remove(id).filter(|_| spared.contains(&id));
-                inventory
-                    .members
-                    .extend(member.map(|member| (id.clone(), Member { spared: true, ..member })));
-            }
-        });
-        self.deadline.bound_requests(self.client, forget).await
+        Ok(spared)
     }
 
     async fn delete(&self, (id, resource, live): &Doomed<'a>) -> Result<()> {

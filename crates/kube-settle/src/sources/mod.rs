@@ -1,4 +1,10 @@
-//! Reads what `-f` and `manifests` name: files, folders, standard input and https URLs.
+//! Where objects come from: files, folders, standard input, URLs, kustomizations and charts.
+
+mod addons;
+mod download;
+mod helm;
+mod programs;
+mod releases;
 
 use std::{
     collections::HashSet,
@@ -7,17 +13,13 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use settle_core::{
-    Error, Object, Result,
-    cluster_file::{self, ClusterFile},
-    event::Reporter,
-    manifest,
-    plan::Addon,
-    yaml,
-};
-use settle_providers::web;
+use futures::future::try_join_all;
+use settle_core::{Error, Object, Result, cluster_file, event::Reporter, manifest};
+use settle_providers::tools::Toolbox;
 
-const MAX_FILE: u64 = 128 << 20;
+pub(crate) use self::{addons::Addons, releases::Site};
+
+const MAX_FILE: u64 = 64 << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 pub(crate) struct Source {
@@ -25,29 +27,51 @@ pub(crate) struct Source {
     pub(crate) bytes: Vec<u8>,
 }
 
-/// Relative paths start at `base`.
-pub(crate) async fn read(paths: &[PathBuf], base: &Path, recursive: bool) -> Result<Vec<Source>> {
-    let mut sources = Vec::new();
-    for path in paths {
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    /// Where relative paths start.
+    pub(crate) base: &'a Path,
+    /// Without it, nothing is fetched to render with, and no download is kept.
+    pub(crate) tools: Option<&'a Toolbox>,
+    pub(crate) reporter: &'a Reporter,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn here(tools: Option<&'a Toolbox>, reporter: &'a Reporter) -> Self {
+        Self { base: Path::new(""), tools, reporter }
+    }
+
+    /// What `-f` and `-k` name.
+    pub(crate) async fn all(
+        self,
+        paths: &[PathBuf],
+        recursive: bool,
+        kustomizations: &[PathBuf],
+    ) -> Result<Vec<Source>> {
+        let files = try_join_all(paths.iter().map(|path| self.path(path, None, recursive)));
+        let (files, built) =
+            futures::try_join!(files, try_join_all(kustomizations.iter().map(|path| self.kustomize(path))))?;
+        Ok(files.into_iter().flatten().chain(built).collect())
+    }
+
+    async fn path(self, path: &Path, sha256: Option<&str>, recursive: bool) -> Result<Vec<Source>> {
         match path.to_str() {
-            Some("-") => sources.push(standard_input().await?),
-            Some(url) if url.contains("://") => sources.push(download(url).await?),
+            Some(url) if url.contains("://") => Ok(vec![self.download(url, sha256).await?]),
+            _ if sha256.is_some() => Err(Error::input("`sha256` is only for URLs")),
+            Some("-") => Ok(vec![standard_input().await?]),
             _ => {
-                let path = tidy(&base.join(path));
+                let path = tidy(&self.base.join(path));
                 let files = if path.is_dir() { manifests_in(&path, recursive)? } else { vec![path] };
-                sources.extend(files.iter().map(|file| read_file(file)).collect::<Result<Vec<_>>>()?);
+                files.iter().map(|file| read_file(file)).collect()
             }
         }
     }
-    Ok(sources)
 }
 
 /// The path of the only source, if that is meant as a cluster file.
 pub(crate) fn cluster_file(sources: &[Source]) -> Option<&Path> {
     let [Source { name, bytes }] = sources else { return None };
-    let is_small = bytes.len() < 1 << 20;
-    let documents = is_small.then(|| yaml::parse(name, bytes, 0).ok())??;
-    matches!(&documents[..], [only] if cluster_file::is_cluster(&only.value)).then(|| Path::new(name))
+    cluster_file::is_cluster_file(bytes).then(|| Path::new(name))
 }
 
 pub(crate) fn decode(sources: Vec<Source>, reporter: &Reporter) -> Result<Vec<Object>> {
@@ -56,7 +80,7 @@ pub(crate) fn decode(sources: Vec<Source>, reporter: &Reporter) -> Result<Vec<Ob
 
 /// Input with no object in it is far more often a broken pipeline than a wish.
 pub(crate) fn decode_with(
-    decode: fn(&str, &[u8], &Reporter) -> Result<Vec<Object>>,
+    decode: impl Fn(&str, &[u8], &Reporter) -> Result<Vec<Object>>,
     sources: Vec<Source>,
     reporter: &Reporter,
 ) -> Result<Vec<Object>> {
@@ -71,41 +95,6 @@ pub(crate) fn decode_with(
     Ok(objects)
 }
 
-/// The addons with manifests of a cluster file that is in `folder`.
-pub(crate) async fn addons(file: &ClusterFile, folder: &Path, reporter: &Reporter) -> Result<Vec<Addon>> {
-    let mut addons = Vec::new();
-    for (index, addon) in
-        file.spec.addons.iter().enumerate().filter(|(_, addon)| addon.enabled && addon.credentials.is_none())
-    {
-        let place = |error: Error, field: &str| match error.location {
-            Some(_) => error,
-            None => error.at(&file.locate(&format!("/spec/addons/{index}/manifests{field}"))),
-        };
-        let mut sources = Vec::new();
-        for (position, path) in addon.manifests.iter().enumerate() {
-            let read = read(&[path.into()], folder, false).await;
-            sources.extend(read.map_err(|error| place(error, &format!("/{position}")))?);
-        }
-        let mut objects = decode(sources, reporter).map_err(|error| place(error, ""))?;
-        for (position, ignored) in addon.ignore_fields.iter().enumerate() {
-            if objects.iter_mut().map(|object| ignored.mark(object)).filter(|is_marked| *is_marked).count()
-                == 0
-            {
-                let place = file.locate(&format!("/spec/addons/{index}/ignoreFields/{position}"));
-                reporter.warn(format!("{place}: this names no field that the addon sets"));
-            }
-        }
-        addons.push(Addon {
-            name: addon.name.clone(),
-            namespace: addon.namespace.clone().unwrap_or_else(|| "default".into()),
-            enforce_namespace: false,
-            needs: addon.needs.clone(),
-            objects,
-        });
-    }
-    Ok(addons)
-}
-
 pub(crate) fn read_file(path: &Path) -> Result<Source> {
     let name = path.display().to_string();
     fs::File::open(path).and_then(read_bounded).map_err(unreadable(&name)).map(|bytes| Source { name, bytes })
@@ -116,18 +105,6 @@ async fn standard_input() -> Result<Source> {
         .await
         .unwrap_or_else(|error| Err(error.into()));
     Ok(Source { name: "<stdin>".into(), bytes: read.map_err(unreadable("standard input"))? })
-}
-
-async fn download(url: &str) -> Result<Source> {
-    let name = web::shown(url);
-    if !url.starts_with("https://") {
-        return Err(Error::input(format!("will not read {name}: only https URLs can be trusted")));
-    }
-    let bytes = web::download(url, MAX_FILE, |_| {}).await;
-    Ok(Source {
-        bytes: bytes.map_err(|cause| Error::input(format!("cannot download {name}: {cause}")))?,
-        name,
-    })
 }
 
 pub(crate) fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
