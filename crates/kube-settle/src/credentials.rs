@@ -120,12 +120,27 @@ async fn missed(client: &Client) -> Result<Vec<Value>, ApiError> {
     Ok(missed)
 }
 
+/// Other people's Secrets under the names of the injector's, which it leaves alone.
+async fn namesakes(client: &Client) -> Vec<ObjectId> {
+    let mut found = Vec::new();
+    for name in credentials::SECRETS {
+        let scope = Resource::v1(kinds::SECRET).within("").named(name).labelled(format!("!{MARK}"));
+        found.extend(client.list(&scope).await.unwrap_or_default().iter().map(ObjectId::of));
+    }
+    found
+}
+
 /// A cluster that cannot be asked has nothing to add to the run's own verdict.
 pub(crate) async fn name_missed(client: &Client, reporter: &Reporter) {
     if crate::deadline::outage(client).is_some() {
         return;
     }
     let Ok(Ok(pods)) = tokio::time::timeout(LISTING, missed(client)).await else { return };
+    for secret in tokio::time::timeout(LISTING, namesakes(client)).await.unwrap_or_default() {
+        reporter.warn(format!(
+            "{secret} is not the injector's, and pods get it in place of credentials; rename it"
+        ));
+    }
     for pod in pods.iter().take(MOST_NAMED) {
         let advice = if restartable_owner(pod).is_some() {
             "`settle up --restart-missed` replaces it"

@@ -46,7 +46,7 @@ pub(crate) struct Criteria {
     pub(crate) skipped_webhooks: Vec<String>,
     pub(crate) rehearse: bool,
     rules: Rules,
-    waived: Vec<(String, String)>,
+    pub(crate) waived: Vec<(String, String)>,
 }
 
 impl Readiness {

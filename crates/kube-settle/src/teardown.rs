@@ -44,12 +44,17 @@ impl Teardown<'_> {
     async fn empty(&self, client: &Client, set: &Set, holdings: &Holdings) -> Result<()> {
         let Self { deadline, reporter, deletes_data, .. } = *self;
         let load = async {
-            holdings.lock(set, reporter).await?;
+            holdings.lock(set, deadline, reporter).await?;
             futures::try_join!(StoredInventory::load(client, set), Discovery::fetch(client))
         };
         let (mut inventory, discovery) = deadline.bound_requests(client, load).await?;
         let members: Vec<ObjectId> = inventory.get().members.keys().cloned().collect();
-        let terms = Terms { mark: set.mark(), deletes_data, staying: [set.parent.clone()].into() };
+        let terms = Terms {
+            mark: set.mark(),
+            deletes_data,
+            staying: [set.parent.clone()].into(),
+            required: [].into(),
+        };
         Removal { client, discovery: &discovery, terms, deadline, reporter }
             .run(&mut inventory, &members)
             .await?;

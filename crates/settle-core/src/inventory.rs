@@ -15,6 +15,7 @@ use crate::{
     chart::Release,
     desired::{Mark, PART_OF},
     plan::Plan,
+    removal::Afterwards,
     text::{DNS_LABEL_RULE, is_dns_label},
 };
 
@@ -142,11 +143,16 @@ impl Inventory {
         self.members.iter().filter(is_dropped).map(|(id, _)| id.clone()).collect()
     }
 
-    /// Forgets `members`, except that the `spared` ones stay as such, and with its last member a release.
-    pub fn forget(&mut self, members: &[ObjectId], spared: &[ObjectId]) {
+    /// Forgets `members`, except for those that were `kept`, and with its last member a release.
+    pub fn forget(&mut self, members: &[ObjectId], kept: &BTreeMap<ObjectId, Afterwards>) {
         for id in members {
-            let member = self.members.remove(id).filter(|_| spared.contains(id));
-            self.members.extend(member.map(|member| (id.clone(), Member { spared: true, ..member })));
+            match kept.get(id) {
+                None | Some(Afterwards::Forgotten) => drop(self.members.remove(id)),
+                Some(Afterwards::Spared) => {
+                    self.members.get_mut(id).into_iter().for_each(|member| member.spared = true)
+                }
+                Some(Afterwards::Member) => {}
+            }
         }
         self.releases
             .retain(|addon, _| self.members.values().any(|member| member.addon == *addon && !member.spared));

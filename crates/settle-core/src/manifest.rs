@@ -85,7 +85,9 @@ pub fn check(object: &Object) -> Result<()> {
 }
 
 fn check_identity(body: &Value) -> Result<()> {
-    if body["kind"] == "Kustomization" && body["apiVersion"].text().starts_with("kustomize.config.k8s.io/") {
+    let is_headless =
+        body["apiVersion"].is_null() && body["metadata"].is_null() && body["resources"].is_array();
+    if is_headless || body["apiVersion"].text().starts_with("kustomize.config.k8s.io/") {
         return Err(Error::input("this is a kustomization, not a manifest")
             .hint("pass its folder with -k, or as an addon's `kustomize`"));
     }

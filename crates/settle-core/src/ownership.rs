@@ -34,27 +34,41 @@ pub(crate) fn lost(desired: &Value, live: &Value) -> Vec<String> {
     walk.fields(desired, live, owned, &["apiVersion", "kind", "metadata"]);
     walk.pointer = "/metadata".into();
     walk.fields(&desired["metadata"], &live["metadata"], &owned["f:metadata"], &["name", "namespace"]);
+    // Others may add to an empty mapping or list, unless it is atomic. Only their field sets show which it is,
+    // and the cache does not keep those.
+    let is_replaced = |pointer: &String| {
+        others(live).any(|entry| {
+            entry["fieldsV1"].is_null()
+                || fields_at(pointer, desired, entry).as_object().is_some_and(|fields| fields.is_empty())
+        })
+    };
+    walk.lost.extend(walk.filled.into_iter().filter(is_replaced));
     walk.lost
 }
 
 /// The other manager that owns the field of `desired` at `pointer`. Nobody owns one that was removed.
 pub(crate) fn other_manager<'a>(pointer: &str, desired: &Value, live: &'a Value) -> Option<&'a str> {
-    let owns = |entry: &&Value| {
-        let (mut value, mut owned) = (desired, &entry["fieldsV1"]);
-        for step in steps(pointer) {
-            (value, owned) = match value {
-                Value::Array(items) => {
-                    let item =
-                        step.parse().ok().and_then(|index: usize| items.get(index)).unwrap_or(&Value::Null);
-                    (item, item_fields(item, owned).map_or(&Value::Null, |(_, fields)| fields))
-                }
-                _ => (&value[&step], &owned[format!("f:{step}")]),
-            };
-        }
-        !owned.is_null()
-    };
-    live["metadata"]["managedFields"].items().iter().filter(|entry| !is_ours(entry)).find(owns)?["manager"]
-        .as_str()
+    others(live).find(|entry| !fields_at(pointer, desired, entry).is_null())?["manager"].as_str()
+}
+
+fn others(live: &Value) -> impl Iterator<Item = &Value> {
+    live["metadata"]["managedFields"].items().iter().filter(|entry| !is_ours(entry))
+}
+
+/// What an entry of `managedFields` owns of the field of `desired` at `pointer`.
+fn fields_at<'a>(pointer: &str, desired: &Value, entry: &'a Value) -> &'a Value {
+    let (mut value, mut owned) = (desired, &entry["fieldsV1"]);
+    for step in steps(pointer) {
+        (value, owned) = match value {
+            Value::Array(items) => {
+                let item =
+                    step.parse().ok().and_then(|index: usize| items.get(index)).unwrap_or(&Value::Null);
+                (item, item_fields(item, owned).map_or(&Value::Null, |(_, fields)| fields))
+            }
+            _ => (&value[&step], &owned[format!("f:{step}")]),
+        };
+    }
+    owned
 }
 
 pub(crate) fn steps(pointer: &str) -> impl Iterator<Item = String> {
@@ -69,6 +83,8 @@ pub(crate) fn escape(step: &str) -> String {
 struct Walk {
     pointer: String,
     lost: Vec<String>,
+    /// What is empty in the manifest and not in the cluster, and is not ours.
+    filled: Vec<String>,
 }
 
 impl Walk {
@@ -88,7 +104,13 @@ impl Walk {
     fn value(&mut self, desired: &Value, live: &Value, owned: &Value) {
         let is_leaf = owned.fields().next().is_none();
         match desired {
-            _ if sets_nothing(desired) => {}
+            _ if desired.is_null() || (sets_nothing(desired) && sets_nothing(live)) => {}
+            _ if sets_nothing(desired) => {
+                self.filled.extend(owned.is_null().then(|| self.pointer.clone()));
+                if owned.is_null() || !is_leaf {
+                    self.fields(desired, live, owned, &[]);
+                }
+            }
             // Either an atomic mapping, or a schemaless one that has lost all of our fields.
             Value::Object(_) if is_leaf && !owned.is_null() && resembles(desired, live) => {}
             Value::Object(_) if live.is_object() => self.fields(desired, live, owned, &[]),
@@ -104,10 +126,10 @@ impl Walk {
 
     fn item(&mut self, item: &Value, live: &Value, owned: &Value) {
         match item_fields(item, owned) {
-            Some((key, fields)) if item.is_object() => {
+            Some((entry, fields)) if item.is_object() => {
                 self.value(
                     item,
-                    live.items().iter().find(|item| has_key(item, &key)).unwrap_or(&Value::Null),
+                    live.items().iter().find(|item| stands_for(entry, item)).unwrap_or(&Value::Null),
                     fields,
                 );
             }
@@ -117,14 +139,16 @@ impl Walk {
     }
 }
 
-/// The entry of a list's field set that stands for `item`: its key, and its fields.
-fn item_fields<'a>(item: &Value, owned: &'a Value) -> Option<(Value, &'a Value)> {
+/// The entry of a list's field set that stands for `item`, and its fields.
+fn item_fields<'a>(item: &Value, owned: &'a Value) -> Option<(&'a String, &'a Value)> {
     // Of port 53 for TCP and for UDP, one that names no protocol is the first.
-    owned.fields().find_map(|(entry, fields)| {
-        let (form, key) = entry.split_once(':')?;
-        let key: Value = serde_json::from_str(key).ok()?;
-        (if form == "v" { key == *item } else { has_key(item, &key) }).then_some((key, fields))
-    })
+    owned.fields().find(|(entry, _)| stands_for(entry, item))
+}
+
+fn stands_for(entry: &str, item: &Value) -> bool {
+    let parsed =
+        entry.split_once(':').and_then(|(form, key)| Some((form, serde_json::from_str::<Value>(key).ok()?)));
+    parsed.is_some_and(|(form, key)| if form == "v" { key == *item } else { has_key(item, &key) })
 }
 
 /// A manifest may leave a key to its default, as with a port's protocol.
@@ -152,5 +176,53 @@ pub(crate) fn resembles(desired: &Value, live: &Value) -> bool {
         (_, Value::Null) => desired == "" || desired == false || desired == 0,
         (Value::Number(number), Value::String(text)) => number.to_string() == *text,
         _ => desired == live,
+    }
+}
+
+/// Takes the field of `object` at `pointer` out of a field set, and returns it as a set of its own.
+pub(crate) fn split_off(owned: &mut Value, pointer: &str, object: &Value) -> Value {
+    let Some(step) = steps(pointer).next() else { return std::mem::replace(owned, Value::Null) };
+    let (entry, below) = match object {
+        Value::Array(items) => {
+            let item = step.parse().ok().and_then(|index: usize| items.get(index)).unwrap_or(&Value::Null);
+            (
+                owned
+                    .fields()
+                    .map(|(entry, _)| entry)
+                    .find(|entry| stands_for(entry, item))
+                    .cloned()
+                    .unwrap_or_default(),
+                item,
+            )
+        }
+        _ => (format!("f:{step}"), &object[&step]),
+    };
+    let Some(fields) = owned.get_mut(&entry) else { return Value::Null };
+    let taken = split_off(fields, &pointer[escape(&step).len() + 1..], below);
+    if fields.is_null()
+        || (!taken.is_null() && fields.fields().all(|(entry, _)| entry == ".") && !entry.starts_with("k:"))
+    {
+        owned.as_object_mut().map(|fields| fields.remove(&entry));
+    }
+    if taken.is_null() { taken } else { serde_json::json!({entry: taken}) }
+}
+
+/// Removes from `value` the fields that are in `owned` and in none of the sets that are `staying`.
+pub(crate) fn strip(value: &mut Value, owned: &Value, staying: &[&Value]) {
+    for (entry, fields) in owned.fields() {
+        let staying: Vec<&Value> = staying.iter().filter_map(|set| set.get(entry)).collect();
+        let goes = staying.is_empty() && (fields.fields().next().is_none() || fields.get(".").is_some());
+        match (&mut *value, entry.strip_prefix("f:")) {
+            (Value::Object(map), Some(key)) if goes => drop(map.remove(key)),
+            (Value::Object(map), Some(key)) => {
+                map.get_mut(key).into_iter().for_each(|field| strip(field, fields, &staying))
+            }
+            (Value::Array(items), None) if goes => items.retain(|item| !stands_for(entry, item)),
+            (Value::Array(items), None) => items
+                .iter_mut()
+                .filter(|item| stands_for(entry, item))
+                .for_each(|item| strip(item, fields, &staying)),
+            _ => {}
+        }
     }
 }

@@ -1,39 +1,76 @@
 //! Which members of a set may be deleted, and in what order.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::{GroupKind, Json, ObjectId, desired::Mark, kinds, ownership};
+use crate::{GroupKind, Json, Object, ObjectId, desired::Mark, kinds, ownership, pod_spec};
 
 /// `"true"` on an object does for it what `--delete-data` does for all.
 pub const DISPOSABLE: &str = "kubesettle.dev/delete-data";
 
+#[derive(Clone)]
 pub struct Terms {
     pub mark: Mark,
     /// Delete Namespaces, CRDs, claims and volumes too.
     pub deletes_data: bool,
-    /// What stays in the cluster on purpose: the input, and the inventory.
+    /// What stays in the cluster on purpose: the input, the inventory, and what is kept.
     pub staying: HashSet<ObjectId>,
+    /// From [`required_config`].
+    pub required: HashMap<ObjectId, ObjectId>,
+}
+
+/// The config that the pods of these objects cannot start without, each with one that reads it.
+pub fn required_config(objects: &[Object]) -> HashMap<ObjectId, ObjectId> {
+    let reads = objects.iter().filter(|object| object.id.kind.pair() != kinds::JOB).flat_map(|object| {
+        let configs = pod_spec::template(&object.body)
+            .map(|template| pod_spec::config_refs(&template["spec"], &object.id.namespace));
+        configs
+            .into_iter()
+            .flatten()
+            .filter(|config| !config.optional)
+            .map(|config| (config.id, object.id.clone()))
+    });
+    reads.collect()
 }
 
 pub struct Keep {
     pub reason: String,
-    /// It is still the set's, for a later run to delete when told to.
-    pub is_member: bool,
+    pub afterwards: Afterwards,
+}
+
+/// What the inventory makes of a member that was to go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Afterwards {
+    Forgotten,
+    /// It is considered again only when data is to be deleted.
+    Spared,
+    /// It is considered again at every run.
+    Member,
 }
 
 /// Gives the reason to keep an object, if it has one.
 type Guard = fn(&Value, &Terms) -> Option<String>;
 
-/// Each with whether the object stays a member.
-const GUARDS: [(Guard, bool); 4] =
-    [(not_provably_ours, false), (marked_to_keep, false), (still_needed, true), (holds_other_data, true)];
+const GUARDS: [(Guard, Afterwards); 5] = [
+    (not_provably_ours, Afterwards::Forgotten),
+    (marked_to_keep, Afterwards::Spared),
+    (still_read, Afterwards::Member),
+    (still_needed, Afterwards::Spared),
+    (holds_other_data, Afterwards::Spared),
+];
 
 pub fn keep(live: &Value, terms: &Terms) -> Option<Keep> {
     GUARDS
         .iter()
-        .find_map(|(guard, is_member)| Some(Keep { reason: guard(live, terms)?, is_member: *is_member }))
+        .find_map(|(guard, afterwards)| Some(Keep { reason: guard(live, terms)?, afterwards: *afterwards }))
+}
+
+fn still_read(live: &Value, terms: &Terms) -> Option<String> {
+    terms
+        .required
+        .get(&ObjectId::of(live))
+        .map(|reader| format!("the pods of {} cannot start without it", reader.short()))
 }
 
 fn not_provably_ours(live: &Value, terms: &Terms) -> Option<String> {
@@ -42,6 +79,10 @@ fn not_provably_ours(live: &Value, terms: &Terms) -> Option<String> {
 }
 
 fn marked_to_keep(live: &Value, _: &Terms) -> Option<String> {
+    keep_marker(live).map(|marker| format!("it is marked {marker}"))
+}
+
+pub(crate) fn keep_marker(live: &Value) -> Option<String> {
     const MARKERS: [(&str, &str); 6] = [
         ("helm.sh/resource-policy", "keep"),
         ("kapp.k14s.io/delete-strategy", "orphan"),
@@ -54,7 +95,7 @@ fn marked_to_keep(live: &Value, _: &Terms) -> Option<String> {
         let given = live.annotation(key).or(live.label(key)).unwrap_or_default();
         given.split(',').any(|option| option.trim() == *value)
     })?;
-    Some(format!("it is marked {key}: {value}"))
+    Some(format!("{key}: {value}"))
 }
 
 fn still_needed(live: &Value, terms: &Terms) -> Option<String> {

@@ -206,6 +206,18 @@ impl Client {
             .json()
     }
 
+    /// One attempt at a replacement that stores nothing.
+    pub(crate) async fn rehearse_update(
+        &self,
+        resource: &Resource,
+        object: &Value,
+    ) -> Result<Value, ApiError> {
+        let path = format!("{}?dryRun=All", resource.path(object.namespace(), object.name()));
+        self.attempt(&Call { method: Method::PUT, body: encode(object).into(), ..Call::get(path) })
+            .await?
+            .json()
+    }
+
     pub async fn create(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
         self.write(Method::POST, resource.path(object.namespace(), ""), "application/json", object).await
     }

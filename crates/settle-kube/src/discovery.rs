@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use settle_core::{GroupKind, Json, Result, text::did_you_mean};
+use settle_core::{GroupKind, Json, Result, kinds, text::did_you_mean};
 
 use crate::{Client, Resource, link::Call};
 
@@ -90,7 +90,28 @@ impl Discovery {
     pub fn suggest_word(&self, word: &str) -> Option<String> {
         let names: Vec<String> =
             self.resources.iter().map(|resource| resource.kind.kind.to_lowercase()).collect();
-        did_you_mean(word, names.iter().map(String::as_str))
+        match word {
+            "all" => Some("name the kinds, such as deploy,sts,ds,jobs".into()),
+            _ => did_you_mean(
+                word,
+                names.iter().chain(self.aliases.iter().map(|(alias, _)| alias)).map(String::as_str),
+            ),
+        }
+    }
+
+    /// Whether an APIService that does not answer may be the one to serve `word`.
+    pub fn may_be_unavailable(&self, word: &str) -> bool {
+        self.unavailable.iter().any(|(group, _)| {
+            word.ends_with(&format!(".{group}")) || (!word.contains('.') && self.suggest_word(word).is_none())
+        })
+    }
+
+    /// Whether a kind that is missing cannot be one whose CRD has gone, or is much like another of its group.
+    pub fn is_mistyped(&self, kind: &GroupKind) -> bool {
+        let in_group = self.resources.iter().filter(|resource| resource.kind.group == kind.group);
+        kinds::is_built_in(kind)
+            || !kind.group.contains('.')
+            || did_you_mean(&kind.kind, in_group.map(|resource| resource.kind.kind.as_str())).is_some()
     }
 
     /// Without a version, the one that the server prefers.

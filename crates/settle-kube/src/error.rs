@@ -59,6 +59,7 @@ impl ApiError {
         let message = match (status["message"].text(), failing.as_slice()) {
             ("", []) => code.to_string(),
             ("", [check]) => format!("its check {check} fails"),
+            ("", checks @ ([_, _] | [_, _, _])) => format!("its checks {} fail", checks.join(", ")),
             ("", checks) => format!("{} of its checks fail", checks.len()),
             (message, _) => message.to_owned(),
         };

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use settle_core::{Error, Json, ObjectId, Result, event::Reporter, history};
+use settle_core::{Error, Json, ObjectId, Result, history};
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -26,6 +26,9 @@ const RENEWAL: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(250);
 /// Where the holder runs, and its process id there.
 const PROCESS: &str = "kubesettle.dev/process";
+
+/// Hears who holds the Lease, each time that this changes.
+type OnWait<'a> = &'a (dyn Fn(&str) + Sync);
 
 fn leases() -> Resource {
     Resource::v1(("coordination.k8s.io", "Lease"))
@@ -48,7 +51,7 @@ struct Holder {
 
 impl Lease {
     /// Waits until no other run holds it. From then on, `client` writes only while it is held.
-    pub async fn acquire(client: &Client, parent: &ObjectId, reporter: &Reporter) -> Result<Self> {
+    pub async fn acquire(client: &Client, parent: &ObjectId, on_wait: OnWait<'_>) -> Result<Self> {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let identity =
             format!("settle on {host}, process {}, run {:08x}", std::process::id(), fastrand::u32(..));
@@ -58,7 +61,7 @@ impl Lease {
             parent: parent.clone(),
             identity,
         };
-        let lease = holder.acquire(reporter).await.map_err(|error| {
+        let lease = holder.acquire(on_wait).await.map_err(|error| {
             error.while_trying_to(&format!("take the lease {} in {}", parent.name, parent.namespace))
         })?;
         let (sender, latest) = watch::channel(lease);
@@ -123,7 +126,7 @@ impl Holder {
         Ok(written.object)
     }
 
-    async fn acquire(&self, reporter: &Reporter) -> Result<Value, ApiError> {
+    async fn acquire(&self, on_wait: OnWait<'_>) -> Result<Value, ApiError> {
         // The state that was last seen, and since when it has stood still.
         let mut seen: Option<(Value, Instant)> = None;
         let mut to_replace = None;
@@ -160,8 +163,7 @@ impl Holder {
                     break Some(lease);
                 }
                 if seen.as_ref().is_none_or(|(earlier, _)| earlier["spec"]["holderIdentity"] != holder) {
-                    reporter
-                        .note(format!("waiting for {holder}, which holds the lease {}", self.parent.name));
+                    on_wait(holder);
                 }
                 seen = Some((lease, since));
                 sleep(POLL).await;

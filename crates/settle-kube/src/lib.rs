@@ -5,6 +5,7 @@
 //! a live view of the objects that a run cares about.
 
 mod access;
+mod baseline;
 pub mod cache;
 mod client;
 mod dial;
@@ -21,6 +22,7 @@ pub mod retry;
 pub mod write;
 
 pub use access::Access;
+pub use baseline::Baselines;
 pub use client::{Client, Written};
 pub use discovery::{Discovery, Lookup};
 pub use error::ApiError;

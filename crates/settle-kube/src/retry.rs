@@ -84,6 +84,13 @@ pub fn is_unmet_prerequisite(error: &ApiError) -> bool {
     }
 }
 
+/// Whether an object was refused for what it says, whatever else is in the cluster.
+pub fn is_invalid(error: &ApiError) -> bool {
+    let says = |phrase: &str| error.to_string().contains(phrase);
+    (error.code() == Some(422) && !says("denied") && !says("already allocated"))
+        || says("failed to create typed patch object")
+}
+
 /// Pauses that double, with jitter.
 #[derive(Debug, Clone, Default)]
 pub struct Backoff {

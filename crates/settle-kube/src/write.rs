@@ -1,18 +1,22 @@
 //! Brings one object to what its manifest says, or finds out what that would take.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use settle_core::{
     Json,
-    change::{self, Change, Policy, RECREATE_ANNOTATION, Update},
+    change::{self, Change, Policy, Update},
     chart,
     desired::Desired,
     event::Action,
 };
 
-use crate::{ApiError, Client, Resource, Written, retry};
+use crate::{ApiError, Baselines, Client, Resource, Written, retry};
 
 /// No stored object has this version, so an apply that names it can create but never update.
 const NO_VERSION: &str = "1";
+/// How long a deleted object is waited for before its slot goes to other writes.
+const GOING: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Intent {
@@ -29,6 +33,7 @@ pub struct Write {
     pub desired: Desired,
     pub policy: Policy,
     pub intent: Intent,
+    pub baselines: Baselines,
 }
 
 pub struct Outcome {
@@ -155,31 +160,41 @@ impl Write {
         if chart::must_run_again(self.desired.body(), live) {
             return self.recreate(live, "a hook, which is made anew for each run".into()).await;
         }
-        if let Some(managed_fields) = managed_fields.filter(|_| self.intent == Intent::Apply) {
-            let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": managed_fields});
-            let patched =
-                self.client.patch(&self.resource, live, json!({"metadata": metadata})).await?.object;
-            body.pointer_mut("/metadata/resourceVersion")
-                .into_iter()
-                .for_each(|version| version.clone_from(&patched["metadata"]["resourceVersion"]));
+        if self.intent == Intent::Apply {
+            if ["data", "binaryData"].iter().any(|field| body[field] != live[field]) {
+                self.baselines.record(&self.client, live).await;
+            }
+            if let Some(managed_fields) = &managed_fields {
+                let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": managed_fields});
+                let patched =
+                    self.client.patch(&self.resource, live, json!({"metadata": metadata})).await?.object;
+                body.pointer_mut("/metadata/resourceVersion")
+                    .into_iter()
+                    .for_each(|version| version.clone_from(&patched["metadata"]["resourceVersion"]));
+            }
         }
-        match self.send(body).await {
-            Ok(written) => {
-                Ok(Outcome { reason, restarts, ..Outcome::new(Action::Updated, Some(live), written) })
-            }
-            Err(error) => {
-                match change::immutable_field(&error.to_string()).filter(|_| error.code() == Some(422)) {
-                    Some(field) if change::may_recreate(self.desired.body()) => {
-                        self.recreate(live, format!("made anew, since {field} cannot be changed in place"))
-                            .await
-                    }
-                    Some(field) => Err(Refusal::Settle {
-                        reason: format!("{field} cannot be changed in place"),
-                        hint: format!("delete it first, or annotate it with {RECREATE_ANNOTATION}: \"true\""),
-                    }),
-                    None => Err(error.into()),
+        let error = match self.send(body).await {
+            Ok(mut written) => {
+                if let (Intent::DryRun, Some(inherited)) = (self.intent, &managed_fields) {
+                    // The server puts back the defaults.
+                    let stripped = change::without_inherited(&written.object, inherited);
+                    written.object =
+                        self.client.rehearse_update(&self.resource, &stripped).await.unwrap_or(stripped);
                 }
+                return Ok(Outcome {
+                    reason,
+                    restarts,
+                    ..Outcome::new(Action::Updated, Some(live), written)
+                });
             }
+            Err(error) => error,
+        };
+        let refusal = error.to_string();
+        let field = change::immutable_field(&refusal).filter(|_| error.code() == Some(422)).ok_or(error)?;
+        let reason = format!("{field} cannot be changed in place");
+        match change::may_recreate(self.desired.body(), live, &policy) {
+            Ok(()) => self.recreate(live, format!("made anew, since {reason}")).await,
+            Err(hint) => Err(Refusal::Settle { reason, hint }),
         }
     }
 
@@ -201,8 +216,12 @@ impl Write {
         let written = match self.intent {
             Intent::Apply => {
                 self.client.delete(&self.resource, live, None).await?;
-                if self.client.get(&self.resource, live.namespace(), live.name()).await?.is_some() {
-                    return Err(ApiError::still_being_deleted().into());
+                let (started, mut backoff) = (tokio::time::Instant::now(), retry::Backoff::default());
+                while self.client.get(&self.resource, live.namespace(), live.name()).await?.is_some() {
+                    if started.elapsed() > GOING {
+                        return Err(ApiError::still_being_deleted().into());
+                    }
+                    tokio::time::sleep(backoff.pause()).await;
                 }
                 self.client.apply(&self.resource, &self.fresh_body()).await?
             }
@@ -214,7 +233,7 @@ impl Write {
     /// It is asked only when the count in the manifest is in dispute.
     async fn is_autoscaled(&self, live: &Value) -> bool {
         let wanted = &self.desired.body()["spec"]["replicas"];
-        if wanted.is_null() || *wanted == live["spec"]["replicas"] {
+        if live["spec"]["replicas"].is_null() || *wanted == live["spec"]["replicas"] {
             return false;
         }
         let targets_it = |autoscaler: &Value| {

@@ -109,7 +109,10 @@ impl Cluster {
     pub fn kill(&self, process: &str) {
         let pid = self.state(Self::NAME)["processes"][process]["pid"].to_string();
         self.signal(Self::NAME, process, "KILL");
-        eventually("it has exited", || (!self.processes(Self::NAME).contains(&pid)).then_some(()));
+        let is_dead = |status: String| status.contains("(zombie)") && status.contains("Threads:\t1\n");
+        eventually("it has exited", || {
+            std::fs::read_to_string(format!("/proc/{pid}/status")).map_or(true, is_dead).then_some(())
+        });
     }
 
     /// Starts whichever of a fresh cluster's processes have stopped.
@@ -149,9 +152,21 @@ impl Cluster {
 
     /// Writes the kubeconfig `name`, which has this token in place of the administrator's certificate.
     pub fn kubeconfig_with_token(&self, name: &str, token: &str) {
+        self.kubeconfig_with_user(name, json!({"token": token.trim()}));
+    }
+
+    pub fn kubeconfig_with_user(&self, name: &str, user: Value) {
         let mut config: Value = serde_json::from_str(&self.kubectl("config view --raw -o json")).unwrap();
-        config["users"][0]["user"] = json!({"token": token.trim()});
+        config["users"][0]["user"] = user;
         self.write(name, config.to_string());
+    }
+
+    /// Writes `<name>.yaml`, a cluster file that puts these addons on this cluster.
+    pub fn addons(&self, name: &str, addons: &str) {
+        self.cluster_file(
+            name,
+            &format!("{{provider: {{existing: {{}}}}, ready: {{stableFor: 0}}, addons: [{addons}]}}"),
+        );
     }
 
     /// Writes the kubeconfig `name`, for a service account that has these rules in the default namespace.

@@ -61,6 +61,12 @@ impl Sandbox {
         self.write(&format!("{name}.yaml"), format!("{header}\nmetadata: {{name: {name}}}\nspec: {spec}\n"));
     }
 
+    /// Runs a shell script here, which must succeed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        Outcome::of(self.program(Path::new("sh"), "-ec").arg(script)).exits(0).stdout
+    }
+
     /// The folder in which a cluster's state is kept.
     pub fn state_dir(&self, cluster: &str) -> PathBuf {
         self.path("home/clusters").join(cluster)

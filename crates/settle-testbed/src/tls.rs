@@ -45,12 +45,16 @@ impl Identity {
     }
 
     pub(crate) fn acceptor(&self, protocol: &str) -> TlsAcceptor {
+        self.server_config(protocol).into()
+    }
+
+    pub(crate) fn server_config(&self, protocol: &str) -> Arc<ServerConfig> {
         let (certificates, key) = self.der();
         let builder =
             ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
         let mut config = builder.with_no_client_auth().with_single_cert(certificates, key).unwrap();
         config.alpn_protocols = vec![protocol.into()];
-        Arc::new(config).into()
+        Arc::new(config)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use settle_core::event::Reporter;
-pub use settle_providers::tools::pins::ETCD;
+pub use settle_providers::tools::pins::{ETCD, HELM, KUSTOMIZE};
 use settle_providers::tools::{Package, Toolbox, pins};
 
 pub const SERVER: Package = pins::KUBERNETES[0];

@@ -1,31 +1,128 @@
-//! A web server on loopback that answers each request with bytes of the test's choosing.
+//! Small web servers on loopback. Each serves until the test process ends.
 
 use std::{
-    io::{BufRead, BufReader, Read, Write},
-    net::TcpListener,
+    fs,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    thread,
 };
 
-/// Serves until the test process ends, and returns the URL. `answer` gets the body of each request, and gives
-/// the whole raw response.
-pub fn serve(mut answer: impl FnMut(String) -> Vec<u8> + Send + 'static) -> String {
+use rustls::{ServerConnection, StreamOwned};
+use sha2::{Digest, Sha256};
+
+use crate::Identity;
+
+pub struct Request {
+    pub method: String,
+    /// With its query.
+    pub path: String,
+    headers: Vec<String>,
+    pub body: String,
+}
+
+impl Request {
+    fn read(stream: impl Read) -> Option<Self> {
+        let mut reader = BufReader::new(stream);
+        let mut head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let first = head.next()?;
+        let mut words = first.split(' ').map(str::to_owned);
+        let mut request =
+            Self { method: words.next()?, path: words.next()?, headers: head.collect(), body: String::new() };
+        let length = request.header("content-length").and_then(|length| length.parse().ok());
+        reader.take(length.unwrap_or(0)).read_to_string(&mut request.body).ok()?;
+        Some(request)
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers
+            .iter()
+            .filter_map(|line| line.split_once(": "))
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value)
+    }
+}
+
+fn listen(scheme: &str, mut talk: impl FnMut(TcpStream) + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let (mut reader, mut body) = (BufReader::new(&stream), String::new());
-            let head: Vec<String> =
-                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            reader.take(length.unwrap_or(0)).read_to_string(&mut body).unwrap();
-            let _the_client_may_hang_up = (&stream).write_all(&answer(body));
-        }
-    });
+    let url = format!("{scheme}://{}", listener.local_addr().unwrap());
+    thread::spawn(move || listener.incoming().flatten().for_each(&mut talk));
     url
 }
 
+/// Returns the URL, which is https if there is an `identity`. `answer` gives the whole raw response.
+pub fn serve_as(
+    identity: Option<&Identity>,
+    mut answer: impl FnMut(Request) -> Vec<u8> + Send + 'static,
+) -> String {
+    fn exchange(mut stream: impl Read + Write, answer: impl FnOnce(Request) -> Vec<u8>) -> Option<()> {
+        let response = answer(Request::read(&mut stream)?);
+        stream.write_all(&response).and_then(|()| stream.flush()).ok()
+    }
+    let tls = identity.map(|identity| identity.server_config("http/1.1"));
+    listen(if tls.is_some() { "https" } else { "http" }, move |stream| {
+        match &tls {
+            Some(tls) => {
+                exchange(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), stream), &mut answer)
+            }
+            None => exchange(stream, &mut answer),
+        };
+    })
+}
+
+/// The same without TLS, for an `answer` that needs only the body.
+pub fn serve(mut answer: impl FnMut(String) -> Vec<u8> + Send + 'static) -> String {
+    serve_as(None, move |request| answer(request.body))
+}
+
+/// Serves a folder. If that is laid out as an OCI registry, it serves as one.
+pub fn serve_folder(identity: Option<&Identity>, folder: PathBuf) -> String {
+    serve_as(identity, move |request| {
+        let Ok(file) = fs::read(folder.join(&request.path[1..])) else {
+            return response("404 Not Found", b"");
+        };
+        let digest = format!("sha256:{}", sha256(&file));
+        let headers = [
+            ("content-type", "application/vnd.oci.image.manifest.v1+json"),
+            ("docker-content-digest", &digest),
+        ];
+        response_with("200 OK", if request.path.contains("/manifests/") { &headers } else { &[] }, &file)
+    })
+}
+
+/// An HTTP proxy that joins every tunnel to `target`. Returns its URL, and the addresses that it was asked for.
+pub fn tunnel_to(target: String) -> (String, Arc<Mutex<Vec<String>>>) {
+    let asked = Arc::<Mutex<Vec<String>>>::default();
+    let log = asked.clone();
+    let url = listen("http", move |mut client| {
+        let Some(request) = Request::read(&client) else { return };
+        log.lock().unwrap().push(request.path);
+        let server = TcpStream::connect(&target).unwrap();
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        for (mut from, mut to) in
+            [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
+        {
+            thread::spawn(move || {
+                io::copy(&mut from, &mut to).and_then(|_| to.shutdown(std::net::Shutdown::Write))
+            });
+        }
+    });
+    (url, asked)
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
 pub fn response(status: &str, body: &[u8]) -> Vec<u8> {
+    response_with(status, &[], body)
+}
+
+pub fn response_with(status: &str, headers: &[(&str, &str)], body: &[u8]) -> Vec<u8> {
+    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
     [
-        format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len())
+        format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\nconnection: close\r\n{headers}\r\n", body.len())
             .as_bytes(),
         body,
     ]

@@ -77,6 +77,7 @@ pub fn main() -> ExitCode {
 fn exit_code(cli: &Cli, outcome: Result<Summary>) -> ExitCode {
     match (outcome, &cli.command) {
         (Err(error), _) => error.class.exit_code().into(),
+        _ if print::is_result_lost() => ExitCode::FAILURE,
         (Ok(Summary { created, updated, deleted, .. }), Command::Plan(args))
             if args.exit_code && created + updated + deleted > 0 =>
         {

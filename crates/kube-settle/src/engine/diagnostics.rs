@@ -102,7 +102,7 @@ async fn write_logs(client: &Client, pod: &Value, mask: &Mask, folder: &Path) ->
     Ok(())
 }
 
-/// People put passwords in plain variables too, so no variable's value is kept.
+/// People put passwords in plain variables and arguments too, so only their names are kept.
 fn scrub(mut object: Value, mask: &Mask) -> Value {
     for (holder, key) in [
         ("/metadata", "managedFields"),
@@ -112,8 +112,23 @@ fn scrub(mut object: Value, mask: &Mask) -> Value {
     }
     for list in ["/spec/initContainers", "/spec/containers", "/spec/ephemeralContainers"] {
         let containers = object.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
-        let variables = containers.filter_map(|container| container.get_mut("env")?.as_array_mut()).flatten();
-        variables.filter_map(|variable| variable.get_mut("value")).for_each(|value| *value = MASKED.into());
+        for container in containers {
+            let variables = container.get_mut("env").and_then(Value::as_array_mut).into_iter().flatten();
+            variables
+                .filter_map(|variable| variable.get_mut("value"))
+                .for_each(|value| *value = MASKED.into());
+            for (list, programs) in [("command", 1), ("args", 0)] {
+                for word in
+                    container.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten().skip(programs)
+                {
+                    *word = match word.text().split_once('=') {
+                        Some((flag, _)) if flag.starts_with("--") => format!("{flag}={MASKED}").into(),
+                        None if word.text().starts_with("--") => continue,
+                        _ => MASKED.into(),
+                    };
+                }
+            }
+        }
     }
     mask.json(&mut object);
     object

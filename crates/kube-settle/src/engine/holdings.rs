@@ -12,7 +12,10 @@ use settle_core::{Result, event::Reporter, inventory::Set};
 use settle_kube::{Client, Lease, proof};
 use tokio::sync::{Mutex, Notify};
 
-use crate::interrupt::Interrupt;
+use crate::{
+    deadline::{Deadline, outage},
+    interrupt::Interrupt,
+};
 
 /// After this, the lease is left to expire and the twins to the next run.
 pub(crate) const GIVING_BACK: Duration = Duration::from_secs(3);
@@ -45,8 +48,24 @@ impl Holdings {
     }
 
     /// Waits until no other run is changing `set`, and keeps them away from then on.
-    pub(crate) async fn lock(&self, set: &Set, reporter: &Reporter) -> Result<()> {
-        let lease = Lease::acquire(&self.client, &set.parent, reporter).await?;
+    pub(crate) async fn lock(&self, set: &Set, deadline: Deadline, reporter: &Reporter) -> Result<()> {
+        let awaited = parking_lot::Mutex::new(None);
+        let on_wait = |holder: &str| {
+            let note = format!("waiting for {holder}, which holds the lease {}", set.parent.name);
+            reporter.note(awaited.lock().insert(note).as_str());
+        };
+        // A moment early, so that this is the error and not the caller's, which would blame the API server.
+        let acquired = tokio::time::timeout_at(
+            deadline.at - super::TICK / 2,
+            Lease::acquire(&self.client, &set.parent, &on_wait),
+        )
+        .await;
+        let note = awaited.lock().take().filter(|_| outage(&self.client).is_none());
+        let lease = match (acquired, note) {
+            (Ok(lease), _) => lease?,
+            (Err(_), Some(note)) => return Err(deadline.missed(&format!("still {note}"))),
+            (Err(_), None) => std::future::pending().await,
+        };
         *self.lease.lock().await = Some(lease);
         self.acquired.notify_one();
         Ok(())

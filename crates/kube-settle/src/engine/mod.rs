@@ -27,7 +27,7 @@ use settle_core::{
     expectation::Expectation,
     inventory::{Inventory, Set},
     plan::Addon,
-    removal::Terms,
+    removal::{Terms, required_config},
 };
 use settle_kube::Client;
 use tokio::{task::JoinSet, time::timeout};
@@ -142,7 +142,12 @@ async fn prepare_and_run(
     let (Some(mut inventory), Some(set)) = (inventory, &work.set) else { return outcome };
     let spent = run.rollout.retire_hooks(outcome.is_ok());
     let staying = run.rollout.ids().filter(|id| !spent.contains(id)).chain([&set.parent]).cloned().collect();
-    let terms = Terms { mark: set.mark(), deletes_data: work.deletes_data, staying };
+    let terms = Terms {
+        mark: set.mark(),
+        deletes_data: work.deletes_data,
+        staying,
+        required: required_config(run.rollout.objects()),
+    };
     let removal = Removal { client, discovery: &run.view.discovery, terms, deadline, reporter };
     let record = inventory.update(|inventory| run.rollout.record(inventory));
     if let Err(error) = outcome {

@@ -9,6 +9,7 @@ use settle_core::{
     inventory::{Inventory, Set},
     kinds,
     plan::Plan,
+    removal::required_config,
     text::count,
 };
 use settle_kube::{Client, Discovery, Resource, StoredInventory, digest_key, evidence, proof};
@@ -79,7 +80,7 @@ pub(super) async fn prepare(
         let namespaces = preflight::namespaces(client, &plan, work.set.as_ref(), &work.namespaces, reporter);
         begun = futures::join!(namespaces, proof::sweep(client, None)).0?;
         if let Some(set) = &work.set {
-            holdings.lock(set, reporter).await?;
+            holdings.lock(set, deadline, reporter).await?;
             let stored = inventory.insert(StoredInventory::load(client, set).await?);
             if work.rendered_for.as_ref().is_some_and(|earlier| earlier != stored.get()) {
                 return Err(Error::failed(OUTDATED));
@@ -112,6 +113,7 @@ pub(super) async fn prepare(
         mark,
         remembered: known(&inventory),
         begun,
+        dropped: dropped.clone(),
         digest_key,
         adopt: work.adopt,
         rehearse: work.criteria.rehearse,
@@ -143,8 +145,12 @@ async fn agree_to_remove(
     inventory: &Inventory,
     agreed: &BTreeSet<String>,
 ) -> Result<BTreeSet<String>> {
-    let addons =
-        inventory.dropped(plan, &work.only, false).into_iter().map(|id| inventory.members[&id].addon.clone());
+    let required = required_config(&plan.objects);
+    let addons = inventory
+        .dropped(plan, &work.only, false)
+        .into_iter()
+        .filter(|id| !required.contains_key(id))
+        .map(|id| inventory.members[&id].addon.clone());
     let mut addons: BTreeSet<String> = addons.filter(|addon| !addon.is_empty()).collect();
     addons.retain(|addon| !plan.objects.iter().any(|object| *object.addon == **addon));
     if !addons.is_subset(agreed) {

@@ -4,7 +4,10 @@ use std::{collections::HashSet, time::Duration};
 
 use futures::FutureExt;
 use settle_core::{
-    Class, Error, ObjectId, Problem, Result, diagnosis::describe_command, text::count, verdict::State,
+    Class, Error, ObjectId, Problem, Result,
+    diagnosis::describe_command,
+    text::count,
+    verdict::{State, WAIVED},
 };
 use settle_kube::{Health, cache::BACKLOG};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout_at};
@@ -174,6 +177,7 @@ impl Run {
         if let Some(error) = self.watchlist.usage_error(&self.view) {
             return error;
         }
+        self.warn_of_idle_exceptions();
         let mut error = self.error(&end);
         let is_shown = |patient: &Patient| {
             error.problems.iter().take(MOST_PATIENTS).any(|problem| problem.object == patient.id)
@@ -189,6 +193,21 @@ impl Run {
         });
         error.hint = error.hint.take().or(existing.map(|patient| describe_command(&patient.id)));
         error
+    }
+
+    /// A name that is misspelt looks like a flag that does not work.
+    fn warn_of_idle_exceptions(&self) {
+        let verdicts = || self.rollout.verdicts().chain(self.watchlist.verdicts());
+        for (kind, name) in &self.view.waived {
+            if !verdicts().any(|(id, verdict)| id.name == *name && verdict.reason.starts_with(WAIVED))
+                && self.cluster.is_none()
+            {
+                self.view.reporter.warn(format!("--waive {kind}/{name} has matched no object"));
+            }
+        }
+        for name in self.view.unknown_webhooks(self.rollout.objects()) {
+            self.view.reporter.warn(format!("--skip-webhook {name} has matched no webhook"));
+        }
     }
 
     fn error(&self, end: &End) -> Error {

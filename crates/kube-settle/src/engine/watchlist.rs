@@ -16,7 +16,7 @@ use settle_kube::{
 
 use super::{
     doctor::Patient,
-    view::{News, Place, View},
+    view::{News, NotYet, Place, View},
 };
 
 /// More names than this of one kind and namespace share a watch.
@@ -56,6 +56,8 @@ struct Watched {
     target: Target,
     shares_watch: bool,
     place: Option<Place>,
+    /// Its kind has been served during this run.
+    was_served: bool,
     members: BTreeSet<Key>,
     /// Holds the verdict on the target as a whole, while it has no object to hold one.
     stand_in: Option<ObjectId>,
@@ -90,6 +92,7 @@ impl Watchlist {
             shares_watch: alike[&(target.kind.clone(), target.namespace.clone())] > NAMED_WATCHES,
             target,
             place: None,
+            was_served: false,
             members: BTreeSet::new(),
             stand_in: None,
         });
@@ -199,12 +202,12 @@ impl Watchlist {
         let Watched { target, place, .. } = &self.watched[index];
         let Some(Place { feed, .. }) = *place else {
             view.rediscover();
-            let verdict = self.without_kind(target, view);
+            let verdict = self.without_kind(&self.watched[index], view);
             return self.stand_in(index, Some(verdict), view);
         };
         if !view.cache[feed].is_current() {
             let verdict = view.cache[feed].lasting_refusal().map(|error| match error.code() {
-                Some(404) => self.absent("its kind is not served any more"),
+                Some(404) => Verdict::pending("its version is not served any more"),
                 _ => Verdict::failed(format!("cannot be observed: {error}")),
             });
             return self.stand_in(index, verdict, view);
@@ -234,8 +237,28 @@ impl Watchlist {
         }
     }
 
+    /// A version that is no longer served says nothing of the objects, which another version may serve.
+    fn leave_if_unserved(&mut self, index: usize, view: &mut View) {
+        let Watched { target, place: Some(Place { resource, feed }), .. } = &self.watched[index] else {
+            return;
+        };
+        if view.cache[*feed].lasting_refusal().is_none_or(|error| error.code() != Some(404)) {
+            return;
+        }
+        if resolve(&target.kind, view) == Some(resource) {
+            return view.rediscover();
+        }
+        self.by_feed.remove(feed);
+        for key in std::mem::take(&mut self.watched[index].members) {
+            self.withdraw(&self.id(index, &key), view);
+        }
+        self.watched[index].place = None;
+    }
+
     fn locate(&mut self, index: usize, view: &mut View) {
-        let Watched { target, place: place @ None, shares_watch, .. } = &mut self.watched[index] else {
+        self.leave_if_unserved(index, view);
+        let Watched { target, place: place @ None, shares_watch, was_served, .. } = &mut self.watched[index]
+        else {
             return;
         };
         let Some(resource) = resolve(&target.kind, view).cloned() else { return };
@@ -248,26 +271,30 @@ impl Watchlist {
             Choice::Name(name) => scope.named(name),
             Choice::Selector(selector) => scope.labelled(selector),
         });
-        *place = Some(Place { resource, feed });
+        (*place, *was_served) = (Some(Place { resource, feed }), true);
         self.by_feed.entry(feed).or_default().push(index);
     }
 
-    fn without_kind(&self, target: &Target, view: &View) -> Verdict {
-        let (name, hint) = match &target.kind {
-            Kind::Exact(kind, _) if matches!(view.discovery.find(kind, None), Lookup::Unavailable) => {
-                return Verdict::pending("its APIService does not answer");
+    fn without_kind(&self, Watched { target, was_served, .. }: &Watched, view: &View) -> Verdict {
+        let discovery = &view.discovery;
+        let (name, hint, may_be_mistyped) = match &target.kind {
+            Kind::Exact(kind, _) if !matches!(discovery.find(kind, None), Lookup::Unavailable) => {
+                (kind.to_string(), discovery.suggest(kind), discovery.is_mistyped(kind))
             }
-            Kind::Exact(kind, _) => (kind.to_string(), view.discovery.suggest(kind)),
-            Kind::Word(word) => (word.clone(), view.discovery.suggest_word(word)),
+            Kind::Word(word) if !discovery.may_be_unavailable(word) => {
+                (word.clone(), discovery.suggest_word(word), true)
+            }
+            _ => return Verdict::pending("its APIService does not answer"),
         };
         let reason = format!(
             "the cluster has no kind {name}{}",
             hint.map(|hint| format!("; {hint}")).unwrap_or_default()
         );
-        match target.kind {
-            // A typing mistake must not pass for a deletion.
-            Kind::Word(_) if self.awaits_deletion() => Verdict::failed(reason),
-            _ => self.absent(&reason),
+        // A typing mistake must not pass for a deletion.
+        if may_be_mistyped && !was_served && self.awaits_deletion() {
+            Verdict::failed(reason)
+        } else {
+            self.absent(&reason)
         }
     }
 
@@ -290,9 +317,7 @@ impl Watchlist {
         let leaves_outcome = id.kind.pair() == kinds::JOB && !self.awaits_deletion();
         match self.judge(feed, key, view) {
             _ if entry.is_gone && !leaves_outcome => Some(self.absent("deleted")),
-            Some(verdict) if entry.is_gone && verdict.state == State::Pending => {
-                Some(Verdict::failed("it was deleted before it was seen to finish"))
-            }
+            verdict if entry.is_gone => verdict.map(last_word),
             verdict => verdict,
         }
     }
@@ -304,22 +329,35 @@ impl Watchlist {
         let is_member = match &self.purpose {
             Purpose::Cluster { except } => !entry.is_gone && !except.contains(&id),
             Purpose::Asked(_) if self.awaits_deletion() => !entry.is_gone,
-            Purpose::Asked(_) if entry.is_gone => {
-                id.kind.pair() == kinds::JOB
-                    && verdict.as_ref().is_some_and(|verdict| verdict.state != State::Pending)
+            Purpose::Asked(_) if entry.is_gone => id.kind.pair() == kinds::JOB,
+            Purpose::Asked(expected)
+                if expected.is_empty()
+                    && id.kind.pair() == kinds::POD
+                    && entry.object["status"]["phase"] == "Failed" =>
+            {
+                // It stays around after its controller has replaced it.
+                match view.judge_owner(&entry.object) {
+                    Err(NotYet) => verdict = None,
+                    Ok(Some(Verdict { state: State::Pending, .. })) => {
+                        verdict = Some(Verdict::pending("has failed, and may yet be replaced"))
+                    }
+                    Ok(Some(owner)) if owner.state.passes() => {
+                        self.watched[index].members.remove(&key);
+                        return self.withdraw(&id, view);
+                    }
+                    Ok(_) => {}
+                }
+                true
             }
-            // A failed pod stays around after its controller has replaced it.
-            Purpose::Asked(_) => {
-                !(id.kind.pair() == kinds::POD
-                    && entry.object["status"]["phase"] == "Failed"
-                    && entry.object.controller().is_some())
-            }
+            Purpose::Asked(_) => true,
         };
         if !is_member {
             self.watched[index].members.remove(&key);
             return self.withdraw(&id, view);
         }
-        if entry.object.is_terminating() && id.kind.pair() != kinds::JOB {
+        if entry.is_gone {
+            verdict = verdict.map(last_word);
+        } else if entry.object.is_terminating() && id.kind.pair() != kinds::JOB {
             verdict = Some(Verdict::pending("is being deleted"));
         }
         if let (Some(verdict @ Verdict { state: State::Failed, .. }), Purpose::Cluster { .. }) =
@@ -333,7 +371,9 @@ impl Watchlist {
 
     fn judge(&self, feed: FeedId, key: &Key, view: &View) -> Option<Verdict> {
         let object = view.cache[feed].entry(&key.0, &key.1).map(|entry| &entry.object);
-        expectation::judge_all(self.expectations(), object).or_else(|| view.judge(feed, key))
+        expectation::judge_all(self.expectations(), object)
+            .filter(|_| !object.is_some_and(|object| view.waives(object)))
+            .or_else(|| view.judge(feed, key))
     }
 
     fn id(&self, index: usize, (namespace, name): &Key) -> ObjectId {
@@ -389,6 +429,15 @@ impl Watchlist {
         if self.standings.remove(id).is_some_and(|standing| standing.is_shown) {
             view.reporter.deselected(id);
         }
+    }
+}
+
+/// The verdict on a Job that has gone.
+fn last_word(verdict: Verdict) -> Verdict {
+    if verdict.state == State::Pending {
+        Verdict::failed("it was deleted before it was seen to finish")
+    } else {
+        verdict
     }
 }
 

@@ -75,6 +75,14 @@ fn mask(old: Option<&mut Value>, new: &mut Value) {
             .and_then(|metadata| metadata.get_mut("annotations"))
             .into_iter()
             .for_each(|annotations| mask.json(annotations));
+        // A misspelt `stringData` holds secrets too.
+        let known = ["apiVersion", "kind", "metadata", "type", "immutable", "data", "stringData"];
+        let others = secret
+            .as_object_mut()
+            .into_iter()
+            .flatten()
+            .filter(|(field, _)| !known.contains(&field.as_str()));
+        others.for_each(|(_, value)| *value = MASKED.into());
         for field in ["data", "stringData"] {
             for (key, value) in secret.get_mut(field).and_then(Value::as_object_mut).into_iter().flatten() {
                 let is_changed = earlier.get(key).is_some_and(|earlier| earlier != value);

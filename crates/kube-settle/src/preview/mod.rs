@@ -13,12 +13,13 @@ use settle_core::{
     desired::{Desired, Mark},
     event::{Action, Reporter},
     inventory::{Inventory, Set},
+    kinds,
     plan::{Addon, Plan, Step},
-    removal::Terms,
+    removal::{Terms, required_config},
     text::count,
 };
 use settle_kube::{
-    Client, Discovery, Lookup, Resource, StoredInventory,
+    Baselines, Client, Discovery, Lookup, Resource, StoredInventory,
     retry::{self, Meaning},
     write::{Intent, Outcome, Refusal, Write},
 };
@@ -199,11 +200,15 @@ impl Comparison<'_> {
             desired: desired.clone(),
             policy: policy.clone(),
             intent,
+            baselines: Baselines::default(),
         };
 
         let mut outcome = write(Intent::DryRun).run(false).await;
         if let Err(Refusal::Server(error)) = &outcome {
-            // What the plan itself would bring about can lift most refusals, so none is taken for certain.
+            if retry::is_invalid(error) && kinds::is_built_in(&object.id.kind) {
+                return Ok((step, Err(error.to_string())));
+            }
+            // What the plan itself would bring about can lift other refusals, so none is taken for certain.
             if retry::meaning(error) == Meaning::Final && !retry::is_unmet_prerequisite(error) {
                 self.preview.reporter.warn(format!(
                     "{}: the server refuses {} as things stand: {error}",
@@ -239,7 +244,12 @@ impl Comparison<'_> {
         let planned = self.plan.objects.iter().map(|object| &object.id);
         let staying: HashSet<ObjectId> =
             planned.chain(self.preview.set.iter().map(|set| &set.parent)).cloned().collect();
-        let terms = Terms { mark: self.mark.clone(), deletes_data, staying };
+        let terms = Terms {
+            mark: self.mark.clone(),
+            deletes_data,
+            staying,
+            required: required_config(&self.plan.objects),
+        };
         let dropped = self.inventory.dropped(self.plan, &[], deletes_data);
         let removal = Removal { client: self.client, discovery: self.discovery, terms, deadline, reporter };
         let change = |(id, fate): (&ObjectId, Fate<'_>)| {

@@ -45,7 +45,7 @@ impl Removal<'_> {
             .for_each(|id| id.namespace = record.namespace().into());
         ids.sort();
         ids.dedup();
-        let terms = Terms { mark: Mark::unnamed(), deletes_data: false, staying: self.terms.staying.clone() };
+        let terms = Terms { mark: Mark::unnamed(), deletes_data: false, ..self.terms.clone() };
         let removal = Removal { terms, ..*self };
         removal.carry_out(removal.fates(&ids).await?).await.map(drop)
     }

@@ -11,7 +11,7 @@ use settle_core::{
     chart::DeleteHooks,
     credentials::configuration_id,
     event::{Action, Reporter},
-    removal::{self, Keep, Terms},
+    removal::{self, Afterwards, Keep, Terms},
     text::count,
     verdict::State,
 };
@@ -56,7 +56,23 @@ impl<'a> Removal<'a> {
             .hint("nothing was removed; mend or delete the APIService, then run again")
             .unless_empty(unreachable)?;
         let reads: Vec<_> = members.iter().map(|id| self.fate(id)).collect();
-        self.deadline.bound_requests(self.client, stream::iter(reads).buffered(IN_FLIGHT).try_collect()).await
+        let mut fates: Vec<_> = self
+            .deadline
+            .bound_requests(self.client, stream::iter(reads).buffered(IN_FLIGHT).try_collect())
+            .await?;
+        // What is kept must not go with its namespace or its CRD.
+        let mut terms = self.terms.clone();
+        terms.staying.extend(
+            fates.iter().filter(|(_, fate)| matches!(fate, Fate::Keep(_))).map(|(id, _)| (*id).clone()),
+        );
+        for (_, fate) in &mut fates {
+            if let Fate::Delete(_, live) = fate
+                && let Some(keep) = removal::keep(live, &terms)
+            {
+                *fate = Fate::Keep(keep);
+            }
+        }
+        Ok(fates)
     }
 
     async fn fate(&self, id: &'a ObjectId) -> Result<(&'a ObjectId, Fate<'a>)> {
@@ -108,7 +124,7 @@ impl<'a> Removal<'a> {
             fates = self.fates(members).await?;
             fates.retain(|(id, _)| farewells.iter().all(|(_, _, (record, _))| record != id));
         }
-        let spared = self.carry_out(fates).await?;
+        let kept = self.carry_out(fates).await?;
         for (hooks, record, itself) in farewells {
             self.after_deletion(&hooks, &record).await?;
             self.carry_out(vec![itself]).await?;
@@ -119,22 +135,25 @@ impl<'a> Removal<'a> {
                 .await?;
         }
         self.deadline
-            .bound_requests(self.client, inventory.update(|inventory| inventory.forget(members, &spared)))
+            .bound_requests(self.client, inventory.update(|inventory| inventory.forget(members, &kept)))
             .await
     }
 
-    /// Returns those that were kept, and stay members.
-    async fn carry_out(&self, fates: Vec<(&'a ObjectId, Fate<'a>)>) -> Result<Vec<ObjectId>> {
-        let (mut ranks, mut spared) = (BTreeMap::<u8, Vec<Doomed<'a>>>::new(), Vec::new());
+    /// Returns those that were kept.
+    async fn carry_out(
+        &self,
+        fates: Vec<(&'a ObjectId, Fate<'a>)>,
+    ) -> Result<BTreeMap<ObjectId, Afterwards>> {
+        let (mut ranks, mut kept) = (BTreeMap::<u8, Vec<Doomed<'a>>>::new(), BTreeMap::new());
         for (id, fate) in fates {
             match fate {
                 Fate::Forget => {}
                 Fate::Delete(resource, live) => {
                     ranks.entry(removal::rank(&live)).or_default().push((id, resource, live))
                 }
-                Fate::Keep(Keep { reason, is_member }) => {
+                Fate::Keep(Keep { reason, afterwards }) => {
                     self.reporter.object(id, Action::Kept, &reason);
-                    spared.extend(is_member.then(|| id.clone()));
+                    kept.insert(id.clone(), afterwards);
                 }
             }
         }
@@ -144,7 +163,7 @@ impl<'a> Removal<'a> {
             self.deadline.bound_requests(self.client, deletions).await?;
             self.await_gone(doomed).await?;
         }
-        Ok(spared)
+        Ok(kept)
     }
 
     async fn delete(&self, (id, resource, live): &Doomed<'a>) -> Result<()> {

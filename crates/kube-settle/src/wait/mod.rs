@@ -100,6 +100,13 @@ impl Wait {
     ) -> Result<Summary> {
         let (mode, timeout) =
             if self.timeout.is_zero() { (Mode::Look, DEFAULT_TIMEOUT) } else { (mode, self.timeout) };
+        if mode == Mode::Look && self.readiness.stable_for.is_some_and(|window| !window.is_zero()) {
+            return reporter.finish(
+                Err(Error::input("one look cannot show --stable-for")
+                    .hint("use `settle wait` with a timeout")),
+                None,
+            );
+        }
         let deadline = Deadline::after(timeout);
         let sources = match self.read(deadline, reporter).await {
             Ok(sources) => sources,

@@ -70,7 +70,7 @@ fn choices(request: &Wait) -> Result<Vec<(&str, Choice)>> {
     };
     for (kind, choice) in &choices {
         let is_kind = !kind.is_empty() && kind.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
-        if !is_kind || matches!(choice, Choice::Name(name) if name.is_empty() || name.contains('/')) {
+        if !is_kind || matches!(choice, Choice::Name(name) if name.is_empty() || name.contains(['/', ','])) {
             return Err(
                 Error::input(format!("cannot read the targets `{}`", request.targets.join(" "))).hint(FORMS)
             );

@@ -112,7 +112,7 @@ fn in_a_pod_it_reaches_every_pod_of_ten_other_addons_and_leaves_no_trace() {
         .settle("status -f real.yaml")
         .exits(3)
         .says("pod/unlucky in n5 started without credentials")
-        .never_says("pod/app");
+        .never_says("warning: pod/app");
 
     file(false);
     cluster.settle("up -f real.yaml --yes").exits(0);

@@ -65,3 +65,18 @@ fn a_broken_kubeconfig_is_not_quoted() {
         sandbox.settle("apply -f in.yaml").exits(2).says("cannot use the kubeconfig").never_says("hunter2");
     }
 }
+
+#[test]
+fn a_result_that_cannot_be_written_is_a_failure() {
+    let full = std::fs::File::create("/dev/full").unwrap();
+    assert_eq!(
+        Sandbox::new(SETTLE)
+            .command("schema")
+            .stdout(full)
+            .stderr(std::process::Stdio::null())
+            .status()
+            .unwrap()
+            .code(),
+        Some(1)
+    );
+}

@@ -2,12 +2,15 @@
 
 #![expect(clippy::unwrap_used, reason = "helpers of tests fail the test")]
 
+mod access;
 mod apply;
+mod chart;
 mod ci;
 mod cluster;
 mod config;
 mod corpus;
 mod credentials;
+mod decoding;
 mod diagnosis;
 mod download;
 mod existing;
@@ -22,6 +25,8 @@ mod output;
 mod ownership;
 mod plan;
 mod prune;
+mod sources;
+mod takeover;
 mod wait;
 mod webhook;
 mod webhook_in_pod;

@@ -230,3 +230,45 @@ fn a_user_whose_rights_end_at_one_namespace_gets_by_and_is_told_what_is_missing(
             .has("deployment/d secret/s secret/settle-set-app configmap/settle-set-app lease/settle-set-app")
     );
 }
+
+#[test]
+fn an_empty_field_has_drifted_only_if_it_was_replaced() {
+    let cluster = Cluster::shared(SETTLE, "empties");
+    let policy =
+        object("networking.k8s.io/v1", "NetworkPolicy", "deny", "spec: {podSelector: {}, ingress: []}");
+    let role = object("rbac.authorization.k8s.io/v1", "Role", "none", "rules: []");
+    cluster.write(
+        "in.yaml",
+        policy + &role + &workload("Deployment", "d", "strategy: {}", "env: [], resources: {}", ""),
+    );
+    cluster.settle("apply -f in.yaml").exits(0);
+    cluster.kubectl("set env deploy/d ADDED=yes");
+    cluster.kubectl("set resources deploy/d --limits cpu=1");
+    cluster.settle("apply -f in.yaml").exits(0).says("no writes");
+    cluster
+        .kubectl(r#"patch netpol deny -p {"spec":{"ingress":[{}],"podSelector":{"matchLabels":{"a":"b"}}}}"#);
+    cluster
+        .kubectl(r#"patch role none -p {"rules":[{"apiGroups":[""],"resources":["pods"],"verbs":["get"]}]}"#);
+    cluster
+        .settle("apply -f in.yaml")
+        .exits(0)
+        .says("2 updated")
+        .says("spec.ingress, changed by kubectl-patch");
+    assert_eq!(cluster.get("netpol deny")["spec"], json!({"podSelector": {}, "policyTypes": ["Ingress"]}));
+    assert!(cluster.get("role none")["rules"].is_null());
+    cluster.settle("apply -f in.yaml").exits(0).says("no writes");
+}
+
+#[test]
+fn ignoring_a_templates_annotations_does_not_stop_a_restart() {
+    let cluster = Cluster::shared(SETTLE, "ignored-token");
+    let reader = workload("Deployment", "d", "", "envFrom: [{configMapRef: {name: c}}]", "").replace(
+        "{name: d}",
+        "{name: d, annotations: {kubesettle.dev/ignore-fields: spec.template.metadata}}",
+    );
+    for value in ["one", "two"] {
+        cluster.write("in.yaml", config_map("c", &format!("k: {value}")) + &reader);
+        cluster.settle("apply -f in.yaml").exits(0);
+    }
+    assert_eq!(cluster.get("deploy d")["metadata"]["annotations"]["deployment.kubernetes.io/revision"], "2");
+}

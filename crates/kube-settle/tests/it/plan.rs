@@ -94,3 +94,26 @@ fn a_cluster_that_does_not_exist_yet_would_get_everything() {
     sandbox.settle("plan -f c.yaml --exit-code").exits(4).says("5 to create").never_says("hunter");
     assert!(!sandbox.state_dir("c").exists());
 }
+
+#[test]
+fn an_invalid_object_fails_the_plan_and_a_misspelt_secret_stays_secret() {
+    let cluster = Cluster::shared(SETTLE, "invalid-plan");
+    cluster.write(
+        "in.yaml",
+        object("v1", "Secret", "s", "stringdata: {p: hunter2}")
+            + &workload("Deployment", "d", "", "ports: [{containerPort: 99999}]", ""),
+    );
+    cluster
+        .settle("plan -f in.yaml")
+        .exits(1)
+        .says("refused for 2 objects")
+        .says("stringdata")
+        .says("99999")
+        .never_says("hunter2");
+    cluster.write(
+        "in.yaml",
+        object("v1", "Secret", "s, namespace: unborn", "stringdata: {p: hunter2}")
+            + &object("v1", "Namespace", "unborn", ""),
+    );
+    cluster.settle("plan -f in.yaml").never_says("hunter2");
+}

@@ -187,3 +187,24 @@ fn an_object_may_move_between_addons_and_an_addon_goes_only_once_confirmed() {
     assert!(!cluster.has("configmap b dropped"));
     assert_eq!(cluster.get("configmap moving")["metadata"]["uid"], uid);
 }
+
+#[test]
+fn what_is_kept_keeps_its_namespace_and_config_stays_while_it_is_needed() {
+    let cluster = Cluster::shared(SETTLE, "keeping");
+    let precious = object("v1", "Namespace", "keeping-inner", "")
+        + &secret("precious, namespace: keeping-inner, annotations: {helm.sh/resource-policy: keep}", "");
+    let reader = workload("Deployment", "d", "", "envFrom: [{configMapRef: {name: c}}]", "");
+    cluster.write("in.yaml", precious + &config_map("c", "") + &reader);
+    cluster.settle("apply -f in.yaml --name s").exits(0);
+    cluster.write("in.yaml", reader);
+    for _ in 0..2 {
+        let outcome = cluster.settle("apply -f in.yaml --name s --prune --delete-data").exits(0);
+        outcome
+            .says("secret/precious in keeping-inner would go with it")
+            .says("the pods of deployment/d cannot start without it");
+        assert!(cluster.has("secret precious -n keeping-inner") && cluster.has("cm c"));
+    }
+    cluster.write("in.yaml", deployment("d", ""));
+    cluster.settle("apply -f in.yaml --name s --prune").exits(0);
+    assert!(!cluster.has("cm c"));
+}

@@ -1,7 +1,7 @@
 //! `wait` and `status` on objects.
 
 use serde_json::json;
-use settle_testbed::{Cluster, Outcome, Sandbox, manifests::*};
+use settle_testbed::{Cluster, Outcome, Sandbox, eventually, manifests::*};
 
 use crate::SETTLE;
 
@@ -210,4 +210,66 @@ fn bad_targets_are_usage_errors() {
         format!("$ settle {command}\n{}\n", Outcome::of(&mut cluster.command(command)).exits(2).error())
     });
     insta::assert_snapshot!(transcript.concat());
+}
+
+#[test]
+fn a_selector_does_not_lose_sight_of_failures() {
+    let cluster = Cluster::shared(SETTLE, "selected-failures");
+    cluster.put(
+        &(job("two", "completions: 2, parallelism: 2, backoffLimit: 0", "", &gate("never"))
+            + &job("stuck, labels: {t: j}", "", "", &gate("never"))
+            + &job("done, labels: {t: j}", "", "", "")),
+    );
+    let pods = eventually("both pods exist", || {
+        Some(cluster.kubectl("get pods -l job-name=two -o name")).filter(|pods| pods.lines().count() == 2)
+    });
+    for (pod, phase) in pods.lines().zip(["Succeeded", "Failed"]) {
+        cluster.set_status(pod, &json!({"phase": phase}));
+    }
+    cluster.settle("wait pods -l job-name=two").exits(1).says("its containers failed");
+    cluster.settle("status pods -l job-name=two --for jsonpath={.status.phase}=Succeeded").exits(3);
+
+    let mut run = cluster.start("wait jobs -l t=j");
+    run.until_it_says("job/stuck");
+    cluster.kubectl("delete job stuck");
+    run.finish().exits(1).says("deleted before it was seen to finish");
+}
+
+#[test]
+fn neither_a_new_version_nor_a_typo_passes_for_a_deletion() {
+    let cluster = Cluster::shared(SETTLE, "versions");
+    let crd = widget_crd("versions.test", "Namespaced", "");
+    cluster.write("in.yaml", crd.clone() + &widget("versions.test", "w", ""));
+    cluster.settle("apply -f in.yaml").exits(0);
+    let mut run = cluster.start("wait widgets.versions.test/w --for delete -v");
+    run.until_it_says("pending");
+    let old = "{name: v1, served: false, storage: false, schema: {openAPIV3Schema: {type: object}}}";
+    cluster.put(&crd.replace("[{name: v1", &format!("[{old}, {{name: v2")));
+    run.until_it_says("/apis/versions.test/v2/namespaces/versions/widgets");
+    cluster.kubectl("delete widgets.v2.versions.test w");
+    run.finish().exits(0);
+
+    for (version, kind) in [("apps/v1", "Deploymnet"), ("extensions/v1beta1", "Deployment")] {
+        cluster.write("typo.yaml", object(version, kind, "d", ""));
+        cluster.settle("wait -f typo.yaml --for delete").exits(1).says("has no kind");
+    }
+    cluster.settle("status deploy a,b --for delete").exits(2);
+    cluster.settle("status --stable-for 3s").exits(2);
+}
+
+#[test]
+fn a_status_from_before_our_write_verifies_nothing() {
+    let cluster = Cluster::shared(SETTLE, "old-status");
+    let input = |size: u8| {
+        widget_crd("old-status.test", "Namespaced", "subresources: {status: {}}")
+            + &widget("old-status.test", "w", &format!("size: {size}"))
+    };
+    cluster.write("in.yaml", input(1));
+    cluster.settle("apply -f in.yaml --no-wait").exits(0);
+    cluster.set_status(
+        "widgets.old-status.test w",
+        &json!({"conditions": [{"type": "Ready", "status": "True"}]}),
+    );
+    cluster.write("in.yaml", input(2));
+    cluster.settle("apply -f in.yaml --strict").exits(1).says("its status is from before this change");
 }

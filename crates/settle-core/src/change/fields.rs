@@ -12,7 +12,7 @@ pub const IGNORE_ANNOTATION: &str = "kubesettle.dev/ignore-fields";
 const BY_HAND: [&str; 6] = ["kubectl", "helm", "k9s", "curl", "Mozilla", "before-first-apply"];
 
 pub(super) struct Left {
-    pointer: String,
+    pub(super) pointer: String,
     to: String,
 }
 
@@ -46,11 +46,16 @@ pub(super) fn leave_to_others(
     let mut leave = |pointers: Vec<String>, to: &str| {
         left.extend(pointers.into_iter().map(|pointer| Left { pointer, to: to.into() }))
     };
-    for pattern in body.annotation(IGNORE_ANNOTATION).unwrap_or_default().split(',') {
-        leave(expand(pattern.trim(), body), "others, as asked");
-    }
+    leave(ignored(body, body), "others, as asked");
     if policy.is_autoscaled {
         leave(expand("spec.replicas", body), "its autoscaler");
+        // A count that leaves the manifest while it is still ours would fall back to one.
+        if body["spec"].is_object() && body["spec"]["replicas"].is_null() {
+            body["spec"]["replicas"] = live["spec"]["replicas"].clone();
+            if ownership::lost(body, live).iter().any(|pointer| pointer == "/spec/replicas") {
+                leave(expand("spec.replicas", body), "its autoscaler");
+            }
+        }
     }
     let lost = ownership::lost(body, live);
     for pointer in
@@ -77,7 +82,9 @@ pub(super) fn leave_to_others(
             && is_as_applied
             && !desired::is_secret(body)
             && !BY_HAND.iter().any(|tool| manager.starts_with(tool));
-        if is_placeholder || is_controllers {
+        let is_injectors =
+            is_as_applied && pointer == "/imagePullSecrets" && manager.starts_with(ownership::FIELD_MANAGER);
+        if is_placeholder || is_controllers || is_injectors {
             leave(vec![pointer.clone()], manager);
         }
     }
@@ -96,6 +103,15 @@ pub(super) fn leave_to_others(
         }
     }
     left
+}
+
+/// The fields of `object` that the annotation on `body` names.
+pub(super) fn ignored(body: &Value, object: &Value) -> Vec<String> {
+    body.annotation(IGNORE_ANNOTATION)
+        .unwrap_or_default()
+        .split(',')
+        .flat_map(|pattern| expand(pattern.trim(), object))
+        .collect()
 }
 
 pub fn names_any_field(pattern: &str, body: &Value) -> bool {

@@ -8,12 +8,12 @@ use serde_json::Value;
 pub(crate) use self::fields::live_value;
 pub use self::{
     fields::{IGNORE_ANNOTATION, names_any_field},
-    takeover::other_owner,
+    takeover::{other_owner, without_inherited},
 };
 use crate::{
-    GroupKind, Json,
+    GroupKind, Json, config_digest,
     desired::{self, Desired, Mark},
-    kinds, ownership,
+    kinds, ownership, removal,
 };
 
 /// `"true"` lets an object be deleted and made anew when an immutable field changes. `"false"` forbids it for a Job.
@@ -62,7 +62,9 @@ pub fn decide(desired: &Desired, live: &Value, policy: &Policy) -> Change {
         Err(reason) => return Change::Refuse { reason, hint: "upgrade Settle" },
     };
     let is_as_applied = live.annotation(desired::DIGEST_ANNOTATION) == Some(desired.digest());
+    let token = config_digest::token(&body).map(str::to_owned);
     let left = fields::leave_to_others(&mut body, live, policy, is_as_applied);
+    token.into_iter().for_each(|token| config_digest::set_token(&mut body, token));
     let is_left = |pointer: &String| left.iter().any(|field| field.covers(pointer, &body, live));
     let differences: Vec<String> =
         desired::differences(&body, live).into_iter().filter(|pointer| !is_left(pointer)).collect();
@@ -71,15 +73,23 @@ pub fn decide(desired: &Desired, live: &Value, policy: &Policy) -> Change {
     }
 
     let mut reasons = Vec::from_iter(owner.as_ref().map(|owner| format!("adopted from {owner}")));
+    let effect = if live["spec"]["updateStrategy"]["type"] == "OnDelete" {
+        "its pods are outdated until you delete them"
+    } else {
+        "restarts"
+    };
     reasons
-        .extend((!restarts.is_empty()).then(|| format!("restarts, since {} changed", restarts.join(", "))));
+        .extend((!restarts.is_empty()).then(|| format!("{effect}, since {} changed", restarts.join(", "))));
     reasons.extend(drift(&body, live, is_as_applied, &restarts));
     if !left.is_empty() {
         // What was copied from the cluster must not undo a change made since.
         body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
     }
     body["metadata"]["uid"] = live.uid().into();
-    let managed_fields = takeover::inherited_fields(live, owner.is_some());
+    let ignored = fields::ignored(desired.body(), live).into_iter().map(|pointer| (pointer, live));
+    let spared: Vec<_> =
+        left.into_iter().map(|field| (field.pointer, desired.body())).chain(ignored).collect();
+    let managed_fields = takeover::inherited_fields(live, owner.is_some(), &spared);
     Change::Update(Update {
         body,
         reason: reasons.join("; "),
@@ -135,7 +145,15 @@ pub fn immutable_field(refusal: &str) -> Option<&str> {
     field.filter(|_| PHRASES.iter().any(|phrase| causes.contains(phrase)))
 }
 
-pub fn may_recreate(body: &Value) -> bool {
-    body.annotation(RECREATE_ANNOTATION)
-        .map_or(GroupKind::of(body).pair() == kinds::JOB, |choice| choice == "true")
+/// Whether `live` may be deleted to make way for `body`. If not, the error is what to try.
+pub fn may_recreate(body: &Value, live: &Value, policy: &Policy) -> Result<(), String> {
+    match (body.annotation(RECREATE_ANNOTATION), removal::keep_marker(live)) {
+        (_, Some(marker)) => Err(format!("it is marked {marker}, so delete it yourself")),
+        (Some("true"), _) => Ok(()),
+        (None, _) if GroupKind::of(body).pair() == kinds::JOB => match ownership::our_fields(live) {
+            None if !policy.adopt => Err("Settle did not apply this Job; pass --adopt to replace it".into()),
+            _ => Ok(()),
+        },
+        _ => Err(format!("delete it first, or annotate it with {RECREATE_ANNOTATION}: \"true\"")),
+    }
 }

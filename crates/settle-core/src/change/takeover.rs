@@ -19,9 +19,14 @@ pub fn other_owner(live: &Value, mark: &Mark) -> Option<String> {
     }
 }
 
-/// The object's `managedFields`, with those of client-side applies made ours, and on adoption those of the
-/// earlier owner. Otherwise a field that leaves the manifest would stay, since they would still own it.
-pub(super) fn inherited_fields(live: &Value, is_adoption: bool) -> Option<Value> {
+/// The object's `managedFields` for our first write to it: those of client-side applies are made ours, and on
+/// adoption those of the earlier owner. Otherwise a field that leaves the manifest would stay, since they would
+/// still own it. The fields at `spared`, which are pointers into an object each, stay theirs.
+pub(super) fn inherited_fields(
+    live: &Value,
+    is_adoption: bool,
+    spared: &[(String, &Value)],
+) -> Option<Value> {
     let is_inherited = |entry: &Value| {
         entry["subresource"].text().is_empty()
             && match entry["manager"].text() {
@@ -33,20 +38,39 @@ pub(super) fn inherited_fields(live: &Value, is_adoption: bool) -> Option<Value>
             }
     };
     let entries = live["metadata"]["managedFields"].items();
-    let first = entries.iter().find(|entry| is_inherited(entry))?;
+    let is_first_write = is_adoption || ownership::our_fields(live).is_none();
+    let first = entries.iter().find(|entry| is_first_write && is_inherited(entry))?;
+    let (mut ours, mut others) = (json!({}), Vec::new());
+    for mut entry in entries.iter().cloned() {
+        if is_inherited(&entry) {
+            let mut fields = std::mem::replace(&mut entry["fieldsV1"], json!({}));
+            for (pointer, object) in spared {
+                unite(&mut entry["fieldsV1"], &ownership::split_off(&mut fields, pointer, object));
+            }
+            unite(&mut ours, &fields);
+            others.extend((entry["fieldsV1"] != json!({})).then_some(entry));
+        } else if ownership::is_ours(&entry) {
+            unite(&mut ours, &entry["fieldsV1"]);
+        } else {
+            others.push(entry);
+        }
+    }
+    others.push(json!({
+        "manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": first["apiVersion"], "time": first["time"],
+        "fieldsType": "FieldsV1", "fieldsV1": ours,
+    }));
+    Some(others.into())
+}
+
+/// What a dry run gave, less what the same apply removes once the `inherited` fields are ours.
+pub fn without_inherited(applied: &Value, inherited: &Value) -> Value {
     let (ours, others): (Vec<&Value>, Vec<&Value>) =
-        entries.iter().partition(|entry| is_inherited(entry) || ownership::is_ours(entry));
-    let mut fields = json!({});
-    ours.iter().for_each(|entry| unite(&mut fields, &entry["fieldsV1"]));
-    let merged = json!({
-        "manager": FIELD_MANAGER,
-        "operation": "Apply",
-        "apiVersion": first["apiVersion"],
-        "time": first["time"],
-        "fieldsType": "FieldsV1",
-        "fieldsV1": fields,
-    });
-    Some(others.into_iter().cloned().chain([merged]).collect())
+        inherited.items().iter().partition(|entry| ownership::is_ours(entry));
+    let staying: Vec<&Value> =
+        others.iter().map(|entry| &entry["fieldsV1"]).chain(ownership::our_fields(applied)).collect();
+    let mut object = applied.clone();
+    ours.iter().for_each(|entry| ownership::strip(&mut object, &entry["fieldsV1"], &staying));
+    object
 }
 
 fn unite(fields: &mut Value, more: &Value) {

@@ -121,9 +121,16 @@ impl Readings {
         let (mut record, mut changed) =
             (Record { format: FORMAT, reads: BTreeMap::new(), token: earlier.token }, Vec::new());
         for (name, reading) in &self.by_name {
+            let is_comparable = |known: &&String| {
+                !reading
+                    .as_ref()
+                    .and_then(|reading| reading.digest.as_ref())
+                    .is_some_and(|now| has_other_key(known, now))
+            };
             let known = earlier
                 .reads
                 .get(name)
+                .filter(is_comparable)
                 .or(reading.as_ref().and_then(|reading| reading.before.as_ref()).filter(|_| live.is_some()));
             let (entry, has_changed) = match reading {
                 Some(reading) => self.compare(reading, known.map(String::as_str)),
@@ -138,17 +145,8 @@ impl Readings {
         if !(record.reads.is_empty() && record.token.is_empty()) {
             body["metadata"]["annotations"][RECORD] = json!(record).to_string().into();
         }
-        let template = pod_spec::template_pointer(body)
-            .and_then(|at| body.pointer_mut(at))
-            .filter(|_| !record.token.is_empty());
-        let metadata = template
-            .map(|template| &mut template["metadata"])
-            .filter(|metadata| metadata.is_object() || metadata.is_null());
-        if let Some(annotations) = metadata
-            .map(|metadata| &mut metadata["annotations"])
-            .filter(|map| map.is_object() || map.is_null())
-        {
-            annotations[TOKEN] = record.token.into();
+        if !record.token.is_empty() {
+            set_token(body, record.token);
         }
         Ok(changed)
     }
@@ -165,10 +163,40 @@ impl Readings {
             // No pod has started without it, and those that run must not be replaced by ones that cannot.
             Some(MISSING) if !reading.is_optional => (now, false),
             Some(known) if now == MISSING && !reading.is_optional => (known, false),
-            Some(known) => (now, known != now && !has_other_key(known, now)),
+            Some(known) => (now, known != now),
         };
         (Some(entry.into()), has_changed)
     }
+}
+
+pub(crate) fn token(body: &Value) -> Option<&str> {
+    pod_spec::template(body)?.annotation(TOKEN)
+}
+
+pub(crate) fn set_token(body: &mut Value, token: String) {
+    let is_map = |map: &&mut Value| map.is_object() || map.is_null();
+    let template = pod_spec::template_pointer(body).and_then(|at| body.pointer_mut(at));
+    let metadata = template.map(|template| &mut template["metadata"]).filter(is_map);
+    if let Some(annotations) = metadata.map(|metadata| &mut metadata["annotations"]).filter(is_map) {
+        annotations[TOKEN] = token.into();
+    }
+}
+
+/// The patch that records `config` as what the pods of `workload` have, unless it has such a record.
+pub fn baseline(workload: &Value, config: &Value, key: Option<&[u8]>) -> Option<Value> {
+    let id = ObjectId::of(config);
+    let mut uses = pod_spec::config_refs(&pod_spec::template(workload)?["spec"], &id.namespace);
+    uses.retain(|usage| usage.id == id);
+    let now = digest(config, &uses, key).filter(|_| !uses.is_empty())?;
+    let mut record =
+        Record { format: FORMAT, ..parse(workload.annotation(RECORD).unwrap_or_default()).ok()? };
+    if record.reads.get(&id.short()).is_some_and(|known| !has_other_key(known, &now)) {
+        return None;
+    }
+    record.reads.insert(id.short(), now);
+    Some(
+        json!({"metadata": {"resourceVersion": workload["metadata"]["resourceVersion"], "annotations": {RECORD: json!(record).to_string()}}}),
+    )
 }
 
 /// Whether two objects have the same record. Values are not compared by ownership.

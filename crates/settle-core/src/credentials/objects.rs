@@ -22,7 +22,14 @@ pub enum Host<'a> {
 
 pub fn objects(settings: &Settings, host: &Host<'_>) -> Vec<Value> {
     let (client, mut objects) = match host {
-        Host::Process(url) => (json!({"url": url}), Vec::new()),
+        // The process reads a file. With this copy, a change shows in a plan and in a verdict.
+        Host::Process(url) => (
+            json!({"url": url}),
+            vec![json!({
+                "apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("{NAME}-settings"), "namespace": "kube-system"},
+                "data": {"settings.json": BASE64_STANDARD.encode(settings.to_bytes())},
+            })],
+        ),
         Host::Pod(image) => {
             (json!({"service": {"namespace": NAME, "name": INJECTOR}}), in_a_pod(settings, image))
         }

@@ -1,6 +1,6 @@
 //! Builds values from the parser's events.
 
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, mem, sync::Arc};
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Value};
@@ -9,6 +9,8 @@ use super::{Document, Lines, scalar, variables::Filling};
 use crate::{Error, Location, Result};
 
 const MAX_DEPTH: usize = 200;
+/// Each costs one more pass over the file.
+const MOST_BARE_DASHES: usize = 50;
 /// Roughly the bytes of memory that aliases may add to one file.
 const MAX_ALIAS_WEIGHT: usize = 64 << 20;
 
@@ -19,6 +21,27 @@ pub(super) fn documents(
     line_depth: usize,
     filling: &Filling,
 ) -> Result<Vec<Document>> {
+    let mut text = Cow::Borrowed(text);
+    for _ in 0..MOST_BARE_DASHES {
+        let (outcome, dash) = attempt(file.clone(), &text, first_line, line_depth, filling);
+        // YAML 1.2 forbids the last item of `[apply, -f, -]`, which kubectl takes.
+        let Some(at) = dash.and_then(|index| text.char_indices().nth(index)).filter(|(_, c)| *c == '-')
+        else {
+            return outcome;
+        };
+        text.to_mut().replace_range(at.0..=at.0, "'-'");
+    }
+    attempt(file, &text, first_line, line_depth, filling).0
+}
+
+/// With the position of the character, if it was a bare dash that the parser refused.
+fn attempt(
+    file: Arc<str>,
+    text: &str,
+    first_line: usize,
+    line_depth: usize,
+    filling: &Filling,
+) -> (Result<Vec<Document>>, Option<usize>) {
     // These make the parser agree with libyaml, which kubectl's parser is a port of.
     let options = granit_parser::options! {
         block_scalar_eof_without_line_feed: true,
@@ -36,15 +59,9 @@ pub(super) fn documents(
         repeated_keys: Vec::new(),
         anchors: HashMap::new(),
         alias_weight: 0,
+        bare_dash: None,
     };
-    let mut documents = Vec::new();
-    loop {
-        match builder.next()? {
-            Event::StreamEnd { .. } => return Ok(documents),
-            event if event.is_node() => documents.extend(builder.document(event)?),
-            _ => {}
-        }
-    }
+    (builder.documents(), builder.bare_dash)
 }
 
 struct Builder<'a> {
@@ -60,6 +77,7 @@ struct Builder<'a> {
     repeated_keys: Vec<(String, Location)>,
     anchors: HashMap<usize, Value>,
     alias_weight: usize,
+    bare_dash: Option<usize>,
 }
 
 impl<'a> Builder<'a> {
@@ -79,9 +97,26 @@ impl<'a> Builder<'a> {
             }
             Some(Err(error)) => {
                 self.line = self.first_line - 1 + error.marker().line();
-                Err(self.error(format!("invalid YAML: {}", error.info())))
+                let why = error.info().to_string();
+                self.bare_dash =
+                    why.contains("cannot start with '-' followed by").then(|| error.marker().index());
+                if why.contains("recursion limit") {
+                    self.check_depth(usize::MAX)?;
+                }
+                Err(self.error(format!("invalid YAML: {why}")))
             }
             None => Err(self.error("invalid YAML: the file ends too early")),
+        }
+    }
+
+    fn documents(&mut self) -> Result<Vec<Document>> {
+        let mut documents = Vec::new();
+        loop {
+            match self.next()? {
+                Event::StreamEnd { .. } => return Ok(documents),
+                event if event.is_node() => documents.extend(self.document(event)?),
+                _ => {}
+            }
         }
     }
 

@@ -15,6 +15,7 @@ pub(super) mod plan;
 use std::{
     io::{self, Write},
     path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Instant,
 };
 
@@ -32,6 +33,8 @@ use super::{
     args::{Cli, Format},
     environment,
 };
+
+static RESULT_IS_LOST: AtomicBool = AtomicBool::new(false);
 
 /// What success is called.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -85,7 +88,17 @@ pub(super) fn reporter(cli: &Cli) -> Reporter {
 
 /// A reader that has gone away is no reason to stop halfway through changing a cluster.
 pub(super) fn result(text: &str) {
-    let _closed = io::stdout().lock().write_all(text.as_bytes());
+    let mut stdout = io::stdout().lock();
+    if let Err(error) = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+        && error.kind() != io::ErrorKind::BrokenPipe
+        && !RESULT_IS_LOST.swap(true, Relaxed)
+    {
+        progress(&format!("error: cannot write to standard output: {error}\n"));
+    }
+}
+
+pub(super) fn is_result_lost() -> bool {
+    RESULT_IS_LOST.load(Relaxed)
 }
 
 fn progress(text: &str) {

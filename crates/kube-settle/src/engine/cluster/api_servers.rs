@@ -57,7 +57,7 @@ impl ApiServers {
             let alive = self.renewed(leases);
             let is_early = self.watched_since.get_or_insert_with(Instant::now).elapsed() < SILENCE;
             self.may_find_more = is_early && (alive + 1..=leases.objects().count()).contains(&want);
-            return Ok(alive);
+            return Ok(alive.max(1));
         }
         let slices = view.look(
             Resource::v1(("discovery.k8s.io", "EndpointSlice")).within("default").named("kubernetes"),

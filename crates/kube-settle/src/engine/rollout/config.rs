@@ -9,7 +9,7 @@ use settle_core::{
     plan::{Plan, Step},
     pod_spec::ConfigRef,
 };
-use settle_kube::{Resource, cache::Change};
+use settle_kube::{Baselines, Resource, cache::Change};
 
 use super::{Rollout, Stage};
 use crate::engine::view::{NotYet, View};
@@ -96,6 +96,21 @@ impl Rollout {
             readings.add(id, uses, seen, self.setting.digest_key.as_deref());
         }
         Ok(Some(readings))
+    }
+
+    /// The readers of `config` that this set has not applied yet.
+    pub(super) fn baselines(&self, config: &ObjectId, view: &View) -> Baselines {
+        let new = self
+            .configs
+            .readers
+            .get(config)
+            .into_iter()
+            .flatten()
+            .filter(|step| self.live(**step, view).is_none());
+        let readers = new
+            .map(|step| &self.items[*step])
+            .filter_map(|item| Some((item.place.as_ref()?.resource.clone(), item.id.name.clone())));
+        Baselines { readers: readers.collect(), key: self.setting.digest_key.clone() }
     }
 
     /// `None` if this user may not read it.

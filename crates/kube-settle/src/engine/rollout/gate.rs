@@ -15,6 +15,7 @@ use settle_core::{
     diagnosis::delete_command,
     kinds,
     plan::{Backend, Step},
+    text::shell_word,
     verdict::Verdict,
 };
 use settle_kube::Resource;
@@ -71,9 +72,12 @@ impl Rollout {
             let (id, name, fails_open) =
                 (ObjectId::of(configuration), webhook["name"].text(), admission::fails_open(webhook));
             let is_planned = self.steps.contains_key(&id) || self.setting.mark.is_on(configuration);
+            let is_dropped = self.setting.dropped.contains(&id);
             let backend = self.backend(configuration);
-            let (is_ours, is_exempt) =
-                (is_planned || !backend.workloads.is_empty(), backend.exempt.contains(&step));
+            let (is_ours, is_exempt) = (
+                !is_dropped && (is_planned || !backend.workloads.is_empty()),
+                backend.exempt.contains(&step),
+            );
             if is_exempt
                 || self.plan.exemptions.essential.contains(&step)
                 || view.skips(configuration, webhook)
@@ -101,6 +105,8 @@ impl Rollout {
                     continue;
                 }
                 Ok(Serving::No(why)) => {
+                    self.items[step].hint =
+                        Some(format!("to go ahead without it, pass --skip-webhook {}", shell_word(name)));
                     Ok(Some(Verdict::pending(format!("waits for the webhook {name}: {why}"))))
                 }
                 Ok(Serving::Never) => Ok(Some(self.never_served(step, name))),

@@ -14,7 +14,7 @@ use settle_core::{
 };
 use tokio::time::Instant;
 
-use super::{Item, Rollout, Stage};
+use super::{Item, OPERATOR_GRACE, Rollout, Stage};
 use crate::engine::view::{Inquiry, NotYet, View};
 
 /// How long a workload that may register webhooks gets to do so, once it is ready and at the most.
@@ -95,7 +95,7 @@ impl Rollout {
     }
 
     fn observe(&self, step: Step, view: &View) -> Option<Verdict> {
-        let Item { id, place, .. } = &self.items[step];
+        let Item { id, place, past, .. } = &self.items[step];
         let mut inquiry = Inquiry { may_probe: false, examples: &self.plan.objects };
         if let Some(backend) = self.plan.exemptions.backends.get(&step) {
             if !self.matters(step) {
@@ -117,6 +117,18 @@ impl Rollout {
         }
         let verdict =
             view.judge_with(place.as_ref()?.feed, &(id.namespace.clone(), id.name.clone()), inquiry)?;
+        if verdict.state == State::Ready
+            && self.live(step, view).is_some_and(|live| Some(&live["status"]) == past.old_status.as_ref())
+        {
+            return Some(match past.written_at {
+                Some(at) if at.elapsed() < OPERATOR_GRACE => {
+                    Verdict::pending("its status is from before this change")
+                }
+                _ => {
+                    Verdict::unverified(format!("its status is from before this change: {}", verdict.reason))
+                }
+            });
+        }
         let is_hook_pod = self.plan.objects[step].hook.is_some() && id.kind.pair() == kinds::POD;
         if is_hook_pod
             && verdict.state == State::Ready

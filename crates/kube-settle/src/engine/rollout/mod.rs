@@ -14,7 +14,7 @@ use std::{
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, ObjectId,
+    GroupKind, Object, ObjectId,
     desired::{Desired, Mark},
     inventory::Inventory,
     kinds,
@@ -86,6 +86,8 @@ struct Past {
     ready_at: Option<Instant>,
     /// The resource version at which a closer look found that it needs a write.
     differs_at: Option<Value>,
+    /// A custom resource's status as it was when this run changed its spec.
+    old_status: Option<Value>,
     /// It needed no write, and has been failing for as long as this run has seen it.
     may_be_old_failure: bool,
 }
@@ -96,6 +98,8 @@ pub(super) struct Setting {
     pub(super) remembered: Inventory,
     /// Objects that this run has already created bare.
     pub(super) begun: Vec<ObjectId>,
+    /// The members that have left the input.
+    pub(super) dropped: Vec<ObjectId>,
     pub(super) digest_key: Option<Vec<u8>>,
     pub(super) adopt: bool,
     pub(super) rehearse: bool,
@@ -187,6 +191,10 @@ impl Rollout {
 
     pub(super) fn ids(&self) -> impl Iterator<Item = &ObjectId> {
         self.items.iter().map(|item| &item.id)
+    }
+
+    pub(super) fn objects(&self) -> &[Object] {
+        &self.plan.objects
     }
 
     pub(super) fn has_failed(&self) -> bool {

@@ -82,7 +82,14 @@ impl Rollout {
                 is_autoscaled: false,
                 has_controller,
             };
-            let write = Write { client: view.client.clone(), resource, desired, policy, intent };
+            let write = Write {
+                client: view.client.clone(),
+                resource,
+                desired,
+                policy,
+                intent,
+                baselines: self.baselines(&id, view),
+            };
             self.requests
                 .spawn(async move { (step, intent, write.run(seems_new && intent == Intent::Apply).await) });
         }
@@ -104,6 +111,12 @@ impl Rollout {
         if admission::is_configuration(&item.id.kind) {
             let all = view.cache.watch(Resource::v1(item.id.kind.pair()).within(""));
             view.cache.offer(all, after.clone());
+        }
+        let has_new_spec = before
+            .as_ref()
+            .is_some_and(|before| before["metadata"]["generation"] != after["metadata"]["generation"]);
+        if has_new_spec && !kinds::is_built_in(&item.id.kind) {
+            item.past.old_status = after.get("status").cloned();
         }
         item.uid = after.uid().into();
         view.cache.offer(place.feed, after);

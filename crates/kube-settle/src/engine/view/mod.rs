@@ -53,6 +53,7 @@ pub(super) struct View {
     began: Timestamp,
     rules: Rules,
     pub(super) is_strict: bool,
+    pub(super) waived: Vec<(String, String)>,
     skipped_webhooks: Vec<String>,
     trials: Trials,
     restarts: Restarts,
@@ -96,6 +97,7 @@ impl View {
             began: client.now(),
             rules,
             is_strict: criteria.strict,
+            waived: criteria.waived.clone(),
             skipped_webhooks: criteria.skipped_webhooks.clone(),
             trials: Trials::new(twins),
             restarts: Restarts::default(),
@@ -182,6 +184,24 @@ impl View {
             self.restarts.holding(&ObjectId::of(object), now).filter(|_| verdict.state == State::Ready);
         let sees_pods = !keeps_pods(object) || self.pod_feed(object).is_ok();
         (sees_pods || !verdict.state.passes()).then(|| restarted.map_or(verdict, Verdict::pending))
+    }
+
+    /// The verdict on the built-in controller of `object`, if it has one that can be seen.
+    pub(super) fn judge_owner(&self, object: &Value) -> Result<Option<Verdict>, NotYet> {
+        let Some(owner) = object.controller().filter(|owner| kinds::is_built_in(&GroupKind::of(owner)))
+        else {
+            return Ok(None);
+        };
+        let name = owner["name"].text();
+        let feed =
+            self.look(Resource::v1(GroupKind::of(owner).pair()).within(object.namespace()).named(name))?;
+        Ok(feed
+            .and_then(|feed| feed.objects().next())
+            .map(|owner| verdict::judge(owner, &Context::default(), &self.rules)))
+    }
+
+    pub(super) fn waives(&self, object: &Value) -> bool {
+        self.rules.waives(&GroupKind::of(object), object)
     }
 
     /// Whether this kind's verdict reads other objects than its own.

@@ -88,6 +88,21 @@ impl View {
         admission::is_named(self.skipped_webhooks.iter().map(String::as_str), configuration, webhook)
     }
 
+    /// The names to skip that are of no webhook, in the cluster or in the `input`.
+    pub(in crate::engine) fn unknown_webhooks(&self, input: &[Object]) -> Vec<&String> {
+        let Ok(Some(live)) = self.configurations() else { return Vec::new() };
+        let all: Vec<&Value> = live.chain(input.iter().map(|object| &object.body)).collect();
+        let is_known = |name: &str| {
+            all.iter().any(|body| {
+                body["webhooks"]
+                    .items()
+                    .iter()
+                    .any(|webhook| admission::is_named([name].into_iter(), body, webhook))
+            })
+        };
+        self.skipped_webhooks.iter().filter(|name| !is_known(name)).collect()
+    }
+
     /// Whether any pod stands behind a Service, ready or not.
     pub(in crate::engine) fn has_pods_behind(&self, reference: &Value) -> Result<bool, NotYet> {
         let Some(services) = self.service_feed(reference)? else { return Ok(true) };

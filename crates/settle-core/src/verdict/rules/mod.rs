@@ -90,7 +90,7 @@ impl Rules {
         self.user.iter().filter(move |rule| rule.applies(kind, object))
     }
 
-    pub(super) fn waives(&self, kind: &GroupKind, object: &Value) -> bool {
+    pub fn waives(&self, kind: &GroupKind, object: &Value) -> bool {
         self.selecting(kind, object).next().is_some_and(|rule| rule.waives())
     }
 
