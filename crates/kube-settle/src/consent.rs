@@ -1,7 +1,9 @@
 //! Whether something may be destroyed.
 
+use async_trait::async_trait;
 use futures::future::BoxFuture;
 use settle_core::{Error, Result};
+use settle_providers::Approval;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) enum Consent {
@@ -12,9 +14,9 @@ pub(crate) enum Consent {
     Ask(fn(String) -> BoxFuture<'static, bool>),
 }
 
-impl Consent {
-    /// `action` goes after "this would".
-    pub(crate) async fn to(self, action: String) -> Result<()> {
+#[async_trait]
+impl Approval for Consent {
+    async fn to(&self, action: String) -> Result<()> {
         match self {
             Self::Given => Ok(()),
             Self::Withheld => Err(Error::input(format!("this would {action}")).hint("pass --yes to confirm")),

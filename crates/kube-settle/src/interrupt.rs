@@ -14,6 +14,10 @@ impl Interrupt {
         Error::failed("interrupted").hint("running it again is safe")
     }
 
+    pub(crate) fn is_raised(&self) -> bool {
+        *self.0.borrow()
+    }
+
     pub(crate) fn listen(&self) -> Listener {
         Listener(self.0.subscribe())
     }

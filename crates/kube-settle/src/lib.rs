@@ -15,6 +15,7 @@
 mod apply;
 #[doc(hidden)]
 pub mod cli;
+mod cluster;
 mod consent;
 mod converge;
 mod credentials;
@@ -22,6 +23,7 @@ mod deadline;
 mod engine;
 mod injector;
 mod interrupt;
+mod operator;
 mod preview;
 mod readiness;
 mod removal;
@@ -34,8 +36,8 @@ pub use converge::{Converge, converge};
 pub use readiness::Readiness;
 pub use settle_core::{
     Cause, Class, Error, GroupKind, Location, ObjectId, Problem,
-    event::{Action, Event, Summary},
-    phase::Phase,
+    event::{Action, Event, StepState, Summary},
+    phase::{Condition, Phase},
     verdict::State,
 };
 pub use wait::{Wait, status, wait};

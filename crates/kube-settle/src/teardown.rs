@@ -1,8 +1,8 @@
-//! `settle delete` and `settle down`.
+//! Deletes a whole set, for `settle delete` and `settle down`.
 
 use settle_core::{ObjectId, Result, event::Reporter, inventory::Set, removal::Terms, text::count};
 use settle_kube::{Client, Discovery, StoredInventory, digest_key};
-use settle_providers::Provider;
+use settle_providers::Approval;
 
 use crate::{consent::Consent, deadline::Deadline, engine::Holdings, interrupt::Interrupt, removal::Removal};
 
@@ -15,15 +15,6 @@ pub(crate) struct Teardown<'a> {
 }
 
 impl Teardown<'_> {
-    /// Destroys a cluster that is ours, or takes the addons off one that is not.
-    pub(crate) async fn down(&self, name: &str, provider: &mut dyn Provider) -> Result<()> {
-        self.consent.to(provider.describe_down()).await?;
-        if let Some(client) = self.deadline.bound("connecting to the cluster", provider.survivor()).await? {
-            Teardown { consent: Consent::Given, ..*self }.delete(&client, &Set::of_cluster(name)).await?;
-        }
-        self.deadline.bound("stopping the cluster", provider.down()).await
-    }
-
     pub(crate) async fn delete(&self, client: &Client, set: &Set) -> Result<()> {
         let Self { deadline, reporter, .. } = *self;
         let found = deadline.bound_requests(client, StoredInventory::load(client, set)).await?;

@@ -154,7 +154,7 @@ pub(crate) fn differences(body: &Value, live: &Value) -> Vec<String> {
 }
 
 /// Templates leave nulls behind. kubectl drops them, and server-side apply would refuse or keep them.
-fn drop_nulls(value: &mut Value) {
+pub fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());

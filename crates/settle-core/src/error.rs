@@ -125,6 +125,11 @@ impl Error {
         self
     }
 
+    /// Puts what it is about before the message.
+    pub fn about(self, subject: &str) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     pub fn hint(self, hint: impl Into<String>) -> Self {
         self.maybe_hint(Some(hint.into()))
     }

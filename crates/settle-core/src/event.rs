@@ -7,7 +7,11 @@ use std::sync::{
 
 use serde::Serialize;
 
-use crate::{Cause, Error, ObjectId, phase::Phase, verdict::State};
+use crate::{
+    Cause, Error, ObjectId,
+    phase::{Condition, Phase, Status},
+    verdict::State,
+};
 
 /// Something that happened in a run. Its JSON form is what `-o json` prints.
 #[derive(Debug, Clone, Serialize)]
@@ -74,6 +78,25 @@ pub enum Event {
         #[serde(skip_serializing_if = "is_false")]
         simulated: bool,
     },
+    /// The cluster's phase changed, or what is left to do.
+    #[non_exhaustive]
+    Phase {
+        phase: Phase,
+        observed_generation: i64,
+        conditions: Vec<Condition>,
+        changes: Vec<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        operation: Option<String>,
+    },
+    /// A provisioning step started, ended or was passed over.
+    #[non_exhaustive]
+    Step {
+        /// Empty for this machine.
+        host: String,
+        step: String,
+        state: StepState,
+        reason: String,
+    },
     /// The API server went away or came back.
     #[non_exhaustive]
     Api {
@@ -95,6 +118,17 @@ pub enum Action {
     Deleted,
     /// Spared from deletion, for the event's reason.
     Kept,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum StepState {
+    Waiting,
+    Running,
+    Done,
+    Skipped,
+    Failed,
 }
 
 /// How a run ended.
@@ -186,6 +220,21 @@ impl Reporter {
 
     pub fn cluster(&self, verdict: State, reason: &str) {
         self.emit(Event::Cluster { verdict, reason: reason.into(), simulated: self.is_simulated() });
+    }
+
+    pub fn phase(&self, status: &Status, operation: Option<String>) {
+        let (conditions, changes) = (status.conditions().into(), status.changes().into());
+        self.emit(Event::Phase {
+            phase: status.phase(),
+            observed_generation: status.observed_generation,
+            conditions,
+            changes,
+            operation,
+        });
+    }
+
+    pub fn step(&self, host: &str, step: &str, state: StepState, reason: impl Into<String>) {
+        self.emit(Event::Step { host: host.into(), step: step.into(), state, reason: reason.into() });
     }
 
     pub fn api(&self, available: bool, reason: &str) {

@@ -19,6 +19,7 @@ mod id;
 pub mod inventory;
 mod json;
 pub mod kinds;
+pub mod lifecycle;
 pub mod manifest;
 pub mod mask;
 mod object;

@@ -9,7 +9,7 @@ use crate::Json;
 
 pub const MASKED: &str = "***";
 /// Masking every "1" or "no" would garble the text and give the value away.
-const SHORTEST: usize = 4;
+pub const SHORTEST: usize = 4;
 
 #[derive(Default)]
 pub struct Mask {

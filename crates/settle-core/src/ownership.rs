@@ -166,7 +166,7 @@ fn sets_nothing(value: &Value) -> bool {
 }
 
 /// Whether `live` holds all of `desired`, allowing for zero values left out and numbers stored as text.
-pub(crate) fn resembles(desired: &Value, live: &Value) -> bool {
+pub fn resembles(desired: &Value, live: &Value) -> bool {
     match (desired, live) {
         (Value::Null, _) => true,
         (Value::Object(fields), _) => fields.iter().all(|(key, value)| resembles(value, &live[key])),

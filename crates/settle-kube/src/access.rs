@@ -6,6 +6,7 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use serde_json::json;
 use settle_core::{
     Error, Result,
     text::{cause_chain, did_you_mean},
@@ -38,6 +39,24 @@ impl Access {
     /// A kubeconfig that holds the chosen context and nothing else.
     pub fn extract(&self) -> Result<serde_json::Value> {
         serde_json::to_value(self.chosen()?).map_err(|error| Error::failed(error.to_string()))
+    }
+
+    /// A kubeconfig that acts as `user`, on the strength of these credentials.
+    pub fn impersonating(&self, user: &str) -> Result<serde_json::Value> {
+        const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+        let mut kubeconfig = self.extract().or_else(|error| {
+            let cluster = json!({"server": Config::incluster().map_err(|_| error)?.cluster_url.to_string(), "certificate-authority": format!("{ACCOUNT}/ca.crt")});
+            Ok::<_, Error>(json!({
+                "apiVersion": "v1", "kind": "Config", "current-context": "own", "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+                "clusters": [{"name": "own", "cluster": cluster}], "users": [{"name": "own", "user": {"tokenFile": format!("{ACCOUNT}/token")}}],
+            }))
+        })?;
+        let own = kubeconfig
+            .pointer_mut("/users/0/user")
+            .filter(|user| user.is_object())
+            .ok_or_else(|| Error::input("the kubeconfig has no user"))?;
+        (own["as"], own["as-groups"]) = (user.into(), json!([]));
+        Ok(kubeconfig)
     }
 
     /// The namespace that the chosen context names, if there is such a context.

@@ -218,6 +218,21 @@ impl Client {
             .json()
     }
 
+    /// One attempt, since a disruption budget answers as a busy server does.
+    pub(crate) async fn evict(&self, pod: &Value) -> Result<(), ApiError> {
+        let path =
+            format!("{}/eviction", Resource::v1(settle_core::kinds::POD).path(pod.namespace(), pod.name()));
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()}, "deleteOptions": {"preconditions": {"uid": pod.uid()}}});
+        self.attempt(&Call { method: Method::POST, body: encode(&eviction).into(), ..Call::get(path) })
+            .await
+            .map(drop)
+    }
+
+    /// Sends fewer heartbeats, for a client that will mostly be watching.
+    pub fn rest(&self) {
+        self.link.is_resting.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
+
     pub async fn create(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
         self.write(Method::POST, resource.path(object.namespace(), ""), "application/json", object).await
     }
@@ -232,6 +247,17 @@ impl Client {
         let path = format!("{}/status", resource.path(object.namespace(), object.name()));
         let patch = json!({"metadata": {"uid": object["metadata"]["uid"]}, "status": status});
         self.write(Method::PATCH, path, "application/strategic-merge-patch+json", &patch).await
+    }
+
+    /// Replaces the status of this very state of an object.
+    pub async fn replace_status(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
+        self.write(
+            Method::PUT,
+            format!("{}/status", resource.path(object.namespace(), object.name())),
+            "application/json",
+            object,
+        )
+        .await
     }
 
     /// Deletes this very object, and never a newer one of the same name.

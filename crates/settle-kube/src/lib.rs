@@ -11,6 +11,7 @@ mod client;
 mod dial;
 pub mod digest_key;
 mod discovery;
+pub mod drain;
 mod error;
 pub mod evidence;
 mod inventory;

@@ -8,7 +8,7 @@
 use std::{
     sync::{
         Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -35,6 +35,7 @@ use crate::{
 /// API servers allow 100 streams on a connection, and a watch holds one for good.
 const STREAMS_PER_LANE: usize = 80;
 const BEAT: Duration = Duration::from_millis(500);
+const RESTING_BEAT: Duration = Duration::from_secs(30);
 /// How long a heartbeat may take before a fresh connection is tried. It grows on a slow network.
 const PATIENCE: Duration = Duration::from_millis(600);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(8);
@@ -106,6 +107,7 @@ pub(crate) struct Link {
     pub(crate) dialer: Arc<Dialer>,
     lanes: Mutex<Vec<Arc<Lane>>>,
     pub(crate) health: watch::Sender<Health>,
+    pub(crate) is_resting: AtomicBool,
     /// The latest `Date` header, and when it came.
     date: Mutex<Option<(Timestamp, Instant)>>,
     reporter: Reporter,
@@ -117,6 +119,7 @@ impl Link {
             dialer,
             lanes: Mutex::default(),
             health: watch::Sender::new(Health::Unknown),
+            is_resting: false.into(),
             date: Mutex::default(),
             reporter,
         })
@@ -274,7 +277,11 @@ async fn heartbeat(link: Weak<Link>, lane: Arc<Lane>, speaks: bool) {
                 }
             }
         };
-        let pause = if health == Health::Ready { BEAT } else { BEAT / 3 };
+        let pause = match health {
+            Health::Ready if link.is_resting.load(Relaxed) => RESTING_BEAT,
+            Health::Ready => BEAT,
+            _ => BEAT / 3,
+        };
         if speaks {
             link.publish(health);
         }

@@ -3,25 +3,25 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use settle_core::{Error, Json, Result, cluster_file, event::Reporter, kinds};
-use settle_kube::{Access, Client, Health, Resource, retry::Backoff};
+use settle_core::{Json, Result, cluster_file, event::Reporter, kinds, phase::Identity};
+use settle_kube::{Access, Client, Resource, retry::Backoff};
 
-use crate::{
-    Delivered, Provider, Surroundings,
-    state::{ClusterDir, State},
-};
+use crate::{Observation, Provider, Surroundings};
 
 pub(crate) struct Existing {
+    name: String,
     access: Access,
-    dir: ClusterDir,
+    /// It is the operator's own cluster, where the account may have no right outside its namespace.
+    is_own: bool,
+    client: Option<Client>,
     reporter: Reporter,
 }
 
 impl Existing {
     pub(crate) fn new(
+        name: &str,
         spec: &cluster_file::Existing,
         folder: &Path,
-        dir: ClusterDir,
         around: &Surroundings,
         reporter: &Reporter,
     ) -> Self {
@@ -30,81 +30,60 @@ impl Existing {
             kubeconfig: kubeconfig.or_else(|| spec.kubeconfig.as_ref().map(|path| folder.join(path))),
             context: context.or_else(|| spec.context.clone()),
         };
-        Self { access, dir, reporter: reporter.clone() }
-    }
-
-    async fn connect(&mut self) -> Result<(Client, Option<State>)> {
-        self.dir.lock(&self.reporter).await?;
-        let client = Client::connect(&self.access, &self.reporter).await?;
-        let first_time = self.recognise(&client).await?;
-        Ok((client, first_time))
-    }
-
-    /// Stops unless this is the cluster that the file settled before. If it settled none, gives what to remember.
-    async fn recognise(&self, client: &Client) -> Result<Option<State>> {
-        let remembered = self.dir.load()?;
-        let (uid, server) = (identity(client).await?, client.server().to_owned());
-        match remembered {
-            None => Ok(Some(State::Existing { uid, server })),
-            Some(State::Existing { uid: known, .. }) if known == uid => Ok(None),
-            Some(State::Existing { server: earlier, .. }) => Err(Error::input(format!(
-                "the context points at {server}, which is not the cluster that {} settled before (at {earlier})",
-                self.dir.name
-            ))
-            .hint(format!("check --context; if the cluster was replaced, delete {}", self.dir.root().display()))),
-            Some(_) => Err(self.dir.belongs_to_another_provider()),
-        }
-    }
-}
-
-/// The UID of `kube-system`, which a new API server creates a moment after it starts.
-async fn identity(client: &Client) -> Result<String> {
-    let mut backoff = Backoff::default();
-    loop {
-        let namespace = client.get(&Resource::v1(kinds::NAMESPACE), "", "kube-system").await;
-        match namespace.map_err(|error| error.while_trying_to("identify the cluster"))? {
-            Some(namespace) => return Ok(namespace["metadata"]["uid"].text().into()),
-            None => tokio::time::sleep(backoff.pause()).await,
+        Self {
+            name: name.into(),
+            access,
+            is_own: spec.service_account.is_some(),
+            client: None,
+            reporter: reporter.clone(),
         }
     }
 }
 
 #[async_trait]
 impl Provider for Existing {
-    async fn up(&mut self) -> Result<Delivered> {
-        let (client, first_time) = self.connect().await?;
-        first_time.iter().try_for_each(|state| self.dir.store(state))?;
-        self.reporter.note(format!("using the cluster at {}", client.server()));
-        Ok(Delivered { client, changed: false })
-    }
-
-    async fn observe(&self) -> Result<Option<Client>> {
-        let client = Client::connect(&self.access, &self.reporter).await?;
-        // A server that is away is for the caller to wait for, or to report.
-        if client.probe().await == Health::Ready {
-            self.recognise(&client).await?;
+    /// By the UID of `kube-system`, which a new API server creates a moment after it starts.
+    async fn identify(&mut self) -> Result<Identity> {
+        let identity = |id: &str, place: &str| Identity {
+            provider: "existing".into(),
+            id: id.into(),
+            place: place.into(),
+        };
+        if self.is_own {
+            return Ok(identity("own", "the operator's own"));
         }
-        Ok(Some(client))
+        let (client, mut backoff) = (self.connect(&self.reporter.clone()).await?, Backoff::default());
+        loop {
+            let namespace = client.get(&Resource::v1(kinds::NAMESPACE), "", "kube-system").await;
+            match namespace.map_err(|error| error.while_trying_to("identify the cluster"))? {
+                Some(namespace) => return Ok(identity(namespace.uid(), client.server())),
+                None => tokio::time::sleep(backoff.pause()).await,
+            }
+        }
     }
 
-    async fn survivor(&mut self) -> Result<Option<Client>> {
-        Ok(Some(self.connect().await?.0))
+    async fn observe(&mut self) -> Result<Observation> {
+        Ok(Observation::of(Vec::new()))
     }
 
-    async fn down(&mut self) -> Result<()> {
-        self.dir.remove()
+    async fn access(&mut self) -> Result<Access> {
+        Ok(self.access.clone())
+    }
+
+    /// A credential plugin is run only once.
+    async fn connect(&mut self, reporter: &Reporter) -> Result<Client> {
+        match &self.client {
+            Some(client) => Ok(client.clone()),
+            None => Ok(self.client.insert(Client::connect(&self.access, reporter).await?).clone()),
+        }
+    }
+
+    fn survives_down(&self) -> bool {
+        true
     }
 
     fn describe_down(&self) -> String {
         let kubeconfig = self.access.extract().unwrap_or_default();
-        format!(
-            "remove the addons of {} from context {}",
-            self.dir.name,
-            kubeconfig["current-context"].text()
-        )
-    }
-
-    fn access(&self) -> Result<Access> {
-        Ok(self.access.clone())
+        format!("remove the addons of {} from context {}", self.name, kubeconfig["current-context"].text())
     }
 }

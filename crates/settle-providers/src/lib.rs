@@ -1,24 +1,39 @@
-//! Where clusters come from, and what is remembered about them between runs.
+//! Where clusters come from, how they are changed, and what is remembered about them between runs.
+//!
+//! A [`Provider`] only observes, lists changes, starts one and polls it. The [`Driver`] decides when, and keeps the
+//! status.
 
+pub mod aks;
+mod driver;
 mod existing;
 pub mod files;
+mod hosts;
 pub mod local;
+mod nodes;
 mod state;
 pub mod tools;
 pub mod web;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use async_trait::async_trait;
+pub use driver::{Approval, Driver, Ledger};
 use settle_core::{
     Error, Result,
     cluster_file::{self, ClusterFile},
     event::Reporter,
+    lifecycle::{Change, Version},
+    phase::Identity,
 };
 use settle_kube::{Access, Client};
+pub use state::ClusterDir;
+use tokio::time::Instant;
 
 /// What a provider needs from the machine that it runs on.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Surroundings {
     /// Holds each cluster's state.
     pub home: PathBuf,
@@ -27,25 +42,77 @@ pub struct Surroundings {
     pub program: PathBuf,
     /// Overrides what the cluster file says about reaching an existing cluster.
     pub access: Access,
+    /// Those of [`aks::VARIABLES`] that are set.
+    pub variables: BTreeMap<String, String>,
+    /// For a Cluster resource: its namespace. Nothing that it leads to may then run a program or name a file.
+    pub tenant: Option<String>,
 }
 
-/// A cluster whose API server can be talked to.
-pub struct Delivered {
-    pub client: Client,
-    /// The provider had to start or change something.
-    pub changed: bool,
+#[derive(Debug, Clone, Default)]
+pub struct Observation {
+    pub exists: bool,
+    /// What is left to do, in order.
+    pub changes: Vec<Change>,
+    /// An operation that is in flight, whoever started it.
+    pub busy: Option<String>,
+    /// Why the cluster could not be seen. The rest then says nothing.
+    pub outage: Option<String>,
+}
+
+impl Observation {
+    fn of(changes: Vec<Change>) -> Self {
+        Self { exists: true, changes, ..Self::default() }
+    }
+
+    fn blind(why: String) -> Self {
+        Self { exists: true, outage: Some(why), ..Self::default() }
+    }
+}
+
+pub enum Started {
+    Finished,
+    /// With the handle to poll it by.
+    Running(String),
+    /// It may or may not have begun, for this reason. The next observation tells.
+    Deferred(String),
+}
+
+pub enum Progress {
+    Running(String),
+    /// It is over, or nothing more can be learnt of it. The next observation tells the rest.
+    Ended,
+    Failed(Error),
 }
 
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// Brings the cluster to what the file asks for, from whatever state it is in.
-    async fn up(&mut self) -> Result<Delivered>;
+    /// Which cluster the file stands for now.
+    async fn identify(&mut self) -> Result<Identity>;
 
-    /// A client for the cluster as it is, without changing anything. `None` if it has not been made.
-    async fn observe(&self) -> Result<Option<Client>>;
+    /// Changes nothing. What cannot be done is an error.
+    async fn observe(&mut self) -> Result<Observation>;
+
+    /// The observations from now on are for a run that makes changes.
+    fn begin_run(&mut self) {}
+
+    /// Starts the first change of the latest observation.
+    async fn start(&mut self, change: &Change, _deadline: Instant) -> Result<Started> {
+        Err(Error::failed(format!("this provider cannot {change}")))
+    }
+
+    async fn poll(&mut self, _handle: &str) -> Result<Progress> {
+        Ok(Progress::Ended)
+    }
+
+    /// How to reach the cluster, once it exists.
+    async fn access(&mut self) -> Result<Access>;
+
+    async fn connect(&mut self, reporter: &Reporter) -> Result<Client> {
+        Client::connect(&self.access().await?, reporter).await
+    }
 
     /// The version of Kubernetes that the file asks for, if the provider is the one to install it.
-    fn version(&self) -> Option<String> {
+    fn version(&self) -> Option<Version> {
         None
     }
 
@@ -69,18 +136,18 @@ pub trait Provider: Send + Sync {
         None
     }
 
-    /// A client for removing the addons, if the cluster is one that outlives `down`.
-    async fn survivor(&mut self) -> Result<Option<Client>> {
-        Ok(None)
+    /// Whether the cluster outlives `down`, which then removes only the addons.
+    fn survives_down(&self) -> bool {
+        false
     }
 
-    /// Destroys what the provider made, and forgets the cluster.
-    async fn down(&mut self) -> Result<()>;
+    /// Destroys what the provider has made. It can be run again after any interruption.
+    async fn down(&mut self, _deadline: Instant) -> Result<()> {
+        Ok(())
+    }
 
     /// What `down` does, to ask the user with: "delete the local cluster demo and its data".
     fn describe_down(&self) -> String;
-
-    fn access(&self) -> Result<Access>;
 }
 
 /// The provider that `file` names. Relative paths in the file start at `folder`.
@@ -90,13 +157,12 @@ pub fn open(
     around: &Surroundings,
     reporter: &Reporter,
 ) -> Result<Box<dyn Provider>> {
-    let dir = state::ClusterDir::new(&around.home, &file.name);
+    use cluster_file::Provider::*;
+    let dir = ClusterDir::new(&around.home, &file.name);
     Ok(match &file.spec.provider {
-        cluster_file::Provider::Local(spec) => {
-            Box::new(local::Local::new(file, spec, folder, dir, around, reporter)?)
-        }
-        cluster_file::Provider::Existing(spec) => {
-            Box::new(existing::Existing::new(spec, folder, dir, around, reporter))
-        }
+        Local(spec) => Box::new(local::Local::new(file, spec, folder, dir, around, reporter)?),
+        Existing(spec) => Box::new(existing::Existing::new(&file.name, spec, folder, around, reporter)),
+        Hosts(spec) => Box::new(hosts::Hosts::new(file, spec, folder, dir, reporter)?),
+        Aks(spec) => Box::new(aks::Aks::new(file, spec, dir, around, reporter)?),
     })
 }

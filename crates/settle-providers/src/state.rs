@@ -1,39 +1,29 @@
-//! A cluster's folder under `SETTLE_HOME`, and the `state.json` in it.
+//! A cluster's folder under `SETTLE_HOME`, which is the command line's [`Ledger`].
 
 use std::{
     fs::File,
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize};
+use async_trait::async_trait;
 use serde_json::{Value, json};
-use settle_core::{Error, Result, event::Reporter};
+use settle_core::{Error, Result, event::Reporter, phase::Status};
+use settle_kube::Access;
 
-use crate::{files, local};
+use crate::{Ledger, files};
 
-const FORMAT: u64 = 1;
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "provider", rename_all = "camelCase")]
-pub(crate) enum State {
-    Local(local::State),
-    /// `uid` is that of the cluster's `kube-system` namespace.
-    Existing {
-        uid: String,
-        server: String,
-    },
-}
+const STATUS: &str = "status.json";
 
 #[derive(Debug)]
-pub(crate) struct ClusterDir {
+pub struct ClusterDir {
     pub(crate) name: String,
     root: PathBuf,
-    lock: Option<File>,
+    _lock: Option<File>,
 }
 
 impl ClusterDir {
-    pub(crate) fn new(home: &Path, name: &str) -> Self {
-        Self { name: name.into(), root: home.join("clusters").join(name), lock: None }
+    pub fn new(home: &Path, name: &str) -> Self {
+        Self { name: name.into(), root: home.join("clusters").join(name), _lock: None }
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -44,45 +34,75 @@ impl ClusterDir {
         self.root.join(name)
     }
 
-    /// Keeps other runs on this machine away from the cluster until this is dropped.
-    pub(crate) async fn lock(&mut self, reporter: &Reporter) -> Result<()> {
-        if self.lock.is_none() {
-            let say = || reporter.note(format!("waiting for another settle run on cluster {}", self.name));
-            self.lock = Some(files::lock(&self.root.with_extension("lock"), say).await?);
-        }
-        Ok(())
+    fn lock_file(&self) -> PathBuf {
+        self.root.with_extension("lock")
     }
 
-    pub(crate) fn load(&self) -> Result<Option<State>> {
-        let path = self.path("state.json");
-        let Some(bytes) = files::read_if_present(&path)? else { return Ok(None) };
-        let damaged =
-            |error: serde_json::Error| Error::failed(format!("{} is damaged: {error}", path.display()));
-        let stored: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if let Some(format) = stored["format"].as_u64().filter(|format| *format > FORMAT) {
-            let message =
-                format!("{} has format {format}, and this Settle reads up to {FORMAT}", path.display());
-            return Err(Error::input(message).hint("upgrade Settle"));
-        }
-        State::deserialize(stored).map(Some).map_err(damaged)
+    /// Keeps other runs on this machine away from the cluster until it is dropped.
+    pub async fn locked(self, reporter: &Reporter) -> Result<Self> {
+        let say = || reporter.note(format!("waiting for another settle run on cluster {}", self.name));
+        Ok(Self { _lock: Some(files::lock(&self.lock_file(), say).await?), ..self })
     }
 
-    pub(crate) fn store(&self, state: &State) -> Result<()> {
-        let mut stored = json!(state);
-        stored["format"] = FORMAT.into();
+    /// Whether a run on this machine is at work on the cluster.
+    pub fn is_in_use(&self) -> bool {
+        File::open(self.lock_file()).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
+    /// `Null` if there is no such file.
+    pub(crate) fn read(&self, name: &str) -> Result<Value> {
+        let path = self.path(name);
+        let Some(bytes) = files::read_if_present(&path)? else { return Ok(Value::Null) };
+        serde_json::from_slice(&bytes)
+            .map_err(|error| Error::failed(format!("{} is damaged: {error}", path.display())))
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
         files::create_private_dir(&self.root)?;
-        files::write_private(&self.path("state.json"), format!("{stored:#}\n"))
+        files::write_private(&self.path(name), contents)
     }
 
-    pub(crate) fn remove(&mut self) -> Result<()> {
+    /// Keeps a kubeconfig that a provider has fetched, under a name that `kubeconfig --merge` may replace.
+    pub(crate) fn keep_kubeconfig(&self, text: &[u8]) -> Result<Access> {
+        let mut kubeconfig = settle_core::yaml::parse("", text, 0)
+            .ok()
+            .and_then(|mut all| all.pop())
+            .map(|document| document.value)
+            .unwrap_or_default();
+        let name = format!("settle-{}", self.name);
+        for pointer in [
+            "/current-context",
+            "/contexts/0/name",
+            "/contexts/0/context/cluster",
+            "/contexts/0/context/user",
+            "/clusters/0/name",
+            "/users/0/name",
+        ] {
+            *kubeconfig
+                .pointer_mut(pointer)
+                .ok_or_else(|| Error::failed("the cluster's kubeconfig is not one"))? = name.as_str().into();
+        }
+        self.write("kubeconfig", format!("{kubeconfig:#}\n")).map(|()| Access::file(self.path("kubeconfig")))
+    }
+}
+
+#[async_trait]
+impl Ledger for ClusterDir {
+    async fn load(&self) -> Result<Status> {
+        Status::read(&self.read(STATUS)?, &self.path(STATUS).display().to_string())
+    }
+
+    async fn store(&mut self, status: &Status) -> Result<()> {
+        self.write(STATUS, format!("{:#}\n", json!(status)))
+    }
+
+    async fn erase(&mut self) -> Result<()> {
         files::remove_dir_if_present(&self.root)?;
-        let _harmless_if_left = std::fs::remove_file(self.root.with_extension("lock"));
-        self.lock = None;
+        let _harmless_if_left = std::fs::remove_file(self.lock_file());
         Ok(())
     }
 
-    pub(crate) fn belongs_to_another_provider(&self) -> Error {
-        Error::input(format!("cluster {} was brought up with another provider", self.name))
-            .hint("change `metadata.name`, or run `settle down` with the earlier provider first")
+    fn how_to_start_over(&self) -> String {
+        format!("delete {}", self.root.display())
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Running, Sandbox, eventually, kubelet::Lab, manifests, skip};
+use crate::{Running, Sandbox, eventually, lab::Lab, manifests, skip};
 
 pub struct Cluster {
     sandbox: Sandbox,
@@ -59,6 +59,16 @@ impl Cluster {
     /// Gives the kubelet an image that runs `program`, and holds BusyBox and kubectl too.
     pub fn import_image(&self, name: &str, program: &Path) {
         self.own_lab.as_ref().or_else(|| Lab::shared()).unwrap().import(name, program);
+    }
+
+    /// As `kill -9` does, on the shared kubelet.
+    pub fn kill_container(&self, id: &str) {
+        let lab = Lab::shared().unwrap().wrapper();
+        self.shell(&format!(
+            "{} --mount ctr -n k8s.io tasks kill --signal KILL {}",
+            lab.join(" "),
+            id.trim_start_matches("containerd://")
+        ));
     }
 
     /// Takes the network plugin away from a test's own kubelet, and waits until its node is not ready.

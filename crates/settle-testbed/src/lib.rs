@@ -7,10 +7,13 @@
 #![expect(clippy::unwrap_used, reason = "a testbed reports trouble by failing the test")]
 
 mod api_server;
+pub mod azure;
 mod cluster;
 mod guardian;
-mod kubelet;
+mod hosts;
+mod lab;
 pub mod manifests;
+mod operator;
 mod proxy;
 mod run;
 mod sandbox;
@@ -28,6 +31,8 @@ use std::{
 
 pub use api_server::ApiServer;
 pub use cluster::Cluster;
+pub use hosts::Hosts;
+pub use operator::Operator;
 pub use proxy::{Fault, Proxy};
 pub use run::{Outcome, Running};
 pub use sandbox::Sandbox;
@@ -63,10 +68,14 @@ pub fn rounds(sample: usize) -> usize {
     env::var("SETTLE_TEST_ROUNDS").map_or(sample, |rounds| rounds.parse().unwrap())
 }
 
-/// A path in the corpus of third-party data, which is not part of this repository.
-pub fn corpus(path: &str) -> Option<PathBuf> {
+/// A path in the third-party data, which is not part of this repository.
+pub fn data(path: &str) -> Option<PathBuf> {
     match env::var_os("SETTLE_TEST_DATA") {
-        Some(root) => Some(tools::workspace().join(root).join("corpus").join(path)),
+        Some(root) => Some(tools::workspace().join(root).join(path)),
         None => skip("SETTLE_TEST_DATA is not set"),
     }
+}
+
+pub fn corpus(path: &str) -> Option<PathBuf> {
+    data(&format!("corpus/{path}"))
 }

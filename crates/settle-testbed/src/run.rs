@@ -64,7 +64,14 @@ impl Running {
 
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
-        let status = eventually("it ends", || self.child.try_wait().unwrap());
+        let started = std::time::Instant::now();
+        let status = loop {
+            if let Some(status) = self.child.try_wait().unwrap() {
+                break status;
+            }
+            assert!(started.elapsed() < crate::PATIENCE * 4, "it does not end\n{}", self.output());
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        };
         self.so_far(status.code())
     }
 }
@@ -128,6 +135,14 @@ impl Outcome {
     #[track_caller]
     pub fn summary(&self) -> Value {
         self.events().pop().unwrap()
+    }
+
+    /// The phases of `-o json`, each once for as long as it lasted.
+    pub fn phases(&self) -> Vec<String> {
+        let mut phases: Vec<String> =
+            self.events().iter().filter_map(|event| Some(event["phase"].as_str()?.into())).collect();
+        phases.dedup();
+        phases
     }
 
     /// The final error, without the progress before it.

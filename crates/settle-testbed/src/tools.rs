@@ -6,20 +6,18 @@ use settle_core::event::Reporter;
 pub use settle_providers::tools::pins::{ETCD, HELM, KUSTOMIZE};
 use settle_providers::tools::{Package, Toolbox, pins};
 
-pub const SERVER: Package = pins::KUBERNETES[0];
+/// With more programs than Settle itself unpacks.
+pub const SERVER: Package = Package { programs: SERVER_PROGRAMS, ..pins::KUBERNETES[0] };
+/// To upgrade from.
+pub const OLD_SERVER: Package = Package { programs: SERVER_PROGRAMS, ..pins::KUBERNETES[2] };
+const SERVER_PROGRAMS: &[&str] =
+    &["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubeadm", "kubelet", "kube-proxy"];
 
 pub(crate) const CLIENT: Package = Package {
     file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
     size: 26_335_888,
     sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
     programs: &["kubectl"],
-};
-
-pub(crate) const NODE: Package = Package {
-    file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
-    size: 41_702_021,
-    sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
-    programs: &["kubelet", "kube-proxy"],
 };
 
 pub fn workspace() -> &'static Path {

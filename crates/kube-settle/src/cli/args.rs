@@ -10,8 +10,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use settle_core::text::parse_duration;
 use settle_kube::Access;
 
-use super::{environment, print::Conclusion};
-use crate::{Apply, Readiness, Wait};
+use super::{environment, print::Conclusion, provision::ProvisionArgs};
+use crate::{Apply, Readiness, Wait, deadline::DEFAULT_TIMEOUT};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -37,9 +37,9 @@ pub(super) struct Cli {
     /// The namespace, as in kubectl
     #[arg(short, long, global = true, value_name = "NAME", help_heading = "Global options")]
     pub(super) namespace: Option<String>,
-    /// One deadline for the whole run
-    #[arg(long, global = true, value_name = "DURATION", default_value = "10m", value_parser = parse_duration, help_heading = "Global options")]
-    pub(super) timeout: Duration,
+    /// One deadline for the whole run [default: 10m, or 1h where machines are waited for]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = parse_duration, help_heading = "Global options")]
+    pub(super) timeout: Option<Duration>,
     /// A value for ${NAME} in the cluster file; the environment gives the others
     #[arg(long, global = true, value_name = "NAME=VALUE", help_heading = "Global options")]
     pub(super) set: Vec<String>,
@@ -57,7 +57,7 @@ pub(super) enum Command {
         /// Apply only these addons, and prune nothing of the others
         #[arg(long, value_name = "ADDON", value_delimiter = ',')]
         only: Vec<String>,
-        /// Remove addons that have left the file without asking
+        /// Remove addons, pools and hosts that have left the file without asking
         #[arg(short, long)]
         yes: bool,
         /// Restart the workloads whose pods started without the credentials addon's credentials
@@ -73,7 +73,7 @@ pub(super) enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Delete a local cluster, or remove the addons from an existing one
+    /// Destroy a cluster that Settle has made, or remove the addons from any other
     Down {
         #[command(flatten)]
         cluster: Cluster,
@@ -143,6 +143,20 @@ pub(super) enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Run a cluster file's provisioning steps on this machine, or guard a command so that it succeeds only once
+    Provision(ProvisionArgs),
+    /// Keep Cluster resources converged, in every namespace or in the one of -n
+    Operator {
+        /// Print the manifests that install the operator with this image, and exit
+        #[arg(long, value_name = "IMAGE")]
+        manifests: Option<String>,
+        /// The address for /healthz, /readyz and /metrics
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+        listen: SocketAddr,
+        /// How many clusters are worked on at once
+        #[arg(long, value_name = "N", default_value = "8")]
+        parallel: std::num::NonZeroU16,
+    },
     /// Serve the credentials addon; `settle up` runs this for you
     Injector {
         /// The settings that `settle up` wrote
@@ -161,10 +175,7 @@ pub(super) enum Command {
     Completions { shell: clap_complete::Shell },
     /// Run by the local provider
     #[command(hide = true)]
-    SimulateNodes {
-        #[arg(long)]
-        kubelet_version: String,
-    },
+    SimulateNodes,
 }
 
 #[derive(Debug, Args)]
@@ -358,9 +369,19 @@ pub(super) enum PlanFormat {
     Mermaid,
 }
 
+impl Output {
+    pub(super) fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+}
+
 impl Cli {
     pub(super) fn access(&self) -> Access {
         Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
     pub(super) fn wait(&self, targets: &Targets, judging: &Judging) -> Wait {
@@ -376,7 +397,7 @@ impl Cli {
             conditions: targets.conditions.clone(),
             readiness: judging.readiness(),
             namespace: self.namespace.clone(),
-            timeout: self.timeout,
+            timeout: self.timeout(),
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone(),
         }
@@ -391,6 +412,7 @@ impl Command {
             | Self::Apply { output, .. }
             | Self::Delete { output, .. }
             | Self::Wait { output, .. }
+            | Self::Provision(ProvisionArgs { output, .. })
             | Self::Status { output, .. } => output.format,
             Self::Plan(PlanArgs { output: PlanFormat::Json, .. }) => Format::Json,
             _ => Format::Text,
@@ -415,6 +437,7 @@ impl Command {
             Self::Delete { .. } => Conclusion::Deleted,
             Self::Wait { .. } => Conclusion::Waited,
             Self::Status { .. } => Conclusion::Status,
+            Self::Provision(args) if args.runs_steps() => Conclusion::Provisioned,
             _ => Conclusion::None,
         }
     }

@@ -22,6 +22,10 @@ fn folder(own: &str, xdg: &str, under_home: &str) -> Result<PathBuf> {
     folder.ok_or_else(|| Error::input("there is no home folder").hint(format!("set {own}")))
 }
 
+pub(super) fn home() -> Result<PathBuf> {
+    folder("SETTLE_HOME", "XDG_STATE_HOME", ".local/state")
+}
+
 pub(super) fn cache() -> Result<PathBuf> {
     folder("SETTLE_CACHE", "XDG_CACHE_HOME", ".cache")
 }
@@ -45,8 +49,7 @@ pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
             Error::input("--namespace does not apply to a cluster file").hint("set `namespace` on an addon")
         );
     }
-    let home = folder("SETTLE_HOME", "XDG_STATE_HOME", ".local/state")?;
-    let request = Converge::new(file, home, cache()?);
+    let request = Converge::new(file, home()?, cache()?);
     Ok(Converge {
         mirror: mirror(),
         variables: cli.set.iter().map(|setting| variable(setting)).collect::<Result<_>>()?,

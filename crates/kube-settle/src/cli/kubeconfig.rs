@@ -6,11 +6,20 @@ use serde_json::{Value, json};
 use settle_core::{Error, Json, Result, event::Reporter, yaml};
 use settle_providers::files;
 
-use super::{args::Cli, environment, print};
+use super::{
+    args::Cli,
+    environment,
+    print::{self, to_yaml},
+};
 
-pub(super) fn run(cli: &Cli, file: &Path, merge: bool, reporter: &Reporter) -> Result<()> {
-    let (_, provider) = environment::converge(cli, file)?.open(reporter)?;
-    let ours = provider.access()?.extract()?;
+pub(super) async fn run(cli: &Cli, file: &Path, merge: bool, reporter: &Reporter) -> Result<()> {
+    let request = environment::converge(cli, file)?;
+    let file = request.read_file()?;
+    let ours = request
+        .deadline(&file)
+        .bound("fetching the kubeconfig", request.provider(&file, reporter)?.access())
+        .await?
+        .extract()?;
     if !merge {
         print::result(&to_yaml(&ours)?);
         return Ok(());
@@ -53,13 +62,4 @@ fn add(ours: &Value, theirs: &mut Value) -> Result<(), String> {
     }
     theirs["current-context"] = ours["current-context"].clone();
     Ok(())
-}
-
-fn to_yaml(kubeconfig: &Value) -> Result<String> {
-    // Scripts pick keys out of a kubeconfig line by line, so long values stay on theirs.
-    serde_saphyr::to_string_with_options(
-        kubeconfig,
-        serde_saphyr::ser_options! { prefer_block_scalars: false },
-    )
-    .map_err(|error| Error::failed(format!("cannot write the kubeconfig: {error}")))
 }

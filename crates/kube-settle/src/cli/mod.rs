@@ -5,6 +5,7 @@ mod environment;
 mod kubeconfig;
 mod plan;
 mod print;
+mod provision;
 
 use std::{
     io::{self, IsTerminal},
@@ -35,6 +36,7 @@ use crate::{
     engine::{GIVING_BACK, Mode},
     injector,
     interrupt::Interrupt,
+    operator,
     teardown::Teardown,
 };
 
@@ -55,9 +57,14 @@ pub fn main() -> ExitCode {
     };
     let code = runtime.block_on(async {
         let interrupt = Interrupt::default();
-        let mut run = pin!(run(&cli, &interrupt, &reporter));
+        let mut run = pin!(async {
+            match &cli.command {
+                Command::Provision(args) => provision::run(&cli, args, &reporter).await,
+                _ => exit_code(&cli, run(&cli, &interrupt, &reporter).await),
+            }
+        });
         let number = tokio::select! {
-            outcome = &mut run => return exit_code(&cli, outcome),
+            code = &mut run => return code,
             number = interruption() => number,
         };
         // A second signal does not wait for the tidying up.
@@ -105,13 +112,6 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
         return reporter.finish(Err(error), None);
     }
     let for_cluster = |file: &Path| environment::converge(cli, file);
-    let teardown = |deleting: &Deleting| Teardown {
-        consent: consent(cli, deleting.yes),
-        deletes_data: deleting.delete_data,
-        deadline: Deadline::after(cli.timeout),
-        interrupt,
-        reporter,
-    };
     let outcome = match &cli.command {
         Command::Up { cluster, only, yes, restart_missed, taking, no_wait, judging, .. } => {
             match for_cluster(&cluster.file) {
@@ -127,7 +127,7 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
                         interrupt: interrupt.clone(),
                         ..request
                     };
-                    return request.run(reporter).await;
+                    return request.up(None, reporter).await;
                 }
                 Err(error) => Err(error),
             }
@@ -142,7 +142,7 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
                 namespace: cli.namespace.clone(),
                 wait: !no_wait,
                 readiness: judging.readiness(),
-                timeout: cli.timeout,
+                timeout: cli.timeout(),
                 kubeconfig: cli.kubeconfig.clone(),
                 context: cli.context.clone(),
                 ..input.request()
@@ -158,9 +158,19 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
         Command::Status { targets, judging, .. } => {
             return cli.wait(targets, judging).run(Mode::Look, &for_cluster, reporter).await;
         }
-        Command::Down { cluster, deleting, .. } => down(cli, &cluster.file, teardown(deleting)).await,
-        Command::Delete { name, deleting, .. } => delete(cli, name, teardown(deleting)).await,
-        Command::Kubeconfig { cluster, merge } => kubeconfig::run(cli, &cluster.file, *merge, reporter),
+        Command::Down { cluster, deleting, .. } => {
+            down(cli, &cluster.file, deleting, interrupt, reporter).await
+        }
+        Command::Delete { name, deleting, .. } => {
+            let (consent, deadline) = (consent(cli, deleting.yes), Deadline::after(cli.timeout()));
+            delete(
+                cli,
+                name,
+                Teardown { consent, deletes_data: deleting.delete_data, deadline, interrupt, reporter },
+            )
+            .await
+        }
+        Command::Kubeconfig { cluster, merge } => kubeconfig::run(cli, &cluster.file, *merge, reporter).await,
         Command::Plan(args) => plan::run(cli, args, reporter).await,
         Command::Injector { settings, listen, certificate_lifetime } => {
             injector::run(&cli.access(), settings, *listen, *certificate_lifetime, interrupt, reporter).await
@@ -175,16 +185,43 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
             print::result(&String::from_utf8_lossy(&script));
             Ok(())
         }
-        Command::SimulateNodes { kubelet_version } => {
-            simulator::run(&cli.access(), kubelet_version, reporter).await.map(drop)
+        Command::SimulateNodes => simulator::run(&cli.access(), reporter).await.map(drop),
+        Command::Operator { manifests: Some(image), .. } => operator::manifests(image)
+            .iter()
+            .map(print::to_yaml)
+            .try_for_each(|object| object.map(|text| print::result(&format!("---\n{text}")))),
+        Command::Operator { listen, parallel, .. } => {
+            let settings = |cache| operator::Settings {
+                access: cli.access(),
+                namespace: cli.namespace.clone(),
+                listen: *listen,
+                parallel: parallel.get().into(),
+                timeout: cli.timeout,
+                cache,
+                mirror: environment::mirror(),
+            };
+            async { operator::run(settings(environment::cache()?), interrupt, reporter).await }.await
         }
+        // It has an exit code of its own, and so is started by `main`.
+        Command::Provision(_) => Ok(()),
     };
     reporter.finish(outcome, None)
 }
 
-async fn down(cli: &Cli, file: &Path, teardown: Teardown<'_>) -> Result<()> {
-    let (file, mut provider) = environment::converge(cli, file)?.open(teardown.reporter)?;
-    teardown.down(&file.name, &mut *provider).await
+async fn down(
+    cli: &Cli,
+    file: &Path,
+    deleting: &Deleting,
+    interrupt: &Interrupt,
+    reporter: &Reporter,
+) -> Result<()> {
+    let request = Converge {
+        consent: consent(cli, deleting.yes),
+        delete_data: deleting.delete_data,
+        interrupt: interrupt.clone(),
+        ..environment::converge(cli, file)?
+    };
+    request.down(&mut None, reporter).await
 }
 
 async fn delete(cli: &Cli, name: &str, teardown: Teardown<'_>) -> Result<()> {

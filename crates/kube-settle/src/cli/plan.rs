@@ -1,12 +1,16 @@
 //! `settle plan`.
 
+use serde_json::json;
 use settle_core::{
-    Result,
+    Class, Error, Result,
     event::{Action, Reporter},
     inventory::Set,
+    lifecycle,
     plan::Plan,
+    text::printable,
 };
 use settle_kube::Client;
+use settle_providers::{Observation, Provider};
 
 use super::{
     args::{Cli, PlanArgs, PlanFormat},
@@ -20,7 +24,7 @@ use crate::{
 };
 
 pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Result<()> {
-    let deadline = Deadline::after(cli.timeout);
+    let deadline = Deadline::after(cli.timeout());
     let (adopt, deletes_data, skipped_webhooks) =
         (args.taking.adopt, args.taking.delete_data, &args.skip_webhook[..]);
     let mut preview =
@@ -29,14 +33,30 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
     let (addons, client);
     if let Some(path) = sources::cluster_file(&sources) {
         let request = environment::converge(cli, path)?;
-        let (file, provider) = request.open_source(&sources[0], reporter)?;
-        client = if args.offline {
-            None
-        } else {
-            deadline.bound("connecting to the cluster", provider.observe()).await?
+        let file = request.parse(&sources[0])?;
+        let mut provider = request.provider(&file, reporter)?;
+        let input = request.read(&file, &*provider, deadline, reporter).await?;
+        let observation = async |provider: &mut dyn Provider| {
+            request.onlooker(&file, reporter).await?.recognise(provider).await?;
+            provider.observe().await
         };
-        addons = request.addons(&file, &*provider, client.as_ref(), deadline, reporter).await?;
-        preview.set = Some(Set::of_cluster(&file.name));
+        let seen = if args.offline {
+            Observation::default()
+        } else {
+            deadline.bound("looking at the cluster", observation(&mut *provider)).await?
+        };
+        list_operations(&seen, args.output, reporter)?;
+        if seen.exists && seen.changes.first().is_some_and(|change| change.verb == lifecycle::Verb::Start) {
+            reporter.warn("the addons can be compared only once the cluster runs");
+            return Ok(());
+        }
+        client = if seen.exists {
+            Some(deadline.bound("getting credentials", provider.connect(reporter)).await?)
+        } else {
+            None
+        };
+        addons = input.render(&mut *provider, client.as_ref(), deadline, reporter).await?.0;
+        preview.set = Some(request.set(&file));
     } else {
         let (objects, access) = (sources::decode(sources, reporter)?, cli.access());
         client = if args.offline {
@@ -77,5 +97,25 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
         (PlanFormat::Dot, _) => print::plan::dot(&plan),
         (PlanFormat::Mermaid, _) => print::plan::mermaid(&plan),
     });
+    Ok(())
+}
+
+/// The changes to the cluster itself, which come before those to its objects.
+fn list_operations(seen: &Observation, format: PlanFormat, reporter: &Reporter) -> Result<()> {
+    seen.outage.iter().try_for_each(|why| Err(Error::new(Class::NotReady, why).about("cannot plan")))?;
+    seen.busy.iter().for_each(|busy| reporter.warn(format!("{busy}, so this may not be all")));
+    for change in seen.changes.iter().map(ToString::to_string) {
+        reporter.tally(Action::Updated);
+        match format {
+            PlanFormat::Text => print::result(&format!("{}\n", printable(&change))),
+            PlanFormat::Json => {
+                print::result(&print::json_line(&json!({"event": "operation", "change": change}).to_string()))
+            }
+            PlanFormat::Dot | PlanFormat::Mermaid => {}
+        }
+    }
+    if format == PlanFormat::Text && !seen.changes.is_empty() {
+        print::result("\nThen, to the objects:\n");
+    }
     Ok(())
 }

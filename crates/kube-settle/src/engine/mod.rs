@@ -56,6 +56,8 @@ pub(crate) enum Mode {
     Wait,
     /// Write nothing, and judge once.
     Look,
+    /// Write nothing, and end as soon as anything is not ready, or has drifted.
+    Watch,
 }
 
 impl Mode {
@@ -139,7 +141,7 @@ async fn prepare_and_run(
     };
     let outcome = run.until_settled(fault).await;
 
-    let (Some(mut inventory), Some(set)) = (inventory, &work.set) else { return outcome };
+    let Some(set) = &work.set else { return outcome };
     let spent = run.rollout.retire_hooks(outcome.is_ok());
     let staying = run.rollout.ids().filter(|id| !spent.contains(id)).chain([&set.parent]).cloned().collect();
     let terms = Terms {
@@ -149,6 +151,10 @@ async fn prepare_and_run(
         required: required_config(run.rollout.objects()),
     };
     let removal = Removal { client, discovery: &run.view.discovery, terms, deadline, reporter };
+    let Some(mut inventory) = inventory else {
+        outcome?;
+        return removal.refuse_leftovers(&to_prune).await;
+    };
     let record = inventory.update(|inventory| run.rollout.record(inventory));
     if let Err(error) = outcome {
         let _the_first_error_matters_more = timeout(WIND_DOWN, record).await;

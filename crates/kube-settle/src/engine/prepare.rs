@@ -13,7 +13,7 @@ use settle_core::{
     text::count,
 };
 use settle_kube::{Client, Discovery, Resource, StoredInventory, digest_key, evidence, proof};
-use settle_providers::local::SIMULATED_LABEL;
+use settle_providers::{Approval, local::SIMULATED_LABEL};
 
 use super::{
     Mode, OUTDATED, Work,
@@ -101,6 +101,8 @@ pub(super) async fn prepare(
             dropped.clear();
         }
         reporter.planned(plan.objects.len());
+    } else if work.prune {
+        dropped = known(&inventory).dropped(&plan, &[], false);
     }
     let digest_key = key_for(client, &plan, work.set.as_ref(), &work.home, mode.writes()).await;
 
@@ -123,7 +125,7 @@ pub(super) async fn prepare(
         rollout: Rollout::start(plan, setting, &mut view),
         watchlist: Watchlist::start(targets, Purpose::Asked(expectations), &mut view),
         doctor: Doctor::default(),
-        one_look: mode == Mode::Look,
+        mode,
         view,
         cluster,
         window,
@@ -184,7 +186,9 @@ pub(crate) async fn key_for(
 /// cluster, and is shortened by as long as that has visibly been stable.
 async fn stability(client: &Client, work: &Work) -> Result<(Window, Steady)> {
     Ok(match (work.mode, work.criteria.stable_for, &work.cluster) {
-        (Mode::Write | Mode::Look, ..) | (_, None, None) => (Window::new(Duration::ZERO), Steady::Everything),
+        (Mode::Write | Mode::Look | Mode::Watch, ..) | (_, None, None) => {
+            (Window::new(Duration::ZERO), Steady::Everything)
+        }
         (_, Some(length), _) => (Window::new(length), Steady::Everything),
         (_, None, Some(_)) => {
             let uptime = evidence::uptime(client).await.unwrap_or_default();

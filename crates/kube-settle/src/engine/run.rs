@@ -13,7 +13,7 @@ use settle_kube::{Health, cache::BACKLOG};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout_at};
 
 use super::{
-    Fault, TICK, WIND_DOWN,
+    Fault, Mode, TICK, WIND_DOWN,
     cluster::ClusterCheck,
     doctor::{Doctor, MOST_PATIENTS, Patient},
     rollout::Rollout,
@@ -39,8 +39,7 @@ pub(super) struct Run {
     pub(super) window: Window,
     pub(super) steady: Steady,
     pub(super) deadline: Deadline,
-    /// End as soon as there is a verdict on everything.
-    pub(super) one_look: bool,
+    pub(super) mode: Mode,
 }
 
 /// Why a run ends without having settled.
@@ -53,6 +52,9 @@ enum End {
 
 impl Run {
     pub(super) async fn until_settled(&mut self, fault: Fault<'_>) -> Result<()> {
+        if self.mode == Mode::Watch {
+            return Err(self.until_disturbed().await);
+        }
         let mut health = self.view.client.health();
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -60,7 +62,7 @@ impl Run {
             if self.is_settled() && self.is_confirmed().await {
                 return fault().map_or_else(|| self.refuse_unverified(), Err);
             }
-            match (self.one_look, self.has_failed()) {
+            match (self.mode == Mode::Look, self.has_failed()) {
                 (true, _) if self.is_conclusive() => break End::Looked,
                 (false, true) => break End::Failed,
                 _ => {}
@@ -80,6 +82,23 @@ impl Run {
             }
         };
         Err(self.explain(end).await)
+    }
+
+    /// It has no clock to keep, so it costs nothing while nothing happens.
+    async fn until_disturbed(&mut self) -> Error {
+        self.view.client.rest();
+        let mut health = self.view.client.health();
+        while self.rollout.verdicts().all(|(_, verdict)| verdict.state.passes())
+            && self.cluster.as_ref().is_none_or(|cluster| cluster.shortfall().is_none())
+        {
+            tokio::select! {
+                () = sleep_until(self.deadline.at) => break,
+                news = self.view.news(BACKLOG) => self.on_news(&news),
+                answer = self.rollout.answer() => self.rollout.on_answer(answer, &mut self.view),
+                _ = health.changed() => self.cluster.iter_mut().for_each(|cluster| cluster.update(&self.view)),
+            }
+        }
+        self.error(&End::Looked)
     }
 
     /// Takes in what has changed while the run was busy with something else.

@@ -95,6 +95,19 @@ impl<'a> Removal<'a> {
         ))
     }
 
+    /// For a run that only looks: what a run that writes would prune is a change still to make.
+    pub(crate) async fn refuse_leftovers(&self, members: &'a [ObjectId]) -> Result<()> {
+        let doomed =
+            self.fates(members).await?.into_iter().filter(|(_, fate)| matches!(fate, Fate::Delete(..)));
+        let problems: Vec<Problem> =
+            doomed.map(|(id, _)| Problem::new(id.clone(), None, "has left the file".into())).collect();
+        Error::new(
+            Class::NotReady,
+            format!("not ready: {} yet to be pruned", count(problems.len(), "object")),
+        )
+        .unless_empty(problems)
+    }
+
     /// The inventory forgets a member only once it is gone, so a run that stops halfway can be run again.
     pub(crate) async fn run(&self, inventory: &mut StoredInventory, members: &'a [ObjectId]) -> Result<()> {
         let all = &inventory.get().members;

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use futures::future::{join_all, try_join_all};
+use serde_json::{Map, Value};
 use settle_core::{
     Error, Object, Result,
     chart::{self, DeleteHooks, Phase, Release},
@@ -66,6 +67,12 @@ impl<'a> Addons<'a> {
             }
         }
         Ok(addons)
+    }
+
+    /// All that was read, for a digest.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = String> {
+        let plain = self.plain.iter().flat_map(|(_, objects)| objects).map(|object| object.body.to_string());
+        plain.chain(self.charts.iter().map(|(_, chart)| chart.digest.clone()))
     }
 
     pub(crate) fn has_charts(&self) -> bool {
@@ -196,13 +203,24 @@ async fn read_one(
         ))
     });
     let mut sources: Vec<_> = try_join_all(manifests).await?.into_iter().flatten().collect();
+    sources
+        .extend(addon.config_map.iter().filter_map(|name| reader.config_maps?.get(name)).flatten().cloned());
     if let Some(place) = &addon.kustomize {
         sources.push(reader.kustomize(Path::new(place)).await.map_err(placed(file, index, "kustomize"))?);
     }
     let read =
         |name: &str, bytes: &[u8], reporter: &Reporter| manifest::read(name, bytes, variables, reporter);
-    let mut objects =
-        decode_with(read, sources, reader.reporter).map_err(placed(file, index, "manifests"))?;
+    let inline = |(position, body): (usize, &Map<String, Value>)| {
+        Object::new(body.clone().into(), file.locate(&format!("/spec/addons/{index}/inline/{position}")))
+    };
+    let mut objects: Vec<Object> = addon.inline.iter().enumerate().map(inline).collect();
+    if objects.is_empty() || !sources.is_empty() {
+        objects.extend(decode_with(read, sources, reader.reporter).map_err(placed(
+            file,
+            index,
+            "manifests",
+        ))?);
+    }
     file.edit(index, &mut objects, reader.reporter)?;
     Ok(Read::Plain(objects))
 }

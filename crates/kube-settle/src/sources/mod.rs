@@ -7,7 +7,7 @@ mod programs;
 mod releases;
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     fs,
     io::{self, Read},
     path::{Component, Path, PathBuf},
@@ -22,6 +22,7 @@ pub(crate) use self::{addons::Addons, releases::Site};
 const MAX_FILE: u64 = 64 << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
+#[derive(Debug, Clone)]
 pub(crate) struct Source {
     pub(crate) name: String,
     pub(crate) bytes: Vec<u8>,
@@ -33,12 +34,14 @@ pub(crate) struct Reader<'a> {
     pub(crate) base: &'a Path,
     /// Without it, nothing is fetched to render with, and no download is kept.
     pub(crate) tools: Option<&'a Toolbox>,
+    /// The keys of those that a Cluster resource names.
+    pub(crate) config_maps: Option<&'a BTreeMap<String, Vec<Source>>>,
     pub(crate) reporter: &'a Reporter,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn here(tools: Option<&'a Toolbox>, reporter: &'a Reporter) -> Self {
-        Self { base: Path::new(""), tools, reporter }
+        Self { base: Path::new(""), tools, config_maps: None, reporter }
     }
 
     /// What `-f` and `-k` name.

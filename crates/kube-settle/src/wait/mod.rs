@@ -10,13 +10,10 @@ use std::{
 
 use settle_core::{
     Class, Error, Result,
-    cluster_file::ClusterFile,
     event::{Event, Reporter, Summary},
     expectation::Expectation,
-    inventory::Set,
-    phase,
 };
-use settle_kube::{Access, Client, Health};
+use settle_kube::{Access, Client};
 use settle_providers::tools::Toolbox;
 use tokio::time::Instant;
 
@@ -28,8 +25,7 @@ use crate::{
 };
 
 /// How long one look outlasts an outage. Wrong credentials take less to be recognised.
-const LOOK_PATIENCE: Duration = Duration::from_secs(6);
-const CLUSTER_POLL: Duration = Duration::from_millis(200);
+pub(crate) const LOOK_PATIENCE: Duration = Duration::from_secs(6);
 
 /// What to [`wait`] for. With no targets and no paths, that is the whole cluster.
 #[derive(Debug, Clone)]
@@ -115,11 +111,25 @@ impl Wait {
         let Some(path) = sources::cluster_file(&sources) else {
             return reporter.finish(self.objects(sources, mode, deadline, reporter).await, None);
         };
-        let mut exists = false;
-        let outcome =
-            async { self.cluster(&for_cluster(path)?, mode, deadline, reporter, &mut exists).await }.await;
-        let phase = phase::derive(exists, outcome.as_ref().err().map(|error| error.class));
-        reporter.finish(outcome, Some(phase))
+        let opened = for_cluster(path).and_then(|request| {
+            if !(self.targets.is_empty() && self.selector.is_none() && self.conditions.is_empty()) {
+                return Err(Error::input(
+                    "a cluster file cannot be combined with other targets, or with --for",
+                ));
+            }
+            Ok((
+                request.parse(&sources[0])?,
+                Converge {
+                    readiness: self.readiness.clone(),
+                    timeout: request.timeout.filter(|timeout| !timeout.is_zero()),
+                    ..request
+                },
+            ))
+        });
+        match opened {
+            Ok((file, request)) => request.look(&file, mode, reporter).await,
+            Err(error) => reporter.finish(Err(error), None),
+        }
     }
 
     fn expectations(&self) -> Result<Vec<Expectation>> {
@@ -163,53 +173,14 @@ impl Wait {
         )
         .await
     }
-
-    async fn cluster(
-        &self,
-        request: &Converge,
-        mode: Mode,
-        deadline: Deadline,
-        reporter: &Reporter,
-        exists: &mut bool,
-    ) -> Result<()> {
-        if !(self.targets.is_empty() && self.selector.is_none() && self.conditions.is_empty()) {
-            return Err(Error::input("a cluster file cannot be combined with other targets, or with --for"));
-        }
-        let (file, provider): (ClusterFile, _) = request.open(reporter)?;
-        let criteria = self.readiness.criteria(Some(&file))?;
-        let client = deadline.bound("waiting for the cluster to be brought up", async {
-            loop {
-                match provider.observe().await? {
-                    Some(client) => return Ok(client),
-                    None if mode == Mode::Wait => tokio::time::sleep(CLUSTER_POLL).await,
-                    None => {
-                        return Err(Error::new(
-                            Class::NotReady,
-                            format!("cluster {} has not been brought up", file.name),
-                        )
-                        .hint("run `settle up`"));
-                    }
-                }
-            }
-        });
-        let client = client.await?;
-        *exists = true;
-        // Charts cannot be rendered without it.
-        if let (Mode::Look, Health::Away(why)) = (mode, client.probe().await) {
-            return Err(Error::new(
-                Class::NotReady,
-                format!("not ready: the API server at {} does not answer: {why}", client.server()),
-            ));
-        }
-        let addons = request.addons(&file, &*provider, Some(&client), deadline, reporter).await?;
-        let (set, cluster) =
-            (Some(Set::of_cluster(&file.name)), Some(self.readiness.whole_cluster(provider.nodes())));
-        observe(&client, Work { mode, addons, set, cluster, criteria, ..Work::default() }, deadline, reporter)
-            .await
-    }
 }
 
-async fn observe(client: &Client, work: Work, deadline: Deadline, reporter: &Reporter) -> Result<()> {
+pub(crate) async fn observe(
+    client: &Client,
+    work: Work,
+    deadline: Deadline,
+    reporter: &Reporter,
+) -> Result<()> {
     let (is_look, started) = (work.mode == Mode::Look, Instant::now());
     let mut is_away = || {
         let outage = outage(client).filter(|_| is_look && started.elapsed() > LOOK_PATIENCE)?;

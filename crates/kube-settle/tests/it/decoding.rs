@@ -190,7 +190,7 @@ fn no_mutation_of_valid_input_panics() {
                 ),
             );
         }
-        let _may_be_refused = ClusterFile::parse("f", &bytes, &|_| None);
+        let _may_be_refused = ClusterFile::parse("f", &bytes, None);
         if let Ok(objects) = manifest::decode("f", &bytes, &Reporter::silent()) {
             let addon = Addon { namespace: "n".into(), objects, ..Addon::default() };
             planned += usize::from(Plan::new(vec![addon], |_| None, &[], &Reporter::silent()).is_ok());

@@ -178,7 +178,7 @@ fn simulated_nodes_follow_their_pools_keep_their_leases_and_delete_pods() {
     eventually("the lease is renewed", || (renewed() > first).then_some(()));
 
     cluster.cluster_file("test", &pools(1));
-    cluster.settle("up -f test.yaml").exits(2).says("node b-2 is in no pool");
+    cluster.settle("up -f test.yaml").exits(0).says("nodes 2/2");
     cluster.cluster_file("test", "{version: 1.33.4}");
     cluster.settle("up -f test.yaml").exits(2).says("runs Kubernetes 1.34.3");
 }

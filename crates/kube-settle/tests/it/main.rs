@@ -3,6 +3,8 @@
 #![expect(clippy::unwrap_used, reason = "helpers of tests fail the test")]
 
 mod access;
+mod aks;
+mod aks_contract;
 mod apply;
 mod chart;
 mod ci;
@@ -14,16 +16,21 @@ mod decoding;
 mod diagnosis;
 mod download;
 mod existing;
+mod hosts;
 mod input;
 mod inventory;
 mod kill;
 mod lease;
+mod lifecycle;
 mod local;
+mod operator;
 mod order;
 mod outage;
 mod output;
 mod ownership;
 mod plan;
+mod provision;
+mod provision_over_ssh;
 mod prune;
 mod sources;
 mod takeover;

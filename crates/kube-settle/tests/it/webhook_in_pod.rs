@@ -56,7 +56,7 @@ fn addon(name: &str, policy: &str, twist: Twist) -> String {
         ),
         Twist::RegistersItself => (
             format!(
-                "(sleep 3; echo {} | kubectl create -f -) & {serve}",
+                "sleep 3; echo {} | kubectl create -f -; {serve}",
                 json!(configuration.replace('\n', " ").replace("--- ", "!!map "))
             ),
             listens,

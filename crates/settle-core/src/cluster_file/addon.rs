@@ -25,6 +25,11 @@ pub struct Addon {
     /// Files, folders and https URLs.
     #[serde(default)]
     pub manifests: Vec<Short<Manifest>>,
+    /// Objects, beside or in place of `manifests`.
+    #[serde(default)]
+    pub inline: Vec<Map<String, Value>>,
+    /// For the operator: a ConfigMap in the resource's namespace, whose every key holds manifests.
+    pub config_map: Option<String>,
     pub helm: Option<Helm>,
     /// The folder or URL of a kustomization.
     pub kustomize: Option<String>,

@@ -1,6 +1,8 @@
 //! What a cluster file must satisfy beyond its shape.
 
-use super::{API_VERSION, Addon, ClusterFile, Pool, Provider};
+use std::collections::BTreeMap;
+
+use super::{API_VERSION, Addon, ClusterFile, Pool, Provider, Taint};
 use crate::{
     Error, Json, Result,
     text::{DNS_LABEL_RULE, did_you_mean, is_dns_label},
@@ -26,18 +28,21 @@ pub(super) fn meaning(file: &ClusterFile) -> Result<()> {
     name(file, "/metadata/name", &file.name)?;
     let pools = spec.pools.as_deref().unwrap_or_default();
     unique_names(file, "/spec/pools", pools.iter().map(|pool| pool.name.as_str()))?;
-    pools.iter().enumerate().try_for_each(|(index, pool)| node_metadata(file, index, pool))?;
+    for (index, Pool { labels, taints, .. }) in pools.iter().enumerate() {
+        node_metadata(
+            file,
+            &format!("/spec/pools/{index}"),
+            &labels.clone().unwrap_or_default(),
+            taints.as_deref().unwrap_or_default(),
+        )?;
+    }
+    unique_names(file, "/spec/provision", spec.provision.iter().map(|step| step.name.as_str()))?;
+    for (index, step) in spec.provision.iter().enumerate() {
+        step.check().map_err(|error| error.at(&file.locate(&format!("/spec/provision/{index}"))))?;
+    }
     unique_names(file, "/spec/addons", spec.addons.iter().map(|addon| addon.name.as_str()))?;
 
-    if matches!(spec.provider, Provider::Existing(_)) {
-        for (field, is_set) in [("version", spec.version.is_some()), ("pools", !pools.is_empty())] {
-            if is_set {
-                return Err(Error::input(format!("the `existing` provider cannot set `{field}`"))
-                    .at(&file.locate(&format!("/spec/{field}")))
-                    .hint("it takes the cluster as it is; remove the field"));
-            }
-        }
-    }
+    provider(file)?;
     for (index, addon) in spec.addons.iter().enumerate() {
         let at = format!("/spec/addons/{index}");
         if let Some(namespace) = &addon.namespace {
@@ -65,9 +70,45 @@ pub(super) fn meaning(file: &ClusterFile) -> Result<()> {
     Ok(())
 }
 
+/// No field is silently ignored.
+fn provider(file: &ClusterFile) -> Result<()> {
+    let pools = file.document["spec"]["pools"].items();
+    let (name, mut unfit): (&str, Vec<String>) = match &file.spec.provider {
+        Provider::Aks(aks) => return aks.check(file),
+        Provider::Hosts(hosts) => hosts.check(file).map(|()| ("hosts", vec!["pools".into()]))?,
+        Provider::Existing(_) => ("existing", vec!["version".into(), "pools".into()]),
+        Provider::Local(_) => {
+            let fields = pools
+                .iter()
+                .enumerate()
+                .flat_map(|(index, pool)| pool.fields().map(move |(key, _)| (index, key)));
+            (
+                "local",
+                fields
+                    .filter(|(_, key)| !["name", "count", "labels", "taints"].contains(&key.as_str()))
+                    .map(|(index, key)| format!("pools/{index}/{key}"))
+                    .collect(),
+            )
+        }
+    };
+    unfit.retain(|field| {
+        file.document["spec"]
+            .pointer(&format!("/{field}"))
+            .is_some_and(|value| !value.is_null() && value.as_array() != Some(&Vec::new()))
+    });
+    unfit.first().map_or(Ok(()), |field| {
+        Err(Error::input(format!(
+            "the `{name}` provider cannot set `{}`",
+            field.rsplit('/').next().unwrap_or_default()
+        ))
+        .at(&file.locate(&format!("/spec/{field}")))
+        .hint("remove the field"))
+    })
+}
+
 fn sources(addon: &Addon, earlier: &[Addon]) -> Result<()> {
     let given = [
-        !addon.manifests.is_empty(),
+        !addon.manifests.is_empty() || !addon.inline.is_empty() || addon.config_map.is_some(),
         addon.helm.is_some(),
         addon.kustomize.is_some(),
         addon.credentials.is_some(),
@@ -95,7 +136,11 @@ fn name(file: &ClusterFile, pointer: &str, name: &str) -> Result<()> {
     Err(Error::input(format!("`{name}` is not a valid name")).at(&file.locate(pointer)).hint(DNS_LABEL_RULE))
 }
 
-fn unique_names<'a>(file: &ClusterFile, list: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
+pub(super) fn unique_names<'a>(
+    file: &ClusterFile,
+    list: &str,
+    names: impl Iterator<Item = &'a str>,
+) -> Result<()> {
     let mut seen: Vec<&str> = Vec::new();
     for (index, entry) in names.enumerate() {
         let pointer = format!("{list}/{index}/name");
@@ -112,18 +157,23 @@ fn unique_names<'a>(file: &ClusterFile, list: &str, names: impl Iterator<Item = 
 }
 
 /// The server would refuse these too, but only after a cluster had been started for them.
-fn node_metadata(file: &ClusterFile, index: usize, pool: &Pool) -> Result<()> {
+pub(super) fn node_metadata(
+    file: &ClusterFile,
+    at: &str,
+    labels: &BTreeMap<String, String>,
+    taints: &[Taint],
+) -> Result<()> {
     let is_word = |word: &str| is_dns_label(&word.to_ascii_lowercase().replace(['_', '.'], "-"));
     let is_key = |key: &str| match key.split_once('/') {
         Some((prefix, word)) => prefix.split('.').all(is_dns_label) && is_word(word),
         None => is_word(key),
     };
-    let labels = pool.labels.iter().map(|(key, value)| ("label", key, value.as_str()));
-    let taints = pool.taints.iter().map(|taint| ("taint", &taint.key, taint.value.as_deref().unwrap_or("")));
+    let labels = labels.iter().map(|(key, value)| ("label", key, value.as_str()));
+    let taints = taints.iter().map(|taint| ("taint", &taint.key, taint.value.as_deref().unwrap_or("")));
     match labels.chain(taints).find(|(_, key, value)| !is_key(key) || !(value.is_empty() || is_word(value))) {
         None => Ok(()),
         Some((what, key, value)) => Err(Error::input(format!("`{key}={value}` is not a valid {what}"))
-            .at(&file.locate(&format!("/spec/pools/{index}/{what}s/{key}")))
+            .at(&file.locate(&format!("{at}/{what}s/{key}")))
             .hint("keys and values have at most 63 letters, digits, `-`, `_` and `.`")),
     }
 }

@@ -111,7 +111,7 @@ fn apply(change: &Value, object: &mut Object) -> Result<()> {
 }
 
 /// A JSON merge patch, but for lists of named items and the directives `$patch: delete` and `$patch: replace`.
-fn merge(target: &mut Value, change: &Value) {
+pub fn merge(target: &mut Value, change: &Value) {
     if change[DIRECTIVE] == "delete" {
         return *target = Value::Null;
     }

@@ -1,19 +1,28 @@
 //! The cluster file, `settle.yaml`.
 
 mod addon;
+pub mod aks;
 mod check;
+mod confinement;
 mod edits;
 pub(crate) mod explain;
+pub mod hosts;
+pub mod provision;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-pub use self::addon::{Addon, Helm, Manifest, Short};
+pub use self::{
+    addon::{Addon, Helm, Manifest, Short},
+    confinement::self_contained_kubeconfig,
+    edits::merge,
+};
 use crate::{
     Error, Json, Location, Result,
+    lifecycle::Version,
     text::parse_duration,
     verdict::{Entry, Rules},
     yaml::{self, Lines, Variables},
@@ -30,6 +39,8 @@ pub struct ClusterFile {
     pub stable_for: Option<Duration>,
     /// `spec.ready.rules`, and the pack.
     pub rules: Rules,
+    /// As it was read, with its variables filled in.
+    pub document: Value,
     lines: Lines,
 }
 
@@ -62,10 +73,17 @@ struct Metadata {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
     pub provider: Provider,
-    pub version: Option<String>,
+    /// Of Kubernetes, such as `1.34.3`. Without a patch, any of that minor version.
+    #[serde(deserialize_with = "version")]
+    #[schemars(with = "Option<String>")]
+    pub version: Option<Version>,
     /// `None` leaves the choice to the provider; an empty list asks for no nodes.
     pub pools: Option<Vec<Pool>>,
+    /// On each machine of the `hosts` provider, or here with `settle provision`.
+    pub provision: Vec<provision::Step>,
     pub addons: Vec<Addon>,
+    /// What the operator does when the resource is deleted.
+    pub deletion_policy: DeletionPolicy,
     ready: Ready,
 }
 
@@ -89,6 +107,17 @@ pub enum Provider {
     #[serde(deserialize_with = "or_default")]
     #[schemars(with = "Option<Existing>")]
     Existing(Existing),
+    Hosts(hosts::Hosts),
+    Aks(Box<aks::Aks>),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    /// Leave the cluster and its addons.
+    #[default]
+    Orphan,
+    /// Do what `settle down` does.
+    Delete,
 }
 
 impl Default for Provider {
@@ -107,22 +136,48 @@ pub struct Local {
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Existing {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    /// For the operator: the account in the resource's namespace to act as, on the operator's own cluster.
+    pub service_account: Option<String>,
+    /// For the operator: a Secret in the resource's namespace, with the key `kubeconfig` or `value`.
+    pub kubeconfig_secret: Option<String>,
 }
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+/// The fields after `taints` are for `aks`.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Pool {
     pub name: String,
-    #[serde(default = "one")]
-    pub count: u16,
+    /// The default is 1.
+    pub count: Option<u16>,
+    pub labels: Option<BTreeMap<String, String>>,
+    pub taints: Option<Vec<Taint>>,
+    /// Of its machines, such as `Standard_D4ds_v5`.
+    pub size: Option<String>,
+    pub autoscale: Option<aks::Autoscale>,
+    pub mode: Option<aks::Mode>,
+    pub zones: Option<Vec<String>>,
+    #[serde(rename = "diskGB")]
+    pub disk_gb: Option<u16>,
+    pub max_pods: Option<u16>,
+    /// Such as `1` or `33%`, in quotes.
+    pub max_surge: Option<String>,
+    /// If not the cluster's.
+    #[serde(default, deserialize_with = "version")]
+    #[schemars(with = "Option<String>")]
+    pub version: Option<Version>,
+    /// Merged into the agent pool's `properties`.
     #[serde(default)]
-    pub labels: BTreeMap<String, String>,
-    #[serde(default)]
-    pub taints: Vec<Taint>,
+    pub properties: Map<String, Value>,
+}
+
+impl Pool {
+    pub fn count(&self) -> u16 {
+        self.count.unwrap_or(1)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -141,8 +196,12 @@ pub enum TaintEffect {
     NoExecute,
 }
 
-fn one() -> u16 {
-    1
+fn version<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Version>, D::Error> {
+    let read = |text: String| {
+        Version::parse(&text)
+            .ok_or_else(|| serde::de::Error::custom(format!("`{text}` is not a version such as 1.34.3")))
+    };
+    Option::deserialize(from)?.map(read).transpose()
 }
 
 /// Lets `local:` stand for `local: {}`.
@@ -178,8 +237,8 @@ pub fn is_cluster(document: &Value) -> bool {
 }
 
 impl ClusterFile {
-    pub fn parse(file: &str, bytes: &[u8], variables: Variables<'_>) -> Result<Self> {
-        let mut documents = yaml::parse_with(file, bytes, usize::MAX, Some(variables))?.into_iter();
+    pub fn parse(file: &str, bytes: &[u8], variables: Option<Variables<'_>>) -> Result<Self> {
+        let mut documents = yaml::parse_with(file, bytes, usize::MAX, variables)?.into_iter();
         let mut document = documents.next().ok_or_else(|| Error::input(format!("{file} is empty")))?;
         check::header(&document)?;
         if let Some(extra) = documents.next() {
@@ -192,7 +251,14 @@ impl ClusterFile {
         let Resource { metadata, spec, .. } = resource;
         let rules = Rules::compile(&spec.ready.rules, &document.lines, "/spec/ready/rules")?;
         let stable_for = spec.ready.stable_for;
-        let cluster = Self { name: metadata.name, spec, stable_for, rules, lines: document.lines };
+        let cluster = Self {
+            name: metadata.name,
+            spec,
+            stable_for,
+            rules,
+            document: document.value,
+            lines: document.lines,
+        };
         check::meaning(&cluster)?;
         Ok(cluster)
     }
@@ -207,7 +273,7 @@ impl ClusterFile {
 fn drop_empty_sections(document: &mut Value) {
     for section in ["/spec", ""] {
         if let Some(fields) = document.pointer_mut(section).and_then(Value::as_object_mut) {
-            let known = ["spec", "provider", "pools", "addons", "ready"];
+            let known = ["spec", "provider", "pools", "provision", "addons", "ready"];
             fields.retain(|key, value| !(value.is_null() && known.contains(&key.as_str())));
         }
     }

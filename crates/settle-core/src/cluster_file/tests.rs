@@ -2,7 +2,7 @@ use super::*;
 
 fn parse(spec: &str) -> Result<ClusterFile> {
     let text = format!("apiVersion: {API_VERSION}\nkind: Cluster\nmetadata: {{name: demo}}\nspec:\n{spec}");
-    ClusterFile::parse("settle.yaml", text.as_bytes(), &|_| None)
+    ClusterFile::parse("settle.yaml", text.as_bytes(), None)
 }
 
 #[test]

@@ -9,13 +9,14 @@ use settle_core::{
     Error, Location, Result,
     cluster_file::{self, ClusterFile},
     event::Reporter,
+    lifecycle::Version,
 };
 
-use crate::tools::{Toolbox, pins};
+use crate::tools::{Package, Toolbox, pins};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Binaries {
-    pub(super) version: String,
+    pub(super) version: Version,
     /// The folder that holds `etcd`.
     pub(super) etcd: PathBuf,
     /// The folder that holds the rest.
@@ -23,68 +24,74 @@ pub(super) struct Binaries {
 }
 
 pub(super) struct Wanted {
-    version: Option<String>,
-    version_at: Location,
+    pub(super) version: Option<Version>,
+    pub(super) version_at: Location,
     folder: Option<PathBuf>,
     folder_at: Location,
+    /// What is in `folder`, once that has been checked.
+    own: Option<Binaries>,
 }
 
-/// `1.34` is met by `1.34.3`.
-fn satisfies(version: &str, wanted: &str) -> bool {
-    version == wanted || version.rsplit_once('.').is_some_and(|(minor, _)| minor == wanted)
+/// Newest first.
+fn pinned() -> impl Iterator<Item = (Version, &'static Package)> {
+    pins::KUBERNETES
+        .iter()
+        .filter_map(|package| Some((Version::parse(package.name().rsplit('-').next()?)?, package)))
 }
 
 impl Wanted {
     pub(super) fn new(file: &ClusterFile, spec: &cluster_file::Local, base: &Path) -> Self {
         Self {
-            version: file.spec.version.as_deref().map(|version| version.trim_start_matches('v').to_owned()),
+            version: file.spec.version,
             version_at: file.locate("/spec/version"),
             folder: spec.binaries.as_ref().map(|folder| base.join(folder)),
             folder_at: file.locate("/spec/provider/local/binaries"),
+            own: None,
         }
     }
 
-    pub(super) fn version(&self) -> String {
-        self.version.clone().unwrap_or_else(|| pins::version_of(&pins::KUBERNETES[0]).into())
+    pub(super) fn version_of_new_cluster(&self) -> Option<Version> {
+        self.version.or(pinned().next().map(|(version, _)| version))
     }
 
-    /// `running` is the version of the cluster's data, if it has any.
+    /// The exact version that a cluster is to have, if its data is of the version `running`.
+    pub(super) async fn target(&mut self, running: Option<Version>) -> Result<Version> {
+        if let (Some(folder), None) = (&self.folder, &self.own) {
+            self.own = Some(self.own(folder).await?);
+        }
+        let fitting = running.filter(|running| self.version.is_none_or(|wanted| running.satisfies(wanted)));
+        match self.own.as_ref().map(|own| own.version).or(fitting) {
+            Some(version) => Ok(version),
+            None => self.package(self.version).map(|(version, _)| version),
+        }
+    }
+
+    fn package(&self, wanted: Option<Version>) -> Result<(Version, &'static Package)> {
+        pinned().find(|(version, _)| wanted.is_none_or(|wanted| version.satisfies(wanted))).ok_or_else(|| {
+            let known: Vec<String> = pinned().map(|(version, _)| version.to_string()).collect();
+            Error::input(format!(
+                "the local provider has no Kubernetes {}",
+                wanted.map(|wanted| wanted.to_string()).unwrap_or_default()
+            ))
+            .at(&self.version_at)
+            .hint(format!("choose one of {}, or set `provider.local.binaries`", known.join(", ")))
+        })
+    }
+
+    /// The user's own programs, whatever their version, or else the pinned ones of this version.
     pub(super) async fn provide(
         &self,
-        running: Option<&str>,
+        version: Version,
         tools: &Toolbox,
         reporter: &Reporter,
     ) -> Result<Binaries> {
-        if let Some(folder) = &self.folder {
-            let own = self.own(folder).await?;
-            return self.keep_version(running, &own.version).map(|()| own);
+        if let Some(own) = &self.own {
+            return Ok(own.clone());
         }
-        self.version.iter().try_for_each(|wanted| self.keep_version(running, wanted))?;
-        let wanted = running.or(self.version.as_deref());
-        let fits = |version: &str| wanted.is_none_or(|wanted| satisfies(version, wanted));
-        let Some(package) = pins::KUBERNETES.iter().find(|package| fits(pins::version_of(package))) else {
-            let known: Vec<&str> = pins::KUBERNETES.iter().map(pins::version_of).collect();
-            return Err(Error::input(format!(
-                "the local provider has no Kubernetes {}",
-                wanted.unwrap_or_default()
-            ))
-            .at(&self.version_at)
-            .hint(format!("choose one of {}, or set `provider.local.binaries`", known.join(", "))));
-        };
+        let (version, package) = self.package(Some(version))?;
         let (etcd, kubernetes) =
             futures::try_join!(tools.install(&pins::ETCD, reporter), tools.install(package, reporter))?;
-        Ok(Binaries { version: pins::version_of(package).into(), etcd, kubernetes })
-    }
-
-    fn keep_version(&self, running: Option<&str>, wanted: &str) -> Result<()> {
-        match running {
-            Some(running) if !satisfies(running, wanted) => Err(Error::input(format!(
-                "the cluster runs Kubernetes {running}, and cannot be changed to {wanted}"
-            ))
-            .at(&self.version_at)
-            .hint("`settle down` deletes the cluster, and `settle up` then makes a new one")),
-            _ => Ok(()),
-        }
+        Ok(Binaries { version, etcd, kubernetes })
     }
 
     async fn own(&self, folder: &Path) -> Result<Binaries> {
@@ -106,9 +113,7 @@ impl Wanted {
         let output = tokio::process::Command::new(&server).arg("--version").kill_on_drop(true).output().await;
         let output = output.map_err(|error| refuse(format!("cannot run {}: {error}", server.display())))?;
         let printed = String::from_utf8_lossy(&output.stdout);
-        let Some(version) =
-            printed.trim().strip_prefix("Kubernetes v").and_then(|rest| rest.split(['-', '+']).next())
-        else {
+        let Some(version) = printed.trim().strip_prefix("Kubernetes v").and_then(Version::parse) else {
             return Err(refuse(format!(
                 "`{} --version` did not print a version ({})",
                 server.display(),
@@ -118,12 +123,12 @@ impl Wanted {
                 String::from_utf8_lossy(&output.stderr).lines().take(5).map(|line| format!("| {line}")),
             ));
         };
-        if let Some(wanted) = self.version.as_ref().filter(|wanted| !satisfies(version, wanted)) {
+        if let Some(wanted) = self.version.filter(|wanted| !version.satisfies(*wanted)) {
             return Err(refuse(format!(
                 "{} is Kubernetes {version}, but the file asks for {wanted}",
                 server.display()
             )));
         }
-        Ok(Binaries { version: version.into(), etcd: folder.clone(), kubernetes: folder })
+        Ok(Binaries { version, etcd: folder.clone(), kubernetes: folder })
     }
 }

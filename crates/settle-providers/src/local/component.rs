@@ -39,13 +39,7 @@ impl fmt::Display for Component {
 
 impl Component {
     /// The program, then its arguments.
-    pub(super) fn command(
-        self,
-        binaries: &Binaries,
-        settle: &Path,
-        ports: &Ports,
-        version: &str,
-    ) -> Vec<OsString> {
+    pub(super) fn command(self, binaries: &Binaries, settle: &Path, ports: &Ports) -> Vec<OsString> {
         let port = ports.of(self);
         let serving = format!(
             "--bind-address=127.0.0.1 --secure-port={port} --profiling=false
@@ -81,7 +75,7 @@ impl Component {
                  --flex-volume-plugin-dir=volume-plugins"
             ),
             Self::Scheduler => format!("{serving} {controller}"),
-            Self::Nodes => format!("simulate-nodes --kubeconfig=kubeconfig --kubelet-version={version}"),
+            Self::Nodes => "simulate-nodes --kubeconfig=kubeconfig".into(),
  Self::Injector => format!("injector --kubeconfig=kubeconfig --settings={INJECTOR_FILE} --listen=127.0.0.1:{port}"),
         };
         let program = match self {

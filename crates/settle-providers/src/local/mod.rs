@@ -1,66 +1,44 @@
 //! A real control plane as plain processes on loopback, with simulated nodes.
-//!
-//! There is no supervisor. Each `up` starts whichever processes are not running, so one path serves the
-//! first start, a restart after a reboot, and recovery from a run that failed or was killed.
 
 mod binaries;
 mod component;
-mod nodes;
+mod control_plane;
 mod pki;
+mod pools;
 mod ports;
 mod process;
 pub mod simulator;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::Path;
 
 use async_trait::async_trait;
 pub use component::NO_CONTAINERS;
-pub use nodes::SIMULATED_LABEL;
-use serde::{Deserialize, Serialize};
+pub use pools::SIMULATED_LABEL;
+use serde_json::Value;
 use settle_core::{
-    Error, Result,
+    Error, Json, Result,
     cluster_file::{self, ClusterFile, Pool},
     event::Reporter,
+    lifecycle::{Change, Part, Planner, Shape, Verb, Version},
+    phase::Identity,
 };
-use settle_kube::{Access, Client, Health};
-use tokio::{net::TcpStream, process::Child};
+use settle_kube::Access;
+use tokio::time::Instant;
 
-use self::{
-    binaries::{Binaries, Wanted},
-    component::Component,
-    ports::Ports,
-    process::Process,
-};
-use crate::{
-    Delivered, Provider, Surroundings, files,
-    state::{self, ClusterDir},
-};
+use self::{binaries::Wanted, component::Component, control_plane::ControlPlane};
+use crate::{ClusterDir, Observation, Provider, Started, Surroundings, nodes, tools::Toolbox};
 
-const STARTUP_POLL: Duration = Duration::from_millis(25);
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct State {
-    version: String,
-    ports: Ports,
-    processes: BTreeMap<Component, Process>,
-}
+const PLANNER: Planner = Planner { noun: "pool", immutable: &[] };
 
 pub(crate) struct Local {
     wanted: Wanted,
-    port: Option<u16>,
     pools: Vec<Pool>,
-    dir: ClusterDir,
-    around: Surroundings,
+    plane: ControlPlane,
+    tools: Toolbox,
     reporter: Reporter,
-    processes: BTreeMap<Component, Process>,
-    /// Those that this run started, whose exit status it can learn.
-    children: BTreeMap<Component, Child>,
-    /// Known once the cluster is up.
-    binaries: Option<Binaries>,
+    /// As last observed.
+    running: Option<Version>,
+    nodes: Vec<Value>,
 }
 
 impl Local {
@@ -79,235 +57,141 @@ impl Local {
         }
         Ok(Self {
             wanted: Wanted::new(file, spec, folder),
-            port: spec.port.map(u16::from),
-            pools: file.spec.pools.clone().unwrap_or_else(nodes::default_pools),
-            dir,
-            around: around.clone(),
+            pools: file.spec.pools.clone().unwrap_or_else(pools::default),
+            plane: ControlPlane::new(dir, spec.port.map(u16::from), around.program.clone(), reporter),
+            tools: around.tools.clone(),
             reporter: reporter.clone(),
-            processes: BTreeMap::new(),
-            children: BTreeMap::new(),
-            binaries: None,
+            running: None,
+            nodes: Vec::new(),
         })
     }
 
-    fn load(&self) -> Result<Option<State>> {
-        match self.dir.load()? {
-            None => Ok(None),
-            Some(state::State::Local(state)) => Ok(Some(state)),
-            Some(_) => Err(self.dir.belongs_to_another_provider()),
+    fn control_plane(version: Version, port: Option<u16>) -> Part {
+        Part {
+            version: Some(version),
+            settings: port.map(|port| ("port".into(), port.into())).into_iter().collect(),
+            ..Part::default()
         }
     }
-
-    fn store(&self, state: &State) -> Result<()> {
-        self.dir.store(&state::State::Local(state.clone()))
-    }
-
-    fn kubeconfig(&self) -> PathBuf {
-        self.dir.path("kubeconfig")
-    }
-
-    /// Settles the ports, and restarts everything if any of them moves.
-    async fn claim_ports(&self, state: &mut State) -> Result<()> {
-        let is_running =
-            |component: Component| state.processes.get(&component).is_some_and(Process::is_alive);
-        let mut ports = state.ports.clone();
-        let outcome = ports.claim(self.port, is_running, &self.reporter);
-        if outcome.is_ok() && !ports.same_numbers(&state.ports) {
-            process::stop_all(&state.processes).await?;
-            state.processes.clear();
-        }
-        state.ports = ports;
-        self.store(state)?;
-        outcome
-    }
-
-    async fn start(
-        &mut self,
-        components: &[Component],
-        state: &mut State,
-        binaries: &Binaries,
-    ) -> Result<()> {
-        for &component in components {
-            match state.processes.get(&component) {
-                Some(process) if process.is_alive() => continue,
-                Some(_) => self.reporter.note(format!("{component} had stopped; starting it again")),
-                None => self.reporter.note(format!("starting {component}")),
-            }
-            let command = component.command(binaries, &self.around.program, &state.ports, &state.version);
-            let held = process::spawn_held(
-                &command,
-                self.dir.root(),
-                &self.log(component),
-                component == Component::Injector,
-            )?;
-            state.processes.insert(component, held.process.clone());
-            self.store(state)?;
-            self.children.insert(component, held.release().await);
-        }
-        for component in components {
-            self.processes
-                .extend(state.processes.get(component).map(|process| (*component, process.clone())));
-        }
-        Ok(())
-    }
-
-    fn log(&self, component: Component) -> PathBuf {
-        self.dir.path("logs").join(format!("{component}.log"))
-    }
-
-    /// Runs `work`, unless one of the processes dies first.
-    async fn supervised<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut work = std::pin::pin!(work);
-        loop {
-            if let Ok(outcome) = tokio::time::timeout(STARTUP_POLL, &mut work).await {
-                return outcome;
-            }
-            if let Some(fault) = self.fault() {
-                return Err(fault);
-            }
-        }
-    }
-}
-
-async fn until<F: Future<Output = bool>>(condition: impl Fn() -> F) -> Result<()> {
-    while !condition().await {
-        tokio::time::sleep(STARTUP_POLL).await;
-    }
-    Ok(())
 }
 
 #[async_trait]
 impl Provider for Local {
-    async fn up(&mut self) -> Result<Delivered> {
-        if self.around.access.context.is_some() || self.around.access.kubeconfig.is_some() {
-            self.reporter
-                .warn("the local provider makes its own cluster, and ignores --kubeconfig and --context");
-        }
-        self.dir.lock(&self.reporter).await?;
-        // State without data is left by a first start that failed, and binds nobody to its version.
-        let stored = self.load()?;
-        let running = stored
-            .as_ref()
-            .filter(|_| self.dir.path("etcd/member").exists())
-            .map(|state| state.version.as_str());
-        let binaries = self.wanted.provide(running, &self.around.tools, &self.reporter).await?;
-        let mut state = match stored {
-            Some(state) => State { version: binaries.version.clone(), ..state },
-            None => State {
-                version: binaries.version.clone(),
-                ports: Ports::pick(self.port)?,
-                processes: BTreeMap::new(),
-            },
+    async fn identify(&mut self) -> Result<Identity> {
+        self.plane.load()?;
+        Ok(Identity { provider: "local".into(), id: String::new(), place: "this machine".into() })
+    }
+
+    async fn observe(&mut self) -> Result<Observation> {
+        let state = self.plane.load()?;
+        self.running = state.as_ref().and_then(|state| self.plane.version(state));
+        let target = self.wanted.target(self.running).await?;
+        let pools = self.pools.iter().map(|pool| pools::wanted(pool, target)).collect();
+        let wanted = Shape { control_plane: Self::control_plane(target, self.plane.port), pools };
+        let plan =
+            |seen: &Shape| PLANNER.plan(&wanted, seen).map_err(|error| error.at(&self.wanted.version_at));
+        let Some((state, running)) = state.zip(self.running) else {
+            let additions = plan(&Shape {
+                control_plane: wanted.control_plane.clone(),
+                pools: pools::seen(&self.pools, &[]),
+            })?;
+            return Ok(Observation {
+                changes: [vec![Change::of_cluster(Verb::Create)], additions].concat(),
+                ..Observation::default()
+            });
         };
-        self.claim_ports(&mut state).await?;
-        pki::ensure(&self.dir, state.ports.of(Component::ApiServer))?;
-        files::create_private_dir(&self.dir.path("logs"))?;
-        files::write_private(&self.dir.path(component::EGRESS_FILE), component::egress_configuration())?;
-
-        self.start(&[Component::Etcd, Component::ApiServer], &mut state, &binaries).await?;
-        // An API server that is starting is no outage, so this client keeps quiet.
-        let quiet = Client::connect(&Access::file(self.kubeconfig()), &Reporter::silent()).await?;
-        self.supervised(until(|| async { quiet.probe().await == Health::Ready })).await?;
-        self.start(&[Component::Controllers, Component::Scheduler, Component::Nodes], &mut state, &binaries)
-            .await?;
-
-        let (pools, reporter) = (self.pools.clone(), self.reporter.clone());
-        self.supervised(nodes::register(&quiet, &pools, &reporter)).await?;
-        for component in [Component::Controllers, Component::Scheduler] {
-            let address = ports::address(state.ports.of(component));
-            self.supervised(until(|| async { TcpStream::connect(address).await.is_ok() })).await?;
+        let control_plane = Self::control_plane(running, Some(state.ports.of(Component::ApiServer)));
+        // The pools cannot be seen without an API server, but the control plane's own changes can.
+        let mut changes = plan(&Shape { control_plane: control_plane.clone(), pools: wanted.pools.clone() })?;
+        let mut stopped = state.stopped();
+        stopped.extend(
+            (stopped.is_empty() && !self.plane.kubeconfig().exists())
+                .then(|| Component::ApiServer.to_string()),
+        );
+        if !stopped.is_empty() {
+            changes.insert(0, Change::new(Verb::Start, "", stopped));
+            return Ok(Observation::of(changes));
         }
-        self.supervised(nodes::controllers_at_work(&quiet)).await?;
-
-        self.reporter.note(format!(
-            "Kubernetes {} is running; its kubeconfig is {}",
-            state.version,
-            self.kubeconfig().display()
-        ));
-        self.reporter.nodes_are_simulated();
-        let client = Client::connect(&Access::file(self.kubeconfig()), &self.reporter).await?;
-        self.binaries = Some(binaries);
-        Ok(Delivered { client, changed: !self.children.is_empty() })
+        self.plane.watch(&state);
+        match nodes::list(&self.plane.quiet_client().await?, pools::POOL_LABEL).await? {
+            Ok(nodes) => self.nodes = nodes,
+            Err(outage) => return Ok(Observation::blind(outage)),
+        }
+        plan(&Shape { control_plane, pools: pools::seen(&self.pools, &self.nodes) }).map(Observation::of)
     }
 
-    async fn observe(&self) -> Result<Option<Client>> {
-        if self.load()?.is_none() || !self.kubeconfig().exists() {
-            return Ok(None);
+    async fn start(&mut self, change: &Change, deadline: Instant) -> Result<Started> {
+        let target = self.wanted.target(self.running).await?;
+        if change.noun != PLANNER.noun || change.targets.is_empty() {
+            let version = self.running.filter(|_| change.verb != Verb::Upgrade).unwrap_or(target);
+            let binaries = self.wanted.provide(version, &self.tools, &self.reporter).await?;
+            return self.plane.bring_up(&binaries).await.map(|()| Started::Finished);
         }
-        Client::connect(&Access::file(self.kubeconfig()), &self.reporter).await.map(Some)
+        let (client, name) = (self.plane.quiet_client().await?, change.targets[0].as_str());
+        let members =
+            self.nodes.iter().filter(|node| node.label(pools::POOL_LABEL) == Some(name)).cloned().collect();
+        let work = pools::Work {
+            client: &client,
+            members,
+            version: &target.to_string(),
+            deadline,
+            reporter: &self.reporter,
+        };
+        match change.verb {
+            Verb::Upgrade => self.plane.supervised(work.upgrade()).await?,
+            _ => {
+                self.plane.supervised(work.reshape(self.pools.iter().find(|pool| pool.name == name))).await?
+            }
+        }
+        Ok(Started::Finished)
     }
 
-    fn version(&self) -> Option<String> {
-        Some(self.wanted.version())
+    async fn access(&mut self) -> Result<Access> {
+        if self.plane.load()?.is_none() || !self.plane.kubeconfig().exists() {
+            return Err(Error::failed(format!("there is no local cluster {}", self.plane.dir.name))
+                .hint("run `settle up` first"));
+        }
+        Ok(Access::file(self.plane.kubeconfig()))
+    }
+
+    async fn connect(&mut self, reporter: &Reporter) -> Result<settle_kube::Client> {
+        let client = settle_kube::Client::connect(&self.access().await?, reporter).await?;
+        reporter.nodes_are_simulated();
+        Ok(client)
+    }
+
+    fn version(&self) -> Option<Version> {
+        self.wanted.version_of_new_cluster()
     }
 
     fn nodes(&self) -> Option<usize> {
-        Some(self.pools.iter().map(|pool| usize::from(pool.count)).sum())
+        Some(self.pools.iter().map(|pool| usize::from(pool.count())).sum())
     }
 
     fn injector_url(&self) -> Option<String> {
-        let port = self.load().ok().flatten().map(|state| state.ports.of(Component::Injector));
+        let port = self.plane.load().ok().flatten().map(|state| state.ports.of(Component::Injector));
         Some(format!("https://{}/", ports::address(port.unwrap_or_default())))
     }
 
     async fn host_injector(&mut self, settings: Option<&[u8]>) -> Result<()> {
-        let (Some(mut state), Some(binaries)) = (self.load()?, self.binaries.clone()) else { return Ok(()) };
-        let path = self.dir.path(component::INJECTOR_FILE);
-        if files::read_if_present(&path)?.as_deref() != settings {
-            process::stop_all(&state.processes.remove_entry(&Component::Injector).into_iter().collect())
-                .await?;
-            self.store(&state)?;
-            match settings {
-                Some(settings) => files::write_private(&path, settings)?,
-                None => std::fs::remove_file(&path).map_err(files::cannot("remove", &path))?,
-            }
-        }
-        if settings.is_none() {
-            return Ok(());
-        }
-        if !state.processes.get(&Component::Injector).is_some_and(Process::is_alive) {
-            state.ports.claim_for_injector()?;
-        }
-        self.start(&[Component::Injector], &mut state, &binaries).await?;
-        let address = ports::address(state.ports.of(Component::Injector));
-        self.supervised(until(|| async { TcpStream::connect(address).await.is_ok() })).await
+        self.plane.host_injector(settings).await
     }
 
     fn fault(&mut self) -> Option<Error> {
-        let (&component, _) = self.processes.iter().find(|(_, process)| !process.is_alive())?;
-        let status = self.children.get_mut(&component).and_then(|child| child.try_wait().ok()?);
-        let how = status.map(|status| format!(" ({status})")).unwrap_or_default();
-        let log = self.log(component);
-        Some(
-            Error::failed(format!("{component} stopped{how}"))
-                .details(process::last_words(&log).into_iter().map(|line| format!("| {line}")))
-                .hint(format!("its log is {}; `settle up` starts it again", log.display())),
-        )
+        self.plane.fault()
     }
 
-    async fn down(&mut self) -> Result<()> {
-        self.dir.lock(&self.reporter).await?;
-        let state = self.load()?;
-        if let Some(state) = &state {
-            process::stop_all(&state.processes).await?;
-        }
-        self.dir.remove()?;
-        self.reporter.note(match state {
-            Some(_) => format!("stopped cluster {} and deleted its data", self.dir.name),
-            None => format!("there is no local cluster {}", self.dir.name),
+    async fn down(&mut self, _: Instant) -> Result<()> {
+        let (existed, name) = (self.plane.stop_all().await?, &self.plane.dir.name);
+        self.reporter.note(if existed {
+            format!("stopped cluster {name}, and deleting its data")
+        } else {
+            format!("there is no local cluster {name}")
         });
         Ok(())
     }
 
     fn describe_down(&self) -> String {
-        format!("delete the local cluster {} and all its data", self.dir.name)
-    }
-
-    fn access(&self) -> Result<Access> {
-        if self.load()?.is_none() || !self.kubeconfig().exists() {
-            return Err(Error::failed(format!("there is no local cluster {}", self.dir.name))
-                .hint("run `settle up` first"));
-        }
-        Ok(Access::file(self.kubeconfig()))
+        format!("delete the local cluster {} and all its data", self.plane.dir.name)
     }
 }

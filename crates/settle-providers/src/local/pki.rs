@@ -10,7 +10,7 @@ use rcgen::{
 };
 use settle_core::{Error, Result};
 
-use crate::{files, state::ClusterDir};
+use crate::{ClusterDir, files};
 
 type Authority = CertifiedIssuer<'static, KeyPair>;
 /// File names and their PEM text.

@@ -66,7 +66,3 @@ pub const KUBERNETES: &[Package] = &[
 const fn server(file: &'static str, size: u64, sha256: &'static str) -> Package {
     Package { file, size, sha256, programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"] }
 }
-
-pub(crate) fn version_of(package: &Package) -> &'static str {
-    package.name().rsplit('-').next().unwrap_or_default()
-}

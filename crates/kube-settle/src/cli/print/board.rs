@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use settle_core::{
     Error, ObjectId,
-    event::{Action, Event},
+    event::{Action, Event, StepState},
     verdict::{State, Verdict},
 };
 
@@ -12,6 +12,9 @@ use settle_core::{
 pub(super) struct Board {
     /// The cluster has no id, and comes first.
     pub(super) verdicts: BTreeMap<Option<ObjectId>, Verdict>,
+    /// The latest event of that kind.
+    pub(super) phase: Option<Event>,
+    pub(super) steps_run: usize,
     pub(super) error: Option<Error>,
 }
 
@@ -26,6 +29,8 @@ impl Board {
             Event::Deselected { object, .. } | Event::Object { object, action: Action::Deleted, .. } => {
                 drop(self.verdicts.remove(&Some(object.clone())))
             }
+            Event::Phase { .. } => self.phase = Some(event.clone()),
+            Event::Step { state: StepState::Done, .. } => self.steps_run += 1,
             Event::Error(error) => self.error = Some(error.clone()),
             _ => {}
         }

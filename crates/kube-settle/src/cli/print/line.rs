@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use console::Style;
 use settle_core::{
-    event::{Action, Event},
+    event::{Action, Event, StepState},
     text::{count, printable},
     verdict::State,
 };
@@ -37,12 +37,53 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
                 .iter()
                 .fold(heading, |text, line| format!("{text}\n{:15}{line}", ""))
         }
+        Event::Phase { phase, operation: Some(operation), changes, .. } => {
+            let more = changes.iter().filter(|change| *change != operation).count();
+            let more = if more > 0 { format!(" ({more} more to do)") } else { String::new() };
+            labelled(
+                &format!("{:10}", format!("{phase:?}").to_lowercase()),
+                plain.cyan(),
+                &format!("{operation}{more}"),
+            )
+        }
+        Event::Step { state: StepState::Skipped, reason, .. } if reason.is_empty() && !verbose => {
+            return None;
+        }
+        Event::Step { host, step, state, reason, .. } => {
+            let subject = [host.as_str(), step]
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join(": ");
+            let style = if *state == StepState::Failed { plain.red() } else { plain.cyan() };
+            labelled(&format!("{:10}", format!("{state:?}").to_lowercase()), style, &about(&subject, reason))
+        }
         Event::Api { available: true, .. } => "the API server is back".into(),
         Event::Api { reason, .. } => {
             labelled("the API server is away:", plain.yellow(), &format!("{reason}; carrying on"))
         }
         _ => return None,
     })
+}
+
+/// A phase event in full.
+pub(super) fn status(event: &Event) -> Vec<String> {
+    let Event::Phase { phase, observed_generation, conditions, changes, operation, .. } = event else {
+        return Vec::new();
+    };
+    let conditions: Vec<String> =
+        conditions.iter().map(|condition| format!("{}={}", condition.r#type, condition.status)).collect();
+    let heading =
+        format!("{:10} {phase:?} at generation {observed_generation} ({})", "phase", conditions.join(", "));
+    let left = changes
+        .iter()
+        .filter(|change| Some(*change) != operation.as_ref())
+        .map(|change| format!("{:10} {change}", "to do"));
+    [heading]
+        .into_iter()
+        .chain(operation.iter().map(|operation| format!("{:10} {operation}", "in flight")))
+        .chain(left)
+        .collect()
 }
 
 pub(super) fn about(object: &impl Display, reason: &str) -> String {

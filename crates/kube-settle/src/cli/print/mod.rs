@@ -22,7 +22,9 @@ use std::{
 use console::Term;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use serde_json::Value;
 use settle_core::{
+    Error, Result,
     event::{Event, Reporter, Summary},
     text::{self, count, printable},
     verdict::State,
@@ -44,6 +46,7 @@ pub(super) enum Conclusion {
     Down,
     Deleted,
     Waited,
+    Provisioned,
     /// The verdicts are the result.
     Status,
     /// The command prints a result of its own.
@@ -101,12 +104,18 @@ pub(super) fn is_result_lost() -> bool {
     RESULT_IS_LOST.load(Relaxed)
 }
 
+/// Scripts pick keys out of a kubeconfig line by line, so long values stay on theirs.
+pub(super) fn to_yaml(value: &Value) -> Result<String> {
+    serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })
+        .map_err(|error| Error::failed(format!("cannot write YAML: {error}")))
+}
+
 fn progress(text: &str) {
     let _closed = io::stderr().lock().write_all(text.as_bytes());
 }
 
 /// CI runners look for `##[` in the middle of any line.
-fn json_line(json: &str) -> String {
+pub(super) fn json_line(json: &str) -> String {
     json.replace("##", "#\\u0023") + "\n"
 }
 
@@ -155,8 +164,10 @@ impl Printer {
         if let Some(live) = &mut self.live {
             return live.show(event);
         }
-        let is_result =
-            matches!(event, Event::Verdict { .. } | Event::Cluster { .. } | Event::Diagnosis { .. });
+        let is_result = matches!(
+            event,
+            Event::Phase { .. } | Event::Verdict { .. } | Event::Cluster { .. } | Event::Diagnosis { .. }
+        );
         let Some(line) = line::render(event, self.verbose) else { return };
         if !self.conclusion.has_progress() {
             return progress(&if is_result { String::new() } else { line + "\n" });
@@ -173,6 +184,11 @@ impl Printer {
             progress(github::END_GROUP);
         }
         if (self.conclusion, self.format) == (Conclusion::Status, Format::Text) {
+            self.board
+                .phase
+                .iter()
+                .flat_map(line::status)
+                .for_each(|line| result(&format!("{}\n", printable(&line))));
             for (subject, verdict) in &self.board.verdicts {
                 let line = line::verdict_line(
                     verdict.state,
@@ -211,6 +227,9 @@ impl Printer {
                 ("Ready", cluster.unwrap_or_else(|| count(self.board.verdicts.len(), "object")))
             }
             Conclusion::Ready => ("Ready", writes),
+            Conclusion::Provisioned => {
+                ("Provisioned", format!("ran {}", count(self.board.steps_run, "step")))
+            }
             Conclusion::Applied => ("Applied", format!("{writes}; did not wait")),
             Conclusion::Deleted => ("Deleted", count(*deleted, "object")),
             Conclusion::Down if *deleted == 0 => ("Down", String::new()),

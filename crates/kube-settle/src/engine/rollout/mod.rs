@@ -231,6 +231,14 @@ impl Rollout {
             }
             self.agenda.extend(self.configs.on_change(change, view));
         }
+        if self.setting.mode == Mode::Watch {
+            // Whatever has changed may have drifted.
+            for step in &self.agenda {
+                if let stage @ Stage::Applied = &mut self.items[*step].stage {
+                    *stage = Stage::Due;
+                }
+            }
+        }
         if news.surroundings {
             self.agenda.extend(self.contextual.iter().chain(&self.gatekeeper.gated));
         }

@@ -31,7 +31,6 @@ type Subject = (FeedId, Key);
 
 struct Simulator {
     client: Client,
-    version: String,
     reporter: Reporter,
     cache: Cache,
     nodes: FeedId,
@@ -44,7 +43,7 @@ struct Simulator {
 }
 
 /// Runs until the process ends.
-pub async fn run(access: &Access, kubelet_version: &str, reporter: &Reporter) -> Result<Infallible> {
+pub async fn run(access: &Access, reporter: &Reporter) -> Result<Infallible> {
     let client = Client::connect(access, reporter).await?;
     let mut cache = Cache::new(&client);
     let nodes =
@@ -52,7 +51,7 @@ pub async fn run(access: &Access, kubelet_version: &str, reporter: &Reporter) ->
     let pods = cache.watch(Resource::v1(("", "Pod")).within("").with_fields("spec.nodeName!="));
     let mut simulator = Simulator {
         client,
-        version: format!("v{kubelet_version}"),
+
         reporter: reporter.clone(),
         cache,
         nodes,
@@ -121,7 +120,7 @@ impl Simulator {
                 continue;
             };
             let step = if *feed == self.nodes {
-                status::node_step(object, &self.version, &mut self.addresses, Timestamp::now())
+                status::node_step(object, &mut self.addresses, Timestamp::now())
             } else {
                 let node = self.cache[self.nodes].get("", object["spec"]["nodeName"].text());
                 node.and_then(|node| status::pod_step(object, node, &mut self.addresses, Timestamp::now()))

@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use settle_core::Json;
 
+use crate::local::pools::KUBELET_VERSION;
+
 pub(super) enum Step {
     /// Merge this into the status.
     Report(Value),
@@ -63,12 +65,8 @@ pub(super) fn lease(node: &Value, now: Timestamp) -> Value {
     })
 }
 
-pub(super) fn node_step(
-    node: &Value,
-    version: &str,
-    addresses: &mut Addresses,
-    now: Timestamp,
-) -> Option<Step> {
+pub(super) fn node_step(node: &Value, addresses: &mut Addresses, now: Timestamp) -> Option<Step> {
+    let version = format!("v{}", node.annotation(KUBELET_VERSION).unwrap_or_default());
     if node.true_condition("Ready").is_some() && node["status"]["nodeInfo"]["kubeletVersion"] == version {
         return None;
     }

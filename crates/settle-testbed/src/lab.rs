@@ -1,4 +1,4 @@
-//! A cluster with one real node, in private namespaces. `kubelet.sh` builds it.
+//! Machines in private namespaces. `kubelet.sh` builds a cluster with one real node, and `hosts.sh` bare hosts.
 
 use std::{
     collections::HashSet,
@@ -20,13 +20,12 @@ pub(crate) struct Lab {
     _guardian: Guardian,
 }
 
-fn script() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("kubelet.sh")
+fn script(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 
 fn path() -> OsString {
-    let programs =
-        [tools::ETCD, tools::SERVER, tools::CLIENT, tools::NODE].map(|package| tools::install(&package));
+    let programs = [tools::ETCD, tools::SERVER, tools::CLIENT].map(|package| tools::install(&package));
     env::join_paths(programs.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))
         .unwrap()
 }
@@ -41,23 +40,31 @@ impl Lab {
     }
 
     pub(crate) fn start() -> Result<Self, String> {
-        let check = Outcome::of(Command::new("bash").arg(script()).arg("check"));
+        Self::run("kubelet.sh", Vec::new)
+    }
+
+    /// Runs one of the scripts that make namespaces. The `arguments` are asked for only if it can run.
+    pub(crate) fn run(name: &str, arguments: impl FnOnce() -> Vec<OsString>) -> Result<Self, String> {
+        let check = Outcome::of(Command::new("bash").arg(script(name)).arg("check"));
         if check.code != Some(0) {
             return Err(check.stderr.trim().to_owned());
         }
         let folder = tempfile::Builder::new().prefix("settle-lab-").tempdir().unwrap().keep();
-        let log = tools::toolbox().cache.join("kubelet-lab.log");
+        let log = tempfile::NamedTempFile::new().unwrap();
 
         let mut command = Command::new("bash");
-        command.arg(script()).arg("run").arg(&folder).env_clear().env("PATH", path()).env("HOME", &folder);
+        command
+            .arg(script(name))
+            .arg("run")
+            .arg(&folder)
+            .args(arguments())
+            .env_clear()
+            .env("PATH", path())
+            .env("HOME", &folder);
         let mut guardian =
             Guardian::spawn(command.stdout(Stdio::null()).stderr(fs::File::create(&log).unwrap()));
-        eventually("the real node is ready", || {
-            assert!(
-                !guardian.has_exited(),
-                "the real node did not start:\n{}",
-                fs::read_to_string(&log).unwrap()
-            );
+        eventually("the lab is ready", || {
+            assert!(!guardian.has_exited(), "the lab did not start:\n{}", fs::read_to_string(&log).unwrap());
             folder.join("ready").exists().then_some(())
         });
         let pid = fs::read_to_string(folder.join("pid")).unwrap().trim().to_owned();
@@ -71,7 +78,7 @@ impl Lab {
             let mut command = Command::new("bash");
             Outcome::of(
                 command
-                    .arg(script())
+                    .arg(script("kubelet.sh"))
                     .arg("image")
                     .arg(&self.folder)
                     .arg(name)

@@ -1,0 +1,80 @@
+//! All that a cluster file names, read from where it is.
+
+use settle_core::{
+    Result,
+    cluster_file::ClusterFile,
+    event::Reporter,
+    inventory::{Inventory, Set},
+    plan::Addon,
+};
+use settle_kube::Client;
+use settle_providers::{Provider, tools::Toolbox};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    Converge,
+    credentials::Credentials,
+    deadline::Deadline,
+    sources::{Addons, Reader, Site},
+};
+
+pub(crate) struct Input<'a> {
+    pub(super) addons: Addons<'a>,
+    pub(super) credentials: Option<Credentials>,
+    pub(super) set: Set,
+    /// Of the spec and the addons.
+    pub(crate) digest: String,
+}
+
+impl Converge {
+    pub(crate) async fn read<'a>(
+        &self,
+        file: &'a ClusterFile,
+        provider: &dyn Provider,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<Input<'a>> {
+        let (tools, variables) =
+            (Toolbox { cache: self.cache.clone(), mirror: self.mirror.clone() }, |name: &str| {
+                self.variable(name)
+            });
+        let reader = Reader {
+            base: self.folder(),
+            tools: Some(&tools),
+            config_maps: self.tenant.as_ref().map(|tenant| &tenant.config_maps),
+            reporter,
+        };
+        let addons =
+            deadline.bound("reading the addons", Addons::read(file, &self.only, reader, &variables)).await?;
+        let credentials = Credentials::of(file, &self.only, self.folder(), &self.developer, provider)?;
+        let mut digest = Sha256::new_with_prefix(file.document["spec"].to_string());
+        addons.contents().for_each(|content| digest.update(content));
+        Ok(Input { addons, credentials, set: self.set(file), digest: hex::encode(&digest.finalize()[..16]) })
+    }
+}
+
+impl Input<'_> {
+    /// The addons for the cluster that `client` reaches, or else for a new one. With them, the inventory that they
+    /// depend on if any is a chart.
+    pub(crate) async fn render(
+        &self,
+        provider: &mut dyn Provider,
+        client: Option<&Client>,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<(Vec<Addon>, Option<Inventory>)> {
+        let site = match client.filter(|_| self.addons.has_charts()) {
+            Some(client) => {
+                deadline
+                    .bound_requests(client, async {
+                        Site::of(client, provider.access().await?, &self.set).await
+                    })
+                    .await?
+            }
+            None => Site::unborn(provider.version().map(|version| version.to_string())),
+        };
+        let mut addons = deadline.bound("rendering the charts", self.addons.render(&site, reporter)).await?;
+        addons.extend(self.credentials.as_ref().map(|credentials| credentials.addon(provider)));
+        Ok((addons, self.addons.has_charts().then_some(site.inventory)))
+    }
+}

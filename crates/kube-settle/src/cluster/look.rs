@@ -1,0 +1,149 @@
+//! Whether a cluster is as its file has it, without a write: for `status`, `wait`, and the operator between passes.
+
+use std::time::Duration;
+
+use settle_core::{
+    Class, Error, Result,
+    cluster_file::ClusterFile,
+    event::{Reporter, Summary},
+};
+use settle_providers::{Driver, Provider};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::input::Input;
+use crate::{
+    Converge,
+    deadline::{Deadline, outage},
+    engine::{self, Mode, Work},
+    wait::{self, LOOK_PATIENCE},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// How long one look gives hosts or a cloud to answer.
+const PROVIDER_PATIENCE: Duration = Duration::from_secs(40);
+
+struct Look<'a> {
+    request: &'a Converge,
+    file: &'a ClusterFile,
+    input: Input<'a>,
+    provider: Box<dyn Provider>,
+    mode: Mode,
+    deadline: Deadline,
+    reporter: &'a Reporter,
+}
+
+impl Converge {
+    pub(crate) async fn look(&self, file: &ClusterFile, mode: Mode, reporter: &Reporter) -> Result<Summary> {
+        let mut driver = match self.onlooker(file, reporter).await {
+            Ok(driver) => driver,
+            Err(error) => return reporter.finish(Err(error), None),
+        };
+        let verdict =
+            async { Look::new(self, file, mode, reporter).await?.until_ready(&mut driver).await }.await;
+        let phase = driver.show(verdict.clone());
+        reporter.finish(verdict, Some(phase))
+    }
+
+    /// Returns an error as soon as the cluster is seen not to be ready, and `Ok` at the deadline.
+    pub(crate) async fn watch(&self, reporter: &Reporter) -> Result<()> {
+        let file = self.read_file()?;
+        let mut look = Look::new(self, &file, Mode::Watch, reporter).await?;
+        look.judge()
+            .await
+            .or_else(|error| if Instant::now() < look.deadline.at { Err(error) } else { Ok(()) })
+    }
+}
+
+impl<'a> Look<'a> {
+    async fn new(
+        request: &'a Converge,
+        file: &'a ClusterFile,
+        mode: Mode,
+        reporter: &'a Reporter,
+    ) -> Result<Self> {
+        let (provider, deadline) = (request.provider(file, reporter)?, request.deadline(file));
+        let input = request.read(file, &*provider, deadline, reporter).await?;
+        Ok(Self { request, file, input, provider, mode, deadline, reporter })
+    }
+
+    async fn until_ready(&mut self, driver: &mut Driver) -> Result<()> {
+        self.recognise(driver).await?;
+        let (mut pause, mut said) = (FIRST_PAUSE, String::new());
+        loop {
+            let verdict = async {
+                self.observe(driver).await?;
+                self.judge().await?;
+                self.observe(driver).await
+            };
+            match verdict.await {
+                Err(error)
+                    if error.class == Class::NotReady
+                        && self.mode == Mode::Wait
+                        && Instant::now() + pause < self.deadline.at =>
+                {
+                    if said != error.message {
+                        self.reporter.note(&error.message);
+                        said = error.message;
+                    }
+                }
+                verdict => return verdict,
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause.mul_f64(1.1));
+        }
+    }
+
+    async fn recognise(&mut self, driver: &mut Driver) -> Result<()> {
+        let recognition = self
+            .deadline
+            .bound("waiting for the cluster's control plane", driver.recognise(&mut *self.provider));
+        if let Ok(outcome) =
+            timeout(if self.mode == Mode::Look { LOOK_PATIENCE } else { Duration::MAX }, recognition).await
+        {
+            return outcome;
+        }
+        let why = outage(&self.provider.connect(self.reporter).await?)
+            .unwrap_or_else(|| "the API server does not answer".into());
+        Err(Error::new(Class::NotReady, why).about("not ready"))
+    }
+
+    /// Whether the provider has anything left to do.
+    async fn observe(&mut self, driver: &mut Driver) -> Result<()> {
+        let deadline =
+            if self.mode == Mode::Look { Deadline::after(PROVIDER_PATIENCE) } else { self.deadline };
+        let look =
+            driver.look(&self.input.digest, &mut *self.provider, self.request.dir(self.file).is_in_use());
+        deadline
+            .bound("looking at the cluster", look)
+            .await?
+            .map_or(Ok(()), |obstacle| Err(obstacle.about("not ready")))
+    }
+
+    async fn judge(&mut self) -> Result<()> {
+        let Self { request, file, mode, deadline, reporter, .. } = *self;
+        let client = deadline.bound("getting credentials", self.provider.connect(reporter)).await?;
+        let work = Work {
+            mode,
+            addons: self.input.render(&mut *self.provider, Some(&client), deadline, reporter).await?.0,
+            set: Some(self.input.set.clone()),
+            cluster: request.expected(file, &*self.provider),
+            criteria: request.readiness.criteria(Some(file))?,
+            prune: true,
+            ..Work::default()
+        };
+        if mode == Mode::Look {
+            return wait::observe(&client, work, deadline, reporter).await;
+        }
+        // Either makes what this wait was begun for outdated.
+        let (dir, provider) = (request.dir(file), &mut self.provider);
+        let mut has_moved_on = || {
+            provider
+                .fault()
+                .map(|error| error.message)
+                .or_else(|| dir.is_in_use().then(|| "a run is at work".into()))
+                .map(|why| Error::new(Class::NotReady, why).about("not ready"))
+        };
+        engine::settle(&client, work, deadline, reporter, &mut has_moved_on).await
+    }
+}

@@ -1,0 +1,138 @@
+//! What is done with a cluster file: bringing it [`up`], taking a [`look`] at it, and taking it [`down`].
+
+mod down;
+mod input;
+mod look;
+mod up;
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
+
+use settle_core::{
+    Error, Result,
+    cluster_file::{self, ClusterFile},
+    event::Reporter,
+    inventory::Set,
+};
+use settle_kube::Access;
+use settle_providers::{ClusterDir, Driver, Provider, Surroundings, aks, tools::Toolbox};
+
+use crate::{
+    Converge,
+    deadline::{DEFAULT_TIMEOUT, Deadline},
+    engine::Expected,
+    sources::{self, Source},
+};
+
+/// For providers that wait for machines.
+pub(crate) const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// A Cluster resource, and what it refers to in its namespace.
+#[derive(Debug, Clone)]
+pub(crate) struct Tenant {
+    pub(crate) namespace: String,
+    pub(crate) document: String,
+    pub(crate) config_maps: BTreeMap<String, Vec<Source>>,
+}
+
+impl Converge {
+    pub(crate) fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(Path::new(""))
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        self.variables.get(name).cloned().or_else(|| (self.environment)(name))
+    }
+
+    pub(crate) fn read_file(&self) -> Result<ClusterFile> {
+        let Some(tenant) = &self.tenant else {
+            return self.parse(
+                &sources::read_file(&self.file).map_err(|error| error.hint("name a cluster file with -f"))?,
+            );
+        };
+        let file = ClusterFile::parse(&self.file.to_string_lossy(), tenant.document.as_bytes(), None)?;
+        file.check_confined().map(|()| file)
+    }
+
+    pub(crate) fn parse(&self, source: &Source) -> Result<ClusterFile> {
+        let file = ClusterFile::parse(&source.name, &source.bytes, Some(&|name| self.variable(name)))?;
+        file.check_unconfined().map(|()| file)
+    }
+
+    pub(crate) fn provider(&self, file: &ClusterFile, reporter: &Reporter) -> Result<Box<dyn Provider>> {
+        let absolute = |path: &Path| {
+            std::path::absolute(path)
+                .map_err(|error| Error::input(format!("bad path `{}`: {error}", path.display())))
+        };
+        let around = Surroundings {
+            home: absolute(&self.home)?,
+            tools: Toolbox { cache: absolute(&self.cache)?, mirror: self.mirror.clone() },
+            program: if self.program.components().count() > 1 {
+                absolute(&self.program)?
+            } else {
+                self.program.clone()
+            },
+            access: Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() },
+            variables: aks::VARIABLES
+                .iter()
+                .filter_map(|name| Some(((*name).into(), self.variable(name)?)))
+                .collect(),
+            tenant: self.tenant.as_ref().map(|tenant| tenant.namespace.clone()),
+        };
+        settle_providers::open(file, self.folder(), &around, reporter)
+    }
+
+    pub(crate) fn deadline(&self, file: &ClusterFile) -> Deadline {
+        let is_slow =
+            matches!(file.spec.provider, cluster_file::Provider::Hosts(_) | cluster_file::Provider::Aks(_));
+        Deadline::after(self.timeout.unwrap_or(if is_slow { LONG_TIMEOUT } else { DEFAULT_TIMEOUT }))
+    }
+
+    fn dir(&self, file: &ClusterFile) -> ClusterDir {
+        ClusterDir::new(&self.home, &file.name)
+    }
+
+    /// One that may only look.
+    pub(crate) async fn onlooker(&self, file: &ClusterFile, reporter: &Reporter) -> Result<Driver> {
+        Driver::open(Box::new(self.dir(file)), reporter).await
+    }
+
+    /// The caller's own, or else one that holds the cluster's folder.
+    async fn driver<'a>(
+        &self,
+        slot: &'a mut Option<Driver>,
+        file: &ClusterFile,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<&'a mut Driver> {
+        let driver = match slot.take() {
+            Some(driver) => driver,
+            None => {
+                Driver::open(
+                    Box::new(
+                        deadline.bound("waiting for another run", self.dir(file).locked(reporter)).await?,
+                    ),
+                    reporter,
+                )
+                .await?
+            }
+        };
+        Ok(slot.insert(driver))
+    }
+
+    /// The namespace that a Cluster resource for the operator's own cluster is in. Its account may have no right
+    /// outside it.
+    fn home_namespace(&self, file: &ClusterFile) -> Option<&str> {
+        let is_own = matches!(&file.spec.provider, cluster_file::Provider::Existing(existing) if existing.service_account.is_some());
+        self.tenant.as_ref().filter(|_| is_own).map(|tenant| tenant.namespace.as_str())
+    }
+
+    pub(crate) fn set(&self, file: &ClusterFile) -> Set {
+        let mut set = Set::of_cluster(&file.name);
+        self.home_namespace(file).into_iter().for_each(|namespace| set.parent.namespace = namespace.into());
+        set
+    }
+
+    fn expected(&self, file: &ClusterFile, provider: &dyn Provider) -> Option<Expected> {
+        self.home_namespace(file).is_none().then(|| self.readiness.whole_cluster(provider.nodes()))
+    }
+}

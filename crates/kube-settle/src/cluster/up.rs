@@ -1,0 +1,163 @@
+//! `settle up`, and each pass of the operator: the provider's changes, the addons, and one verdict.
+
+use settle_core::{
+    Class, Result,
+    cluster_file::{self, ClusterFile},
+    event::{Reporter, Summary},
+    phase::{self, Facts},
+    plan::Plan,
+};
+use settle_kube::Client;
+use settle_providers::{Driver, Provider};
+use tokio::time::timeout_at;
+
+use super::input::Input;
+use crate::{
+    Converge,
+    consent::Consent,
+    credentials::{self, Credentials},
+    deadline::Deadline,
+    engine::{self, Mode, Work},
+};
+
+impl Converge {
+    /// Without a `driver`, the status is kept in the cluster's folder.
+    pub(crate) async fn up(&self, mut driver: Option<Driver>, reporter: &Reporter) -> Result<Summary> {
+        let mut outcome = self.settle(&mut driver, reporter).await;
+        let Some(mut driver) = driver else {
+            let phase = phase::derive(&Facts { verdict: Some(outcome.clone()), ..Facts::default() });
+            return reporter.finish(outcome, Some(phase));
+        };
+        if let Err(error) = &mut outcome {
+            // This class promises that nothing was changed.
+            if error.class == Class::Input && driver.has_changed {
+                error.class = Class::Failed;
+            }
+            error
+                .location
+                .take_if(|location| self.tenant.is_some() && *location.file == *self.file.to_string_lossy());
+        }
+        let is_verdict =
+            !self.interrupt.is_raised() && (outcome.is_err() || (self.wait && self.only.is_empty()));
+        let phase = driver.conclude(is_verdict.then(|| outcome.clone())).await;
+        reporter.finish(outcome.and(phase.clone().map(drop)), phase.ok())
+    }
+
+    pub(super) fn consent(&self) -> Consent {
+        if self.yes { Consent::Given } else { self.consent }
+    }
+
+    async fn settle(&self, slot: &mut Option<Driver>, reporter: &Reporter) -> Result<()> {
+        let file = self.read_file()?;
+        let (mut provider, deadline) = (self.provider(&file, reporter)?, self.deadline(&file));
+        let provider = &mut *provider;
+        if !matches!(file.spec.provider, cluster_file::Provider::Existing(_))
+            && (self.kubeconfig.is_some() || self.context.is_some())
+        {
+            reporter.warn("this provider makes its own kubeconfig, and ignores --kubeconfig and --context");
+        }
+        let input = self.read(&file, provider, deadline, reporter).await?;
+        self.readiness.criteria(Some(&file))?;
+        // Whatever is wrong with the input shows before a cluster is made for it. In one that exists, a chart
+        // may depend on what it looks up.
+        if !input.addons.has_charts()
+            || !deadline.bound("looking at the cluster", provider.observe()).await?.exists
+        {
+            let silent = Reporter::silent();
+            Plan::new(input.render(provider, None, deadline, &silent).await?.0, |_| None, &[], &silent)?;
+        }
+        let driver = self.driver(slot, &file, deadline, reporter).await?;
+        deadline
+            .bound("waiting for the cluster's control plane", driver.begin(&input.digest, provider))
+            .await?;
+        loop {
+            let delivery =
+                timeout_at(deadline.at, driver.deliver(provider, &self.consent(), deadline.at)).await;
+            delivery.unwrap_or_else(|_| Err(deadline.missed(&format!("still {}", driver.doing))))?;
+            let client = deadline.bound("getting credentials", provider.connect(reporter)).await?;
+            if let Some(Credentials { settings, .. }) = &input.credentials {
+                deadline
+                    .bound(
+                        "starting the credentials injector",
+                        provider.host_injector(Some(&settings.to_bytes())),
+                    )
+                    .await?;
+            }
+            self.apply(&file, &input, provider, &client, deadline, reporter).await?;
+            match &input.credentials {
+                Some(_) => self.see_to_missed_pods(&client, deadline, reporter).await?,
+                None if file.spec.addons.iter().any(|addon| addon.enabled && addon.credentials.is_some()) => {
+                }
+                None => provider.host_injector(None).await?,
+            }
+            if !self.wait
+                || deadline.bound("looking at the cluster once more", driver.confirm(provider)).await?
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn apply(
+        &self,
+        file: &ClusterFile,
+        input: &Input<'_>,
+        provider: &mut dyn Provider,
+        client: &Client,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        loop {
+            let (addons, rendered_for) = input.render(provider, Some(client), deadline, reporter).await?;
+            let specs =
+                file.spec.addons.iter().filter(|spec| addons.iter().any(|addon| addon.name == spec.name));
+            let work = Work {
+                namespaces: specs.filter_map(|spec| spec.namespace.clone()).collect(),
+                addons,
+                rendered_for,
+                only: self.only.clone(),
+                set: Some(input.set.clone()),
+                cluster: self.expected(file, provider),
+                mode: Mode::writing(self.wait),
+                criteria: self.readiness.criteria(Some(file))?,
+                prune: true,
+                deletes_data: self.delete_data,
+                adopt: self.adopt,
+                consent: self.consent(),
+                interrupt: self.interrupt.clone(),
+                ..Work::default()
+            };
+            match engine::settle(client, work, deadline, reporter, &mut || provider.fault()).await {
+                Err(error) if error.message == engine::OUTDATED => {
+                    reporter.note(format!("{}; rendering again", error.message))
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn see_to_missed_pods(
+        &self,
+        client: &Client,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        if self.restart_missed {
+            let targets =
+                deadline.bound_requests(client, credentials::restart_missed(client, reporter)).await?;
+            if !self.wait {
+                return Ok(());
+            }
+            engine::settle(
+                client,
+                Work { mode: Mode::Wait, targets, ..Work::default() },
+                deadline,
+                reporter,
+                &mut || None,
+            )
+            .await?;
+        }
+        credentials::name_missed(client, reporter).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! The life of one Cluster resource: a pass, then watching until there is reason for the next.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use serde_json::Value;
+use settle_core::{
+    Class, Error, Json, Result,
+    event::{Action, Event, Reporter},
+};
+use settle_providers::Driver;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Operator, inputs::Inputs, ledger::ResourceLedger};
+use crate::{Converge, engine::GIVING_BACK, interrupt::Interrupt};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// How long a pass may keep its slot while others wait. It doubles each time that it was not enough.
+const FIRST_TURN: Duration = Duration::from_secs(10);
+const LONGEST_TURN: Duration = Duration::from_secs(160);
+/// A cluster that stays ready for less is being fought over, and is backed off from.
+const CALM: Duration = Duration::from_secs(10);
+
+/// How a round ended.
+enum Next {
+    /// At once, with a longer turn.
+    Resume,
+    Again,
+    BackOff,
+    /// There is nothing to do until the resource changes.
+    Rest,
+}
+
+struct Round<'a> {
+    operator: &'a Operator,
+    resource: &'a Value,
+    interrupt: &'a Interrupt,
+}
+
+/// Runs until the sender of `latest` is dropped.
+pub(super) async fn run(operator: Arc<Operator>, mut latest: watch::Receiver<Value>) {
+    loop {
+        let resource = latest.borrow_and_update().clone();
+        let mut inputs = Inputs::watch(&operator.client, &resource).await;
+        let folder = tempfile::tempdir()
+            .map_err(|error| Error::failed(format!("cannot make a temporary folder: {error}")));
+        let request = folder
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|folder| inputs.request(&resource, &operator.settings, folder.path()));
+        let (mut pause, mut turn) = (FIRST_PAUSE, FIRST_TURN);
+        let mut changed = pin!(async {
+            tokio::select! {
+                changed = latest.changed() => changed.is_ok(),
+                () = inputs.changed() => true,
+            }
+        });
+        let still_exists = loop {
+            let interrupt = Interrupt::default();
+            let round = Round { operator: &operator, resource: &resource, interrupt: &interrupt };
+            let mut running = Box::pin(round.run(
+                request.clone().map(|request| Converge { interrupt: interrupt.clone(), ..request }),
+                turn,
+            ));
+            let wait = tokio::select! {
+                next = &mut running => match next {
+                    Next::Resume => {
+                        turn = LONGEST_TURN.min(turn * 2);
+                        Duration::ZERO
+                    }
+                    Next::Again => {
+                        (pause, turn) = (FIRST_PAUSE, FIRST_TURN);
+                        Duration::ZERO
+                    }
+                    Next::BackOff => {
+                        pause = LONGEST_PAUSE.min(pause * 2);
+                        pause.mul_f64(0.25 + fastrand::f64() / 4.0)
+                    }
+                    Next::Rest => Duration::MAX,
+                },
+                still_exists = &mut changed => {
+                    wind_down(running, &interrupt).await;
+                    break still_exists;
+                }
+            };
+            if let Ok(still_exists) = timeout(wait, &mut changed).await {
+                break still_exists;
+            }
+        };
+        if !still_exists {
+            return;
+        }
+    }
+}
+
+/// Lets `work` give back its lease.
+async fn wind_down(work: impl Future, interrupt: &Interrupt) {
+    tokio::select! {
+        _ = work => {}
+        () = interrupt.raise() => {}
+        () = sleep(GIVING_BACK * 2) => {}
+    }
+}
+
+impl Round<'_> {
+    async fn run(&self, request: Result<Converge>, turn: Duration) -> Next {
+        let (monitor, slot) = (&self.operator.monitor, self.operator.slots.take().await);
+        let outcome = {
+            let (mut pass, _counted) = (Box::pin(monitor.time(self.pass(&request))), monitor.in_flight());
+            tokio::select! {
+                outcome = &mut pass => outcome,
+                () = self.operator.slots.wanted_after(turn) => {
+                    wind_down(pass, self.interrupt).await;
+                    return Next::Resume;
+                }
+            }
+        };
+        drop(slot);
+        match (outcome, request) {
+            (Ok(true), Ok(request)) => self.watch(&request).await,
+            (Ok(_), _) => Next::Rest,
+            (Err(error), _) => {
+                self.say(&error.to_string());
+                Next::BackOff
+            }
+        }
+    }
+
+    /// Returns whether there is now a ready cluster to watch.
+    async fn pass(&self, request: &Result<Converge>) -> Result<bool> {
+        let Some(mut ledger) = ResourceLedger::open(&self.operator.client, self.resource).await? else {
+            return Ok(false);
+        };
+        let (deletes, is_going) =
+            (self.resource["spec"]["deletionPolicy"] == "Delete", self.resource.is_terminating());
+        if !(deletes && is_going) {
+            ledger.set_finalizer(deletes).await?;
+        }
+        if is_going && !deletes {
+            return Ok(false);
+        }
+        let reporter = self.reporter();
+        let mut driver = Driver::open(Box::new(ledger), &reporter).await?;
+        if is_going {
+            driver.begin_deletion().await?;
+        }
+        let mut slot = Some(driver);
+        let outcome = match request {
+            Ok(request) if is_going => request.down(&mut slot, &reporter).await,
+            Ok(request) => return request.up(slot, &reporter).await.map(|_| true),
+            Err(error) => Err(error.clone()),
+        };
+        if let (Err(error), Some(mut driver)) = (&outcome, slot) {
+            driver.conclude(Some(Err(error.clone()))).await?;
+        }
+        outcome.map(|()| false)
+    }
+
+    async fn watch(&self, request: &Converge) -> Next {
+        let started = Instant::now();
+        if let Err(mut error) = Box::pin(request.watch(&Reporter::silent())).await {
+            // The next pass tells whether it is worse than that.
+            error.class = Class::NotReady;
+            let degrade = async {
+                let Some(ledger) = ResourceLedger::open(&self.operator.client, self.resource).await? else {
+                    return Ok(());
+                };
+                Driver::open(Box::new(ledger), &self.reporter())
+                    .await?
+                    .conclude(Some(Err(error)))
+                    .await
+                    .map(drop)
+            };
+            degrade.await.unwrap_or_else(|error: Error| self.say(&error.to_string()));
+        }
+        if started.elapsed() < CALM { Next::BackOff } else { Next::Again }
+    }
+
+    fn say(&self, message: &str) {
+        self.operator.reporter.note(format!(
+            "{}/{}: {message}",
+            self.resource.namespace(),
+            self.resource.name()
+        ));
+    }
+
+    /// Passes on what changes something, under the resource's name.
+    fn reporter(&self) -> Reporter {
+        let (log, name) = (
+            self.operator.reporter.clone(),
+            format!("{}/{}", self.resource.namespace(), self.resource.name()),
+        );
+        Reporter::new(move |event| match event {
+            Event::Warning { message, .. } => log.warn(format!("{name}: {message}")),
+            Event::Phase { phase, operation, .. } => {
+                log.note(format!("{name}: {phase:?} {}", operation.as_deref().unwrap_or_default()).trim_end())
+            }
+            Event::Object { object, action, reason, .. } if *action != Action::Unchanged => {
+                log.note(format!("{name}: {action:?} {object} {reason}").trim_end())
+            }
+            _ => {}
+        })
+    }
+}

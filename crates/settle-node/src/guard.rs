@@ -1,0 +1,124 @@
+//! Keeps an existing script from running again once it has succeeded.
+
+use std::{ffi::OsString, os::unix::process::ExitStatusExt};
+
+use serde_json::json;
+use settle_core::{Error, Result, event::Reporter};
+use sha2::{Digest, Sha256};
+use tokio::{process::Command, time::Instant};
+
+use crate::{
+    Entry, Machine, Run, Standing, Survey,
+    machine::{LIBRARY, quote},
+    run::claim,
+};
+
+pub struct Guard<'a> {
+    /// It must be this one.
+    pub machine: &'a Machine,
+    pub name: &'a str,
+    pub command: &'a [OsString],
+    /// The absolute path of a marker file to honour and to write.
+    pub sentinel: Option<&'a str>,
+    /// For waiting on other runs. The command itself is not limited.
+    pub deadline: Instant,
+    pub reporter: &'a Reporter,
+}
+
+impl Guard<'_> {
+    /// The command's exit code, or 0 if it has succeeded before.
+    pub async fn run(&self) -> Result<u8> {
+        let Self { machine, name, reporter, .. } = *self;
+        let run = Run::new(machine, self.deadline, reporter);
+        let words: Vec<&[u8]> = self.command.iter().map(|word| word.as_encoded_bytes()).collect();
+        let digest = hex::encode(&Sha256::digest(words.join(&0))[..16]);
+        let mut survey = self.survey().await?;
+        run.warn_of(name, &survey.standing(name)?);
+        loop {
+            match (survey.standing(name)?, self.marker(&survey)?) {
+                (Standing::Valid(entry), _) | (_, Standing::Valid(entry)) => {
+                    if entry.run != run.id {
+                        let change =
+                            if entry.digest == digest { "" } else { ", though its arguments have changed" };
+                        reporter.note(format!(
+                            "{name} has succeeded before ({}), and is not run again{change}",
+                            entry.started_at
+                        ));
+                    }
+                    return self.mark(&survey, &entry).await.map(|()| 0);
+                }
+                // A script may write its own marker even when it fails.
+                (_, Standing::Damaged) if survey.attempt(name).is_none() => {
+                    reporter.note(format!(
+                        "{} exists, so {name} is not run; another tool wrote it, and it cannot be checked",
+                        self.path()
+                    ));
+                    return Ok(0);
+                }
+                (_, Standing::Foreign) => {
+                    reporter.warn(format!("{} was written on another machine, or before this one was reimaged, and does not count", self.path()));
+                    self.remove_marker().await?;
+                }
+                _ => {}
+            }
+            let (mut entry, attempt) = (survey.entry(&digest, &run.id), survey.new_attempt());
+            entry.sentinel = self.sentinel.map(Into::into);
+            let script = format!(
+                "{LIBRARY}\ndir={}\n{}\nguard \"$@\"",
+                quote(&machine.state_dir),
+                claim(&survey, name, &json!(entry).to_string(), &attempt)
+            );
+            let status =
+                Command::new("/bin/sh").args(["-c", &script, "settle"]).args(self.command).status().await;
+            let status = status.map_err(|error| Error::failed(format!("cannot run /bin/sh: {error}")))?;
+            survey = self.survey().await?;
+            if survey.attempt(name) == Some(&attempt) {
+                return Ok(status
+                    .code()
+                    .or(status.signal().map(|signal| 128 + signal))
+                    .and_then(|code| code.try_into().ok())
+                    .unwrap_or(1));
+            }
+            if !status.success() {
+                run.bound(run.is_overtaken(name, status.code(), "")).await?;
+            }
+        }
+    }
+
+    /// Lets it run once more.
+    pub async fn forget(&self) -> Result<()> {
+        self.machine.forget(self.name).await?;
+        self.remove_marker().await
+    }
+
+    async fn remove_marker(&self) -> Result<()> {
+        self.machine.ask("remove the marker", &format!("rm -f -- {}", quote(self.path()))).await.map(drop)
+    }
+
+    fn path(&self) -> &str {
+        self.sentinel.unwrap_or_default()
+    }
+
+    async fn survey(&self) -> Result<Survey> {
+        self.machine.survey_with(self.path()).await
+    }
+
+    /// Another tool's marker counts as damaged.
+    fn marker(&self, survey: &Survey) -> Result<Standing> {
+        survey.read(survey.sentinel.as_ref(), self.path())
+    }
+
+    /// Writes the marker, unless it is there with something of the script's own in it.
+    async fn mark(&self, survey: &Survey, entry: &Entry) -> Result<()> {
+        let is_blank = survey.sentinel.as_ref().is_none_or(String::is_empty);
+        if self.sentinel.is_none() || !(is_blank || matches!(self.marker(survey)?, Standing::Foreign)) {
+            return Ok(());
+        }
+        let script = format!(
+            "own_umask=$(umask)\nput {} 644 \"$(printf '%s\\n' {} | base64)\"",
+            quote(self.path()),
+            quote(&json!(entry).to_string())
+        );
+        self.machine.ask(&format!("write {}", self.path()), &script).await.map(drop)
+    }
+}

@@ -1,0 +1,68 @@
+//! Which Azure identity to act as. A managed identity is used only when the file says so.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use azure_core::{cloud::CustomConfiguration, credentials::TokenCredential, http::ClientOptions};
+use azure_identity::{
+    AzureCliCredential, AzureCliCredentialOptions, ClientAssertionCredentialOptions, ClientSecretCredential,
+    ClientSecretCredentialOptions, ManagedIdentityCredential, ManagedIdentityCredentialOptions,
+    UserAssignedId, WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
+};
+use settle_core::{
+    Error, Result,
+    cluster_file::aks::{Aks, Credentials},
+};
+
+const TENANT: &str = "AZURE_TENANT_ID";
+const CLIENT: &str = "AZURE_CLIENT_ID";
+const SECRET: &str = "AZURE_CLIENT_SECRET";
+const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
+pub const VARIABLES: [&str; 4] = [TENANT, CLIENT, SECRET, TOKEN_FILE];
+
+pub(super) fn choose(spec: &Aks, variables: &BTreeMap<String, String>) -> Result<Arc<dyn TokenCredential>> {
+    let given = |name: &str| variables.get(name).filter(|value| !value.is_empty()).cloned();
+    let needed =
+        |name: &str| given(name).ok_or_else(|| Error::input(format!("these Azure credentials need {name}")));
+    let implied = match (&spec.credentials_secret, given(SECRET), given(TOKEN_FILE)) {
+        (Some(_), ..) | (_, Some(_), _) => Credentials::ClientSecret,
+        (_, _, Some(_)) => Credentials::WorkloadIdentity,
+        _ => Credentials::AzureCli,
+    };
+    let cloud = spec.endpoints.as_ref().map(|endpoints| {
+        let mut cloud = CustomConfiguration::default();
+        cloud.authority_host.clone_from(&endpoints.authority);
+        Arc::new(cloud.into())
+    });
+    let client_options = ClientOptions { cloud, ..ClientOptions::default() };
+    let credential: azure_core::Result<Arc<dyn TokenCredential>> = match spec.credentials.unwrap_or(implied) {
+        Credentials::ClientSecret => ClientSecretCredential::new(
+            &needed(TENANT)?,
+            needed(CLIENT)?,
+            needed(SECRET)?.into(),
+            Some(ClientSecretCredentialOptions { client_options }),
+        )
+        .map(|made| made as _),
+        Credentials::WorkloadIdentity => {
+            WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
+                credential_options: ClientAssertionCredentialOptions { client_options },
+                client_id: Some(needed(CLIENT)?),
+                tenant_id: Some(needed(TENANT)?),
+                token_file_path: Some(needed(TOKEN_FILE)?.into()),
+            }))
+            .map(|made| made as _)
+        }
+        Credentials::AzureCli => AzureCliCredential::new(Some(AzureCliCredentialOptions {
+            subscription: Some(spec.subscription.clone()),
+            ..Default::default()
+        }))
+        .map(|made| made as _),
+        Credentials::ManagedIdentity => {
+            ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
+                user_assigned_id: given(CLIENT).map(UserAssignedId::ClientId),
+                client_options,
+            }))
+            .map(|made| made as _)
+        }
+    };
+    credential.map_err(|error| Error::input(format!("cannot use the Azure credentials: {error}")))
+}

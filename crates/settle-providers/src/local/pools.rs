@@ -1,0 +1,125 @@
+//! The Node objects of a local cluster's pools. The [`super::simulator`] brings them to life.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use settle_core::{
+    Json, Result,
+    cluster_file::Pool,
+    event::Reporter,
+    kinds,
+    lifecycle::{Part, Version},
+};
+use settle_kube::{Client, Resource, drain::drain, retry::Backoff};
+use tokio::time::Instant;
+
+use crate::nodes::{self, Traits};
+
+/// `true` on every simulated node.
+pub const SIMULATED_LABEL: &str = "kubesettle.dev/simulated";
+pub(super) const POOL_LABEL: &str = "kubesettle.dev/pool";
+/// The version that the node's simulated kubelet is to report.
+pub(super) const KUBELET_VERSION: &str = "kubesettle.dev/kubelet-version";
+const IN_FLIGHT: usize = 32;
+
+pub(super) fn default() -> Vec<Pool> {
+    vec![Pool { name: "node".into(), ..Pool::default() }]
+}
+
+fn traits(pool: &Pool) -> Traits {
+    Traits::new(&pool.labels.clone().unwrap_or_default(), pool.taints.as_deref().unwrap_or_default())
+}
+
+fn names(pool: &Pool) -> Vec<String> {
+    (1..=pool.count()).map(|index| format!("{}-{index}", pool.name)).collect()
+}
+
+pub(super) fn wanted(pool: &Pool, version: Version) -> Part {
+    let mut settings = traits(pool).seen_on(&[]);
+    settings.extend([("count".into(), pool.count().into()), ("names".into(), true.into())]);
+    Part { name: pool.name.clone(), version: Some(version), settings, is_broken: false }
+}
+
+/// A pool that is wanted empty is there without any node.
+pub(super) fn seen(wanted: &[Pool], all: &[Value]) -> Vec<Part> {
+    let mut pools: BTreeMap<&str, Vec<&Value>> =
+        wanted.iter().filter(|pool| pool.count() == 0).map(|pool| (pool.name.as_str(), Vec::new())).collect();
+    all.iter()
+        .for_each(|node| pools.entry(node.label(POOL_LABEL).unwrap_or_default()).or_default().push(node));
+    let part = |(name, members): (&str, Vec<&Value>)| {
+        let pool = wanted.iter().find(|pool| pool.name == name).cloned().unwrap_or_default();
+        let (mut settings, names) = (traits(&pool).seen_on(&members), names(&pool));
+        let are_named = members.len() != names.len()
+            || members.iter().all(|node| names.iter().any(|name| name == node.name()));
+        settings.extend([("count".into(), members.len().into()), ("names".into(), are_named.into())]);
+        let version =
+            members.iter().filter_map(|node| Version::parse(node.annotation(KUBELET_VERSION)?)).min();
+        Part { name: name.into(), version, settings, is_broken: false }
+    };
+    pools.into_iter().map(part).collect()
+}
+
+/// Changes the nodes of one pool.
+pub(super) struct Work<'a> {
+    pub(super) client: &'a Client,
+    /// Its nodes as they were observed.
+    pub(super) members: Vec<Value>,
+    pub(super) version: &'a str,
+    pub(super) deadline: Instant,
+    pub(super) reporter: &'a Reporter,
+}
+
+impl Work<'_> {
+    /// Without a `pool`, all its nodes go.
+    pub(super) async fn reshape(self, pool: Option<&Pool>) -> Result<()> {
+        let names = pool.map(names).unwrap_or_default();
+        if let Some(pool) = pool {
+            let writes: Vec<_> = names.iter().map(|name| self.provide(pool, name)).collect();
+            stream::iter(writes).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
+        }
+        let extra: Vec<Value> =
+            self.members.into_iter().filter(|node| !names.iter().any(|name| name == node.name())).collect();
+        drain(self.client, &extra, self.deadline, self.reporter).await?;
+        for node in &extra {
+            nodes::delete(self.client, node).await?;
+        }
+        Ok(())
+    }
+
+    /// A simulated kubelet has nothing to restart, so the pods stay.
+    pub(super) async fn upgrade(self) -> Result<()> {
+        for node in &self.members {
+            nodes::annotate(self.client, node, KUBELET_VERSION, Some(self.version.into())).await?;
+            nodes::until(self.client, node.name(), |node| {
+                nodes::kubelet_version(node) == Version::parse(self.version)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn provide(&self, pool: &Pool, name: &str) -> Result<()> {
+        if self.members.iter().any(|node| node.name() == name) {
+            return traits(pool).give_to(self.client, name).await;
+        }
+        let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", SIMULATED_LABEL: "true", POOL_LABEL: pool.name});
+        let mut node = json!({"metadata": {"name": name, "labels": labels, "annotations": {KUBELET_VERSION: self.version}}});
+        settle_core::cluster_file::merge(&mut node, &traits(pool).patch(&Value::Null));
+        match self.client.create(&Resource::v1(kinds::NODE), &node).await {
+            Err(error) if error.code() != Some(409) => {
+                Err(error.while_trying_to(&format!("register node {name}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// No pod can be created until the controller manager has made the default service account.
+pub(super) async fn controllers_at_work(client: &Client) -> Result<()> {
+    let account = Resource::v1(("", "ServiceAccount")).within("default").named("default");
+    while !client.any(&account).await.map_err(|error| error.while_trying_to("list service accounts"))? {
+        tokio::time::sleep(Backoff::default().pause()).await;
+    }
+    Ok(())
+}
