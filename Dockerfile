@@ -1,4 +1,4 @@
-# The image for the credentials addon's injector: docker build -t REGISTRY/settle:0.1.0 .
+# The image for the operator and for the credentials addon's injector: docker build -t REGISTRY/settle:0.1.0 .
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .

@@ -4,7 +4,7 @@
 #   hosts.sh check                     says why this machine cannot run them, if it cannot
 #   hosts.sh run DIR COUNT [FOLDER...] runs h1 and up until standard input closes, then removes DIR
 #
-# Each FOLDER of programs appears as /opt/k8s/<its version>, or as /opt/k8s/etcd. DIR/ssh_config reaches the hosts
+# Each FOLDER of programs appears as /opt/k8s/{etcd,server-V,node-V}. DIR/ssh_config reaches the hosts
 # as root, and as `admin`, who may sudo. They have no systemd and cannot boot, so `systemctl` and `reboot` are
 # stand-ins. Everything lives in private namespaces, and ends with their first process.
 set -euo pipefail
@@ -33,12 +33,13 @@ run() {
   ) || { tail -n 15 ./*.log >&2; exit 1; }
 }
 
-label_of() { if [ -e "$1/etcd" ]; then echo etcd; else "$1/kubeadm" version -o short | tr -d v; fi; }
+label_of() { basename "$1" | sed -E 's/^kubernetes-//; s/-[0-9a-f]+$//; s/^etcd.*/etcd/'; }
 
 # Every container sees /opt/k8s, so an image needs only links into it.
 write_images() {
   local label names=()
   label=$(label_of "$1")
+  [[ $label != node-* ]] || return 0
   mkdir -p image/root/bin
   if [ "$label" = etcd ]; then
     # kubeadm passes flags that this etcd is too old for.
@@ -50,7 +51,7 @@ write_images() {
   else
     for program in kube-apiserver kube-controller-manager kube-scheduler; do
       ln -s "/opt/k8s/$label/$program" image/root/bin/
-      names+=("example.test/$program:v$label")
+      names+=("example.test/$program:v${label#server-}")
     done
   fi
   pack_image "$label.image" '"Cmd": ["sleep", "999999"]' "${names[@]}"

@@ -267,7 +267,7 @@ impl<'a> Run<'a> {
         let message = match lines.next().unwrap_or_default() {
             "late" => format!("it was ended after {}", text::duration(task.step.timeout.unwrap_or_default())),
             "unmet" => "it ran, and its check still fails".into(),
-            "unwritten" => "its files could not be written".into(),
+            "unwritten" => "its script or its files could not be written".into(),
             "unrecorded" => "it succeeded, but that could not be recorded".into(),
             code if code.parse::<u8>().is_ok() => format!("it exited with code {code}"),
             _ => "it was killed".into(),

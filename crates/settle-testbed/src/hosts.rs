@@ -28,7 +28,7 @@ impl Hosts {
     /// `None` means that the test is skipped.
     pub fn start(settle: &str, count: u8, has_kubernetes: bool) -> Option<Self> {
         let programs = || {
-            [tools::ETCD, tools::SERVER, tools::OLD_SERVER]
+            [tools::ETCD, tools::SERVER, tools::OLD_SERVER, tools::NODE, tools::OLD_NODE]
                 .into_iter()
                 .filter(|_| has_kubernetes)
                 .map(|package| tools::install(&package).into())

@@ -6,12 +6,23 @@ use settle_core::event::Reporter;
 pub use settle_providers::tools::pins::{ETCD, HELM, KUSTOMIZE};
 use settle_providers::tools::{Package, Toolbox, pins};
 
-/// With more programs than Settle itself unpacks.
-pub const SERVER: Package = Package { programs: SERVER_PROGRAMS, ..pins::KUBERNETES[0] };
+pub const SERVER: Package = pins::KUBERNETES[0];
 /// To upgrade from.
-pub const OLD_SERVER: Package = Package { programs: SERVER_PROGRAMS, ..pins::KUBERNETES[2] };
-const SERVER_PROGRAMS: &[&str] =
-    &["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubeadm", "kubelet", "kube-proxy"];
+pub const OLD_SERVER: Package = pins::KUBERNETES[2];
+
+pub(crate) const NODE: Package = Package {
+    file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
+    size: 41_702_021,
+    sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+    programs: &["kubeadm", "kubelet", "kube-proxy"],
+};
+
+pub(crate) const OLD_NODE: Package = Package {
+    file: "kubernetes-node-1.33.4-hc050d84_0.conda",
+    size: 49_436_300,
+    sha256: "9b18045f00f969cfd1691a7744bdd536e531c80b01178b73fadfc3fc181cb8aa",
+    programs: &["kubeadm", "kubelet"],
+};
 
 pub(crate) const CLIENT: Package = Package {
     file: "kubernetes-client-1.34.3-h6950dcc_0.conda",

@@ -40,13 +40,16 @@ use crate::{
     teardown::Teardown,
 };
 
+/// As much as the main thread has, since the operator runs the same code on others.
+const STACK: usize = 8 << 20;
+
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     if cli.verbose {
         environment::log_requests();
     }
     let reporter = print::reporter(&cli);
-    let runtime = match tokio::runtime::Runtime::new() {
+    let runtime = match tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK).build() {
         Ok(runtime) => runtime,
         Err(error) => {
             return exit_code(

@@ -23,7 +23,7 @@ use crate::{
 impl Converge {
     /// Without a `driver`, the status is kept in the cluster's folder.
     pub(crate) async fn up(&self, mut driver: Option<Driver>, reporter: &Reporter) -> Result<Summary> {
-        let mut outcome = self.settle(&mut driver, reporter).await;
+        let mut outcome = Box::pin(self.settle(&mut driver, reporter)).await;
         let Some(mut driver) = driver else {
             let phase = phase::derive(&Facts { verdict: Some(outcome.clone()), ..Facts::default() });
             return reporter.finish(outcome, Some(phase));

@@ -112,7 +112,7 @@ pub(crate) async fn settle(
     let (folder, interrupt, holdings) =
         (work.criteria.diagnostics.clone(), work.interrupt.clone(), Holdings::new(client));
     let outcome =
-        holdings.guard(&interrupt, prepare_and_run(client, work, &holdings, deadline, reporter, fault)).await;
+        holdings.guard(&interrupt, Box::pin(prepare_and_run(client, work, &holdings, deadline, reporter, fault))).await;
     if let (Err(error), Some(folder)) = (&outcome, folder)
         && error.class != Class::Input
         && error.message != OUTDATED
@@ -136,7 +136,7 @@ async fn prepare_and_run(
     let releases: Vec<_> =
         work.addons.iter().filter_map(|addon| Some((addon.name.clone(), addon.release.clone()?))).collect();
     let Prepared { mut run, inventory, mut to_prune } = tokio::select! {
-        prepared = deadline.bound_requests(client, prepare(client, &mut work, holdings, deadline, reporter)) => prepared?,
+        prepared = deadline.bound_requests(client, Box::pin(prepare(client, &mut work, holdings, deadline, reporter))) => prepared?,
         error = await_fault(fault) => return Err(error),
     };
     let outcome = run.until_settled(fault).await;

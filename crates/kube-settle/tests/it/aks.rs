@@ -98,7 +98,7 @@ fn it_is_updating_until_the_last_operation_has_ended_under_either_reading() {
         cloud.original();
         assert_eq!(cloud.settle("up -o json").exits(0).phases(), ["Creating", "Ready"]);
         let writes = cloud.azure.state().writes();
-        cloud.azure.state().resources.pools[1]["count"] = 2.into();
+        cloud.azure.state().resources.pools[2]["count"] = 2.into();
         cloud.azure.state().resources.cluster["tags"]["theirs"] = "kept".into();
         assert_eq!(cloud.settle("up -o json").exits(0).phases(), ["Ready"]);
         assert_eq!(cloud.azure.state().writes(), writes);

@@ -65,7 +65,7 @@ fn hosts_become_a_cluster_that_grows_upgrades_and_shrinks() {
 
     assert_eq!(
         work(&run("up", "1.33.4", &[h1, h2, h3, h4]).exits(0)).0,
-        ["h4 runtime", "h4 kubernetes", "h4 kubeadm-join"]
+        ["h4 runtime", "h4 old-etcd", "h4 kubernetes", "h4 kubeadm-join"]
     );
     run("up", "1.33.4", &[h1, h2, h5]).exits(2).says("this would remove host h3, and remove host h4");
     assert_eq!(

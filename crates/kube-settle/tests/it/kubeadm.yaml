@@ -41,7 +41,6 @@ spec:
           until ctr -n k8s.io images import "$image"; do sleep 0.2; done
         done
     - name: old-etcd
-      roles: [control-plane]
       files:
         - path: /etc/patches/etcd.yaml
           content: |
@@ -53,7 +52,7 @@ spec:
                   readinessProbe: {httpGet: {path: /health}}
     - name: kubernetes
       when: changed
-      run: ln -sf /opt/k8s/$SETTLE_VERSION/kubeadm /opt/k8s/$SETTLE_VERSION/kubelet /usr/local/bin/
+      run: ln -sf /opt/k8s/node-$SETTLE_VERSION/kubeadm /opt/k8s/node-$SETTLE_VERSION/kubelet /usr/local/bin/
   addons:
     - {name: network, namespace: kube-system, manifests: [network.yaml]}
     - {name: app, manifests: [app.yaml]}

@@ -178,7 +178,7 @@ fn a_full_disk_keeps_a_step_from_starting_and_loses_none_that_has_run() {
         return skip("a disk of its own needs the right to create namespaces").unwrap_or(());
     }
     let script = format!(
-        "mkdir state; mount -t tmpfs -o size=256k tmpfs state; $0 {PROVISION}; printf $? >>trail; rm state/ballast; $0 {PROVISION}"
+        "mkdir state; mount -t tmpfs -o size=256k tmpfs state; $0 {PROVISION}; printf $? >>trail; rm -r state/steps/next; cat /dev/zero >>state/ballast; $0 {PROVISION}; rm state/ballast; $0 {PROVISION}"
     );
     in_namespace(&script).exits(0).says("step next: it was not started").says("No space left on device");
     assert_eq!(read(&sandbox, "trail"), "a1b");
