@@ -513,7 +513,7 @@ spec:
                           content:
                             type: string
                           mode:
-                            description: In octal, such as `0600`. The default is `0644`.
+                            description: In octal, such as `0600`. The default is the one that it has, or `0644`.
                             x-kubernetes-preserve-unknown-fields: true
                           path:
                             description: On the machine.

@@ -81,7 +81,7 @@ pub struct Condition {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Operation {
     pub change: String,
-    /// What its provider can poll it by. It is never shown.
+    /// What its provider can poll it by. It is kept out of events and logs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handle: Option<String>,
 }

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use http::{HeaderMap, Method, header::WARNING};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
 use settle_core::{Error, Json, Result, event::Reporter, ownership::FIELD_MANAGER};
 use tokio::{
     sync::watch,
@@ -51,13 +52,26 @@ struct Reply {
     body: Vec<u8>,
 }
 
+/// Its items are parsed one at a time, since a whole page would take many times the memory of its text.
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(default)]
+    metadata: Value,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
 impl Reply {
-    fn json(&self) -> Result<Value, ApiError> {
-        serde_json::from_slice(&self.body).ok().filter(Value::is_object).ok_or_else(|| {
+    fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, ApiError> {
+        serde_json::from_slice(&self.body).map_err(|_| {
             ApiError::Untrusted(
                 "the answer is not a JSON object; is this address a Kubernetes API server?".into(),
             )
         })
+    }
+
+    fn json(&self) -> Result<Value, ApiError> {
+        self.parse().map(Value::Object)
     }
 }
 
@@ -151,7 +165,7 @@ impl Client {
     }
 
     pub async fn list(&self, scope: &Scope) -> Result<Vec<Value>, ApiError> {
-        Ok(self.list_pages(scope, &|_| {}).await?.0)
+        Ok(self.list_pages(scope, |item| item, &|_| {}).await?.0)
     }
 
     /// Whether the scope holds anything, at the cost of one item.
@@ -308,30 +322,36 @@ impl Client {
     pub(crate) async fn list_pages(
         &self,
         scope: &Scope,
+        keep: impl Fn(Value) -> Value,
         on_retry: OnRetry<'_>,
     ) -> Result<(Vec<Value>, String), ApiError> {
         let (mut items, mut token) = (Vec::new(), String::new());
         loop {
             let call = Call::get(scope.url(&[("limit", PAGE_SIZE), ("continue", &token)]));
-            let mut page = match self.send(&call, on_retry).await {
+            let reply = match self.send(&call, on_retry).await {
                 Err(error) if error.code() == Some(410) => {
                     on_retry(&error);
                     sleep(Backoff::default().pause()).await;
                     (items, token) = Default::default();
                     continue;
                 }
-                reply => reply?.json()?,
+                reply => reply?,
             };
-            if let Value::Array(more) = page["items"].take() {
-                items.extend(more.into_iter().filter(Value::is_object).map(|mut item| {
-                    item["apiVersion"] = scope.resource.api_version().into();
-                    item["kind"] = scope.resource.kind.kind.as_str().into();
-                    item
-                }));
+            let page: Page<'_> = reply.parse()?;
+            for mut item in page
+                .items
+                .into_iter()
+                .flatten()
+                .filter_map(|item| serde_json::from_str::<Value>(item.get()).ok())
+                .filter(Value::is_object)
+            {
+                item["apiVersion"] = scope.resource.api_version().into();
+                item["kind"] = scope.resource.kind.kind.as_str().into();
+                items.push(keep(item));
             }
-            token = page["metadata"]["continue"].text().to_owned();
+            token = page.metadata["continue"].text().to_owned();
             if token.is_empty() {
-                return Ok((items, page["metadata"]["resourceVersion"].text().to_owned()));
+                return Ok((items, page.metadata["resourceVersion"].text().to_owned()));
             }
         }
     }

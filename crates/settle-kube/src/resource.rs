@@ -50,7 +50,13 @@ impl Resource {
     /// All objects of this kind in `namespace`, or everywhere if it is empty.
     pub fn within(&self, namespace: &str) -> Scope {
         let namespace = if self.namespaced { namespace.into() } else { String::new() };
-        Scope { resource: self.clone(), namespace, labels: String::new(), fields: String::new() }
+        Scope {
+            resource: self.clone(),
+            namespace,
+            labels: String::new(),
+            fields: String::new(),
+            is_abridged: false,
+        }
     }
 }
 
@@ -61,9 +67,15 @@ pub struct Scope {
     pub namespace: String,
     labels: String,
     fields: String,
+    pub(crate) is_abridged: bool,
 }
 
 impl Scope {
+    /// All nodes, of which a cache keeps only the labels, the spec and the `Ready` condition.
+    pub fn nodes_in_brief() -> Self {
+        Self { is_abridged: true, ..Resource::v1(kinds::NODE).within("") }
+    }
+
     pub fn labelled(self, selector: impl Into<String>) -> Self {
         Self { labels: selector.into(), ..self }
     }

@@ -28,7 +28,8 @@ pub struct Guard<'a> {
 impl Guard<'_> {
     /// The command's exit code, or 0 if it has succeeded before.
     pub async fn run(&self) -> Result<u8> {
-        let Self { machine, name, reporter, .. } = *self;
+        let Self { machine, reporter, .. } = *self;
+        let name = &self.step();
         let run = Run::new(machine, self.deadline, reporter);
         let words: Vec<&[u8]> = self.command.iter().map(|word| word.as_encoded_bytes()).collect();
         let digest = hex::encode(&Sha256::digest(words.join(&0))[..16]);
@@ -41,20 +42,22 @@ impl Guard<'_> {
                         let change =
                             if entry.digest == digest { "" } else { ", though its arguments have changed" };
                         reporter.note(format!(
-                            "{name} has succeeded before ({}), and is not run again{change}",
-                            entry.started_at
+                            "{} has succeeded before ({}), and is not run again{change}",
+                            self.name, entry.started_at
                         ));
                     }
                     return self.mark(&survey, &entry).await.map(|()| 0);
                 }
-                // A script may write its own marker even when it fails.
-                (_, Standing::Damaged) if survey.attempt(name).is_none() => {
+                // A script may write its own marker even when it fails, or may have on the machine that was imaged.
+                (_, Standing::Damaged) if survey.attempt(name).is_none() && !self.is_scripts_own(&survey) => {
                     reporter.note(format!(
-                        "{} exists, so {name} is not run; another tool wrote it, and it cannot be checked",
-                        self.path()
+                        "{} exists, so {} is not run; another tool wrote it, and it cannot be checked",
+                        self.path(),
+                        self.name
                     ));
                     return Ok(0);
                 }
+                (_, Standing::Damaged) if survey.attempt(name).is_none() => self.remove_marker().await?,
                 (_, Standing::Foreign) => {
                     reporter.warn(format!("{} was written on another machine, or before this one was reimaged, and does not count", self.path()));
                     self.remove_marker().await?;
@@ -72,7 +75,8 @@ impl Guard<'_> {
                 Command::new("/bin/sh").args(["-c", &script, "settle"]).args(self.command).status().await;
             let status = status.map_err(|error| Error::failed(format!("cannot run /bin/sh: {error}")))?;
             survey = self.survey().await?;
-            if survey.attempt(name) == Some(&attempt) {
+            // Another run may have begun an attempt of its own by now.
+            if survey.attempt(name) == Some(&attempt) || !matches!(status.code(), Some(0 | 101..=105)) {
                 return Ok(status
                     .code()
                     .or(status.signal().map(|signal| 128 + signal))
@@ -87,12 +91,21 @@ impl Guard<'_> {
 
     /// Lets it run once more.
     pub async fn forget(&self) -> Result<()> {
-        self.machine.forget(self.name).await?;
+        self.machine.forget(&self.step()).await?;
         self.remove_marker().await
     }
 
     async fn remove_marker(&self) -> Result<()> {
         self.machine.ask("remove the marker", &format!("rm -f -- {}", quote(self.path()))).await.map(drop)
+    }
+
+    /// No step of a cluster file can have this name.
+    fn step(&self) -> String {
+        format!("{}.once", self.name)
+    }
+
+    fn is_scripts_own(&self, survey: &Survey) -> bool {
+        survey.sentinels().any(|path| path == self.path())
     }
 
     fn path(&self) -> &str {

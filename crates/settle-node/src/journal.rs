@@ -53,6 +53,10 @@ pub struct Survey {
     entries: BTreeMap<String, String>,
     /// The ids of the attempts that have not succeeded, by step.
     attempts: BTreeMap<String, String>,
+    /// The entries that those would have had.
+    intended: BTreeMap<String, String>,
+    /// The steps whose attempt still runs, or ended within the hour and after the kubelet's kubeconfig was written.
+    recent: BTreeSet<String>,
     pub(crate) sentinel: Option<String>,
     /// It is a node of some cluster.
     pub has_kubelet: bool,
@@ -83,6 +87,8 @@ impl Survey {
                 "kubelet" => survey.has_kubelet = true,
                 "sentinel" => survey.sentinel = Some(value),
                 "entry" => drop(survey.entries.insert(step, value)),
+                "next" => drop(survey.intended.insert(step, value)),
+                "recent" => drop(survey.recent.insert(step)),
                 "attempt" => drop(survey.attempts.insert(step, value)),
                 _ => {}
             }
@@ -101,8 +107,7 @@ impl Survey {
 
     pub(crate) fn read(&self, encoded: Option<&String>, name: &str) -> Result<Standing> {
         let Some(encoded) = encoded else { return Ok(Standing::Absent) };
-        let stored: Value =
-            serde_json::from_slice(&BASE64_STANDARD.decode(encoded).unwrap_or_default()).unwrap_or_default();
+        let stored = decode(encoded);
         if let Some(format) = stored["settleFormat"].as_u64().filter(|format| *format > FORMAT) {
             return Err(Error::input(format!(
                 "{name} has format {format}, and this Settle reads up to {FORMAT}"
@@ -129,11 +134,18 @@ impl Survey {
         format!("{}-{:016x}", self.machine, fastrand::u64(..))
     }
 
+    /// The note of an unfinished attempt at `step`, unless the machine may since have become a node in another way.
+    pub fn unfinished(&self, step: &str) -> Option<String> {
+        self.attempt(step).filter(|_| !self.has_kubelet || self.recent.contains(step))?;
+        Some(decode(self.intended.get(step)?)["note"].as_str()?.into())
+    }
+
+    /// The markers that any entry or attempt names, whichever machine it is from.
     pub(crate) fn sentinels(&self) -> impl Iterator<Item = String> {
-        self.entries.keys().filter_map(|step| match self.standing(step) {
-            Ok(Standing::Valid(entry)) => entry.sentinel,
-            _ => None,
-        })
+        self.entries
+            .values()
+            .chain(self.intended.values())
+            .filter_map(|encoded| Some(decode(encoded)["sentinel"].as_str()?.into()))
     }
 
     pub(crate) fn entry(&self, digest: &str, run: &str) -> Entry {
@@ -181,4 +193,8 @@ impl Survey {
     pub fn is_outdated(&self, task: &Task) -> bool {
         matches!(self.need(task, ""), Ok(Need::Nothing { has_changed: true }))
     }
+}
+
+fn decode(encoded: &str) -> Value {
+    serde_json::from_slice(&BASE64_STANDARD.decode(encoded).unwrap_or_default()).unwrap_or_default()
 }

@@ -134,8 +134,12 @@ impl Machine {
 
     /// Removes the whole journal, and the markers that go with it.
     pub async fn reset(&self) -> Result<()> {
-        let markers: String =
-            self.survey().await?.sentinels().map(|path| format!("\nrm -f -- {}", quote(&path))).collect();
+        let survey = self.survey().await?;
+        if survey.has_kubelet && survey.steps().contains("kubeadm-join") {
+            return Err(Error::input("this host has joined a cluster, and only its journal shows that")
+                .hint("remove it from the cluster first"));
+        }
+        let markers: String = survey.sentinels().map(|path| format!("\nrm -f -- {}", quote(&path))).collect();
         self.ask("clear the journal", &format!("forget \"$dir\"/steps/*{markers}")).await.map(drop)
     }
 }

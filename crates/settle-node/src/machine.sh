@@ -12,6 +12,21 @@
 # The caller sets the variables, and defines the functions environment, upload and hide_secrets.
 # shellcheck disable=SC2154
 
+# The caller's environment may have these names too, and what we run must get it unchanged.
+_ours='FAILED BUSY STALE UNWRITABLE ORPHANED UNEQUIPPED attempt check dir entry expected group home limit line machine
+  outcome own_umask program script sentinel step watchdog'
+for _name in $_ours; do
+  eval "_was_$_name=\${$_name+=\$$_name}"
+  unset "$_name"
+done
+inherit() {
+  umask "$own_umask"
+  for _name in $_ours; do
+    eval "_value=\$_was_$_name"
+    [ -z "$_value" ] || export "$_name$_value"
+  done
+}
+
 FAILED=100 BUSY=101 STALE=102 UNWRITABLE=103 ORPHANED=104 UNEQUIPPED=105
 
 encoded() { [ ! -f "$1" ] || base64 <"$1" | tr -d '\n'; }
@@ -29,7 +44,12 @@ survey() {
   [ ! -e "${sentinel:-}" ] || echo "sentinel - $(encoded "$sentinel")"
   for home in "$dir"/steps/*; do
     [ ! -f "$home/entry.json" ] || echo "entry ${home##*/} $(encoded "$home/entry.json")"
-    [ ! -f "$home/attempt" ] || echo "attempt ${home##*/} $(cat "$home/attempt")"
+    [ -f "$home/attempt" ] || continue
+    echo "attempt ${home##*/} $(cat "$home/attempt")"
+    echo "next ${home##*/} $(encoded "$home/next.json")"
+    if ! flock -n "$home/lock" true || [ -n "$(find "$home" -mmin -60 -newer /etc/kubernetes/kubelet.conf 2>/dev/null)" ]; then
+      echo "recent ${home##*/}"
+    fi
   done
 }
 
@@ -65,7 +85,7 @@ execute() {
   shift
   (
     set -- "$(command -v setsid)" "$@" "$home/script"
-    umask "$own_umask"
+    inherit
     environment
     exec "$@"
   ) </dev/null 9>&- &
@@ -80,23 +100,22 @@ execute() {
   wait $group 2>/dev/null
   outcome=$?
   [ -z "$limit" ] || kill -s KILL -- "$watchdog" "-$watchdog" 2>/dev/null
-  if [ $outcome != 0 ] && [ -e "$home/late" ]; then
-    kill -s KILL -- -$group 2>/dev/null
-    outcome=late
-  fi
+  [ ! -e "$home/late" ] || outcome=late
+  [ $outcome = 0 ] || kill -s KILL -- -$group 2>/dev/null
   rm -f "$home/script" "$home/late"
   [ $outcome = 0 ]
 }
 
-# Writes the file $1 with mode $2 from the base64 in $3, all at once.
+# Writes the file $1 from the base64 in $3, all at once. Without a mode in $2, it keeps the one it had.
 put() {
   (umask "$own_umask" && mkdir -p "${1%/*}/") && [ ! -d "$1" ] &&
-    printf %s "$3" | base64 -d >"$1.settle" && chmod "$2" "$1.settle" && mv -f "$1.settle" "$1"
+    printf %s "$3" | base64 -d >"$1.settle" &&
+    chmod "${2:-$(stat -Lc %a "$1" 2>/dev/null || echo 644)}" "$1.settle" && mv -f "$1.settle" "$1"
 }
 
 hide() {
   shown=
-  while [ "${line#*"$1"}" != "$line" ]; do
+  while case $line in *"$1"*) ;; *) false ;; esac do
     shown=$shown${line%%"$1"*}'***'
     line=${line#*"$1"}
   done
@@ -106,7 +125,8 @@ hide() {
 # Copies its input to $1 until the attempt ends. A daemon that the step started may go on writing.
 record() {
   while IFS= read -r line; do
-    rest=${line%"end of $attempt"} whole=$line line=$rest
+    rest=$line whole=$line
+    case $line in *"end of $attempt") rest=${line%"end of $attempt"} line=$rest ;; esac
     hide_secrets
     [ "$rest" != "$whole" ] && [ -z "$line" ] || printf '%s\n' "$line" >>"$1"
     [ "$rest" = "$whole" ] || break
@@ -149,7 +169,7 @@ verify() {
 guard() {
   claim
   begin
-  (umask "$own_umask" && exec "$@") 9>&-
+  (inherit && exec "$@") 9>&-
   outcome=$?
   [ $outcome != 0 ] || commit || outcome=1
   rm -f "$home/running"
@@ -158,7 +178,7 @@ guard() {
 
 forget() {
   for home; do
-    [ ! -d "$home" ] || flock -n "$home/lock" rm -r "$home" || { echo "step ${home##*/} is running" >&2; exit 1; }
+    [ ! -f "$home/lock" ] || flock -n "$home/lock" rm -r "$home" || { echo "step ${home##*/} is running" >&2; exit 1; }
   done
 }
 

@@ -179,7 +179,8 @@ impl<'a> Run<'a> {
 
     async fn run(&self, task: &Task, survey: &Survey, has_started: &mut bool) -> Result<Attempt> {
         let (name, started) = (&task.step.name, Instant::now());
-        if task.step.check.is_some() && !task.is_forced {
+        // Half of a failed attempt may be enough for the check.
+        if task.step.check.is_some() && !task.is_forced && survey.attempt(name).is_none() {
             match self.attempt(task, survey, false, &task.verify()).await? {
                 Attempt::Failed(_) => {}
                 settled => return Ok(settled),

@@ -21,8 +21,10 @@ use crate::machine::quote;
 #[derive(Clone, Default)]
 pub struct Task {
     pub step: Step,
-    /// Of its files, in base64.
-    contents: Vec<String>,
+    /// Of its files.
+    contents: Vec<Vec<u8>>,
+    /// The values of the variables that were filled into it.
+    filled_in: Vec<String>,
     /// Variables that describe the machine. They are not masked, and are inputs only of scripts that name them.
     facts: BTreeMap<&'static str, String>,
     /// It runs even if its check holds.
@@ -35,13 +37,13 @@ impl Task {
     /// Relative paths in the file start at `folder`.
     pub fn all_of(file: &ClusterFile, folder: &Path) -> Result<Vec<Self>> {
         let read = |(index, step): (usize, &Step)| {
-            Self::new(step, folder)
+            Self::new(step, folder, &file.variables)
                 .map_err(|error| error.at(&file.locate(&format!("/spec/provision/{index}"))))
         };
         file.spec.provision.iter().enumerate().map(read).collect()
     }
 
-    fn new(step: &Step, folder: &Path) -> Result<Self> {
+    fn new(step: &Step, folder: &Path, variables: &[String]) -> Result<Self> {
         let mut contents = Vec::new();
         for file in &step.files {
             let unreadable = |source: &Path, error: std::io::Error| {
@@ -52,11 +54,16 @@ impl Task {
                 .as_ref()
                 .map(|source| std::fs::read(folder.join(source)).map_err(|error| unreadable(source, error)))
                 .transpose()?;
-            contents.push(
-                BASE64_STANDARD.encode(bytes.or(file.content.clone().map(Into::into)).unwrap_or_default()),
-            );
+            contents.push(bytes.or(file.content.clone().map(Into::into)).unwrap_or_default());
         }
-        Ok(Self { step: step.clone(), contents, ..Self::default() })
+        let mut task = Self { step: step.clone(), contents, ..Self::default() };
+        task.filled_in = variables.iter().filter(|value| task.mentions(value)).cloned().collect();
+        Ok(task)
+    }
+
+    fn mentions(&self, word: &str) -> bool {
+        self.step.run.iter().chain(&self.step.check).any(|script| script.contains(word))
+            || self.contents.iter().any(|content| String::from_utf8_lossy(content).contains(word))
     }
 
     /// One without files.
@@ -84,12 +91,12 @@ impl Task {
 
     pub(crate) fn digest(&self) -> String {
         let Step { run, env, files, .. } = &self.step;
-        let facts: Vec<_> = self
-            .facts
+        let facts: Vec<_> = self.facts.iter().filter(|(name, _)| self.mentions(name)).collect();
+        let files: Vec<_> = files
             .iter()
-            .filter(|(name, _)| run.as_ref().is_some_and(|script| script.contains(**name)))
+            .map(|file| (&file.path, file.mode))
+            .zip(self.contents.iter().map(|content| hex::encode(Sha256::digest(content))))
             .collect();
-        let files: Vec<_> = files.iter().map(|file| (&file.path, file.mode)).zip(&self.contents).collect();
         hex::encode(&Sha256::digest(json!([run, env, facts, files]).to_string())[..16])
     }
 
@@ -105,6 +112,7 @@ impl Task {
             variables.map(|(name, value)| format!("export {name}={}\n", quote(value))).collect();
         let mut secrets: Vec<&str> = env
             .values()
+            .chain(&self.filled_in)
             .flat_map(|value| value.lines())
             .map(str::trim)
             .filter(|text| text.len() >= mask::SHORTEST)
@@ -128,7 +136,12 @@ impl Task {
             .iter()
             .zip(&self.contents)
             .map(|(file, content)| {
-                format!("put {} {:o} '{content}' &&\n", quote(&file.path), file.mode.unwrap_or(0o644))
+                format!(
+                    "put {} '{}' '{}' &&\n",
+                    quote(&file.path),
+                    file.mode.map(|mode| format!("{mode:o}")).unwrap_or_default(),
+                    BASE64_STANDARD.encode(content)
+                )
             })
             .collect();
         let check = check.as_deref().filter(|_| !reboot).unwrap_or_default();
@@ -162,7 +175,7 @@ impl Task {
             (
                 "its command to succeed".into(),
                 format!(
-                    "(environment; printf '%s\\n' {} | timeout 60 /bin/sh -e) >/dev/null 2>&1 || exit 1",
+                    "(set -- \"$(command -v timeout)\"; own_umask=$(umask); inherit; environment; printf '%s\\n' {} | \"$1\" 60 /bin/sh -e) >/dev/null 2>&1 || exit 1",
                     quote(&format!("{{\n{script}\n}} </dev/null"))
                 ),
             )

@@ -25,7 +25,8 @@ fn script(name: &str) -> PathBuf {
 }
 
 fn path() -> OsString {
-    let programs = [tools::ETCD, tools::SERVER, tools::CLIENT, tools::NODE].map(|package| tools::install(&package));
+    let programs =
+        [tools::ETCD, tools::SERVER, tools::CLIENT, tools::NODE].map(|package| tools::install(&package));
     env::join_paths(programs.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))
         .unwrap()
 }

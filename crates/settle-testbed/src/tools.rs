@@ -24,7 +24,7 @@ pub(crate) const OLD_NODE: Package = Package {
     programs: &["kubeadm", "kubelet"],
 };
 
-pub(crate) const CLIENT: Package = Package {
+pub const CLIENT: Package = Package {
     file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
     size: 26_335_888,
     sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",

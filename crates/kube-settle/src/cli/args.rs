@@ -173,6 +173,12 @@ pub(super) enum Command {
     Schema,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Print the reference for all commands, as a man page or as Markdown
+    #[command(hide = true)]
+    Manual {
+        #[arg(long)]
+        markdown: bool,
+    },
     /// Run by the local provider
     #[command(hide = true)]
     SimulateNodes,

@@ -3,6 +3,7 @@
 mod args;
 mod environment;
 mod kubeconfig;
+mod manual;
 mod plan;
 mod print;
 mod provision;
@@ -49,15 +50,16 @@ pub fn main() -> ExitCode {
         environment::log_requests();
     }
     let reporter = print::reporter(&cli);
-    let runtime = match tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK).build() {
-        Ok(runtime) => runtime,
-        Err(error) => {
-            return exit_code(
-                &cli,
-                reporter.finish(Err(Error::failed(format!("cannot start: {error}"))), None),
-            );
-        }
-    };
+    let runtime =
+        match tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK).build() {
+            Ok(runtime) => runtime,
+            Err(error) => {
+                return exit_code(
+                    &cli,
+                    reporter.finish(Err(Error::failed(format!("cannot start: {error}"))), None),
+                );
+            }
+        };
     let code = runtime.block_on(async {
         let interrupt = Interrupt::default();
         let mut run = pin!(async {
@@ -180,6 +182,10 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
         }
         Command::Schema => {
             print::result(&format!("{:#}\n", settle_core::cluster_file::schema()));
+            Ok(())
+        }
+        Command::Manual { markdown } => {
+            print::result(&if *markdown { manual::markdown() } else { manual::roff() });
             Ok(())
         }
         Command::Completions { shell } => {

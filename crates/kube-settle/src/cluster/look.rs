@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use settle_core::{
     Class, Error, Result,
-    cluster_file::ClusterFile,
+    cluster_file::{self, ClusterFile},
     event::{Reporter, Summary},
 };
 use settle_providers::{Driver, Provider};
@@ -20,6 +20,8 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Azure cannot be watched, so a watch ends after this long, for the next pass to ask it.
+const CLOUD_POLL: Duration = Duration::from_secs(120);
 /// How long one look gives hosts or a cloud to answer.
 const PROVIDER_PATIENCE: Duration = Duration::from_secs(40);
 
@@ -49,9 +51,49 @@ impl Converge {
     pub(crate) async fn watch(&self, reporter: &Reporter) -> Result<()> {
         let file = self.read_file()?;
         let mut look = Look::new(self, &file, Mode::Watch, reporter).await?;
+        if matches!(file.spec.provider, cluster_file::Provider::Aks(_)) {
+            look.deadline = Deadline::after(CLOUD_POLL);
+            // For the number of nodes.
+            look.deadline.bound("looking at the cluster", look.provider.observe()).await?;
+        }
         look.judge()
             .await
             .or_else(|error| if Instant::now() < look.deadline.at { Err(error) } else { Ok(()) })
+    }
+
+    /// The verdict on the cluster and its addons.
+    pub(super) async fn judge(
+        &self,
+        file: &ClusterFile,
+        input: &Input<'_>,
+        provider: &mut dyn Provider,
+        mode: Mode,
+        deadline: Deadline,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        let client = deadline.bound("getting credentials", provider.connect(reporter)).await?;
+        let work = Work {
+            mode,
+            addons: input.render(provider, Some(&client), deadline, reporter).await?.0,
+            set: Some(input.set.clone()),
+            cluster: self.expected(file, provider),
+            criteria: self.readiness.criteria(Some(file))?,
+            prune: true,
+            ..Work::default()
+        };
+        if mode == Mode::Look {
+            return wait::observe(&client, work, deadline, reporter).await;
+        }
+        // Either makes what this wait was begun for outdated.
+        let dir = self.dir(file);
+        let mut has_moved_on = || {
+            let why = provider
+                .fault()
+                .map(|error| error.message)
+                .or_else(|| dir.is_in_use().then(|| "a run is at work".into()))?;
+            Some(Error::new(Class::NotReady, why).about("not ready"))
+        };
+        engine::settle(&client, work, deadline, reporter, &mut has_moved_on).await
     }
 }
 
@@ -121,29 +163,8 @@ impl<'a> Look<'a> {
     }
 
     async fn judge(&mut self) -> Result<()> {
-        let Self { request, file, mode, deadline, reporter, .. } = *self;
-        let client = deadline.bound("getting credentials", self.provider.connect(reporter)).await?;
-        let work = Work {
-            mode,
-            addons: self.input.render(&mut *self.provider, Some(&client), deadline, reporter).await?.0,
-            set: Some(self.input.set.clone()),
-            cluster: request.expected(file, &*self.provider),
-            criteria: request.readiness.criteria(Some(file))?,
-            prune: true,
-            ..Work::default()
-        };
-        if mode == Mode::Look {
-            return wait::observe(&client, work, deadline, reporter).await;
-        }
-        // Either makes what this wait was begun for outdated.
-        let (dir, provider) = (request.dir(file), &mut self.provider);
-        let mut has_moved_on = || {
-            provider
-                .fault()
-                .map(|error| error.message)
-                .or_else(|| dir.is_in_use().then(|| "a run is at work".into()))
-                .map(|why| Error::new(Class::NotReady, why).about("not ready"))
-        };
-        engine::settle(&client, work, deadline, reporter, &mut has_moved_on).await
+        self.request
+            .judge(self.file, &self.input, &mut *self.provider, self.mode, self.deadline, self.reporter)
+            .await
     }
 }

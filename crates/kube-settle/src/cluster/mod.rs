@@ -54,7 +54,13 @@ impl Converge {
     }
 
     pub(crate) fn parse(&self, source: &Source) -> Result<ClusterFile> {
-        let file = ClusterFile::parse(&source.name, &source.bytes, Some(&|name| self.variable(name)))?;
+        let used = parking_lot::Mutex::new(Vec::new());
+        let mut file = ClusterFile::parse(
+            &source.name,
+            &source.bytes,
+            Some(&|name| self.variable(name).inspect(|value| used.lock().push(value.clone()))),
+        )?;
+        file.variables = used.into_inner();
         file.check_unconfined().map(|()| file)
     }
 
@@ -128,7 +134,12 @@ impl Converge {
 
     pub(crate) fn set(&self, file: &ClusterFile) -> Set {
         let mut set = Set::of_cluster(&file.name);
-        self.home_namespace(file).into_iter().for_each(|namespace| set.parent.namespace = namespace.into());
+        match (self.home_namespace(file), &self.tenant) {
+            (Some(namespace), _) => set.parent.namespace = namespace.into(),
+            // Resources of one name in two namespaces may lead to one cluster.
+            (None, Some(tenant)) => set.parent.name += &format!(".{}", tenant.namespace),
+            (None, None) => {}
+        }
         set
     }
 

@@ -1,5 +1,7 @@
 //! `settle up`, and each pass of the operator: the provider's changes, the addons, and one verdict.
 
+use std::time::Duration;
+
 use settle_core::{
     Class, Result,
     cluster_file::{self, ClusterFile},
@@ -19,6 +21,9 @@ use crate::{
     deadline::Deadline,
     engine::{self, Mode, Work},
 };
+
+/// Less than the operator gives a pass before it may have to give way.
+const GLANCE: Duration = Duration::from_secs(9);
 
 impl Converge {
     /// Without a `driver`, the status is kept in the cluster's folder.
@@ -67,9 +72,21 @@ impl Converge {
             Plan::new(input.render(provider, None, deadline, &silent).await?.0, |_| None, &[], &silent)?;
         }
         let driver = self.driver(slot, &file, deadline, reporter).await?;
-        deadline
-            .bound("waiting for the cluster's control plane", driver.begin(&input.digest, provider))
-            .await?;
+        deadline.bound("storing the status", driver.begin(&input.digest, provider)).await?;
+        // Others take a resource's status at its word, and it may have gone stale while no operator watched.
+        if self.tenant.is_some() && driver.says_ready() {
+            let (silent, soon) = (Reporter::silent(), Deadline::after(GLANCE));
+            if let Err(error) = soon
+                .bound(
+                    "looking at the cluster",
+                    Box::pin(self.judge(&file, &input, provider, Mode::Look, soon, &silent)),
+                )
+                .await
+            {
+                driver.doubt(error).await?;
+            }
+        }
+        deadline.bound("waiting for the cluster's control plane", driver.recognise(provider)).await?;
         loop {
             let delivery =
                 timeout_at(deadline.at, driver.deliver(provider, &self.consent(), deadline.at)).await;

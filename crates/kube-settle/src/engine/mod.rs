@@ -111,8 +111,9 @@ pub(crate) async fn settle(
 ) -> Result<()> {
     let (folder, interrupt, holdings) =
         (work.criteria.diagnostics.clone(), work.interrupt.clone(), Holdings::new(client));
-    let outcome =
-        holdings.guard(&interrupt, Box::pin(prepare_and_run(client, work, &holdings, deadline, reporter, fault))).await;
+    let outcome = holdings
+        .guard(&interrupt, Box::pin(prepare_and_run(client, work, &holdings, deadline, reporter, fault)))
+        .await;
     if let (Err(error), Some(folder)) = (&outcome, folder)
         && error.class != Class::Input
         && error.message != OUTDATED

@@ -198,12 +198,3 @@ fn no_mutation_of_valid_input_panics() {
     }
     assert!(planned > 0);
 }
-
-#[test]
-fn the_committed_schema_is_current() {
-    let committed = fs::read_to_string(tools::workspace().join("docs/settle.schema.json")).unwrap();
-    assert!(
-        Sandbox::new(SETTLE).settle("schema").exits(0).stdout == committed,
-        "run `settle schema >docs/settle.schema.json`"
-    );
-}

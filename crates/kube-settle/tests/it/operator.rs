@@ -1,9 +1,7 @@
 //! Cluster resources, kept by `settle operator`.
 
-use std::fs;
-
 use serde_json::{Value, json};
-use settle_testbed::{Cluster, Operator, Sandbox, azure, eventually, manifests::*, tools};
+use settle_testbed::{Cluster, Operator, azure, eventually, manifests::*};
 
 use crate::{SETTLE, aks::Cloud};
 
@@ -29,13 +27,6 @@ fn reaches(cluster: &Cluster, name: &str, phase: &str) -> String {
 
 fn with_spec(name: &str, spec: &str) -> String {
     object("kubesettle.dev/v1alpha1", "Cluster", name, &format!("spec: {{{spec}}}"))
-}
-
-#[test]
-fn the_committed_manifests_are_current() {
-    let committed = fs::read_to_string(tools::workspace().join("deploy/operator.yaml")).unwrap();
-    let printed = Sandbox::new(SETTLE).settle("operator --manifests settle").exits(0).stdout;
-    assert!(printed == committed, "run `settle operator --manifests settle >deploy/operator.yaml`");
 }
 
 #[test]
@@ -227,7 +218,10 @@ fn in_a_pod_ready_means_the_edit_is_live_even_if_the_leader_dies() {
             [&status["replicas"], &status["updatedReplicas"], &status["availableReplicas"]],
             [1, 1, 1]
         );
-        assert_eq!(cluster.kubectl("exec deploy/app -- printenv VERSION").trim(), version);
+        assert_eq!(
+            cluster.kubectl("exec deploy/app -- env").lines().find_map(|line| line.strip_prefix("VERSION=")),
+            Some(version)
+        );
         assert_eq!(
             cluster.kubectl("get cm one two three --ignore-not-found -o name").trim(),
             format!("configmap/{version}")

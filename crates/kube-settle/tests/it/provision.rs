@@ -203,3 +203,35 @@ fn a_guarded_command_succeeds_once() {
         ""
     );
 }
+
+#[test]
+fn half_a_step_is_never_taken_for_all_of_it() {
+    let sandbox = machine(r#"{name: polite, timeout: 1s, run: 'trap "exit 0" TERM; sleep 600 & wait'}"#);
+    sandbox.settle(PROVISION).exits(1).says("it was ended after 1s");
+    sandbox.cluster_file(
+        "m",
+        "{provision: [{name: half, check: test -e bin, run: 'touch bin; echo ${KEY}; false'}]}",
+    );
+    for _ in 0..2 {
+        sandbox.settle(&format!("{PROVISION} --set KEY=hunter2")).exits(1).never_says("hunter2");
+    }
+    sandbox.write("state/steps/foreign/file", "");
+    once(&sandbox, "--sentinel complete", "date >complete; exit 7").exits(7);
+    sandbox.settle("provision --state-dir state --reset").exits(0);
+    assert!(!sandbox.path("complete").exists() && sandbox.path("state/steps/foreign/file").exists());
+}
+
+#[test]
+fn a_guarded_command_keeps_its_environment_and_runs_on_a_clone() {
+    let sandbox = Sandbox::new(SETTLE);
+    let run = || {
+        let mut command =
+            sandbox.command("provision --state-dir state --once boot --sentinel complete -- sh -c");
+        Outcome::of(command.arg(r#"date >complete; echo "$dir,${home-unset}""#).env("dir", AWKWARD))
+            .exits(0)
+            .stdout
+    };
+    assert_eq!([run(), run()], [format!("{AWKWARD},unset\n"), String::new()]);
+    sandbox.shell(r#"sed -i 's/"machine":"/&other/' state/steps/*/entry.json"#);
+    assert_ne!(run(), "");
+}

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{Error, Json, Object, ObjectId, Result, event::Reporter, manifest, text::did_you_mean, yaml};
 
-/// Lists whose items all have the first of these are merged by it, as Kubernetes merges them.
+/// Lists are merged by the first of these that tells their items apart. Other lists are replaced.
 const MERGE_KEYS: [&str; 4] = ["mountPath", "containerPort", "port", "name"];
 const DIRECTIVE: &str = "$patch";
 
@@ -116,8 +116,12 @@ pub fn merge(target: &mut Value, change: &Value) {
         return *target = Value::Null;
     }
     let has_key = |key: &&&str| {
-        !change.items().is_empty()
-            && change.items().iter().chain(target.items()).all(|item| !item[**key].is_null())
+        let tells_apart = |items: &[Value]| {
+            items.iter().enumerate().all(|(index, item)| {
+                !item[**key].is_null() && items[..index].iter().all(|other| other[**key] != item[**key])
+            })
+        };
+        !change.items().is_empty() && tells_apart(change.items()) && tells_apart(target.items())
     };
     match (change, MERGE_KEYS.iter().find(has_key)) {
         (Value::Object(changes), _) => {

@@ -168,6 +168,11 @@ impl Hosts {
     }
 }
 
+/// An endpoint without its port.
+pub fn host_of(endpoint: &str) -> &str {
+    endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host).trim_matches(['[', ']'])
+}
+
 fn is_endpoint(text: &str) -> bool {
     is_plain(text)
         && !text.contains(['@', ','])

@@ -41,6 +41,8 @@ pub struct ClusterFile {
     pub rules: Rules,
     /// As it was read, with its variables filled in.
     pub document: Value,
+    /// The values of those, which may be secret.
+    pub variables: Vec<String>,
     lines: Lines,
 }
 
@@ -257,6 +259,7 @@ impl ClusterFile {
             stable_for,
             rules,
             document: document.value,
+            variables: Vec::new(),
             lines: document.lines,
         };
         check::meaning(&cluster)?;

@@ -85,7 +85,7 @@ pub struct File {
     /// A file here.
     pub source: Option<PathBuf>,
     pub content: Option<String>,
-    /// In octal, such as `0600`. The default is `0644`.
+    /// In octal, such as `0600`. The default is the one that it has, or `0644`.
     #[serde(default, deserialize_with = "mode")]
     #[schemars(with = "Option<Value>")]
     pub mode: Option<u32>,

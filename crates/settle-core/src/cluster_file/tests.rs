@@ -56,3 +56,14 @@ fn mistakes_get_a_line_and_a_suggestion() {
     };
     insta::assert_snapshot!(mistakes.map(explain).concat());
 }
+
+#[test]
+fn lists_are_merged_only_by_a_key_that_tells_their_items_apart() {
+    use serde_json::json;
+    let mut ports = json!([{"name": "udp", "port": 53}, {"name": "tcp", "port": 53}]);
+    merge(&mut ports, &json!([{"name": "tcp", "port": 53, "targetPort": 1}]));
+    assert_eq!(ports, json!([{"name": "udp", "port": 53}, {"name": "tcp", "port": 53, "targetPort": 1}]));
+    let repeated = json!([{"name": "issuer", "value": "a"}, {"name": "issuer", "value": "b"}]);
+    merge(&mut ports, &repeated);
+    assert_eq!(ports, repeated);
+}

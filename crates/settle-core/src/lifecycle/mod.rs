@@ -24,6 +24,8 @@ pub struct Part {
     pub settings: BTreeMap<String, Value>,
     /// The last operation on it has failed.
     pub is_broken: bool,
+    /// Being broken, it may be removed and added anew if a fixed setting has changed.
+    pub is_replaceable: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -100,7 +102,7 @@ impl Planner {
             self.check_skew(pool, live, target)?;
             match live {
                 None => changes.push(on(Verb::Add, pool)),
-                Some(live) if live.is_broken && self.fixed_setting(pool, live).is_some() => {
+                Some(live) if live.is_broken && live.is_replaceable && self.fixed_setting(pool, live).is_some() => {
                     changes.extend([
                         on(Verb::Remove, pool).with(", which has failed".into()),
                         on(Verb::Add, pool),

@@ -14,6 +14,7 @@ use std::{
 pub use feed::{Entry, Feed, Key, Status};
 use parking_lot::Mutex;
 use serde_json::Value;
+use settle_core::Json;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use self::feed::Update;
@@ -96,7 +97,8 @@ impl Cache {
 
     /// Takes in the answer to our own write, so that nothing older is seen from now on.
     pub fn offer(&mut self, feed: FeedId, object: Value) {
-        self.feeds[feed.0].update(Update::Changed(slim(object)));
+        let feed = &mut self.feeds[feed.0];
+        feed.update(Update::Changed(slim(object, feed.scope())));
     }
 }
 
@@ -109,7 +111,14 @@ impl Index<FeedId> for Cache {
 }
 
 /// Drops what is large and never read.
-fn slim(mut object: Value) -> Value {
+fn slim(mut object: Value, scope: &Scope) -> Value {
+    if scope.is_abridged && object.is_object() {
+        let ready = object.condition("Ready").cloned();
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.retain(|key, _| !["annotations", "managedFields"].contains(&key.as_str()));
+        }
+        object["status"] = serde_json::json!({"conditions": Vec::from_iter(ready)});
+    }
     if let Some(Value::Array(entries)) = object.pointer_mut("/metadata/managedFields") {
         let others = entries.iter_mut().filter(|entry| !settle_core::ownership::is_ours(entry));
         others.filter_map(Value::as_object_mut).for_each(|entry| entry.retain(|key, _| key == "time"));

@@ -67,9 +67,10 @@ impl Watcher {
         let lost = |error: &ApiError| {
             drop(self.updates.try_send((self.feed, Update::Status(Status::Lost(error.clone())))))
         };
-        let (items, version) = self.client.list_pages(&self.scope, &lost).await?;
+        let (items, version) =
+            self.client.list_pages(&self.scope, |item| slim(item, &self.scope), &lost).await?;
         self.version.clone_from(&version);
-        self.send(Update::Listed { items: items.into_iter().map(slim).collect(), version }).await;
+        self.send(Update::Listed { items, version }).await;
         Ok(())
     }
 
@@ -104,7 +105,7 @@ impl Watcher {
         let event = serde_json::from_slice(line).ok().filter(Value::is_object);
         let mut event =
             event.ok_or_else(|| ApiError::Unreachable("the watch sent a damaged event".into()))?;
-        let object = slim(event["object"].take());
+        let object = slim(event["object"].take(), &self.scope);
         if event["type"] == "ERROR" {
             let code = u16::try_from(object["code"].int()).unwrap_or(500);
             return Err(ApiError::Status {

@@ -1,7 +1,5 @@
 //! The file in Azure's terms. A document holds only what the user has set, and nothing else is compared or changed.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 use settle_core::{
     Json,
@@ -46,6 +44,8 @@ const READ_ONLY: [&str; 25] = [
     "properties/servicePrincipalProfile",
     "properties/networkProfile/loadBalancerProfile/effectiveOutboundIPs",
 ];
+/// Azure never shows these, so they are sent with other changes and are none themselves.
+const WRITE_ONLY: [&str; 3] = ["adminPassword", "secret", "serverAppSecret"];
 const POOL_READ_ONLY: [&str; 4] =
     ["eTag", "provisioningState", "currentOrchestratorVersion", "nodeImageVersion"];
 
@@ -188,7 +188,7 @@ pub(super) fn compare(name: &str, document: &Value, version: Option<Version>, li
         "kubernetesVersion",
         "orchestratorVersion",
     ];
-    let mut wanted = Part { name: name.into(), version, settings: BTreeMap::new(), is_broken: false };
+    let mut wanted = Part { name: name.into(), version, ..Part::default() };
     let mut seen = Part {
         version: current.iter().find_map(|key| Version::parse(live["properties"][key].text())),
         is_broken: State::of(live) == State::Failed,
@@ -196,7 +196,7 @@ pub(super) fn compare(name: &str, document: &Value, version: Option<Version>, li
     };
     let mut unvisited = vec![(String::new(), document, live)];
     while let Some((path, document, live)) = unvisited.pop() {
-        for (key, value) in document.fields() {
+        for (key, value) in document.fields().filter(|(key, _)| !WRITE_ONLY.contains(&key.as_str())) {
             let live = field(live, key).map_or(&Value::Null, |(_, live)| live);
             let path =
                 format!("{path}.{key}").trim_start_matches(".properties").trim_start_matches('.').to_owned();

@@ -20,7 +20,7 @@ use settle_core::{
         aks::{self, OWNER_TAG},
     },
     event::Reporter,
-    lifecycle::{Change, Planner, Shape, Verb, Version},
+    lifecycle::{Change, Part, Planner, Shape, Verb, Version},
     phase::Identity,
 };
 use settle_kube::Access;
@@ -174,7 +174,11 @@ impl Aks {
                 live.unwrap_or(&Value::Null),
             );
             wanted.pools.push(parts.0);
-            seen.pools.extend(live.map(|_| parts.1));
+            let is_replaceable = |live: &Value| {
+                self.is_ours(&live["properties"]["tags"])
+                    && self.live_pools.iter().any(|other| other != live && is_system(other))
+            };
+            seen.pools.extend(live.map(|live| Part { is_replaceable: is_replaceable(live), ..parts.1 }));
         }
         for live in
             self.live_pools.iter().filter(|live| self.pools.iter().all(|pool| live["name"] != *pool.name))
@@ -187,10 +191,30 @@ impl Aks {
             }
             seen.pools.push(seen_as);
         }
+        let stays_system = |part: &Part| match (
+            self.pools.iter().find(|pool| pool.name == part.name),
+            self.live_pool(&part.name),
+        ) {
+            (Some(Pool { mode: Some(mode), .. }), _) => *mode == aks::Mode::System,
+            (Some(pool), None) => self.is_implied_system(pool),
+            (_, live) => live.is_some_and(is_system),
+        };
+        if !wanted.pools.iter().any(stays_system) {
+            return Err(Error::input("this would leave the cluster without a System pool")
+                .hint("give a pool `mode: System`"));
+        }
         let mut changes = PLANNER.plan(&wanted, &seen)?;
         // A pool's failure fails its cluster too, and must be mended first.
         changes.sort_by_key(|change| (change.verb, change.targets.len()) == (Verb::Repair, 0));
         Ok(changes)
+    }
+
+    /// Whether a new pool that names no mode is to be a System pool, since no other of the file is.
+    fn is_implied_system(&self, pool: &Pool) -> bool {
+        let is_first = aks::system_pool(&self.pools).is_some_and(|index| self.pools[index].name == pool.name);
+        is_first
+            && !self.spec.import
+            && !self.pools.iter().filter_map(|other| self.live_pool(&other.name)).any(is_system)
     }
 
     fn live_pool(&self, name: &str) -> Option<&Value> {
@@ -218,6 +242,10 @@ impl Aks {
     }
 }
 
+fn is_system(pool: &Value) -> bool {
+    pool["properties"]["mode"] == "System"
+}
+
 #[async_trait]
 impl Provider for Aks {
     async fn identify(&mut self) -> Result<Identity> {
@@ -225,7 +253,10 @@ impl Provider for Aks {
     }
 
     async fn observe(&mut self) -> Result<Observation> {
-        let Some(cluster) = self.read_cluster().await? else { return self.creation() };
+        let Some(cluster) = self.read_cluster().await? else {
+            self.live_pools.clear();
+            return self.creation();
+        };
         let Some(pools) = self.arm.list(&format!("{}/agentPools", self.id)).await? else {
             return Ok(Observation::blind("Azure has the cluster, and not its pools".into()));
         };

@@ -6,10 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use settle_core::{
     Error, Result,
-    cluster_file::{
-        Pool,
-        aks::{self, OWNER_TAG},
-    },
+    cluster_file::{Pool, aks::OWNER_TAG},
     lifecycle::{Change, Verb},
 };
 
@@ -21,8 +18,9 @@ use super::{
 };
 use crate::{Progress, Started};
 
-/// Azure refuses for good in the same words as for being busy. After this many with nothing busy, it is the former.
-const MOST_CONFLICTS: usize = 4;
+/// Azure refuses for good in the same words as for being busy. After this many in a row with nothing busy,
+/// which takes half a minute, it is the former. A 400 is asked again only once.
+const MOST_CONFLICTS: usize = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// `live` is `Null` for a creation, which must not replace what someone else has just made.
@@ -53,7 +51,7 @@ impl Aks {
             return Ok(Request::new(Method::DELETE, &path));
         };
         let mut body = if live.is_null() {
-            json!({"properties": self.new_pool(pool, false)})
+            json!({"properties": self.new_pool(pool)})
         } else {
             document::writable(live)
         };
@@ -74,12 +72,12 @@ impl Aks {
     async fn cluster_body(&self, verb: Verb) -> Result<Value> {
         let mut body = match verb {
             Verb::Create => {
-                let profile = |(index, pool): (usize, &Pool)| {
-                    let mut profile = self.new_pool(pool, aks::system_pool(&self.pools) == Some(index));
+                let profile = |pool: &Pool| {
+                    let mut profile = self.new_pool(pool);
                     profile["name"] = pool.name.as_str().into();
                     profile
                 };
-                let pools: Value = self.pools.iter().enumerate().map(profile).collect();
+                let pools: Value = self.pools.iter().map(profile).collect();
                 let prefix: String = self.name().replace('_', "-").chars().take(54).collect();
                 json!({"tags": {OWNER_TAG: self.owner}, "identity": {"type": "SystemAssigned"}, "properties": {"dnsPrefix": prefix.trim_end_matches('-'), "agentPoolProfiles": pools}})
             }
@@ -100,9 +98,9 @@ impl Aks {
         Ok(body)
     }
 
-    fn new_pool(&self, pool: &Pool, is_system: bool) -> Value {
+    fn new_pool(&self, pool: &Pool) -> Value {
         let count = pool.autoscale.map_or(pool.count(), |range| range.min);
-        let mode = if is_system { "System" } else { "User" };
+        let mode = if self.is_implied_system(pool) { "System" } else { "User" };
         let mut properties = json!({"count": count, "mode": mode, "osType": "Linux", "type": "VirtualMachineScaleSets", "tags": {OWNER_TAG: self.owner}});
         overlay(&mut properties, &document::pool(pool)["properties"]);
         properties

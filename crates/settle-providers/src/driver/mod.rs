@@ -11,7 +11,7 @@ use settle_core::{
     Class, Error, Result,
     event::Reporter,
     lifecycle::{Change, Verb},
-    phase::{self, Facts, Operation, Phase, Status},
+    phase::{self, Facts, Identity, Operation, Phase, Status},
 };
 use tokio::time::{Instant, sleep};
 
@@ -19,8 +19,8 @@ use crate::{Observation, Progress, Provider, Started};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// How often a change that has been made may still be listed, since reads can lag.
-const MOST_ECHOES: usize = 6;
+/// How often a change that has been made may still be listed, since reads can lag. It comes to about a minute.
+const MOST_ECHOES: usize = 14;
 
 /// Where a cluster's status is kept.
 #[async_trait]
@@ -54,6 +54,8 @@ pub struct Driver {
     reporter: Reporter,
     /// Nothing has come up that makes the stored status untrue, so a run that changes nothing leaves it alone.
     is_quiet: bool,
+    /// It is stored once the cluster exists, or may.
+    identity: Option<Identity>,
     agreed: Vec<Change>,
     /// For the error at the deadline.
     pub doing: String,
@@ -83,6 +85,7 @@ impl Driver {
             facts,
             reporter: reporter.clone(),
             is_quiet: true,
+            identity: None,
             agreed: Vec::new(),
             doing: "looking at the cluster".into(),
             has_changed: false,
@@ -108,15 +111,27 @@ impl Driver {
         self.aim(digest);
         self.is_quiet = !self.facts.is_untried && self.stored.phase() != Phase::Deleting;
         provider.begin_run();
-        self.publish().await?;
-        self.recognise(provider).await
+        self.publish().await
+    }
+
+    /// Whether the stored status still says Ready, which this run has no reason to change yet.
+    pub fn says_ready(&self) -> bool {
+        self.is_quiet && self.stored.phase() == Phase::Ready
+    }
+
+    /// Stores that it is not ready, and goes on with the run.
+    pub async fn doubt(&mut self, mut error: Error) -> Result<()> {
+        error.class = Class::NotReady;
+        self.conclude(Some(Err(error))).await?;
+        (self.facts.verdict, self.is_quiet) = (None, true);
+        Ok(())
     }
 
     /// Stops unless this is the cluster that the file settled before.
     pub async fn recognise(&mut self, provider: &mut dyn Provider) -> Result<()> {
         let now = provider.identify().await?;
         let start_over = self.ledger.how_to_start_over();
-        match self.status.identity.as_ref().filter(|_| self.stored.phase() != Phase::Pending) {
+        match &self.status.identity {
             Some(earlier) if earlier.provider != now.provider => Err(Error::input(format!(
                 "this cluster was brought up with another provider, `{}`",
                 earlier.provider
@@ -128,7 +143,7 @@ impl Driver {
             ))
             .hint(format!("check which cluster you mean; if it was replaced, {start_over}"))),
             _ => {
-                self.status.identity = Some(now);
+                self.identity = Some(now);
                 Ok(())
             }
         }
@@ -269,6 +284,8 @@ impl Driver {
         if seen.outage.is_none() {
             self.is_quiet &= seen.changes.is_empty() && seen.busy.is_none();
             self.facts.is_new |= !seen.exists;
+            self.status.identity =
+                self.identity.clone().filter(|_| seen.exists).or(self.status.identity.take());
             (self.facts.exists, self.facts.changes, self.facts.operation) =
                 (seen.exists, seen.changes.clone(), seen.busy.clone());
         }
@@ -295,12 +312,17 @@ impl Driver {
         change: &Change,
         deadline: Instant,
     ) -> Result<bool> {
+        self.status.identity = self.identity.clone().or(self.status.identity.take());
         let operation = |handle: Option<String>| Some(Operation { change: change.to_string(), handle });
         (self.status.operation, self.facts.operation, self.doing) =
             (operation(None), Some(change.to_string()), format!("trying to {change}"));
         self.publish().await?;
         let had_changed = std::mem::replace(&mut self.has_changed, true);
         let started = provider.start(change, deadline).await;
+        // A creation that was refused binds the file to no address.
+        self.status
+            .identity
+            .take_if(|identity| started.is_err() && change.verb == Verb::Create && !identity.id.is_empty());
         match started.inspect_err(|error| self.has_changed = had_changed || error.class != Class::Input)? {
             Started::Finished => {}
             Started::Deferred(why) => {

@@ -2,6 +2,8 @@
 //!
 //! Tokens and keys reach kubeadm in a configuration file, and never as arguments.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use settle_core::{
@@ -9,7 +11,7 @@ use settle_core::{
     cluster_file::{
         hosts::{Host, Hosts},
         merge,
-        provision::{Step, When},
+        provision::{Retry, Step, When},
     },
     lifecycle::Version,
 };
@@ -102,6 +104,15 @@ impl Kubeadm<'_> {
         host.node_ip.map_or(json!({}), |address| json!({"advertiseAddress": address}))
     }
 
+    fn note(&self, node: &str) -> String {
+        json!(Membership { cluster: self.cluster.into(), node: node.into() }).to_string()
+    }
+
+    /// Whether all that is on the host comes from an unfinished attempt to join it to this cluster.
+    pub(super) fn is_half_joined(&self, survey: &Survey, node: &str) -> bool {
+        survey.unfinished(JOIN) == Some(self.note(node))
+    }
+
     /// Only an attempt of our own is ever cleared away.
     fn joining(
         &self,
@@ -111,15 +122,12 @@ impl Kubeadm<'_> {
         documents: &[Value],
         secrets: &[&String],
     ) -> Task {
-        let reset = if survey.attempt(JOIN).is_some() { "kubeadm reset --force\n" } else { "" };
+        let reset = if self.is_half_joined(survey, &host.name) { "kubeadm reset --force\n" } else { "" };
         let mut step = step(JOIN, When::Once, &format!("{reset}{command}"), documents);
         step.env.extend(
             secrets.iter().enumerate().map(|(index, secret)| (format!("MASKED_{index}"), (*secret).clone())),
         );
-        Task::plain(
-            step,
-            json!(Membership { cluster: self.cluster.into(), node: host.name.clone() }).to_string(),
-        )
+        Task::plain(step, self.note(&host.name))
     }
 
     pub(super) fn init(&self, host: &Host, survey: &Survey, version: Version) -> Task {
@@ -205,13 +213,15 @@ impl Kubeadm<'_> {
             Some(version) => format!("kubeadm upgrade apply v{version} --yes --config \"$config\""),
             None => format!("kubeadm upgrade node --config \"$config\"\n{RESTART_KUBELET}"),
         };
+        let step = step(
+            "kubeadm-upgrade",
+            When::Always,
+            &command,
+            &[self.document("UpgradeConfiguration", &json!({}))],
+        );
+        // It gives up at the first refusal from an API server that is restarting, and is safe to repeat.
         Task::plain(
-            step(
-                "kubeadm-upgrade",
-                When::Always,
-                &command,
-                &[self.document("UpgradeConfiguration", &json!({}))],
-            ),
+            Step { retry: Some(Retry { limit: Some(Duration::from_secs(90)) }), ..step },
             String::new(),
         )
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use settle_core::{
     Error, Json, Result,
-    cluster_file::hosts::Host,
+    cluster_file::hosts::{self, Host},
     kinds,
     lifecycle::{self, Change, Part, Planner, Shape, Verb, Version},
     ownership::resembles,
@@ -139,7 +139,7 @@ impl Hosts {
                     return Err(refuse(format!("has joined as {}, and cannot be renamed", joined.node))
                         .hint("remove it first, and then add it under its new name"));
                 }
-                None if survey.has_kubelet && survey.attempt(kubeadm::JOIN).is_none() => {
+                None if survey.has_kubelet && !self.kubeadm().is_half_joined(survey, &host.name) => {
                     return Err(refuse(
                         "is a node already, and its journal does not show that Settle joined it".into(),
                     )
@@ -222,8 +222,7 @@ impl Hosts {
         let mut planes: Vec<&Value> = nodes.iter().filter(|node| is_control_plane(node)).collect();
         for node in planes.clone().into_iter().filter(|node| is_going(node)) {
             let refuse = |why: &str| Error::input(format!("cannot remove host {}: {why}", node.name()));
-            let endpoint = configuration["controlPlaneEndpoint"].text().split(':').next();
-            if node["status"]["addresses"].items().iter().any(|entry| entry["address"].as_str() == endpoint) {
+            if is_endpoint(node, configuration["controlPlaneEndpoint"].text()).await {
                 return Err(refuse("it is the `controlPlaneEndpoint`"));
             }
             if configuration["etcd"]["external"].is_object() {
@@ -269,4 +268,15 @@ fn joins<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<Change> {
         .chain([workers])
         .filter_map(|group| on_hosts(Verb::Add, group.into_iter()))
         .collect()
+}
+
+/// Whether `endpoint` leads to this node alone.
+async fn is_endpoint(node: &Value, endpoint: &str) -> bool {
+    let name = hosts::host_of(endpoint);
+    let is_its = |address: &str| {
+        node["status"]["addresses"].items().iter().any(|entry| entry["address"] == address)
+            || recorded_host(node).is_some_and(|host| host.address() == address)
+    };
+    let resolved: Vec<_> = tokio::net::lookup_host((name, 0)).await.into_iter().flatten().collect();
+    is_its(name) || (!resolved.is_empty() && resolved.iter().all(|address| is_its(&address.ip().to_string())))
 }

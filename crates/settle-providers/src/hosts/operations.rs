@@ -1,7 +1,7 @@
 //! The changes to a cluster of hosts. Each can be begun again from any point.
 
 use serde_json::json;
-use settle_core::{Class, Error, Json, Result, lifecycle::Version};
+use settle_core::{Class, Error, Json, Result, cluster_file::hosts, lifecycle::Version};
 use settle_kube::{Client, drain};
 use settle_node::{Machine, Run, Survey};
 use tokio::time::Instant;
@@ -14,7 +14,7 @@ use super::{
 use crate::nodes;
 
 impl Hosts {
-    fn kubeadm(&self) -> Kubeadm<'_> {
+    pub(super) fn kubeadm(&self) -> Kubeadm<'_> {
         Kubeadm { spec: &self.spec, cluster: &self.dir.name }
     }
 
@@ -37,8 +37,7 @@ impl Hosts {
             let run = self.run(machine, deadline);
             let version = kubeadm::installed(&run, self.version).await?;
             if let Some(endpoint) = self.spec.endpoint() {
-                let name =
-                    endpoint.rsplit_once(':').map_or(&*endpoint, |(name, _)| name).trim_matches(['[', ']']);
+                let name = hosts::host_of(&endpoint);
                 if name.parse::<std::net::IpAddr>().is_err() {
                     run.ask(
                         &format!("resolve the `controlPlaneEndpoint`, {name}"),
@@ -156,6 +155,12 @@ impl Hosts {
             if self.is_ours(&survey, name) {
                 drain::drain(client, std::slice::from_ref(&node), deadline - MARGIN, &self.reporter).await?;
                 self.reset(&machine, deadline).await?;
+            } else if survey.has_kubelet {
+                return Err(Error::failed(format!(
+                    "the journal at {} does not show that this file joined it",
+                    host.address()
+                ))
+                .hint(format!("run `kubeadm reset` there, or only `kubectl delete node {name}`")));
             }
             nodes::delete(client, &node).await
         };
@@ -171,9 +176,11 @@ impl Hosts {
     pub(super) async fn reset(&self, machine: &Machine, deadline: Instant) -> Result<()> {
         let run = self.run(machine, deadline);
         let survey = run.survey().await?;
-        if self.is_ours(&survey, &machine.name) || survey.attempt(kubeadm::JOIN).is_some() {
+        if self.is_ours(&survey, &machine.name) || self.kubeadm().is_half_joined(&survey, &machine.name) {
             run.provision(&[self.kubeadm().reset()]).await?;
             machine.forget(kubeadm::JOIN).await?;
+        } else if survey.has_kubelet {
+            self.reporter.warn(format!("host {} is left as it is: it is a node, but its journal does not show that this file joined it", machine.name));
         }
         Ok(())
     }

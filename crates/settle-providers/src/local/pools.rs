@@ -38,7 +38,7 @@ fn names(pool: &Pool) -> Vec<String> {
 pub(super) fn wanted(pool: &Pool, version: Version) -> Part {
     let mut settings = traits(pool).seen_on(&[]);
     settings.extend([("count".into(), pool.count().into()), ("names".into(), true.into())]);
-    Part { name: pool.name.clone(), version: Some(version), settings, is_broken: false }
+    Part { name: pool.name.clone(), version: Some(version), settings, ..Part::default() }
 }
 
 /// A pool that is wanted empty is there without any node.
@@ -55,7 +55,7 @@ pub(super) fn seen(wanted: &[Pool], all: &[Value]) -> Vec<Part> {
         settings.extend([("count".into(), members.len().into()), ("names".into(), are_named.into())]);
         let version =
             members.iter().filter_map(|node| Version::parse(node.annotation(KUBELET_VERSION)?)).min();
-        Part { name: name.into(), version, settings, is_broken: false }
+        Part { name: name.into(), version, settings, ..Part::default() }
     };
     pools.into_iter().map(part).collect()
 }

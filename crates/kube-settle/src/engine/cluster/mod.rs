@@ -7,10 +7,10 @@ use std::{collections::HashSet, time::Duration};
 use serde_json::Value;
 use settle_core::{
     GroupKind, Json, ObjectId, Problem, history,
-    kinds::{API_SERVICE, DAEMON_SET, DEPLOYMENT, NODE, STATEFUL_SET},
+    kinds::{API_SERVICE, DAEMON_SET, DEPLOYMENT, STATEFUL_SET},
     verdict::{State, Verdict},
 };
-use settle_kube::{Health, Resource, cache::FeedId};
+use settle_kube::{Health, Scope, cache::FeedId};
 
 use self::api_servers::ApiServers;
 use super::{
@@ -72,7 +72,7 @@ impl ClusterCheck {
         });
         Self {
             system: Watchlist::start(targets.collect(), Purpose::Cluster { except }, view),
-            node_feed: view.cache.watch(Resource::v1(NODE).within("")),
+            node_feed: view.cache.watch(Scope::nodes_in_brief()),
             expected,
             nodes: Nodes::default(),
             api_servers: ApiServers::default(),

@@ -216,7 +216,7 @@ impl View {
         match resource.kind.pair() {
             DAEMON_SET if object["status"]["desiredNumberScheduled"].int() == 0 => {
                 context.has_nodes =
-                    self.look(Resource::v1(NODE).within(""))?.map(|nodes| nodes.objects().any(has_joined));
+                    self.look(Scope::nodes_in_brief())?.map(|nodes| nodes.objects().any(has_joined));
             }
             CLAIM if object["status"]["phase"] == "Pending" => {
                 context.awaits_consumer = self.awaits_consumer(object)?
