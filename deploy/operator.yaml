@@ -191,9 +191,12 @@ spec:
                 type: array
               deletionPolicy:
                 description: What the operator does when the resource is deleted.
+                enum:
+                - Orphan
+                - Delete
                 type: string
               pools:
-                description: "`None` leaves the choice to the provider; an empty list asks for no nodes."
+                description: Without it, the choice is the provider's. An empty list asks for no nodes.
                 items:
                   description: The fields after `taints` are for `aks`.
                   properties:
@@ -565,6 +568,10 @@ spec:
                           type: integer
                       type: object
                     when:
+                      enum:
+                      - always
+                      - once
+                      - changed
                       type: string
                   required:
                   - name

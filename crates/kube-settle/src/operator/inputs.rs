@@ -58,7 +58,9 @@ impl Inputs {
     fn contents(&self) -> Vec<Option<Value>> {
         self.feeds
             .values()
-            .map(|feed| self.cache[*feed].objects().next().map(|object| object["data"].clone()))
+            .map(|feed| {
+                self.cache[*feed].objects().next().map(|object| json!([object["data"], object["binaryData"]]))
+            })
             .collect()
     }
 
@@ -70,13 +72,13 @@ impl Inputs {
         }
     }
 
-    fn data(&self, kind: &str, name: &str) -> Result<&Value> {
+    fn object(&self, kind: &str, name: &str) -> Result<&Value> {
         let found = self
             .feeds
             .iter()
             .find(|(id, _)| id.kind.kind == kind && id.name == name)
             .and_then(|(_, feed)| self.cache[*feed].objects().next());
-        found.map(|object| &object["data"]).ok_or_else(|| {
+        found.ok_or_else(|| {
             Error::input(format!("there is no {kind} {name} in this namespace that the operator can read"))
         })
     }
@@ -87,17 +89,27 @@ impl Inputs {
                 .trim()
                 .to_owned()
         };
-        Ok(self.data("Secret", name)?.fields().map(|(key, value)| (key.clone(), decode(value))).collect())
+        Ok(self.object("Secret", name)?["data"]
+            .fields()
+            .map(|(key, value)| (key.clone(), decode(value)))
+            .collect())
     }
 
     /// `folder` is private, and lasts as long as the request.
     pub(super) fn request(&self, resource: &Value, settings: &Settings, folder: &Path) -> Result<Converge> {
         let sources = |name: &str| {
-            let source = |(key, text): (&String, &Value)| Source {
-                name: format!("configmap/{name}/{key}"),
-                bytes: text.text().into(),
-            };
-            Ok((name.to_owned(), self.data("ConfigMap", name)?.fields().map(source).collect()))
+            let object = self.object("ConfigMap", name)?;
+            let binary = object["binaryData"]
+                .fields()
+                .map(|(key, value)| (key, BASE64_STANDARD.decode(value.text()).unwrap_or_default()));
+            let keys = object["data"].fields().map(|(key, text)| (key, text.text().into())).chain(binary);
+            let sources: Vec<Source> =
+                keys.map(|(key, bytes)| Source { name: format!("configmap/{name}/{key}"), bytes }).collect();
+            if sources.is_empty() {
+                Err(Error::input(format!("the ConfigMap {name} is empty")))
+            } else {
+                Ok((name.to_owned(), sources))
+            }
         };
         let document = json!({"apiVersion": resource["apiVersion"], "kind": "Cluster", "metadata": {"name": resource.name()}, "spec": resource["spec"]});
         // Taking it down needs no addon, and its ConfigMaps may go first.

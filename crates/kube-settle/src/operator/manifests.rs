@@ -112,7 +112,7 @@ fn structural(schema: &Value, definitions: &Value) -> Value {
             if first["type"] == "object" {
                 json!({"type": "object", "properties": properties})
             } else {
-                json!({"type": first["type"]})
+                json!({"type": first["type"], "enum": schema["oneOf"].items().iter().flat_map(|choice| choice["enum"].items().iter().chain(choice.get("const"))).cloned().collect::<Value>()})
             }
         }
         ([], Some(&"array")) => json!({"type": "array", "items": convert(&schema["items"])}),

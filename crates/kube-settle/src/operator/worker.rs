@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use serde_json::Value;
 use settle_core::{
-    Class, Error, Json, Result,
+    Error, Json, Result,
     event::{Action, Event, Reporter},
 };
 use settle_providers::Driver;
@@ -154,25 +154,23 @@ impl Round<'_> {
             Err(error) => Err(error.clone()),
         };
         if let (Err(error), Some(mut driver)) = (&outcome, slot) {
-            driver.conclude(Some(Err(error.clone()))).await?;
+            driver
+                .conclude(Some(Err(error
+                    .clone()
+                    .maybe_hint(is_going.then(|| "`deletionPolicy: Orphan` lets it go as it is".into())))))
+                .await?;
         }
         outcome.map(|()| false)
     }
 
     async fn watch(&self, request: &Converge) -> Next {
         let started = Instant::now();
-        if let Err(mut error) = Box::pin(request.watch(&Reporter::silent())).await {
-            // The next pass tells whether it is worse than that.
-            error.class = Class::NotReady;
+        if let Err(error) = Box::pin(request.watch(&Reporter::silent())).await {
             let degrade = async {
                 let Some(ledger) = ResourceLedger::open(&self.operator.client, self.resource).await? else {
                     return Ok(());
                 };
-                Driver::open(Box::new(ledger), &self.reporter())
-                    .await?
-                    .conclude(Some(Err(error)))
-                    .await
-                    .map(drop)
+                Driver::open(Box::new(ledger), &self.reporter()).await?.doubt(error).await
             };
             degrade.await.unwrap_or_else(|error: Error| self.say(&error.to_string()));
         }

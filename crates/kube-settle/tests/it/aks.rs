@@ -189,6 +189,11 @@ fn a_failed_pool_gives_azures_reason_and_a_corrected_file_repairs_it() {
         assert_eq!(cloud.azure.state().resources.pool("big")["provisioningState"], "Succeeded");
         pools("{name: big, size: Standard_D4s_v5}");
         cloud.settle("up --yes").exits(2).says("`vmSize` of pool big cannot be changed");
+        cloud.file("", "pools: [{name: big}]");
+        cloud.settle("up --yes").exits(2).says("without a System pool");
+        cloud.file("", "pools: [{name: system2}, {name: big}]");
+        cloud.settle("up --yes").exits(0);
+        assert_eq!(cloud.azure.state().resources.pool("system2")["mode"], "System");
     }
 }
 
@@ -252,7 +257,7 @@ fn outages_and_busy_conflicts_are_outlasted_and_permanent_refusals_are_not() {
     cloud.settle("status").exits(3).says("in flight  the cluster is Updating");
     cloud.azure.state().resources.is_held = false;
     cloud.file("tags: {a: b}", "pools: [{name: system}]");
-    cloud.azure.state().faults = vec![("PUT cloud", 409, busy); 20].into();
+    cloud.azure.state().faults = vec![("PUT cloud", 400, busy); 2].into();
     cloud
         .settle("up")
         .exits(1)

@@ -74,6 +74,15 @@ fn it_undoes_drift_follows_config_and_cleans_up_as_told() {
     });
     assert!(["/healthz", "/readyz"].iter().all(|path| operator.get(path).starts_with("HTTP/1.1 200")));
 
+    drop(operator);
+    cluster.kubectl("cordon node-1");
+    cluster.kubectl("delete deployment d");
+    let _successor =
+        Operator::start(&mut cluster.command("operator --kubeconfig operator --listen 127.0.0.1:0"));
+    eventually("it is put back", || cluster.has("deployment d").then_some(()));
+    assert_eq!(cluster.get(&format!("{RESOURCE} shop"))["status"]["phase"], "Degraded");
+    cluster.kubectl("uncordon node-1");
+
     cluster.put(&Operator::resource("orphan", &config_map("stays", ""), ""));
     reaches(&cluster, "orphan", "Ready");
     cluster.kubectl(&format!("delete {RESOURCE} shop orphan --timeout 2m"));
@@ -177,7 +186,7 @@ fn a_stuck_cluster_holds_up_no_other_wherever_that_is() {
     ));
     reaches(&cluster, "remote", "Ready");
     reaches(&cluster, "managed", "Ready");
-    assert!(remote.has("cm far"));
+    assert!(remote.has("cm far") && remote.has("cm settle-cluster-remote.default -n kube-system"));
     reaches(&cluster, "stuck", "Creating");
     cluster.open_gate("stuck");
     reaches(&cluster, "stuck", "Ready");

@@ -79,7 +79,7 @@ pub struct Spec {
     #[serde(deserialize_with = "version")]
     #[schemars(with = "Option<String>")]
     pub version: Option<Version>,
-    /// `None` leaves the choice to the provider; an empty list asks for no nodes.
+    /// Without it, the choice is the provider's. An empty list asks for no nodes.
     pub pools: Option<Vec<Pool>>,
     /// On each machine of the `hosts` provider, or here with `settle provision`.
     pub provision: Vec<provision::Step>,

@@ -102,7 +102,9 @@ impl Planner {
             self.check_skew(pool, live, target)?;
             match live {
                 None => changes.push(on(Verb::Add, pool)),
-                Some(live) if live.is_broken && live.is_replaceable && self.fixed_setting(pool, live).is_some() => {
+                Some(live)
+                    if live.is_broken && live.is_replaceable && self.fixed_setting(pool, live).is_some() =>
+                {
                     changes.extend([
                         on(Verb::Remove, pool).with(", which has failed".into()),
                         on(Verb::Add, pool),

@@ -7,7 +7,7 @@ fn part(name: &str, version: &str, settings: Value) -> Part {
         name: name.into(),
         version: Version::parse(version),
         settings: serde_json::from_value(settings).unwrap(),
-        ..Part::default(),
+        ..Part::default()
     }
 }
 
@@ -66,8 +66,8 @@ fn a_failed_pool_is_repaired_or_else_replaced() {
     assert_eq!(plan(&wanted, &seen), ["repair pool a"]);
     wanted.pools[0].settings.insert("size".into(), "large".into());
     assert_eq!(plan(&wanted, &seen), ["`size` of pool a cannot be changed"]);
-seen.pools[0].is_replaceable = true;
-assert_eq!(plan(&wanted, &seen), ["remove pool a, which has failed", "add pool a"]);
+    seen.pools[0].is_replaceable = true;
+    assert_eq!(plan(&wanted, &seen), ["remove pool a, which has failed", "add pool a"]);
 }
 
 #[test]

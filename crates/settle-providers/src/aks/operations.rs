@@ -137,7 +137,11 @@ impl Aks {
             _ if request.method == Method::DELETE && reading::is_absence(reply.code, &reply.body) => {
                 Ok(Started::Finished)
             }
-            _ if reply.is_transient() || (is_conflict && self.conflicts <= MOST_CONFLICTS) => {
+            _ if reply.is_transient()
+                || (is_conflict && self.conflicts <= if reply.code == 400 { 1 } else { MOST_CONFLICTS }) =>
+            {
+                // Azure allows few writes a minute.
+                tokio::time::sleep(Duration::from_millis(500 << self.conflicts)).await;
                 Ok(Started::Deferred(format!("Azure says {}", reply.why())))
             }
             _ => Err(reply.refusal(doing)),
