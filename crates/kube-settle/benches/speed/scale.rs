@@ -54,11 +54,11 @@ pub(crate) fn nodes() {
         (0..15).map(|index| (format!("example.test/label-{index}"), Value::from("some-value"))).collect();
     let node = |index: usize| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("node-{index}"), "labels": labels}, "status": {"conditions": conditions, "images": images, "capacity": room, "allocatable": room}});
     // Only a creation takes the status.
+    let name_and_query = regex::Regex::new(r"/node-\d+\?fieldManager=floor&force=true").unwrap();
     for batch in (0..5000).collect::<Vec<usize>>().chunks(1000) {
         let arguments = meter.curl_applying(&batch.iter().copied().map(node).collect::<Vec<_>>(), "");
         let applies = fs::read_to_string(meter.path("curl.conf")).unwrap();
-        let creations = regex::Regex::new(r"/node-\d+\?fieldManager=floor&force=true")
-            .unwrap()
+        let creations = name_and_query
             .replace_all(&applies, "")
             .replace("PATCH", "POST")
             .replace("apply-patch+yaml", "json");

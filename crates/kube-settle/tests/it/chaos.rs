@@ -13,10 +13,8 @@ const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 type Spec = Vec<(&'static str, u8)>;
 
 fn edit(cluster: &Cluster, random: &mut fastrand::Rng) -> Spec {
-    let spec: Spec = NAMES
-        .iter()
-        .filter_map(|name| (*name == "a" || random.bool()).then(|| (*name, random.u8(1..4))))
-        .collect();
+    let mut spec: Spec = NAMES.iter().map(|name| (*name, random.u8(1..4))).collect();
+    spec.retain(|(name, _)| *name == "a" || random.bool());
     let objects = spec.iter().map(|(name, version)| {
         config_map(name, &format!("version: v{version}"))
             + &workload(
