@@ -5,15 +5,17 @@ inputs:
     description: The cluster file. Without one, Settle is only installed
     default: ""
   timeout:
-    description: The deadline for the run
-    default: 10m
+    description: The deadline for the run, if not Settle's default
+    default: ""
 runs:
   using: composite
   steps:
     - name: Install Settle
       shell: bash
+      working-directory: ${{ github.action_path }}
       run: |
-        cargo install --locked --root "$RUNNER_TEMP/settle" --path "$GITHUB_ACTION_PATH/crates/kube-settle"
+        rustup toolchain install 1.95 --profile minimal --no-self-update
+        cargo +1.95 install --locked --root "$RUNNER_TEMP/settle" --path crates/kube-settle
         echo "$RUNNER_TEMP/settle/bin" >>"$GITHUB_PATH"
     - name: Bring up the cluster, and make it the current context
       if: inputs.file != ''
@@ -22,5 +24,5 @@ runs:
         FILE: ${{ inputs.file }}
         TIMEOUT: ${{ inputs.timeout }}
       run: |
-        settle up --filename="$FILE" --timeout="$TIMEOUT"
+        settle up --filename="$FILE" ${TIMEOUT:+"--timeout=$TIMEOUT"}
         settle kubeconfig --filename="$FILE" --merge

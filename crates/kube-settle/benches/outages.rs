@@ -19,10 +19,17 @@ fn main() {
     println!("{:34} {:>7} {:>7}", "fault", "apply", "wait");
     for (index, fault) in Fault::ALL.into_iter().enumerate() {
         let (name, proxy) = (format!("f{index}"), Proxy::start(&cluster, "proxied", "h2"));
-        let runs = cluster.held_runs(&name, "--kubeconfig proxied");
+        let mut runs = cluster.held_runs(&name, "--kubeconfig proxied");
         proxy.inject(fault);
-        cluster.open_gate(&name);
+        // A run can still list while its watches expire, and would end.
+        if fault != Fault::Expire {
+            cluster.open_gate(&name);
+        }
         sleep(Duration::from_secs(10));
+        assert!(runs.iter_mut().all(Running::is_running));
+        if fault == Fault::Expire {
+            cluster.open_gate(&name);
+        }
         proxy.heal();
         row(&format!("{fault:?} for 10s"), runs);
     }

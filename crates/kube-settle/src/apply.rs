@@ -46,14 +46,19 @@ pub struct Apply {
     pub adopt: bool,
     /// Wait for everything to be ready. The order is kept either way.
     pub wait: bool,
+    /// What counts as ready.
     pub readiness: Readiness,
+    /// One deadline for the whole run.
     pub timeout: Duration,
+    /// In place of `KUBECONFIG` or `~/.kube/config`.
     pub kubeconfig: Option<PathBuf>,
+    /// In place of the kubeconfig's current one.
     pub context: Option<String>,
     pub(crate) interrupt: Interrupt,
 }
 
 impl Apply {
+    /// A request that waits for up to ten minutes, keeps no inventory and prunes nothing.
     pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self {
             paths: paths.into_iter().map(Into::into).collect(),

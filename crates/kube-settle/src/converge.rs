@@ -1,6 +1,6 @@
 //! `settle up`: a cluster file into a cluster that is ready.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
 use settle_core::{
     Result,
@@ -11,7 +11,7 @@ use settle_core::{
 use crate::{Readiness, cluster::Tenant, consent::Consent, interrupt::Interrupt};
 
 /// Which cluster to [`converge`], and where its state is kept.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Converge {
     /// The cluster file.
@@ -57,7 +57,19 @@ pub struct Converge {
     pub(crate) environment: fn(&str) -> Option<String>,
 }
 
+/// Variables may be secrets, so only their names are shown.
+impl fmt::Debug for Converge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Converge")
+            .field("file", &self.file)
+            .field("home", &self.home)
+            .field("variables", &self.variables.keys())
+            .finish_non_exhaustive()
+    }
+}
+
 impl Converge {
+    /// A request that waits, and removes nothing that needs confirmation.
     pub fn new(file: impl Into<PathBuf>, home: impl Into<PathBuf>, cache: impl Into<PathBuf>) -> Self {
         Self {
             file: file.into(),
@@ -91,4 +103,12 @@ pub async fn converge(
     on_event: impl Fn(&Event) + Send + Sync + 'static,
 ) -> Result<Summary> {
     request.up(None, &Reporter::new(on_event)).await
+}
+
+#[test]
+fn a_request_shows_no_value_of_a_variable() {
+    let mut request = Converge::new("settle.yaml", "home", "cache");
+    request.variables.insert("AZURE_CLIENT_SECRET".into(), "hunter2".into());
+    let shown = format!("{request:?}");
+    assert!(shown.contains("AZURE_CLIENT_SECRET") && !shown.contains("hunter2"), "{shown}");
 }

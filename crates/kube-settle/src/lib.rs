@@ -11,6 +11,11 @@
 //! assert!(summary.ok);
 //! # Ok(()) }
 //! ```
+//!
+//! The first run makes AWS-LC the process's rustls provider, unless the program has installed one.
+//!
+//! A program can have only one version feature of `k8s-openapi`. The default feature `k8s-version` chooses one, so turn
+//! it off if your program chooses its own.
 
 mod apply;
 #[doc(hidden)]

@@ -19,7 +19,9 @@ pub struct Readiness {
     pub stable_for: Option<Duration>,
     /// At least this many nodes must be ready.
     pub nodes: Option<usize>,
+    /// At least this many control-plane nodes must be ready.
     pub control_planes: Option<usize>,
+    /// At least this many API servers must be alive.
     pub api_servers: Option<usize>,
     /// Fail if an object ends `unverified`, unless it is waived.
     pub strict: bool,

@@ -22,7 +22,7 @@ pub const DIGEST_ANNOTATION: &str = "kubesettle.dev/applied";
 const DIGEST_VERSION: &str = "v1";
 
 /// What `kubectl get -o yaml` adds, and an apply must not carry.
-const SERVER_METADATA: [&str; 6] =
+pub const SERVER_METADATA: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
 
 /// What tools and controllers have noted on an object that was read from a cluster.

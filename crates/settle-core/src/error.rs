@@ -22,6 +22,7 @@ pub enum Class {
 }
 
 impl Class {
+    /// What the `settle` program exits with.
     pub fn exit_code(self) -> u8 {
         match self {
             Self::Failed => 1,
@@ -33,6 +34,7 @@ impl Class {
 
 /// A line of an input file, counted from 1.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Location {
     pub file: Arc<str>,
     pub line: usize,

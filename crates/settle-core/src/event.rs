@@ -20,24 +20,16 @@ use crate::{
 pub enum Event {
     /// Progress outside any one object, such as a process starting.
     #[non_exhaustive]
-    Note {
-        message: String,
-    },
+    Note { message: String },
+    /// Something that the user should know, and that does not end the run.
     #[non_exhaustive]
-    Warning {
-        message: String,
-    },
+    Warning { message: String },
+    /// A program is being fetched. Sizes are in bytes.
     #[non_exhaustive]
-    Download {
-        name: String,
-        received: u64,
-        total: u64,
-    },
+    Download { name: String, received: u64, total: u64 },
     /// The order is worked out, and applying begins.
     #[non_exhaustive]
-    Planned {
-        objects: usize,
-    },
+    Planned { objects: usize },
     /// An object was written, or found to need no write.
     #[non_exhaustive]
     Object {
@@ -99,15 +91,14 @@ pub enum Event {
     },
     /// The API server went away or came back.
     #[non_exhaustive]
-    Api {
-        available: bool,
-        reason: String,
-    },
+    Api { available: bool, reason: String },
+    /// Why the run ends without having settled.
     Error(Error),
     /// Always the last event.
     Summary(Summary),
 }
 
+/// What a run did to an object.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -120,6 +111,7 @@ pub enum Action {
     Kept,
 }
 
+/// How far a provisioning step has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

@@ -33,6 +33,7 @@ impl GroupKind {
     }
 
     /// The group and the kind, for matching.
+    #[doc(hidden)]
     pub fn pair(&self) -> (&str, &str) {
         (&self.group, &self.kind)
     }
@@ -69,6 +70,7 @@ impl ObjectId {
     }
 
     /// `deployment/api`, without the namespace.
+    #[doc(hidden)]
     pub fn short(&self) -> String {
         let slash = if self.name.is_empty() { "" } else { "/" };
         format!("{}{slash}{}", self.kind.kind.to_lowercase(), self.name)

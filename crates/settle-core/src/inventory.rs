@@ -93,10 +93,7 @@ impl Inventory {
         }
         let damaged = |error: serde_json::Error| refuse(format!("it is damaged ({error})"));
         let stored: Value = serde_json::from_str(parent["data"][DATA_KEY].text()).map_err(damaged)?;
-        if let Some(format) = stored["format"].as_u64().filter(|format| *format > FORMAT) {
-            return Err(refuse(format!("it has format {format}, and this Settle reads up to {FORMAT}"))
-                .hint("upgrade Settle"));
-        }
+        crate::refuse_newer(format_args!("the inventory {}", set.parent), &stored["format"], FORMAT)?;
         let mut members = BTreeMap::new();
         let stored = Stored::deserialize(stored).map_err(damaged)?;
         for (kind, namespaces) in stored.members {

@@ -11,6 +11,10 @@ pub trait Json {
     fn texts(&self) -> impl Iterator<Item = &str> {
         self.items().iter().map(Json::text)
     }
+    /// Whether this list of a rule has `wanted`, or `*`.
+    fn covers(&self, wanted: &str) -> bool {
+        self.texts().any(|entry| entry == "*" || entry == wanted)
+    }
     fn time(&self) -> Option<Timestamp> {
         self.text().parse().ok()
     }

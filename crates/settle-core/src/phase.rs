@@ -13,6 +13,7 @@ const FORMAT: u64 = 1;
 /// A condition's message may not be longer in a Cluster resource.
 const LONGEST_MESSAGE: usize = 2000;
 
+/// Where a cluster stands with respect to its spec.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Phase {
@@ -114,12 +115,7 @@ pub struct Status {
 impl Status {
     /// `name` says where it is stored.
     pub fn read(stored: &Value, name: &str) -> Result<Self> {
-        if let Some(format) = stored["format"].as_u64().filter(|format| *format > FORMAT) {
-            return Err(Error::input(format!(
-                "{name} has format {format}, and this Settle reads up to {FORMAT}"
-            ))
-            .hint("upgrade Settle"));
-        }
+        crate::refuse_newer(name, &stored["format"], FORMAT)?;
         Option::deserialize(stored)
             .map(Option::unwrap_or_default)
             .map_err(|error| Error::failed(format!("{name} is damaged: {error}")))

@@ -108,12 +108,7 @@ impl Survey {
     pub(crate) fn read(&self, encoded: Option<&String>, name: &str) -> Result<Standing> {
         let Some(encoded) = encoded else { return Ok(Standing::Absent) };
         let stored = decode(encoded);
-        if let Some(format) = stored["settleFormat"].as_u64().filter(|format| *format > FORMAT) {
-            return Err(Error::input(format!(
-                "{name} has format {format}, and this Settle reads up to {FORMAT}"
-            ))
-            .hint("upgrade Settle"));
-        }
+        settle_core::refuse_newer(name, &stored["settleFormat"], FORMAT)?;
         Ok(match Entry::deserialize(stored) {
             Ok(entry) if entry.machine == self.machine => Standing::Valid(entry),
             Ok(_) => Standing::Foreign,

@@ -57,6 +57,10 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 /// Says that the current test is skipped, or fails it under `SETTLE_TEST_STRICT`.
 pub fn skip<T>(reason: &str) -> Option<T> {
     assert!(env::var_os("SETTLE_TEST_STRICT").is_none(), "this test may not be skipped, but {reason}");
+    say_skipped(reason)
+}
+
+fn say_skipped<T>(reason: &str) -> Option<T> {
     // Written directly, because the harness hides what a passing test prints.
     let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
     std::io::stderr().write_all(line.as_bytes()).unwrap();
@@ -72,7 +76,7 @@ pub fn rounds(sample: usize) -> usize {
 pub fn data(path: &str) -> Option<PathBuf> {
     match env::var_os("SETTLE_TEST_DATA") {
         Some(root) => Some(tools::workspace().join(root).join(path)),
-        None => skip("SETTLE_TEST_DATA is not set"),
+        None => say_skipped("SETTLE_TEST_DATA is not set"),
     }
 }
 

@@ -8,8 +8,6 @@ use settle_core::{
 };
 use similar::TextDiff;
 
-const NOISE: [&str; 6] =
-    ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
 /// Settle's own records, and a copy of the manifest that can hold a Secret's values.
 const RECORDS: [&str; 6] = [
     "applyset.kubernetes.io/part-of",
@@ -46,7 +44,7 @@ fn tidy(object: &Value) -> Value {
     remove(&mut object, &["status"]);
     for holder in ["", pod_spec::template_pointer(&object).unwrap_or_default()] {
         let Some(metadata) = object.pointer_mut(&format!("{holder}/metadata")) else { continue };
-        remove(metadata, &NOISE);
+        remove(metadata, &settle_core::desired::SERVER_METADATA);
         for map in ["labels", "annotations"] {
             metadata.get_mut(map).into_iter().for_each(|map| remove(map, &RECORDS));
             if metadata[map].fields().next().is_none() {

@@ -35,9 +35,11 @@ pub struct Wait {
     pub targets: Vec<String>,
     /// A label selector, for targets that are only kinds.
     pub selector: Option<String>,
+    /// Look for the targets in every namespace.
     pub all_namespaces: bool,
-    /// Manifests that name the objects: files, folders, https URLs, and `-` for standard input.
+    /// Manifests that name the objects: files, folders, https URLs, and `-` for standard input. Not cluster files.
     pub paths: Vec<PathBuf>,
+    /// Read the subfolders of folders too.
     pub recursive: bool,
     /// Folders or URLs of kustomizations.
     pub kustomizations: Vec<PathBuf>,
@@ -47,11 +49,15 @@ pub struct Wait {
     pub mirror: Option<String>,
     /// What the objects must meet instead of being ready, in the forms of `--for`.
     pub conditions: Vec<String>,
+    /// What counts as ready.
     pub readiness: Readiness,
+    /// As kubectl's `--namespace`.
     pub namespace: Option<String>,
     /// Zero means one look, as with [`status`].
     pub timeout: Duration,
+    /// In place of `KUBECONFIG` or `~/.kube/config`.
     pub kubeconfig: Option<PathBuf>,
+    /// In place of the kubeconfig's current one.
     pub context: Option<String>,
 }
 
@@ -59,6 +65,7 @@ pub struct Wait {
 pub(crate) type ForCluster<'a> = &'a (dyn Fn(&Path) -> Result<Converge> + Sync);
 
 impl Wait {
+    /// A request that waits for up to ten minutes until the targets are ready.
     pub fn new(targets: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             targets: targets.into_iter().map(Into::into).collect(),

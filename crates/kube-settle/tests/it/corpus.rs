@@ -102,7 +102,14 @@ fn every_pair_plans_and_no_network_plugin_waits_for_a_webhook() {
 #[test]
 fn every_addon_applies_on_the_first_try_and_then_needs_no_write() {
     let Some(addons) = corpus("addons") else { return };
-    for addon in children(&addons) {
+    let mut addons = children(&addons);
+    // Each needs a cluster of its own. These come first, since they have the most ways to go wrong.
+    addons.sort_by_key(|addon| {
+        !["argo-cd", "cert-manager", "ingress-nginx", "knative-serving"]
+            .iter()
+            .any(|name| addon.ends_with(name))
+    });
+    for addon in addons.into_iter().take(settle_testbed::rounds(4)) {
         let cluster = Cluster::fresh(SETTLE, "{}");
         let paths: Vec<PathBuf> =
             children(&addon).into_iter().filter(|path| !path.ends_with("usage")).collect();

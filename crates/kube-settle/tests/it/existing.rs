@@ -51,7 +51,7 @@ fn a_context_that_points_at_another_cluster_is_refused() {
         first
             .settle(&format!("{command} -f moved.yaml"))
             .exits(2)
-            .says("not the cluster that moved settled before");
+            .says("not the cluster that this file settled before");
     }
     assert!(!second.has("namespace remembered"));
 }

@@ -25,7 +25,7 @@ fn the_quickstart_settles_and_a_second_run_writes_nothing() {
     let run = |command: &str| Outcome::of(sandbox.command(command).arg("-f").arg(&file)).exits(0);
     assert_eq!(
         run("up -o json").summary(),
-        json!({"event": "summary", "ok": true, "created": 10, "updated": 0, "unchanged": 0, "deleted": 0, "phase": "Ready", "simulated": true})
+        json!({"event": "summary", "ok": true, "created": 11, "updated": 0, "unchanged": 0, "deleted": 0, "phase": "Ready", "simulated": true})
     );
     sandbox.write("kubeconfig", run("kubeconfig").stdout);
     let pods = sandbox.kubectl("get pods -n shop -o jsonpath={.items[*].status.phase}");
@@ -36,7 +36,7 @@ fn the_quickstart_settles_and_a_second_run_writes_nothing() {
     );
     assert_eq!(sandbox.kubectl("get products -n shop -o name").lines().count(), 2);
 
-    run("up").says("no writes, 10 unchanged (simulated nodes)");
+    run("up").says("no writes, 11 unchanged (simulated nodes)");
     assert_eq!(sandbox.processes("quickstart").len(), 6);
     run("down --yes");
     assert_eq!(sandbox.processes("quickstart"), [""; 0]);

@@ -136,13 +136,11 @@ impl<'a> Request<'a> {
 
     pub fn is_covered_by(&self, rules: &Value, holder: &Value) -> bool {
         let covers = |rule: &Value| {
-            let lists =
-                |field: &str, wanted: &str| rule[field].texts().any(|entry| entry == "*" || entry == wanted);
             let resource =
                 |entry: &str| ["*", &self.plural].contains(&entry.strip_suffix("/*").unwrap_or(entry));
-            (lists("operations", "CREATE") || (!self.is_derived && lists("operations", "UPDATE")))
-                && lists("apiGroups", self.group)
-                && (holder["matchPolicy"] != "Exact" || lists("apiVersions", self.version))
+            (rule["operations"].covers("CREATE") || (!self.is_derived && rule["operations"].covers("UPDATE")))
+                && rule["apiGroups"].covers(self.group)
+                && (holder["matchPolicy"] != "Exact" || rule["apiVersions"].covers(self.version))
                 && rule["resources"].texts().any(resource)
                 && rule["scope"] != if self.namespace.is_empty() { "Namespaced" } else { "Cluster" }
         };

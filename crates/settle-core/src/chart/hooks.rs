@@ -153,9 +153,7 @@ impl DeleteHooks {
         let refuse = |why: &str| {
             Error::failed(format!("cannot read the delete hooks in {}: {why}", ObjectId::of(record)))
         };
-        if stored["format"].as_u64() > Some(FORMAT) {
-            return Err(refuse("a newer Settle wrote them").hint("upgrade Settle"));
-        }
+        crate::refuse_newer(ObjectId::of(record), &stored["format"], FORMAT)?;
         Self::deserialize(stored)
             .map(Some)
             .map_err(|_| refuse("they are damaged").hint("delete that Secret to go on without them"))

@@ -206,13 +206,10 @@ pub fn same_record(body: &Value, live: &Value) -> bool {
 
 fn parse(text: &str) -> Result<Record, String> {
     let stored: Value = serde_json::from_str(text).unwrap_or_default();
-    match stored["format"].as_u64() {
-        Some(format) if format > FORMAT => {
-            Err(format!("its {RECORD} has format {format}, and this Settle reads up to {FORMAT}"))
-        }
-        // A damaged record is as good as none.
-        _ => Ok(Record::deserialize(stored).unwrap_or_default()),
-    }
+    crate::refuse_newer(format_args!("its {RECORD}"), &stored["format"], FORMAT)
+        .map_err(|error| error.message)?;
+    // A damaged record is as good as none.
+    Ok(Record::deserialize(stored).unwrap_or_default())
 }
 
 /// Digests under different keys cannot be compared.

@@ -90,12 +90,8 @@ impl Settings {
     /// The errors quote nothing, since any part may be a secret.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, String> {
         let stored: Value = serde_json::from_slice(bytes).map_err(|_| "they are not JSON")?;
-        match stored["format"].as_u64() {
-            Some(format) if format > FORMAT => {
-                Err(format!("they have format {format}, and this Settle reads up to {FORMAT}"))
-            }
-            _ => Self::deserialize(stored).map_err(|_| "they are damaged".into()),
-        }
+        crate::refuse_newer("their file", &stored["format"], FORMAT).map_err(|error| error.message)?;
+        Self::deserialize(stored).map_err(|_| "they are damaged".into())
     }
 
     pub fn is_eligible(&self, namespace: &Value) -> bool {

@@ -61,14 +61,12 @@ impl Rights {
 
     fn rules_for(&self, verbs: &[&str], subject: Subject<'_>) -> impl Iterator<Item = &Value> {
         let fits = move |(namespace, rule): &&(String, Value)| {
-            let lists =
-                |field: &str, wanted: &str| rule[field].texts().any(|entry| entry == "*" || entry == wanted);
             let is_for_all_names = rule["resourceNames"].items().is_empty();
             (namespace.is_empty() || namespace == subject.namespace)
-                && verbs.iter().any(|verb| lists("verbs", verb))
-                && lists("apiGroups", subject.group)
-                && lists("resources", subject.plural)
-                && (is_for_all_names || subject.name.is_empty() || lists("resourceNames", subject.name))
+                && verbs.iter().any(|verb| rule["verbs"].covers(verb))
+                && rule["apiGroups"].covers(subject.group)
+                && rule["resources"].covers(subject.plural)
+                && (is_for_all_names || subject.name.is_empty() || rule["resourceNames"].covers(subject.name))
         };
         self.0.iter().filter(fits).map(|(_, rule)| rule)
     }

@@ -20,6 +20,7 @@ use serde_json::Value;
 
 use crate::{GroupKind, Json, kinds};
 
+/// A verdict on an object, or on a cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -33,6 +34,7 @@ pub enum State {
 }
 
 impl State {
+    /// Whether it lets a run end well, `strict` aside.
     pub fn passes(self) -> bool {
         matches!(self, Self::Ready | Self::Unverified)
     }

@@ -53,7 +53,7 @@ impl Component {
         let flags = match self {
             // Both listeners ask for a certificate, since any user of the machine can reach loopback.
             Self::Etcd => format!(
-                "--data-dir=etcd --logger=zap --heartbeat-interval=10 --election-timeout=100
+                "--data-dir=etcd --logger=zap --heartbeat-interval=50 --election-timeout=250
                  --listen-client-urls={etcd} --advertise-client-urls={etcd}
                  --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}
                  --client-cert-auth --trusted-ca-file=pki/etcd-ca.crt --cert-file=pki/etcd.crt --key-file=pki/etcd.key

@@ -75,13 +75,7 @@ impl ControlPlane {
 
     pub(super) fn load(&self) -> Result<Option<State>> {
         let (stored, path) = (self.dir.read(STATE)?, self.dir.path(STATE));
-        if let Some(format) = stored["format"].as_u64().filter(|format| *format > FORMAT) {
-            return Err(Error::input(format!(
-                "{} has format {format}, and this Settle reads up to {FORMAT}",
-                path.display()
-            ))
-            .hint("upgrade Settle"));
-        }
+        settle_core::refuse_newer(path.display(), &stored["format"], FORMAT)?;
         Option::deserialize(stored)
             .map_err(|error| Error::failed(format!("{} is damaged: {error}", path.display())))
     }

@@ -36,7 +36,7 @@ pub(super) fn annotations(error: &Error) -> String {
 }
 
 fn annotation(title: &str, location: Option<&Location>, message: &str) -> String {
-    let place = location.map(|Location { file, line }| format!("file={},line={line},", property(file)));
+    let place = location.map(|Location { file, line, .. }| format!("file={},line={line},", property(file)));
     format!(
         "::error {}title={}::{}\n",
         place.unwrap_or_default(),
