@@ -4,6 +4,8 @@
 //! Ownership does not: whoever changes or removes a field takes it out of our field set, and nothing
 //! else does. A field set is a tree whose keys are `f:<field>`, `k:<item's keys>` and `v:<item>`.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use crate::Json;
@@ -11,25 +13,38 @@ use crate::Json;
 pub const FIELD_MANAGER: &str = "settle";
 
 /// Whether a `managedFields` entry records our applies.
-pub fn is_ours(entry: &Value) -> bool {
+pub(crate) fn is_ours(entry: &Value) -> bool {
     entry["manager"] == FIELD_MANAGER
         && entry["operation"] == "Apply"
         && entry["subresource"].text().is_empty()
 }
 
 /// The fields of `live` that we applied and still own.
-pub fn our_fields(live: &Value) -> Option<&Value> {
-    live["metadata"]["managedFields"]
-        .items()
-        .iter()
-        .find(|entry| is_ours(entry))
-        .map(|entry| &entry["fieldsV1"])
+pub fn our_fields(live: &Value) -> Option<Cow<'_, Value>> {
+    let entry = live["metadata"]["managedFields"].items().iter().find(|entry| is_ours(entry))?;
+    Some(match &entry["fieldsV1"] {
+        Value::String(packed) => Cow::Owned(serde_json::from_str(packed).unwrap_or_default()),
+        fields => Cow::Borrowed(fields),
+    })
+}
+
+/// For an object that is kept in memory, where field sets take more room than all the rest. Ours becomes text, which
+/// [`our_fields`] reads. Of other managers only the time is left.
+pub fn pack(live: &mut Value) {
+    let Some(Value::Array(entries)) = live.pointer_mut("/metadata/managedFields") else { return };
+    for entry in entries {
+        if !is_ours(entry) {
+            entry.as_object_mut().into_iter().for_each(|entry| entry.retain(|key, _| key == "time"));
+        } else if entry["fieldsV1"].is_object() {
+            entry["fieldsV1"] = entry["fieldsV1"].to_string().into();
+        }
+    }
 }
 
 /// The fields that `desired` sets and we no longer own, as JSON pointers into it, in its order.
 pub(crate) fn lost(desired: &Value, live: &Value) -> Vec<String> {
     let mut walk = Walk::default();
-    let owned = our_fields(live).unwrap_or(&Value::Null);
+    let owned = &*our_fields(live).unwrap_or_default();
     // An object's identity has no owner.
     walk.fields(desired, live, owned, &["apiVersion", "kind", "metadata"]);
     walk.pointer = "/metadata".into();

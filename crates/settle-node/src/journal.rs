@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use settle_core::{Error, Result, cluster_file::provision::When};
+use settle_core::{Result, cluster_file::provision::When};
 use sha2::{Digest, Sha256};
 
 use crate::Task;

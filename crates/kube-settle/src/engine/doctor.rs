@@ -36,6 +36,15 @@ pub(super) struct Patient {
     pub(super) may_fail: bool,
 }
 
+impl Patient {
+    /// A Deployment that its controller has yet to see has nothing under it to examine.
+    fn is_untouched(&self, view: &View) -> bool {
+        let live = view.cache[self.feed].get(&self.id.namespace, &self.id.name);
+        self.id.kind.pair() == ("apps", "Deployment")
+            && live.is_some_and(|live| live["status"]["observedGeneration"].is_null())
+    }
+}
+
 struct Case {
     opened: Instant,
     findings: Vec<Finding>,
@@ -80,7 +89,7 @@ impl Doctor {
     /// Returns a patient that waiting cannot help.
     pub(super) fn round(&mut self, patients: &[Patient], view: &View) -> Option<ObjectId> {
         self.last_round = Some(Instant::now());
-        for patient in patients {
+        for patient in patients.iter().filter(|patient| !patient.is_untouched(view)) {
             self.visit(patient, FIRST_VISIT, view);
         }
         let is_lost = |patient: &&Patient| {

@@ -66,8 +66,9 @@ pub(super) fn inherited_fields(
 pub fn without_inherited(applied: &Value, inherited: &Value) -> Value {
     let (ours, others): (Vec<&Value>, Vec<&Value>) =
         inherited.items().iter().partition(|entry| ownership::is_ours(entry));
+    let applied_fields = ownership::our_fields(applied);
     let staying: Vec<&Value> =
-        others.iter().map(|entry| &entry["fieldsV1"]).chain(ownership::our_fields(applied)).collect();
+        others.iter().map(|entry| &entry["fieldsV1"]).chain(applied_fields.as_deref()).collect();
     let mut object = applied.clone();
     ours.iter().for_each(|entry| ownership::strip(&mut object, &entry["fieldsV1"], &staying));
     object

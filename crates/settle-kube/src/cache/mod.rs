@@ -119,10 +119,7 @@ fn slim(mut object: Value, scope: &Scope) -> Value {
         }
         object["status"] = serde_json::json!({"conditions": Vec::from_iter(ready)});
     }
-    if let Some(Value::Array(entries)) = object.pointer_mut("/metadata/managedFields") {
-        let others = entries.iter_mut().filter(|entry| !settle_core::ownership::is_ours(entry));
-        others.filter_map(Value::as_object_mut).for_each(|entry| entry.retain(|key, _| key == "time"));
-    }
+    settle_core::ownership::pack(&mut object);
     if object["kind"] == "Node"
         && let Some(status) = object.get_mut("status").and_then(Value::as_object_mut)
     {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use settle_core::{
     Json, admission,
+    config_digest::Readings,
     desired::Desired,
     event::Action,
     kinds,
@@ -89,11 +90,14 @@ impl Rollout {
     }
 
     pub(super) fn desired(&self, step: Step, view: &View) -> Result<Desired, NotYet> {
-        let config = self.readings(step, view)?;
+        Ok(self.desired_with(step, self.readings(step, view)?))
+    }
+
+    pub(super) fn desired_with(&self, step: Step, config: Option<Readings>) -> Desired {
         let mut desired =
             Desired::new(&self.plan.objects[step], &self.items[step].id.namespace, &self.setting.mark);
         desired.config = config;
-        Ok(desired)
+        desired
     }
 
     fn await_kind(&mut self, step: Step, view: &mut View) {

@@ -8,14 +8,15 @@ mod report;
 mod writes;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     time::Duration,
 };
 
 use serde_json::Value;
 use settle_core::{
     GroupKind, Object, ObjectId,
-    desired::{Desired, Mark},
+    config_digest::Readings,
+    desired::Mark,
     inventory::Inventory,
     kinds,
     plan::{Gate, Plan, Schedule, Step},
@@ -29,7 +30,11 @@ use settle_kube::{
 };
 use tokio::{task::JoinSet, time::Instant};
 
-use self::{config::Configs, gate::Gatekeeper, writes::Answer};
+use self::{
+    config::Configs,
+    gate::Gatekeeper,
+    writes::{Answer, Urgency},
+};
 use super::{
     Mode,
     view::{News, Place, View},
@@ -126,7 +131,7 @@ pub(super) struct Rollout {
     contextual: Vec<Step>,
     /// The steps to look at next.
     agenda: VecDeque<Step>,
-    queue: VecDeque<(Step, Desired, Intent)>,
+    queue: BTreeMap<(Urgency, Step), (Option<Readings>, Intent)>,
     requests: JoinSet<Answer>,
     gatekeeper: Gatekeeper,
     configs: Configs,
@@ -164,7 +169,7 @@ impl Rollout {
             members: HashMap::new(),
             contextual: Vec::new(),
             agenda: VecDeque::new(),
-            queue: VecDeque::new(),
+            queue: BTreeMap::new(),
             requests: JoinSet::new(),
             gatekeeper: Gatekeeper::default(),
             warned: HashSet::new(),

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use settle_core::{
-    Json, admission, change::Policy, desired::Desired, event::Action, kinds, plan::Step, verdict::Verdict,
+    Json, admission, change::Policy, desired::Desired, event::Action, kinds, plan::Step, pod_spec,
+    verdict::Verdict,
 };
 use settle_kube::{
     Resource,
@@ -20,6 +21,16 @@ use crate::engine::{IN_FLIGHT, view::View};
 const SCHEMA_RELOAD: Duration = Duration::from_secs(3);
 
 pub(in crate::engine) type Answer = (Step, Intent, Result<Outcome, Refusal>);
+
+/// Writes that are free to go leave in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Urgency {
+    /// Pods take the longest to become ready.
+    AwaitedWorkload,
+    Other,
+    /// What controllers do about it would only compete with the other writes.
+    UnawaitedWorkload,
+}
 
 impl Rollout {
     /// Safe to cancel.
@@ -53,14 +64,21 @@ impl Rollout {
 
     pub(super) fn enqueue(&mut self, step: Step, desired: Desired, intent: Intent) {
         self.items[step].stage = Stage::Writing;
-        self.queue.push_back((step, desired, intent));
+        let urgency = match pod_spec::template(desired.body()) {
+            None => Urgency::Other,
+            Some(_) if self.setting.waits() || self.schedule.is_awaited(step) => Urgency::AwaitedWorkload,
+            Some(_) => Urgency::UnawaitedWorkload,
+        };
+        // The body is made again when its turn comes, so that a long queue holds no second copy of the input.
+        self.queue.insert((urgency, step), (desired.config, intent));
     }
 
     pub(super) fn send_writes(&mut self, view: &View) {
         while !(self.is_stopping || (self.has_failed() && self.setting.mode.writes()))
             && self.requests.len() < IN_FLIGHT
-            && let Some((step, desired, intent)) = self.queue.pop_front()
+            && let Some(((_, step), (config, intent))) = self.queue.pop_first()
         {
+            let desired = self.desired_with(step, config);
             let (id, seems_new) = (self.items[step].id.clone(), self.live(step, view).is_none());
             let Some(resource) = self.items[step].place.as_ref().map(|place| place.resource.clone()) else {
                 continue;
