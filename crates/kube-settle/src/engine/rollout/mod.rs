@@ -44,6 +44,8 @@ use super::{
 const OPERATOR_GRACE: Duration = Duration::from_secs(3);
 /// A kind used in more namespaces than this is watched across all of them.
 const NAMESPACED_WATCHES: usize = 4;
+/// Beyond this many objects, those that time alone may change take turns at being looked at.
+const LOOKS_PER_TICK: usize = 100;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 enum Stage {
@@ -125,12 +127,15 @@ pub(super) struct Rollout {
     /// The objects that are not done: not applied, or not ready if that is asked for.
     open: BTreeSet<Step>,
     failed: BTreeSet<Step>,
-    namespaces: HashMap<GroupKind, HashSet<String>>,
+    /// For each kind, how many objects each namespace has.
+    namespaces: HashMap<GroupKind, HashMap<String, usize>>,
     members: HashMap<FeedId, HashMap<Key, Step>>,
     /// The objects whose verdicts read other objects.
     contextual: Vec<Step>,
     /// The steps to look at next.
     agenda: VecDeque<Step>,
+    /// Where the next tick starts looking.
+    next_turn: Step,
     queue: BTreeMap<(Urgency, Step), (Option<Readings>, Intent)>,
     requests: JoinSet<Answer>,
     gatekeeper: Gatekeeper,
@@ -148,9 +153,13 @@ pub(super) struct Rollout {
 
 impl Rollout {
     pub(super) fn start(plan: Plan, setting: Setting, view: &mut View) -> Self {
-        let mut namespaces: HashMap<GroupKind, HashSet<String>> = HashMap::new();
+        let mut namespaces: HashMap<GroupKind, HashMap<String, usize>> = HashMap::new();
         for object in &plan.objects {
-            namespaces.entry(object.id.kind.clone()).or_default().insert(object.id.namespace.clone());
+            *namespaces
+                .entry(object.id.kind.clone())
+                .or_default()
+                .entry(object.id.namespace.clone())
+                .or_default() += 1;
         }
         let item = |id: &ObjectId| {
             let (stage, place, verdict, hint, digest, uid, backoff, past) = Default::default();
@@ -169,6 +178,7 @@ impl Rollout {
             members: HashMap::new(),
             contextual: Vec::new(),
             agenda: VecDeque::new(),
+            next_turn: 0,
             queue: BTreeMap::new(),
             requests: JoinSet::new(),
             gatekeeper: Gatekeeper::default(),
@@ -269,14 +279,22 @@ impl Rollout {
         }
         let is_timed = |step: &Step| match &self.items[*step] {
             Item { stage: Stage::Due, place, .. } => place.is_none(),
-            Item { stage: Stage::Gated, .. } => false,
+            Item {
+                stage: Stage::Held | Stage::Gated | Stage::Writing | Stage::Finished | Stage::Refused,
+                ..
+            } => false,
             item => {
                 item.verdict.as_ref().is_none_or(|verdict| verdict.state != State::Ready)
                     || self.open.contains(step)
                     || self.schedule.is_awaited(*step)
             }
         };
-        let timed: Vec<Step> = (0..self.len()).filter(is_timed).collect();
+        let timed: Vec<Step> = (self.next_turn..self.len())
+            .chain(0..self.next_turn)
+            .filter(is_timed)
+            .take(LOOKS_PER_TICK)
+            .collect();
+        self.next_turn = timed.last().map_or(0, |step| step + 1);
         self.agenda.extend(timed);
         self.work(view);
     }
@@ -339,10 +357,14 @@ impl Rollout {
         if !resource.namespaced {
             item.id.namespace.clear();
         }
-        let is_widespread = self.namespaces[&item.id.kind].len() > NAMESPACED_WATCHES;
-        let scope = resource
-            .within(if is_widespread { "" } else { &item.id.namespace })
-            .labelled(self.setting.mark.selector());
+        let namespaces = &self.namespaces[&item.id.kind];
+        let scope = match namespaces.get(&item.id.namespace) {
+            _ if namespaces.len() > NAMESPACED_WATCHES => resource.within(""),
+            // For a label alone, the server reads every object of the kind.
+            Some(1) => resource.within(&item.id.namespace).named(&item.id.name),
+            _ => resource.within(&item.id.namespace),
+        };
+        let scope = scope.labelled(self.setting.mark.selector());
         let feed = view.cache.watch(scope);
         self.members.entry(feed).or_default().insert((item.id.namespace.clone(), item.id.name.clone()), step);
         self.contextual.extend(View::reads_surroundings(&resource.kind).then_some(step));
