@@ -10,11 +10,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use settle_testbed::{Cluster, Fault, Proxy, Running, eventually, manifests::*};
+use settle_testbed::{ApiServer, Cluster, Fault, Proxy, Running, eventually, manifests::*};
 
 const SETTLE: &str = env!("CARGO_BIN_EXE_settle");
 
 fn main() {
+    lose_one_api_server();
     let cluster = Cluster::fresh(SETTLE, "{}");
     println!("{:34} {:>7} {:>7}", "fault", "apply", "wait");
     for (index, fault) in Fault::ALL.into_iter().enumerate() {
@@ -56,6 +57,19 @@ fn main() {
         ["apply -f in.yaml", "wait"].map(|command| cluster.start(&format!("{command} --kubeconfig wrong")));
     let [apply, wait] = time(runs, 1);
     println!("{:34} {apply:6.2}s {wait:6.2}s", "wrong credentials, until exit 1");
+}
+
+fn lose_one_api_server() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let (Some(_second), Some(third)) = (ApiServer::start(&cluster, 2), ApiServer::start(&cluster, 3)) else {
+        return;
+    };
+    let mut wait = cluster.start("wait --api-servers 3 --stable-for 1h");
+    wait.until_it_says("API servers 3/3");
+    let (earlier, killed) = (wait.output().stderr.matches("API servers 2/3").count(), Instant::now());
+    drop(third);
+    wait.until_it_has_said(earlier + 1, "API servers 2/3");
+    println!("--api-servers 3 stops holding {:.1}s after one is killed", killed.elapsed().as_secs_f64());
 }
 
 fn row(fault: &str, runs: [Running; 2]) {
