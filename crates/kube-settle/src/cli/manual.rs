@@ -13,18 +13,32 @@ fn commands() -> Vec<Command> {
 }
 
 pub(super) fn roff() -> String {
-    let mut page = Vec::new();
-    let _memory_takes_it = Man::new(Cli::command()).render(&mut page);
-    let mut text = String::from_utf8_lossy(&page).into_owned();
+    // One page holds every command, so none is listed as a page of its own.
+    let whole = Man::new(Cli::command());
+    let mut text = rendered(|page| {
+        whole.render_title(page)?;
+        whole.render_name_section(page)?;
+        whole.render_synopsis_section(page)?;
+        whole.render_options_section(page)?;
+        whole.render_extra_section(page)
+    })
+    .replace(".SH EXTRA", ".SH \"EXIT STATUS\"");
     for command in commands() {
-        let (mut options, heading) =
-            (Vec::new(), format!(".SH \"SETTLE {}\"", command.get_name().to_uppercase()));
-        let _memory_takes_it = Man::new(command).render_options_section(&mut options);
-        text += &String::from_utf8_lossy(&options)
-            .replace(".SH OPTIONS", &heading)
-            .replace(".SH READINESS", ".SS Readiness");
+        let (heading, part) =
+            (format!(".SH \"SETTLE {}\"", command.get_name().to_uppercase()), Man::new(command));
+        text += &rendered(|page| {
+            part.render_description_section(page).and_then(|()| part.render_options_section(page))
+        })
+        .replace(".SH ", ".SS ")
+        .replace(".SS DESCRIPTION", &heading);
     }
     text
+}
+
+fn rendered(render: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String {
+    let mut page = Vec::new();
+    let _memory_takes_it = render(&mut page);
+    String::from_utf8_lossy(&page).into_owned()
 }
 
 pub(super) fn markdown() -> String {

@@ -18,7 +18,8 @@ use crate::{
 
 /// `"true"` lets an object be deleted and made anew when an immutable field changes. `"false"` forbids it for a Job.
 pub const RECREATE_ANNOTATION: &str = "kubesettle.dev/recreate";
-pub const ADOPT_HINT: &str = "pass --adopt to take it over";
+pub const ADOPT_HINT: &str =
+    "if it is in a set of yours, pass that set's --name; to take it from its owner, pass --adopt";
 const MOST_NAMED_FIELDS: usize = 3;
 
 #[derive(Debug, Clone)]
