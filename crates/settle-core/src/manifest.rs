@@ -77,9 +77,7 @@ fn flatten(mut body: Value, pointer: &str, lines: &Lines, objects: &mut Vec<Obje
 pub fn check(object: &Object) -> Result<()> {
     let checked = check_identity(&object.body).and_then(|()| {
         let is_secret = object.id.kind.pair() == ("", "Secret");
-        let named =
-            |error: Error| Error { message: format!("{}: {}", object.id.short(), error.message), ..error };
-        check_maps(&object.body, is_secret).map_err(named)
+        check_maps(&object.body, is_secret).map_err(|error| error.about(&object.id.short()))
     });
     checked.map_err(|error| error.at(&object.location))
 }

@@ -10,6 +10,7 @@ pub mod files;
 mod hosts;
 pub mod local;
 mod nodes;
+mod pauses;
 mod state;
 pub mod tools;
 pub mod web;

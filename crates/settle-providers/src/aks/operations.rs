@@ -16,12 +16,12 @@ use super::{
     document::{self, overlay},
     reading::{self, State},
 };
-use crate::{Progress, Started};
+use crate::{Progress, Started, pauses::Pauses};
 
 /// Azure refuses for good in the same words as for being busy. After this many in a row with nothing busy,
 /// which takes half a minute, it is the former. A 400 is asked again only once.
 const MOST_CONFLICTS: usize = 5;
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
 /// `live` is `Null` for a creation, which must not replace what someone else has just made.
 fn put(path: &str, live: &Value, body: Value) -> Request {
@@ -107,7 +107,7 @@ impl Aks {
     }
 
     async fn provide_group(&self, location: &Value) -> Result<()> {
-        let mut pause = Duration::from_millis(200);
+        let mut pauses = Pauses(FIRST_PAUSE);
         while self.arm.get(&self.group).await?.is_none() {
             let body = json!({"location": location, "tags": {OWNER_TAG: self.owner}});
             match self
@@ -116,7 +116,7 @@ impl Aks {
                 .await?
             {
                 reply if reply.is_success() => break,
-                reply if reply.is_transient() => back_off(&mut pause).await,
+                reply if reply.is_transient() => pauses.next().await,
                 reply => {
                     return Err(
                         reply.refusal(&format!("create the resource group {}", self.spec.resource_group))
@@ -150,7 +150,7 @@ impl Aks {
 
     /// Returns once a read says that it has gone.
     pub(super) async fn destroy(&mut self, id: &str, name: &str) -> Result<()> {
-        let (mut pause, mut handle) = (Duration::from_millis(200), None::<String>);
+        let (mut pauses, mut handle) = (Pauses(FIRST_PAUSE), None::<String>);
         while let Some(resource) = self.arm.get(id).await? {
             let progress = match &handle {
                 Some(handle) => self.arm.poll(handle).await?,
@@ -173,13 +173,8 @@ impl Aks {
                 }
                 _ => {}
             }
-            back_off(&mut pause).await;
+            pauses.next().await;
         }
         Ok(())
     }
-}
-
-async fn back_off(pause: &mut Duration) {
-    tokio::time::sleep(*pause).await;
-    *pause = LONGEST_PAUSE.min(pause.mul_f64(1.5));
 }

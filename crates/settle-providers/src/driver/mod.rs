@@ -13,12 +13,11 @@ use settle_core::{
     lifecycle::{Change, Verb},
     phase::{self, Facts, Identity, Operation, Phase, Status},
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::{Observation, Progress, Provider, Started};
+use crate::{Observation, Progress, Provider, Started, pauses::Pauses};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// How often a change that has been made may still be listed, since reads can lag. It comes to about a minute.
 const MOST_ECHOES: usize = 14;
 
@@ -60,15 +59,6 @@ pub struct Driver {
     /// For the error at the deadline.
     pub doing: String,
     pub has_changed: bool,
-}
-
-struct Pauses(Duration);
-
-impl Pauses {
-    async fn next(&mut self) {
-        sleep(self.0).await;
-        self.0 = LONGEST_PAUSE.min(self.0.mul_f64(1.5));
-    }
 }
 
 impl Driver {

@@ -14,6 +14,7 @@ use settle_core::{
 use settle_kube::Access;
 
 use super::*;
+use crate::pauses::LONGEST_PAUSE;
 
 const HISTORIES: u64 = 10_000;
 const TROUBLED_STEPS: usize = 120;
