@@ -8,6 +8,7 @@ mod pools;
 mod ports;
 mod process;
 pub mod simulator;
+mod supervisor;
 
 use std::path::Path;
 
@@ -138,9 +139,12 @@ impl Provider for Local {
             reporter: &self.reporter,
         };
         match change.verb {
-            Verb::Upgrade => self.plane.supervised(work.upgrade()).await?,
+            Verb::Upgrade => self.plane.supervisor.supervised(work.upgrade()).await?,
             _ => {
-                self.plane.supervised(work.reshape(self.pools.iter().find(|pool| pool.name == name))).await?
+                self.plane
+                    .supervisor
+                    .supervised(work.reshape(self.pools.iter().find(|pool| pool.name == name)))
+                    .await?
             }
         }
         Ok(Started::Finished)
@@ -178,7 +182,7 @@ impl Provider for Local {
     }
 
     fn fault(&mut self) -> Option<Error> {
-        self.plane.fault()
+        self.plane.supervisor.fault()
     }
 
     async fn down(&mut self, _: Instant) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Processes that outlive the run that started them, and can be found again without mistake.
 
 use std::{
-    collections::BTreeMap,
     ffi::OsString,
     fs::{self, File},
     io::{self, Read, Seek, SeekFrom},
@@ -19,7 +18,6 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::component::Component;
 use crate::files;
 
 const EXIT_POLL: Duration = Duration::from_millis(10);
@@ -35,7 +33,7 @@ pub(super) struct Process {
 
 impl Process {
     /// The process that has this id now, unless it has exited.
-    fn with_id(pid: i32) -> Option<Self> {
+    pub(super) fn with_id(pid: i32) -> Option<Self> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         // The fields after the name, which may hold spaces: see proc_pid_stat(5).
         let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
@@ -67,11 +65,11 @@ impl Process {
 }
 
 /// Only etcd holds state, and it is made for crashes. A graceful API server would wait for its watchers.
-pub(super) async fn stop_all(processes: &BTreeMap<Component, Process>) -> Result<()> {
-    for (component, process) in processes.iter().rev() {
-        process.kill().map_err(|error| Error::failed(format!("cannot stop {component}: {error}")))?;
+pub(super) async fn stop_all(processes: &[(String, Process)]) -> Result<()> {
+    for (name, process) in processes.iter().rev() {
+        process.kill().map_err(|error| Error::failed(format!("cannot stop {name}: {error}")))?;
     }
-    while processes.values().any(Process::is_alive) {
+    while processes.iter().any(|(_, process)| process.is_alive()) {
         tokio::time::sleep(EXIT_POLL).await;
     }
     Ok(())
@@ -93,8 +91,13 @@ impl Held {
     }
 }
 
-/// Of this process's environment it gets only `PATH`, and `HOME` if it `is_personal`.
-pub(super) fn spawn_held(command: &[OsString], folder: &Path, log: &Path, is_personal: bool) -> Result<Held> {
+/// Of this process's environment it gets only `PATH`, and those of `variables` that are set.
+pub(super) fn spawn_held(
+    command: &[OsString],
+    folder: &Path,
+    log: &Path,
+    variables: &[&str],
+) -> Result<Held> {
     let _no_earlier_log = fs::rename(log, log.with_extension("previous.log"));
     let output = || {
         File::options().create(true).append(true).mode(0o600).open(log).map_err(files::cannot("open", log))
@@ -105,8 +108,7 @@ pub(super) fn spawn_held(command: &[OsString], folder: &Path, log: &Path, is_per
         .current_dir(folder)
         // No proxy settings, no ETCD_* variables, and none of a CI job's secrets.
         .env_clear()
-        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-        .envs(std::env::var_os("HOME").filter(|_| is_personal).map(|home| ("HOME", home)))
+        .envs(["PATH"].iter().chain(variables).filter_map(|name| Some((name, std::env::var_os(name)?))))
         .process_group(0)
         .stdin(Stdio::piped())
         .stdout(output()?)
@@ -139,7 +141,7 @@ mod tests {
 
     fn hold(folder: &Path, command: &[&str]) -> Held {
         let command: Vec<OsString> = command.iter().map(OsString::from).collect();
-        spawn_held(&command, folder, &folder.join("test.log"), false).unwrap()
+        spawn_held(&command, folder, &folder.join("test.log"), &[]).unwrap()
     }
 
     #[tokio::test]
@@ -152,7 +154,7 @@ mod tests {
             Process { started: real.started - 1, ..real.clone() },
             Process { boot: "other".into(), ..real.clone() },
         ] {
-            stop_all(&BTreeMap::from([(Component::Etcd, earlier)])).await.unwrap();
+            stop_all(&[("etcd".into(), earlier)]).await.unwrap();
         }
         // Had it been killed above, it would not die of this signal.
         rustix::process::kill_process(Pid::from_raw(real.pid).unwrap(), Signal::TERM).unwrap();
