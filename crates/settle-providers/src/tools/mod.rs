@@ -19,7 +19,7 @@ pub struct Package {
     pub file: &'static str,
     pub size: u64,
     pub sha256: &'static str,
-    /// Only these are unpacked.
+    /// Only these are unpacked, all into one folder. A bare name is that of a file in `bin`.
     pub programs: &'static [&'static str],
 }
 
@@ -27,6 +27,11 @@ impl Package {
     /// `etcd-3.4.16`.
     pub fn name(&self) -> &'static str {
         self.file.rsplit_once('-').map_or(self.file, |(name, _build)| name)
+    }
+
+    /// The names that its programs have in the folder that they are unpacked into.
+    pub fn file_names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.programs.iter().map(|path| path.rsplit_once('/').map_or(*path, |(_folder, name)| name))
     }
 }
 
@@ -45,7 +50,7 @@ impl Toolbox {
     /// The folder that holds the package's programs. They appear there all at once, and only verified.
     pub async fn install(&self, package: &Package, reporter: &Reporter) -> Result<PathBuf> {
         let folder = self.folder(package);
-        let is_installed = || package.programs.iter().all(|program| folder.join(program).is_file());
+        let is_installed = || package.file_names().all(|name| folder.join(name).is_file());
         if is_installed() {
             return Ok(folder);
         }

@@ -66,3 +66,91 @@ pub const KUBERNETES: &[Package] = &[
 const fn server(file: &'static str, size: u64, sha256: &'static str) -> Package {
     Package { file, size, sha256, programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"] }
 }
+
+/// The programs of a real node. conda-forge has none for 1.33.2.
+pub const NODES: &[Package] = &[
+    node(
+        "kubernetes-node-1.34.3-h6950dcc_0.conda",
+        41_702_021,
+        "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+    ),
+    node(
+        "kubernetes-node-1.34.0-h6950dcc_0.conda",
+        41_525_275,
+        "464c7f3aa374e023cdb066b32e1715141a8c41c71a9c4c21e3a3e31199cda5cf",
+    ),
+    node(
+        "kubernetes-node-1.33.4-hc050d84_0.conda",
+        49_436_300,
+        "9b18045f00f969cfd1691a7744bdd536e531c80b01178b73fadfc3fc181cb8aa",
+    ),
+    node(
+        "kubernetes-node-1.32.3-h6d84b8b_0.conda",
+        44_484_470,
+        "063ee1d817ee574d52bc037651c96b7dcb7c832fc228fb705bc52a88fec86786",
+    ),
+    node(
+        "kubernetes-node-1.32.2-h6d84b8b_0.conda",
+        44_472_459,
+        "f47bc0a3eb54bd87ba5738d12e16c98e11cd0fb1020e7e0b820fc4846e80b63e",
+    ),
+    node(
+        "kubernetes-node-1.31.4-h6d84b8b_0.conda",
+        43_180_033,
+        "9e274292d2ea18eafc4901e1343a4efd36bb8ed441d2cdd24498a3ec4d421006",
+    ),
+];
+
+const fn node(file: &'static str, size: u64, sha256: &'static str) -> Package {
+    Package { file, size, sha256, programs: &["kubelet", "kube-proxy"] }
+}
+
+pub const RUNC: Package = Package {
+    file: "runc-1.4.1-hc050d84_0.conda",
+    size: 6_891_496,
+    sha256: "6966bf948a415cb97c4858720245dfe7083d9ecbd3a5260671bb65f92c891250",
+    programs: &["runc"],
+};
+
+/// [`RUNC`] needs a newer one than most distributions have.
+pub const LIBSECCOMP: Package = Package {
+    file: "libseccomp-2.6.0-hb03c661_0.conda",
+    size: 95_153,
+    sha256: "5702c323cc6e1b9327f4f2aad32269301a4189944cdc847ee3ac9d6f96694d24",
+    programs: &["lib/libseccomp.so.2.6.0"],
+};
+
+pub const CNI_PLUGINS: Package = Package {
+    file: "cni-plugins-1.3.0-ha8f183a_0.conda",
+    size: 30_645_988,
+    sha256: "0bc7985c802700112d0e6de90bebf300518a7bf68d2767b5654ce7f90bc98245",
+    programs: &["lib/cni/host-local", "lib/cni/loopback", "lib/cni/portmap", "lib/cni/ptp"],
+};
+
+pub const PASTA: Package = Package {
+    file: "passt-2025_06_11.0293c6f-h9462f63_0.conda",
+    size: 168_359,
+    sha256: "8f46bd0a2f60e71c7c0f14e60e0d2cff41170631a17342539e0bab9f418b4dac",
+    programs: &["pasta"],
+};
+
+pub const COREDNS: Package = Package {
+    file: "coredns-1.8.4-ha8f183a_0.tar.bz2",
+    size: 13_820_267,
+    sha256: "c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e",
+    programs: &["coredns"],
+};
+
+pub const TRAEFIK: Package = Package {
+    file: "traefik-3.7.1-h1266ff2_0.conda",
+    size: 88_791_147,
+    sha256: "3b807f754028a8c3df7e3f3abc88c441b33dc6d85601ec14faaca91b106a448a",
+    programs: &["traefik"],
+};
+
+pub const CADDY: Package = Package {
+    file: "caddy-2.11.2-hfc2019e_0.conda",
+    size: 16_929_016,
+    sha256: "b8bdc235d38389f7cce76b8f75ce36d47e3f5bb7af631883328d9793be350622",
+    programs: &["caddy"],
+};

@@ -30,12 +30,14 @@ fn extract(package: &Package, archive: &[u8], folder: &Path) -> io::Result<()> {
 }
 
 fn copy_programs(package: &Package, tarball: impl Read, folder: &Path) -> io::Result<()> {
-    let mut missing = package.programs.to_vec();
+    let mut missing: Vec<(&str, &str)> = package.programs.iter().copied().zip(package.file_names()).collect();
     for entry in tar::Archive::new(tarball).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        if let Some(index) = missing.iter().position(|program| path == Path::new("bin").join(program)) {
-            let program = folder.join(missing.swap_remove(index));
+        let is_this_entry =
+            |program: &str| path == Path::new(program) || path == Path::new("bin").join(program);
+        if let Some(index) = missing.iter().position(|(program, _)| is_this_entry(program)) {
+            let program = folder.join(missing.swap_remove(index).1);
             let mut file = File::options().write(true).create_new(true).mode(0o755).open(program)?;
             io::copy(&mut entry, &mut file)?;
             file.sync_data()?;
@@ -44,5 +46,6 @@ fn copy_programs(package: &Package, tarball: impl Read, folder: &Path) -> io::Re
             return Ok(());
         }
     }
-    Err(io::Error::other(format!("{} has no {}", package.file, missing.join(", "))))
+    let names: Vec<&str> = missing.into_iter().map(|(_, name)| name).collect();
+    Err(io::Error::other(format!("{} has no {}", package.file, names.join(", "))))
 }
