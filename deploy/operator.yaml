@@ -492,9 +492,41 @@ spec:
                       binaries:
                         description: A folder with the user's own control-plane programs.
                         type: string
+                      images:
+                        description: Images that pods can use without a registry.
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      mirrors:
+                        additionalProperties:
+                          nullable: false
+                          type: string
+                        description: For a registry such as `docker.io`, the URL of a mirror to ask first.
+                        type: object
+                      nodes:
+                        description: Whether the nodes of a new cluster run containers. The default is `simulated`.
+                        enum:
+                        - real
+                        - simulated
+                        - auto
+                        type: string
                       port:
                         description: The API server's port on loopback.
                         type: integer
+                      ports:
+                        description: Ports on this machine's loopback address that lead to ports of the nodes.
+                        items:
+                          properties:
+                            host:
+                              description: The port on 127.0.0.1. Without it, Settle picks a free one and keeps it.
+                              type: integer
+                            node:
+                              description: A Service's `nodePort`, or a pod's `hostPort`.
+                              type: integer
+                          required:
+                          - node
+                          type: object
+                        type: array
                     type: object
                 type: object
               provision:

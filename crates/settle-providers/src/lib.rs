@@ -39,7 +39,7 @@ pub struct Surroundings {
     /// Holds each cluster's state.
     pub home: PathBuf,
     pub tools: tools::Toolbox,
-    /// The `settle` program, which the local provider runs its simulated nodes with.
+    /// The `settle` program, which the local provider runs its nodes with.
     pub program: PathBuf,
     /// Overrides what the cluster file says about reaching an existing cluster.
     pub access: Access,
@@ -135,6 +135,21 @@ pub trait Provider: Send + Sync {
     /// Why the delivered cluster cannot become ready, if its own machinery has broken.
     fn fault(&mut self) -> Option<Error> {
         None
+    }
+
+    /// Tells the user how to reach what the cluster serves, once that works. The cluster must be ready.
+    async fn announce(&mut self, _client: &Client) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes the images in these archives available to the cluster's pods.
+    async fn load_images(&mut self, _archives: &[PathBuf]) -> Result<()> {
+        Err(Error::input("only a local cluster can load images").hint("push them to a registry"))
+    }
+
+    /// Ends the cluster's processes, and keeps its data for the next `up`.
+    async fn stop(&mut self) -> Result<()> {
+        Err(Error::input("only a local cluster can be stopped"))
     }
 
     /// Whether the cluster outlives `down`, which then removes only the addons.

@@ -50,6 +50,14 @@ pub(super) struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
+    /// Write a cluster file for the manifests, charts and kustomizations in its folder
+    Init {
+        #[command(flatten)]
+        cluster: Cluster,
+        /// The cluster's name [default: that of the folder]
+        #[arg(long, value_name = "NAME")]
+        name: Option<String>,
+    },
     /// Bring up the cluster in a cluster file, apply its addons, and wait until all is ready
     Up {
         #[command(flatten)]
@@ -73,6 +81,16 @@ pub(super) enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Stop a local cluster and keep its data; `up` starts it again
+    Stop {
+        #[command(flatten)]
+        cluster: Cluster,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Work with the images of a local cluster
+    #[command(subcommand)]
+    Image(ImageCommand),
     /// Destroy a cluster that Settle has made, or remove the addons from any other
     Down {
         #[command(flatten)]
@@ -182,6 +200,20 @@ pub(super) enum Command {
     /// Run by the local provider
     #[command(hide = true)]
     SimulateNodes,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum ImageCommand {
+    /// Load images into a local cluster, so that its pods can use them without a registry
+    Load {
+        /// Files from `docker save`, or OCI archives
+        #[arg(value_name = "ARCHIVE", required = true)]
+        archives: Vec<PathBuf>,
+        #[command(flatten)]
+        cluster: Cluster,
+        #[command(flatten)]
+        output: Output,
+    },
 }
 
 #[derive(Debug, Args)]
@@ -414,6 +446,8 @@ impl Command {
     pub(super) fn format(&self) -> Format {
         match self {
             Self::Up { output, .. }
+            | Self::Stop { output, .. }
+            | Self::Image(ImageCommand::Load { output, .. })
             | Self::Down { output, .. }
             | Self::Apply { output, .. }
             | Self::Delete { output, .. }
@@ -439,6 +473,8 @@ impl Command {
         match self {
             Self::Up { no_wait: true, .. } | Self::Apply { no_wait: true, .. } => Conclusion::Applied,
             Self::Up { .. } | Self::Apply { .. } => Conclusion::Ready,
+            Self::Stop { .. } => Conclusion::Stopped,
+            Self::Image(ImageCommand::Load { .. }) => Conclusion::Loaded,
             Self::Down { .. } => Conclusion::Down,
             Self::Delete { .. } => Conclusion::Deleted,
             Self::Wait { .. } => Conclusion::Waited,

@@ -2,6 +2,7 @@
 
 mod args;
 mod environment;
+mod init;
 mod kubeconfig;
 mod manual;
 mod plan;
@@ -22,13 +23,13 @@ use settle_core::{
     inventory::Set,
 };
 use settle_kube::Client;
-use settle_providers::local::simulator;
+use settle_providers::local::{real::internal, simulator};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::timeout,
 };
 
-use self::args::{Cli, Command, Deleting, Format};
+use self::args::{Cli, Command, Deleting, Format, ImageCommand};
 use crate::{
     Apply, Converge,
     apply::loose_addon,
@@ -45,6 +46,9 @@ use crate::{
 const STACK: usize = 8 << 20;
 
 pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|word| word == internal::COMMAND) {
+        return run_for_local_provider();
+    }
     let cli = Cli::parse();
     if cli.verbose {
         environment::log_requests();
@@ -84,6 +88,19 @@ pub fn main() -> ExitCode {
     // A thread may be blocked on standard input.
     runtime.shutdown_background();
     code
+}
+
+/// The processes of real nodes enter namespaces, which they can do only before a runtime has started threads.
+#[expect(clippy::print_stderr, reason = "their output is a log, and no event stream")]
+fn run_for_local_provider() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(2).collect();
+    match internal::run(&arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            error.class.exit_code().into()
+        }
+    }
 }
 
 fn exit_code(cli: &Cli, outcome: Result<Summary>) -> ExitCode {
@@ -165,6 +182,11 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
         }
         Command::Down { cluster, deleting, .. } => {
             down(cli, &cluster.file, deleting, interrupt, reporter).await
+        }
+        Command::Init { cluster, name } => init::run(&cluster.file, name.as_deref(), reporter),
+        Command::Stop { cluster, .. } => async { for_cluster(&cluster.file)?.stop(reporter).await }.await,
+        Command::Image(ImageCommand::Load { archives, cluster, .. }) => {
+            async { for_cluster(&cluster.file)?.load_images(archives, reporter).await }.await
         }
         Command::Delete { name, deleting, .. } => {
             let (consent, deadline) = (consent(cli, deleting.yes), Deadline::after(cli.timeout()));

@@ -2,6 +2,7 @@
 
 mod down;
 mod input;
+mod local;
 mod look;
 mod up;
 

@@ -107,10 +107,11 @@ impl Converge {
                 }
                 None => provider.host_injector(None).await?,
             }
-            if !self.wait
-                || deadline.bound("looking at the cluster once more", driver.confirm(provider)).await?
-            {
+            if !self.wait {
                 return Ok(());
+            }
+            if deadline.bound("looking at the cluster once more", driver.confirm(provider)).await? {
+                return deadline.bound("trying the published ports", provider.announce(&client)).await;
             }
         }
     }

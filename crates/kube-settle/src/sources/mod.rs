@@ -1,6 +1,7 @@
 //! Where objects come from: files, folders, standard input, URLs, kustomizations and charts.
 
 mod addons;
+pub(crate) mod discovery;
 mod download;
 mod helm;
 mod programs;

@@ -59,7 +59,7 @@ fn yes() -> bool {
 }
 
 /// A mapping that may also be written as one piece of text.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Short<T>(pub T);
 
 impl<'de, T: DeserializeOwned + From<String>> Deserialize<'de> for Short<T> {

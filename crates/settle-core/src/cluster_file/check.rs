@@ -77,7 +77,8 @@ fn provider(file: &ClusterFile) -> Result<()> {
         Provider::Aks(aks) => return aks.check(file),
         Provider::Hosts(hosts) => hosts.check(file).map(|()| ("hosts", vec!["pools".into()]))?,
         Provider::Existing(_) => ("existing", vec!["version".into(), "pools".into()]),
-        Provider::Local(_) => {
+        Provider::Local(local) => {
+            local.check(file)?;
             let fields = pools
                 .iter()
                 .enumerate()

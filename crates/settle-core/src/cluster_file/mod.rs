@@ -7,6 +7,7 @@ mod confinement;
 mod edits;
 pub(crate) mod explain;
 pub mod hosts;
+pub mod local;
 pub mod provision;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
@@ -19,6 +20,7 @@ pub use self::{
     addon::{Addon, Helm, Manifest, Short},
     confinement::self_contained_kubeconfig,
     edits::merge,
+    local::Local,
 };
 use crate::{
     Error, Json, Location, Result,
@@ -126,15 +128,6 @@ impl Default for Provider {
     fn default() -> Self {
         Self::Local(Local::default())
     }
-}
-
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Local {
-    /// A folder with the user's own control-plane programs.
-    pub binaries: Option<PathBuf>,
-    /// The API server's port on loopback.
-    pub port: Option<std::num::NonZeroU16>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

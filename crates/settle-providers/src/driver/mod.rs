@@ -259,6 +259,12 @@ impl Driver {
         self.status.phase()
     }
 
+    /// Stores that the cluster is not ready, because the user has stopped it.
+    pub async fn record_stop(&mut self) -> Result<()> {
+        self.facts.changes = vec![Change::of_cluster(Verb::Start)];
+        self.conclude(Some(Err(Error::new(Class::NotReady, "the cluster is stopped")))).await.map(drop)
+    }
+
     pub async fn begin_deletion(&mut self) -> Result<()> {
         (self.facts.is_deleting, self.is_quiet) = (true, self.stored.is_blank());
         self.publish().await

@@ -1,4 +1,4 @@
-//! Which control-plane programs to run: the pinned ones, or the user's own.
+//! Which Kubernetes programs to run: the pinned ones, or the user's own.
 
 use std::{
     os::unix::fs::PermissionsExt,
@@ -34,9 +34,15 @@ pub(super) struct Wanted {
 
 /// Newest first.
 fn pinned() -> impl Iterator<Item = (Version, &'static Package)> {
-    pins::KUBERNETES
-        .iter()
-        .filter_map(|package| Some((Version::parse(package.name().rsplit('-').next()?)?, package)))
+    with_versions(pins::KUBERNETES)
+}
+
+fn with_versions(packages: &'static [Package]) -> impl Iterator<Item = (Version, &'static Package)> {
+    packages.iter().filter_map(|package| Some((Version::parse(package.name().rsplit('-').next()?)?, package)))
+}
+
+fn pinned_kubelet(version: Version) -> Option<&'static Package> {
+    with_versions(pins::NODES).find(|(pinned, _)| *pinned == version).map(|(_, package)| package)
 }
 
 impl Wanted {
@@ -92,6 +98,31 @@ impl Wanted {
         let (etcd, kubernetes) =
             futures::try_join!(tools.install(&pins::ETCD, reporter), tools.install(package, reporter))?;
         Ok(Binaries { version, etcd, kubernetes })
+    }
+
+    pub(super) fn has_kubelet(&self, version: Version) -> bool {
+        self.own_kubelet(version).is_some() || pinned_kubelet(version).is_some()
+    }
+
+    /// The folder that holds the kubelet and kube-proxy of this version.
+    pub(super) async fn provide_kubelet(
+        &self,
+        version: Version,
+        tools: &Toolbox,
+        reporter: &Reporter,
+    ) -> Result<PathBuf> {
+        match (self.own_kubelet(version), pinned_kubelet(version)) {
+            (Some(folder), _) => Ok(folder),
+            (None, Some(package)) => tools.install(package, reporter).await,
+            (None, None) => {
+                Err(Error::failed(format!("the local provider has no kubelet of version {version}")))
+            }
+        }
+    }
+
+    fn own_kubelet(&self, version: Version) -> Option<PathBuf> {
+        let folder = &self.own.as_ref().filter(|own| own.version == version)?.kubernetes;
+        pins::NODES[0].file_names().all(|name| folder.join(name).is_file()).then(|| folder.clone())
     }
 
     async fn own(&self, folder: &Path) -> Result<Binaries> {

@@ -5,7 +5,7 @@ use std::{ffi::OsString, fmt, path::Path};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{binaries::Binaries, ports::Ports};
+use super::{binaries::Binaries, kind::NodeKind, ports::Ports, real::TUNNEL_SOCKET};
 
 /// Appears in the error of any call from a local API server to a pod or a node.
 pub const NO_CONTAINERS: &str = "simulated-nodes-run-no-containers";
@@ -39,7 +39,13 @@ impl fmt::Display for Component {
 
 impl Component {
     /// The program, then its arguments.
-    pub(super) fn command(self, binaries: &Binaries, settle: &Path, ports: &Ports) -> Vec<OsString> {
+    pub(super) fn command(
+        self,
+        binaries: &Binaries,
+        settle: &Path,
+        ports: &Ports,
+        nodes: NodeKind,
+    ) -> Vec<OsString> {
         let port = ports.of(self);
         let serving = format!(
             "--bind-address=127.0.0.1 --secure-port={port} --profiling=false
@@ -49,6 +55,19 @@ impl Component {
             "--kubeconfig=kubeconfig --leader-elect=false --kube-api-qps=200 --kube-api-burst=400";
         let etcd = format!("https://127.0.0.1:{}", ports.of(Self::Etcd));
         let peer = format!("https://127.0.0.1:{}", ports.etcd_peer());
+
+        // The API server has no route to a Service's address, so it calls one of the endpoints itself.
+        let reaching_pods = match nodes {
+            NodeKind::Simulated => "",
+            NodeKind::Real => {
+                "--enable-aggregator-routing --kubelet-preferred-address-types=InternalIP
+                 --kubelet-client-certificate=pki/admin.crt --kubelet-client-key=pki/admin.key
+                 --proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key
+                 --requestheader-client-ca-file=pki/front-proxy-ca.crt --requestheader-allowed-names=front-proxy
+                 --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group
+                 --requestheader-extra-headers-prefix=X-Remote-Extra-"
+            }
+        };
 
         let flags = match self {
             // Both listeners ask for a certificate, since any user of the machine can reach loopback.
@@ -60,7 +79,7 @@ impl Component {
                  --peer-client-cert-auth --peer-trusted-ca-file=pki/etcd-ca.crt
                  --peer-cert-file=pki/etcd.crt --peer-key-file=pki/etcd.key"
             ),
-            // Endpoints may not be on loopback, so the `kubernetes` Service gets none.
+            // Endpoints may not be on loopback, so the API server gives the `kubernetes` Service none.
             Self::ApiServer => format!(
                 "{serving} --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
                  --etcd-servers={etcd} --etcd-cafile=pki/etcd-ca.crt --etcd-certfile=pki/etcd.crt --etcd-keyfile=pki/etcd.key
@@ -68,7 +87,7 @@ impl Component {
                  --service-account-issuer=https://kubernetes.default.svc
                  --service-account-key-file=pki/tokens.pub --service-account-signing-key-file=pki/tokens.key
                  --service-cluster-ip-range=10.96.0.0/16 --egress-selector-config-file={EGRESS_FILE}
-                 --disable-admission-plugins=TaintNodesByCondition"
+                 --disable-admission-plugins=TaintNodesByCondition {reaching_pods}"
             ),
             Self::Controllers => format!(
                 "{serving} {controller} --root-ca-file=pki/ca.crt --service-account-private-key-file=pki/tokens.key
@@ -76,7 +95,9 @@ impl Component {
             ),
             Self::Scheduler => format!("{serving} {controller}"),
             Self::Nodes => "simulate-nodes --kubeconfig=kubeconfig".into(),
- Self::Injector => format!("injector --kubeconfig=kubeconfig --settings={INJECTOR_FILE} --listen=127.0.0.1:{port}"),
+            Self::Injector => {
+                format!("injector --kubeconfig=kubeconfig --settings={INJECTOR_FILE} --listen=127.0.0.1:{port}")
+            }
         };
         let program = match self {
             Self::Etcd => binaries.etcd.join("etcd"),
@@ -87,15 +108,19 @@ impl Component {
     }
 }
 
-/// Addresses of simulated pods and Services may be real on the user's network. This sends all that the
-/// API server has for them to a socket that cannot exist, so that nothing leaves the machine and a
-/// call to a webhook fails at once.
-pub(super) fn egress_configuration() -> String {
-    let nowhere = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": format!("/proc/{NO_CONTAINERS}")}}});
+/// Says where the API server sends its calls to pods and nodes, whose addresses may be real on the user's network.
+/// For real nodes that is the gateway. For simulated ones it is a socket that cannot exist, so that nothing leaves
+/// the machine and a call to a webhook fails at once.
+pub(super) fn egress_configuration(nodes: NodeKind) -> String {
+    let socket = match nodes {
+        NodeKind::Real => TUNNEL_SOCKET.into(),
+        NodeKind::Simulated => format!("/proc/{NO_CONTAINERS}"),
+    };
+    let connection = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": socket}}});
     json!({
         "apiVersion": "apiserver.k8s.io/v1beta1",
         "kind": "EgressSelectorConfiguration",
-        "egressSelections": [{"name": "cluster", "connection": nowhere}],
+        "egressSelections": [{"name": "cluster", "connection": connection}],
     })
     .to_string()
 }

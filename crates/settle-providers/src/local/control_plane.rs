@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use super::{
     binaries::Binaries,
     component::{self, Component},
+    kind::NodeKind,
     pki, pools,
     ports::{self, Ports},
     process::Process,
@@ -24,7 +25,14 @@ use crate::{ClusterDir, files};
 const FORMAT: u64 = 1;
 const STATE: &str = "state.json";
 const STORES: [Component; 2] = [Component::Etcd, Component::ApiServer];
-const WORKERS: [Component; 3] = [Component::Controllers, Component::Scheduler, Component::Nodes];
+
+/// The components that need the API server.
+fn workers(nodes: NodeKind) -> &'static [Component] {
+    match nodes {
+        NodeKind::Real => &[Component::Controllers, Component::Scheduler],
+        NodeKind::Simulated => &[Component::Controllers, Component::Scheduler, Component::Nodes],
+    }
+}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct State {
@@ -43,10 +51,10 @@ impl State {
         self.processes.get(&component).is_some_and(Process::is_alive)
     }
 
-    pub(super) fn stopped(&self) -> Vec<String> {
+    pub(super) fn stopped(&self, nodes: NodeKind) -> Vec<String> {
         STORES
             .iter()
-            .chain(&WORKERS)
+            .chain(workers(nodes))
             .filter(|component| !self.runs(**component))
             .map(Component::to_string)
             .collect()
@@ -57,6 +65,7 @@ pub(super) struct ControlPlane {
     pub(super) dir: ClusterDir,
     /// The API server's, if the file says.
     pub(super) port: Option<u16>,
+    pub(super) nodes: NodeKind,
     program: PathBuf,
     reporter: Reporter,
     pub(super) supervisor: Supervisor,
@@ -68,6 +77,7 @@ impl ControlPlane {
             supervisor: Supervisor::new(dir.root(), reporter),
             dir,
             port,
+            nodes: NodeKind::Simulated,
             program,
             reporter: reporter.clone(),
         }
@@ -83,6 +93,11 @@ impl ControlPlane {
     /// That of its data. State without data is left by a first start that failed, and binds nobody to its version.
     pub(super) fn version(&self, state: &State) -> Option<Version> {
         Version::parse(&state.version).filter(|_| self.dir.path("etcd/member").exists())
+    }
+
+    /// It is 0 until the cluster has been made.
+    pub(super) fn port_of(&self, component: Component) -> Result<u16> {
+        Ok(self.load()?.map_or(0, |state| state.ports.of(component)))
     }
 
     pub(super) fn kubeconfig(&self) -> PathBuf {
@@ -125,11 +140,11 @@ impl ControlPlane {
         self.claim_ports(&mut state).await?;
         self.watch(&state);
         pki::ensure(&self.dir, state.ports.of(Component::ApiServer))?;
-        self.dir.write(component::EGRESS_FILE, component::egress_configuration())?;
+        self.dir.write(component::EGRESS_FILE, component::egress_configuration(self.nodes))?;
         self.start(&STORES, &mut state, binaries).await?;
         let client = self.quiet_client().await?;
         self.supervisor.supervised(until(|| async { client.probe().await == Health::Ready })).await?;
-        self.start(&WORKERS, &mut state, binaries).await?;
+        self.start(workers(self.nodes), &mut state, binaries).await?;
         for component in [Component::Controllers, Component::Scheduler] {
             self.until_it_listens(component, &state).await?;
         }
@@ -168,7 +183,8 @@ impl ControlPlane {
     /// Returns whether there was a cluster.
     pub(super) async fn stop_all(&mut self) -> Result<bool> {
         let Some(mut state) = self.load()? else { return Ok(false) };
-        self.stop(&mut state, |_| true).await.map(|()| true)
+        self.stop(&mut state, |_| true).await?;
+        state.store(&self.dir).map(|()| true)
     }
 
     async fn until_it_listens(&mut self, component: Component, state: &State) -> Result<()> {
@@ -201,7 +217,7 @@ impl ControlPlane {
         binaries: &Binaries,
     ) -> Result<()> {
         for &component in components {
-            let command = component.command(binaries, &self.program, &state.ports);
+            let command = component.command(binaries, &self.program, &state.ports, self.nodes);
             // The injector reads the user's own credentials.
             let variables: &[&str] = if component == Component::Injector { &["HOME"] } else { &[] };
             let earlier = state.processes.get(&component).cloned();

@@ -1,16 +1,18 @@
-//! A real control plane as plain processes on loopback, with simulated nodes.
+//! A real control plane as plain processes on loopback, with real or simulated nodes.
 
 mod binaries;
 mod component;
 mod control_plane;
+mod kind;
 mod pki;
 mod pools;
 mod ports;
 mod process;
+pub mod real;
 pub mod simulator;
 mod supervisor;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 pub use component::NO_CONTAINERS;
@@ -20,23 +22,34 @@ use settle_core::{
     Error, Json, Result,
     cluster_file::{self, ClusterFile, Pool},
     event::Reporter,
+    kinds,
     lifecycle::{Change, Part, Planner, Shape, Verb, Version},
     phase::Identity,
 };
-use settle_kube::Access;
+use settle_kube::{Access, Client, Resource};
 use tokio::time::Instant;
 
-use self::{binaries::Wanted, component::Component, control_plane::ControlPlane};
+use self::{
+    binaries::Wanted,
+    component::Component,
+    control_plane::ControlPlane,
+    kind::{Choice, NodeKind},
+    real::{Programs, RealNodes, Slot},
+};
 use crate::{ClusterDir, Observation, Provider, Started, Surroundings, nodes, tools::Toolbox};
 
 const PLANNER: Planner = Planner { noun: "pool", immutable: &[] };
 
 pub(crate) struct Local {
     wanted: Wanted,
+    choice: Choice,
     pools: Vec<Pool>,
     plane: ControlPlane,
+    real: RealNodes,
     tools: Toolbox,
     reporter: Reporter,
+    /// Whether this run makes changes. Only then is the machine tried for real nodes.
+    is_writing: bool,
     /// As last observed.
     running: Option<Version>,
     nodes: Vec<Value>,
@@ -58,13 +71,123 @@ impl Local {
         }
         Ok(Self {
             wanted: Wanted::new(file, spec, folder),
+            choice: Choice::new(file, spec, reporter),
             pools: file.spec.pools.clone().unwrap_or_else(pools::default),
             plane: ControlPlane::new(dir, spec.port.map(u16::from), around.program.clone(), reporter),
+            real: RealNodes::new(file, spec, folder, around, reporter),
             tools: around.tools.clone(),
             reporter: reporter.clone(),
+            is_writing: false,
             running: None,
             nodes: Vec::new(),
         })
+    }
+
+    /// The kind of nodes that the cluster was made with, if it has been made.
+    fn existing_kind(&self) -> Result<Option<NodeKind>> {
+        if self.real.exist() {
+            return Ok(Some(NodeKind::Real));
+        }
+        Ok(self.plane.load()?.map(|_| NodeKind::Simulated))
+    }
+
+    fn has_real_nodes(&self) -> bool {
+        self.plane.nodes == NodeKind::Real
+    }
+
+    /// Settles the kind of nodes, and refuses a file that asks for what cannot be had.
+    async fn choose_nodes(&mut self, version: Version) -> Result<()> {
+        let (existing, count) = (self.existing_kind()?, Provider::nodes(self).unwrap_or_default());
+        self.plane.nodes = match existing {
+            Some(kind) => self.choice.keep(kind)?,
+            None if self.is_writing && self.choice.may_be_real() => {
+                self.choice.for_new_cluster(&self.real.missing(&self.wanted, version, count).await)?
+            }
+            None => NodeKind::Simulated,
+        };
+        if self.has_real_nodes() {
+            self.real.check_input(&self.wanted, version, count)?;
+        }
+        Ok(())
+    }
+
+    /// Starts whatever does not run, at this version, and gives real nodes the file's settings.
+    async fn bring_up(&mut self, version: Version) -> Result<()> {
+        let binaries = self.wanted.provide(version, &self.tools, &self.reporter);
+        if !self.has_real_nodes() {
+            return self.plane.bring_up(&binaries.await?).await;
+        }
+        let (binaries, programs) = futures::try_join!(binaries, self.real.prepare(&self.wanted, version))?;
+        self.plane.bring_up(&binaries).await?;
+        let (client, api_port) =
+            (self.plane.quiet_client().await?, self.plane.port_of(Component::ApiServer)?);
+        self.real.start_daemons(&programs, api_port, &client, &mut self.plane.supervisor).await?;
+        self.sync_real_nodes(&programs, &client).await
+    }
+
+    async fn sync_real_nodes(&mut self, programs: &Programs, client: &Client) -> Result<()> {
+        let pooled = Resource::v1(kinds::NODE).within("").labelled(pools::POOL_LABEL);
+        let list =
+            async { client.list(&pooled).await.map_err(|error| error.while_trying_to("list the nodes")) };
+        let nodes = self.plane.supervisor.supervised(list).await?;
+        self.real.sync(&nodes, (programs, &self.wanted), client, &mut self.plane.supervisor).await
+    }
+
+    /// Changes the pool's Node objects. Real nodes follow after each step, and the simulator does so by itself.
+    async fn change_pool(
+        &mut self,
+        verb: Verb,
+        name: &str,
+        version: Version,
+        deadline: Instant,
+    ) -> Result<()> {
+        let (client, reporter) = (self.plane.quiet_client().await?, self.reporter.clone());
+        let programs =
+            if self.has_real_nodes() { Some(self.real.programs(&self.wanted, version).await?) } else { None };
+        let is_member = |node: &&Value| node.label(pools::POOL_LABEL) == Some(name);
+        let work = pools::Work {
+            client: &client,
+            members: self.nodes.iter().filter(is_member).cloned().collect(),
+            free_slots: self.has_real_nodes().then(|| Slot::free(&self.nodes)),
+            version: &version.to_string(),
+            deadline,
+            reporter: &reporter,
+        };
+        if verb == Verb::Upgrade {
+            for node in &work.members {
+                self.step(work.begin_upgrade(node), programs.as_ref(), &client).await?;
+                self.plane.supervisor.supervised(work.until_upgraded(node)).await?;
+            }
+            return Ok(());
+        }
+        let pool = self.pools.iter().find(|pool| pool.name == name).cloned();
+        if let Some(pool) = &pool {
+            self.step(work.fill(pool), programs.as_ref(), &client).await?;
+        }
+        let extra = work.extra(pool.as_ref());
+        // kube-proxy exits when its Node is deleted, and takes the node with it.
+        for node in &extra {
+            self.plane.supervisor.forget(&real::process_name(node.name()));
+        }
+        self.step(work.remove(&extra), programs.as_ref(), &client).await
+    }
+
+    async fn step(
+        &mut self,
+        change: impl Future<Output = Result<()>>,
+        programs: Option<&Programs>,
+        client: &Client,
+    ) -> Result<()> {
+        self.plane.supervisor.supervised(change).await?;
+        match programs {
+            Some(programs) => self.sync_real_nodes(programs, client).await,
+            None => Ok(()),
+        }
+    }
+
+    fn no_cluster(&self) -> Error {
+        Error::failed(format!("there is no local cluster {}", self.plane.dir.name))
+            .hint("run `settle up` first")
     }
 
     fn control_plane(version: Version, port: Option<u16>) -> Part {
@@ -87,8 +210,12 @@ impl Provider for Local {
         let state = self.plane.load()?;
         self.running = state.as_ref().and_then(|state| self.plane.version(state));
         let target = self.wanted.target(self.running).await?;
+        self.choose_nodes(target).await?;
         let pools = self.pools.iter().map(|pool| pools::wanted(pool, target)).collect();
-        let wanted = Shape { control_plane: Self::control_plane(target, self.plane.port), pools };
+        let mut wanted = Shape { control_plane: Self::control_plane(target, self.plane.port), pools };
+        let has_settings =
+            if self.real.exist() { self.real.settings(self.is_writing)? } else { Default::default() };
+        wanted.control_plane.settings.extend(has_settings.keys().map(|name| ((*name).into(), true.into())));
         let plan =
             |seen: &Shape| PLANNER.plan(&wanted, seen).map_err(|error| error.at(&self.wanted.version_at));
         let Some((state, running)) = state.zip(self.running) else {
@@ -101,50 +228,48 @@ impl Provider for Local {
                 ..Observation::default()
             });
         };
-        let control_plane = Self::control_plane(running, Some(state.ports.of(Component::ApiServer)));
+        let mut control_plane = Self::control_plane(running, Some(state.ports.of(Component::ApiServer)));
+        control_plane
+            .settings
+            .extend(has_settings.into_iter().map(|(name, holds)| (name.into(), holds.into())));
         // The pools cannot be seen without an API server, but the control plane's own changes can.
         let mut changes = plan(&Shape { control_plane: control_plane.clone(), pools: wanted.pools.clone() })?;
-        let mut stopped = state.stopped();
+        let mut stopped = state.stopped(self.plane.nodes);
         stopped.extend(
             (stopped.is_empty() && !self.plane.kubeconfig().exists())
                 .then(|| Component::ApiServer.to_string()),
         );
+        self.plane.watch(&state);
+        if self.has_real_nodes() {
+            stopped.extend(self.real.stopped(&mut self.plane.supervisor)?);
+        }
         if !stopped.is_empty() {
             changes.insert(0, Change::new(Verb::Start, "", stopped));
             return Ok(Observation::of(changes));
         }
-        self.plane.watch(&state);
         match nodes::list(&self.plane.quiet_client().await?, pools::POOL_LABEL).await? {
             Ok(nodes) => self.nodes = nodes,
             Err(outage) => return Ok(Observation::blind(outage)),
         }
-        plan(&Shape { control_plane, pools: pools::seen(&self.pools, &self.nodes) }).map(Observation::of)
+        let mut changes = plan(&Shape { control_plane, pools: pools::seen(&self.pools, &self.nodes) })?;
+        let out_of_step =
+            if self.has_real_nodes() { self.real.out_of_step(&self.nodes)? } else { Vec::new() };
+        if !out_of_step.is_empty() {
+            changes.insert(0, Change::new(Verb::Start, "", out_of_step));
+        }
+        Ok(Observation::of(changes))
+    }
+
+    fn begin_run(&mut self) {
+        self.is_writing = true;
     }
 
     async fn start(&mut self, change: &Change, deadline: Instant) -> Result<Started> {
         let target = self.wanted.target(self.running).await?;
-        if change.noun != PLANNER.noun || change.targets.is_empty() {
-            let version = self.running.filter(|_| change.verb != Verb::Upgrade).unwrap_or(target);
-            let binaries = self.wanted.provide(version, &self.tools, &self.reporter).await?;
-            return self.plane.bring_up(&binaries).await.map(|()| Started::Finished);
-        }
-        let (client, name) = (self.plane.quiet_client().await?, change.targets[0].as_str());
-        let members =
-            self.nodes.iter().filter(|node| node.label(pools::POOL_LABEL) == Some(name)).cloned().collect();
-        let work = pools::Work {
-            client: &client,
-            members,
-            version: &target.to_string(),
-            deadline,
-            reporter: &self.reporter,
-        };
-        match change.verb {
-            Verb::Upgrade => self.plane.supervisor.supervised(work.upgrade()).await?,
-            _ => {
-                self.plane
-                    .supervisor
-                    .supervised(work.reshape(self.pools.iter().find(|pool| pool.name == name)))
-                    .await?
+        match change.targets.first().filter(|_| change.noun == PLANNER.noun) {
+            Some(pool) => self.change_pool(change.verb, pool, target, deadline).await?,
+            None => {
+                self.bring_up(self.running.filter(|_| change.verb != Verb::Upgrade).unwrap_or(target)).await?
             }
         }
         Ok(Started::Finished)
@@ -152,16 +277,42 @@ impl Provider for Local {
 
     async fn access(&mut self) -> Result<Access> {
         if self.plane.load()?.is_none() || !self.plane.kubeconfig().exists() {
-            return Err(Error::failed(format!("there is no local cluster {}", self.plane.dir.name))
-                .hint("run `settle up` first"));
+            return Err(self.no_cluster());
         }
         Ok(Access::file(self.plane.kubeconfig()))
     }
 
-    async fn connect(&mut self, reporter: &Reporter) -> Result<settle_kube::Client> {
-        let client = settle_kube::Client::connect(&self.access().await?, reporter).await?;
-        reporter.nodes_are_simulated();
+    async fn connect(&mut self, reporter: &Reporter) -> Result<Client> {
+        let client = Client::connect(&self.access().await?, reporter).await?;
+        if !self.real.exist() {
+            reporter.nodes_are_simulated();
+        }
         Ok(client)
+    }
+
+    async fn announce(&mut self, client: &Client) -> Result<()> {
+        if self.real.exist() { self.real.announce_ports(client).await } else { Ok(()) }
+    }
+
+    async fn load_images(&mut self, archives: &[PathBuf]) -> Result<()> {
+        match self.existing_kind()? {
+            Some(NodeKind::Real) => self.real.load_images(archives, &mut self.plane.supervisor).await,
+            Some(NodeKind::Simulated) => Err(Error::input(format!(
+                "cluster {} has simulated nodes, which use no images",
+                self.plane.dir.name
+            ))
+            .hint(kind::HOW_TO_CHANGE)),
+            None => Err(self.no_cluster()),
+        }
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        if self.existing_kind()?.ok_or_else(|| self.no_cluster())? == NodeKind::Real {
+            self.real.stop(&mut self.plane.supervisor, true).await?;
+        }
+        self.plane.stop_all().await?;
+        self.reporter.note(format!("stopped cluster {}; `settle up` starts it again", self.plane.dir.name));
+        Ok(())
     }
 
     fn version(&self) -> Option<Version> {
@@ -173,7 +324,7 @@ impl Provider for Local {
     }
 
     fn injector_url(&self) -> Option<String> {
-        let port = self.plane.load().ok().flatten().map(|state| state.ports.of(Component::Injector));
+        let port = self.plane.port_of(Component::Injector);
         Some(format!("https://{}/", ports::address(port.unwrap_or_default())))
     }
 
@@ -186,13 +337,16 @@ impl Provider for Local {
     }
 
     async fn down(&mut self, _: Instant) -> Result<()> {
+        if self.real.exist() {
+            self.real.stop(&mut self.plane.supervisor, false).await?;
+        }
         let (existed, name) = (self.plane.stop_all().await?, &self.plane.dir.name);
         self.reporter.note(if existed {
             format!("stopped cluster {name}, and deleting its data")
         } else {
             format!("there is no local cluster {name}")
         });
-        Ok(())
+        self.real.delete_data().await
     }
 
     fn describe_down(&self) -> String {

@@ -1,6 +1,6 @@
 //! Certificates, keys and the kubeconfig of a local cluster.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{
@@ -10,6 +10,7 @@ use rcgen::{
 };
 use settle_core::{Error, Result};
 
+use super::real::API_SERVER_NAMES;
 use crate::{ClusterDir, files};
 
 type Authority = CertifiedIssuer<'static, KeyPair>;
@@ -33,23 +34,27 @@ pub(super) fn ensure(dir: &ClusterDir, port: u16) -> Result<()> {
     if String::from_utf8_lossy(&present).split_whitespace().any(|word| word == server) {
         return Ok(());
     }
-    files::write_private(&path, kubeconfig(&pki, &dir.name, &server)?)
+    files::write_private(&path, kubeconfig(dir, &server)?)
 }
 
 /// The authorities' own keys are never stored, so nobody can issue more.
 fn generate() -> Result<Bundle, rcgen::Error> {
     // etcd trusts an authority of its own, so that a kubeconfig does not open it.
     let (cluster, etcd) = (authority("settle-ca")?, authority("settle-etcd-ca")?);
+    // So does an aggregated API server, which believes whatever the holder of such a certificate says of a user.
+    let front_proxy = authority("settle-front-proxy-ca")?;
     let tokens = new_key()?;
     let mut bundle = vec![
         ("ca.crt".into(), cluster.pem()),
         ("etcd-ca.crt".into(), etcd.pem()),
+        ("front-proxy-ca.crt".into(), front_proxy.pem()),
         ("tokens.key".into(), tokens.serialize_pem()),
         ("tokens.pub".into(), tokens.public_key_pem()),
     ];
     bundle.extend(issue(&cluster, "server", None, &[ServerAuth])?);
     bundle.extend(issue(&cluster, "admin", Some("system:masters"), &[ClientAuth])?);
     bundle.extend(issue(&etcd, "etcd", None, &[ServerAuth, ClientAuth])?);
+    bundle.extend(issue(&front_proxy, "front-proxy", None, &[ClientAuth])?);
     Ok(bundle)
 }
 
@@ -78,7 +83,10 @@ fn issue(
     group: Option<&str>,
     uses: &[ExtendedKeyUsagePurpose],
 ) -> Result<Bundle, rcgen::Error> {
-    let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+    let names = ["127.0.0.1", "localhost"]
+        .into_iter()
+        .chain(API_SERVER_NAMES.into_iter().filter(|_| name == "server"));
+    let mut params = CertificateParams::new(names.map(String::from).collect::<Vec<_>>())?;
     params.distinguished_name = subject(name, group);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = uses.to_vec();
@@ -90,13 +98,18 @@ fn issue(
     ])
 }
 
-fn kubeconfig(pki: &Path, cluster: &str, server: &str) -> Result<String> {
+pub(super) fn context_name(dir: &ClusterDir) -> String {
+    format!("settle-{}", dir.name)
+}
+
+/// The administrator's kubeconfig, for the API server at this URL.
+pub(super) fn kubeconfig(dir: &ClusterDir, server: &str) -> Result<String> {
     let embed = |file: &str| {
-        let path = pki.join(file);
+        let path = dir.path("pki").join(file);
         fs::read(&path).map(|pem| BASE64_STANDARD.encode(pem)).map_err(files::cannot("read", &path))
     };
     let (name, ca, certificate, key) =
-        (format!("settle-{cluster}"), embed("ca.crt")?, embed("admin.crt")?, embed("admin.key")?);
+        (context_name(dir), embed("ca.crt")?, embed("admin.crt")?, embed("admin.key")?);
     Ok(format!(
         "\
 apiVersion: v1

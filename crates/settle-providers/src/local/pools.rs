@@ -1,4 +1,4 @@
-//! The Node objects of a local cluster's pools. The [`super::simulator`] brings them to life.
+//! The Node objects of a local cluster's pools. The [`super::simulator`] or [`super::real`] brings them to life.
 
 use std::collections::BTreeMap;
 
@@ -14,12 +14,13 @@ use settle_core::{
 use settle_kube::{Client, Resource, drain::drain, retry::Backoff};
 use tokio::time::Instant;
 
+use super::real::Slot;
 use crate::nodes::{self, Traits};
 
 /// `true` on every simulated node.
 pub const SIMULATED_LABEL: &str = "kubesettle.dev/simulated";
 pub(super) const POOL_LABEL: &str = "kubesettle.dev/pool";
-/// The version that the node's simulated kubelet is to report.
+/// The version that the node's kubelet is to have.
 pub(super) const KUBELET_VERSION: &str = "kubesettle.dev/kubelet-version";
 const IN_FLIGHT: usize = 32;
 
@@ -65,46 +66,58 @@ pub(super) struct Work<'a> {
     pub(super) client: &'a Client,
     /// Its nodes as they were observed.
     pub(super) members: Vec<Value>,
+    /// For real nodes: the addresses that no node of the cluster has.
+    pub(super) free_slots: Option<Vec<Slot>>,
     pub(super) version: &'a str,
     pub(super) deadline: Instant,
     pub(super) reporter: &'a Reporter,
 }
 
 impl Work<'_> {
-    /// Without a `pool`, all its nodes go.
-    pub(super) async fn reshape(self, pool: Option<&Pool>) -> Result<()> {
+    /// Creates the pool's missing Node objects, and gives all of them its labels and taints.
+    pub(super) async fn fill(&self, pool: &Pool) -> Result<()> {
+        let (present, missing): (Vec<String>, Vec<String>) =
+            names(pool).into_iter().partition(|name| self.members.iter().any(|node| node.name() == name));
+        let traits = traits(pool);
+        let changes: Vec<_> = present.iter().map(|name| traits.give_to(self.client, name)).collect();
+        stream::iter(changes).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
+        let creations: Vec<_> =
+            missing.iter().enumerate().map(|(index, name)| self.create(pool, name, index)).collect();
+        stream::iter(creations).buffer_unordered(IN_FLIGHT).try_collect().await
+    }
+
+    /// The nodes that the pool no longer has. Without a `pool`, that is all of them.
+    pub(super) fn extra(&self, pool: Option<&Pool>) -> Vec<Value> {
         let names = pool.map(names).unwrap_or_default();
-        if let Some(pool) = pool {
-            let writes: Vec<_> = names.iter().map(|name| self.provide(pool, name)).collect();
-            stream::iter(writes).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
-        }
-        let extra: Vec<Value> =
-            self.members.into_iter().filter(|node| !names.iter().any(|name| name == node.name())).collect();
-        drain(self.client, &extra, self.deadline, self.reporter).await?;
-        for node in &extra {
+        self.members.iter().filter(|node| !names.iter().any(|name| name == node.name())).cloned().collect()
+    }
+
+    pub(super) async fn remove(&self, extra: &[Value]) -> Result<()> {
+        drain(self.client, extra, self.deadline, self.reporter).await?;
+        for node in extra {
             nodes::delete(self.client, node).await?;
         }
         Ok(())
     }
 
-    /// A simulated kubelet has nothing to restart, so the pods stay.
-    pub(super) async fn upgrade(self) -> Result<()> {
-        for node in &self.members {
-            nodes::annotate(self.client, node, KUBELET_VERSION, Some(self.version.into())).await?;
-            nodes::until(self.client, node.name(), |node| {
-                nodes::kubelet_version(node) == Version::parse(self.version)
-            })
-            .await?;
-        }
-        Ok(())
+    /// Asks for a kubelet of the new version. The node keeps its pods.
+    pub(super) async fn begin_upgrade(&self, node: &Value) -> Result<()> {
+        nodes::annotate(self.client, node, KUBELET_VERSION, Some(self.version.into())).await
     }
 
-    async fn provide(&self, pool: &Pool, name: &str) -> Result<()> {
-        if self.members.iter().any(|node| node.name() == name) {
-            return traits(pool).give_to(self.client, name).await;
-        }
-        let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", SIMULATED_LABEL: "true", POOL_LABEL: pool.name});
+    pub(super) async fn until_upgraded(&self, node: &Value) -> Result<()> {
+        let is_upgraded = |node: &Value| nodes::kubelet_version(node) == Version::parse(self.version);
+        nodes::until(self.client, node.name(), is_upgraded).await.map(drop)
+    }
+
+    /// `index` counts the nodes that this change creates.
+    async fn create(&self, pool: &Pool, name: &str, index: usize) -> Result<()> {
+        let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", POOL_LABEL: pool.name});
         let mut node = json!({"metadata": {"name": name, "labels": labels, "annotations": {KUBELET_VERSION: self.version}}});
+        match &self.free_slots {
+            Some(slots) => node["spec"]["podCIDR"] = slots.get(index).map(|slot| slot.pod_network()).into(),
+            None => node["metadata"]["labels"][SIMULATED_LABEL] = "true".into(),
+        }
         settle_core::cluster_file::merge(&mut node, &traits(pool).patch(&Value::Null));
         match self.client.create(&Resource::v1(kinds::NODE), &node).await {
             Err(error) if error.code() != Some(409) => {

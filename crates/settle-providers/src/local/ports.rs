@@ -36,7 +36,7 @@ fn try_bind(port: u16) -> io::Result<()> {
     TcpListener::bind(address(port)).map(drop)
 }
 
-fn free_port(besides: &[u16]) -> Result<u16> {
+pub(super) fn free_port(besides: &[u16]) -> Result<u16> {
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(RANGE)).take(1000);
     let port = candidates.find(|port| !besides.contains(port) && try_bind(*port).is_ok());
     port.ok_or_else(|| {

@@ -45,11 +45,15 @@ impl Process {
         (!has_exited).then_some(Self { pid, started, boot })
     }
 
+    pub(super) fn id(&self) -> u32 {
+        self.pid.cast_unsigned()
+    }
+
     pub(super) fn is_alive(&self) -> bool {
         Self::with_id(self.pid).as_ref() == Some(self)
     }
 
-    /// Kills the process and its group, which holds its children if it is a wrapper script.
+    /// Kills the process and the group that it leads, which holds its children if it is a wrapper script.
     ///
     /// The kernel hands out no id that a live group uses, and cycles through all others before it reuses
     /// one, so the id cannot change hands between the check and the signal.
@@ -57,7 +61,10 @@ impl Process {
         let Some(pid) = Pid::from_raw(self.pid.max(0)).filter(|pid| !pid.is_init() && self.is_alive()) else {
             return Ok(());
         };
-        match rustix::process::kill_process_group(pid, Signal::KILL) {
+        let is_leader = rustix::process::getpgid(Some(pid)) == Ok(pid);
+        let kill =
+            if is_leader { rustix::process::kill_process_group } else { rustix::process::kill_process };
+        match kill(pid, Signal::KILL) {
             Err(_) if !self.is_alive() => Ok(()),
             sent => Ok(sent?),
         }

@@ -43,6 +43,8 @@ static RESULT_IS_LOST: AtomicBool = AtomicBool::new(false);
 pub(super) enum Conclusion {
     Ready,
     Applied,
+    Stopped,
+    Loaded,
     Down,
     Deleted,
     Waited,
@@ -232,6 +234,8 @@ impl Printer {
             }
             Conclusion::Applied => ("Applied", format!("{writes}; did not wait")),
             Conclusion::Deleted => ("Deleted", count(*deleted, "object")),
+            Conclusion::Stopped => ("Stopped", String::new()),
+            Conclusion::Loaded => ("Loaded", String::new()),
             Conclusion::Down if *deleted == 0 => ("Down", String::new()),
             Conclusion::Down => ("Down", format!("{deleted} deleted")),
         };

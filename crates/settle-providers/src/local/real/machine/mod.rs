@@ -1,0 +1,142 @@
+//! What real nodes need from this machine, and what to tell a user whose machine lacks it.
+
+mod apt;
+pub(super) mod cgroups;
+pub(super) mod ids;
+pub(in crate::local) mod programs;
+
+use std::{fmt, fs, path::Path};
+
+use settle_core::{Error, Result, event::Reporter};
+
+use self::{ids::IdMaps, programs::Programs};
+use super::internal::Task;
+use crate::tools::Toolbox;
+
+/// Something that real nodes need, and how to get it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(in crate::local) struct Missing {
+    what: String,
+    remedy: String,
+}
+
+impl Missing {
+    pub(super) fn new(what: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { what: what.into(), remedy: remedy.into() }
+    }
+
+    /// The error for a cluster that must have real nodes.
+    pub(in crate::local) fn refusal(all: &[Self]) -> Error {
+        Error::input("the cluster cannot have real nodes here")
+            .details(all.iter().map(|missing| format!("they need {missing}")))
+    }
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.what, self.remedy)
+    }
+}
+
+/// A kernel setting that can forbid user namespaces.
+struct Switch {
+    sysctl: &'static str,
+    forbidding: &'static str,
+    allowing: &'static str,
+    what: &'static str,
+}
+
+const SWITCHES: [Switch; 3] = [
+    Switch {
+        sysctl: "user.max_user_namespaces",
+        forbidding: "0",
+        allowing: "15000",
+        what: "user namespaces",
+    },
+    Switch {
+        sysctl: "kernel.unprivileged_userns_clone",
+        forbidding: "0",
+        allowing: "1",
+        what: "user namespaces for ordinary users",
+    },
+    Switch {
+        sysctl: "kernel.apparmor_restrict_unprivileged_userns",
+        forbidding: "1",
+        allowing: "0",
+        what: "AppArmor to allow user namespaces",
+    },
+];
+
+/// Returns the machine's programs for real nodes, or all that it lacks. Programs that are not installed are
+/// fetched, unless something else is missing anyway.
+pub(super) async fn check(
+    settle: &Path,
+    tools: &Toolbox,
+    reporter: &Reporter,
+) -> Result<Programs, Vec<Missing>> {
+    if !cfg!(target_arch = "x86_64") {
+        return Err(vec![Missing::new("an x86-64 machine", "their programs are pinned for no other")]);
+    }
+    let mut missing = Vec::new();
+    if let Err(cause) = try_namespaces(settle).await {
+        missing.extend(explain_refused_namespaces(&cause, Path::new("/proc/sys")));
+    }
+    missing.extend(IdMaps::for_this_user().err().unwrap_or_default());
+    missing.extend(programs::unobtainable());
+    if !missing.is_empty() {
+        return Err(missing);
+    }
+    Programs::of_the_system(tools, reporter).await.map_err(|missing| vec![missing])
+}
+
+/// Only a trial tells for certain, since containers and security modules have many ways to forbid namespaces.
+async fn try_namespaces(settle: &Path) -> Result<(), String> {
+    Task::Trial.run_to_end(settle, None).await
+}
+
+fn explain_refused_namespaces(cause: &str, sysctls: &Path) -> Vec<Missing> {
+    let is_forbidding = |switch: &&Switch| {
+        let value = fs::read_to_string(sysctls.join(switch.sysctl.replace('.', "/")));
+        value.is_ok_and(|value| value.trim() == switch.forbidding)
+    };
+    let remedy = |switch: &Switch| format!("run `sudo sysctl {}={}`", switch.sysctl, switch.allowing);
+    let mut missing: Vec<Missing> = SWITCHES
+        .iter()
+        .filter(is_forbidding)
+        .map(|switch| Missing::new(switch.what, remedy(switch)))
+        .collect();
+    if missing.is_empty() {
+        missing.push(Missing::new(
+            "user namespaces",
+            format!("{cause}; if this is a container, start it with `--privileged`"),
+        ));
+    }
+    missing
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_traced_to_the_setting_that_causes_it() {
+        let sysctls = tempfile::tempdir().unwrap();
+        let explain = || -> Vec<String> {
+            explain_refused_namespaces("refused", sysctls.path()).iter().map(Missing::to_string).collect()
+        };
+        fs::create_dir(sysctls.path().join("kernel")).unwrap();
+        fs::write(sysctls.path().join("kernel/unprivileged_userns_clone"), "1\n").unwrap();
+        assert_eq!(
+            explain(),
+            ["user namespaces (refused; if this is a container, start it with `--privileged`)"]
+        );
+
+        fs::write(sysctls.path().join("kernel/apparmor_restrict_unprivileged_userns"), "1\n").unwrap();
+        assert_eq!(
+            explain(),
+            [
+                "AppArmor to allow user namespaces (run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`)"
+            ]
+        );
+    }
+}

@@ -1,0 +1,165 @@
+//! The network that joins the nodes: a bridge in a network namespace of its own, called the router.
+//!
+//! The `network` process only holds that namespace and the cluster's user namespace, for all others to join.
+//! CoreDNS runs in it. pasta, where it works, gives it a way out; elsewhere the gateway carries TCP out.
+
+use std::{ffi::OsString, fs, os::unix::process::CommandExt, process::Command};
+
+use nix::{
+    sched::{CloneFlags, unshare},
+    unistd::{getegid, geteuid},
+};
+use serde::{Deserialize, Serialize};
+use settle_core::Result;
+
+use super::{
+    addresses::{EGRESS_PORT, INTERNAL_NETWORKS, NODE_NETWORK, RESOLVER_PORT, ROUTER, Slot},
+    cannot,
+    internal::{self, Namespace},
+    machine::programs::Programs,
+};
+
+const BRIDGE: &str = "nodes";
+const UPLINK: &str = "uplink";
+pub(super) const COREFILE: &str = "run/Corefile";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Router {
+    /// The id of the process that holds the namespaces.
+    pub(super) pid: u32,
+    pub(super) programs: Programs,
+}
+
+impl Router {
+    /// Joins the cluster's user namespace, and returns the router's network namespace without entering it.
+    pub(super) fn join_user_namespace(&self) -> Result<Namespace> {
+        let network = Namespace::of(self.pid, "net")?;
+        Namespace::of(self.pid, "user")?.join()?;
+        Ok(network)
+    }
+
+    /// Moves this process into a new network namespace that is linked to the bridge, with a node's addresses.
+    pub(super) fn plug_in(&self, router: &Namespace, slot: Slot) -> Result<()> {
+        let (link, address, mac, pods) =
+            (slot.link(), slot.address(), slot.mac_address(), slot.pod_network());
+        unshare(CloneFlags::CLONE_NEWNET).map_err(cannot("make a network namespace"))?;
+        let node = Namespace::of(std::process::id(), "net")?;
+
+        router.join()?;
+        // The kernel removes the link of an earlier start in its own time.
+        let _gone_already = ip(&self.programs, &format!("link delete {link}"));
+        ip(
+            &self.programs,
+            &format!(
+                "link add {link} up master {BRIDGE} type veth peer name eth0 address {mac} netns {}
+                 route replace {pods} via {address}",
+                node.path()
+            ),
+        )?;
+
+        node.join()?;
+        ip(
+            &self.programs,
+            &format!(
+                "link set lo up
+                 address add {address}/24 dev eth0
+                 link set eth0 up
+                 route add default via {ROUTER}"
+            ),
+        )?;
+        forward_packets()
+    }
+
+    /// Decides what the router does with traffic for the outside. The calling thread must be in its namespace.
+    pub(super) fn route_outward(&self, has_pasta: bool) -> Result<()> {
+        let internal = INTERNAL_NETWORKS.join(", ");
+        let (hook, rule) = if has_pasta {
+            ("postrouting priority 100", format!("oifname {UPLINK} masquerade"))
+        } else {
+            let is_outward = format!("ip daddr != {{ {NODE_NETWORK}, {internal} }}");
+            ("prerouting priority -100", format!("{is_outward} ip protocol 6 redirect to :{EGRESS_PORT}"))
+        };
+        let rules = format!(
+            "flush ruleset
+             add table ip settle
+             add chain ip settle outward {{ type nat hook {hook}; }}
+             add rule ip settle outward {rule}\n"
+        );
+        self.programs.run("nft", &["-f", "-"], &rules)
+    }
+}
+
+/// The `network` process.
+pub(super) fn hold(programs: &Programs) -> Result<()> {
+    internal::enter_new_user_namespace()?;
+    unshare(CloneFlags::CLONE_NEWNET).map_err(cannot("make a network namespace"))?;
+    let dead_ends = INTERNAL_NETWORKS.map(|network| format!("route add unreachable {network}")).join("\n");
+    ip(
+        programs,
+        &format!(
+            "link set lo up
+             link add {BRIDGE} address 02:00:0a:63:00:01 type bridge
+             address add {ROUTER}/24 dev {BRIDGE}
+             link set {BRIDGE} up
+             {dead_ends}"
+        ),
+    )?;
+    forward_packets()?;
+    internal::announce_ready("network")?;
+    loop {
+        std::thread::park();
+    }
+}
+
+/// pasta forwards no port in either direction, and gives pods no way to the machine's loopback address.
+pub(super) fn pasta_command(router: &Router) -> Vec<OsString> {
+    let flags = format!(
+        "--foreground --pid {ready} --runas {user}:{group} --no-netns-quit
+         --config-net --ns-ifname {UPLINK} --ipv4-only --address 10.99.1.2 --netmask 24 --gateway 10.99.1.1
+         --no-map-gw --no-splice --tcp-ports none --udp-ports none --tcp-ns none --udp-ns none {pid}",
+        ready = internal::ready_file("pasta"),
+        user = geteuid(),
+        group = getegid(),
+        pid = router.pid,
+    );
+    [router.programs.file("pasta").into()]
+        .into_iter()
+        .chain(flags.split_whitespace().map(OsString::from))
+        .collect()
+}
+
+/// Whether this user may open the device that pasta needs.
+pub(super) fn can_use_pasta() -> bool {
+    fs::File::options().read(true).write(true).open("/dev/net/tun").is_ok()
+}
+
+pub(super) fn become_dns(router: &Router) -> Result<()> {
+    router.join_user_namespace()?.join()?;
+    Err(Command::new(router.programs.file("coredns")).args(["-conf", COREFILE]).exec())
+        .map_err(cannot("run coredns"))
+}
+
+/// There is no cache, so the name of a new Service resolves at once. The gateway resolves all outside names.
+pub(super) fn corefile(kubeconfig: &str) -> String {
+    format!(
+        ".:53 {{
+    bind {ROUTER}
+    errors
+    kubernetes cluster.local in-addr.arpa ip6.arpa {{
+        kubeconfig {kubeconfig}
+        pods insecure
+    }}
+    forward . {ROUTER}:{RESOLVER_PORT}
+}}
+"
+    )
+}
+
+fn ip(programs: &Programs, commands: &str) -> Result<()> {
+    programs.run("ip", &["-batch", "-"], &format!("{commands}\n"))
+}
+
+fn forward_packets() -> Result<()> {
+    fs::write("/proc/sys/net/ipv4/ip_forward", "1").map_err(cannot("turn on forwarding"))
+}
