@@ -4,7 +4,13 @@ metadata:
   name: quickstart
 spec:
   provider:
-    local: {}
+    local:
+      nodes: auto # real where this machine allows it, and simulated elsewhere
+      ports:
+        - node: 30080 # Settle picks a free port on 127.0.0.1; `host: 8080` would choose one
+      images: # made from pinned packages, so no registry is needed
+        - builtin: traefik
+        - builtin: caddy
   version: 1.34.3
   pools:
     - name: workers
@@ -19,6 +25,8 @@ spec:
       manifests: [addons/shop.yaml]
     - name: catalog
       manifests: [addons/catalog.yaml]
+    - name: ingress
+      manifests: [addons/traefik.yaml]
     - name: credentials # every pod above waits for this, and gets them
       credentials:
         google: {file: dummy-credentials.json, project: quickstart} # `google: {}` takes your own

@@ -1,3 +1,16 @@
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: web, namespace: shop}
+spec:
+  ingressClassName: traefik
+  rules:
+    - http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend:
+              service: {name: web, port: {number: 80}}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web, namespace: shop}
@@ -13,10 +26,11 @@ spec:
       nodeSelector: {tier: web}
       containers:
         - name: web
-          image: busybox:1.37
-          command: [httpd, -f, -p, "8080", -h, /site]
+          image: settle.local/caddy
+          args: [file-server, --listen, ":8080", --root, /site]
           readinessProbe:
             httpGet: {path: /, port: 8080}
+            periodSeconds: 1
           volumeMounts:
             - {name: site, mountPath: /site}
       volumes:
@@ -36,6 +50,7 @@ kind: ConfigMap
 metadata: {name: site, namespace: shop}
 data:
   index.html: <h1>The shop is open</h1>
+  ping: pong
 ---
 apiVersion: v1
 kind: ServiceAccount

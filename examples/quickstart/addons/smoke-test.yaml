@@ -8,5 +8,6 @@ spec:
       restartPolicy: Never
       containers:
         - name: check
-          image: busybox:1.37
-          command: [wget, -qO-, "http://web"]
+          image: settle.local/traefik
+          # Traefik's health check serves as an HTTP client here. It fails unless http://web/ping answers.
+          args: [healthcheck, --ping.entrypoint=shop, "--entrypoints.shop.address=web:80"]
