@@ -35,6 +35,10 @@ pub fn latest(pod: &Value) -> Option<Restart> {
     let restart = |status: &Value| {
         let ended =
             [&status["state"], &status["lastState"]].into_iter().find_map(|state| state.get("terminated"))?;
+        // This is how containerd reports a container that went down with its node, which is no crash of its own.
+        if ended["reason"] == "Unknown" && ended["exitCode"] == 255 {
+            return None;
+        }
         let lasted = ended["finishedAt"].time().zip(ended["startedAt"].time());
         let lasted = lasted.and_then(|(end, start)| Duration::try_from(end.duration_since(start)).ok());
         let hold = lasted.filter(|lasted| *lasted < LONGEST_LOOP).unwrap_or_default() + MARGIN;
@@ -58,5 +62,15 @@ mod tests {
             latest(&json!({"spec": {"restartPolicy": "Always"}, "status": status})).unwrap().hold.as_secs()
         };
         assert_eq!(["00:00:01", "00:00:30", "09:00:00"].map(hold), [10, 35, 10]);
+    }
+
+    #[test]
+    fn a_container_that_went_down_with_its_node_has_not_crashed() {
+        let is_held = |reason: &str| {
+            let ended = json!({"terminated": {"exitCode": 255, "reason": reason}});
+            let status = json!({"phase": "Running", "containerStatuses": [{"lastState": ended}]});
+            latest(&json!({"spec": {"restartPolicy": "Always"}, "status": status})).is_some()
+        };
+        assert_eq!(["Unknown", "Error"].map(is_held), [false, true]);
     }
 }
