@@ -12,6 +12,7 @@ pub const POD: (&str, &str) = ("", "Pod");
 pub const CONFIG_MAP: (&str, &str) = ("", "ConfigMap");
 pub const SECRET: (&str, &str) = ("", "Secret");
 pub const SERVICE: (&str, &str) = ("", "Service");
+pub const ENDPOINT_SLICE: (&str, &str) = ("discovery.k8s.io", "EndpointSlice");
 pub const CLAIM: (&str, &str) = ("", "PersistentVolumeClaim");
 pub const DEPLOYMENT: (&str, &str) = ("apps", "Deployment");
 pub const REPLICA_SET: (&str, &str) = ("apps", "ReplicaSet");

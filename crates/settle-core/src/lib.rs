@@ -29,6 +29,7 @@ pub mod plan;
 pub mod pod_spec;
 pub mod removal;
 pub mod restarts;
+pub mod routes;
 pub mod selector;
 mod stored;
 pub mod text;

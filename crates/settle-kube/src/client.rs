@@ -108,6 +108,10 @@ impl Client {
         Self { link: Link::new(self.link.dialer.clone(), Reporter::silent()), ..self.unfenced() }
     }
 
+    pub(crate) fn dialer(&self) -> &Dialer {
+        &self.link.dialer
+    }
+
     /// Host and port.
     pub fn server(&self) -> &str {
         &self.server

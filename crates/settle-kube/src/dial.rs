@@ -39,6 +39,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// One pool of connections. Under HTTP/2 that is a single connection.
 pub(crate) type Http = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
 
+/// The versions of HTTP that a pool offers the server.
+#[derive(Clone, Copy)]
+enum Versions {
+    Any,
+    Http1,
+}
+
 pub(crate) struct Dialer {
     tls: rustls::ClientConfig,
     server_name: Option<ServerName<'static>>,
@@ -69,31 +76,45 @@ impl Dialer {
 
     /// A pool that shares no connection with any other.
     pub(crate) fn pool(&self) -> Http {
+        self.pool_of(Versions::Any)
+    }
+
+    pub(crate) fn http1_pool(&self) -> Http {
+        self.pool_of(Versions::Http1)
+    }
+
+    fn pool_of(&self, versions: Versions) -> Http {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let Some(proxy) = self.proxy.clone() else { return self.over(tcp) };
+        let Some(proxy) = self.proxy.clone() else { return self.over(versions, tcp) };
 
         let credentials = credentials(&proxy);
         if proxy.scheme_str().is_some_and(|scheme| scheme.starts_with("socks5")) {
             let socks = SocksV5::new(proxy, tcp);
-            return self.over(match credentials {
-                Some((user, password)) => socks.with_auth(user, password),
-                None => socks,
-            });
+            return self.over(
+                versions,
+                match credentials {
+                    Some((user, password)) => socks.with_auth(user, password),
+                    None => socks,
+                },
+            );
         }
         let to_proxy =
             HttpsConnectorBuilder::new().with_tls_config(self.tls.clone()).https_or_http().enable_http1();
         let tunnel = Tunnel::new(proxy, to_proxy.wrap_connector(tcp));
         let basic = credentials.map(|(user, password)| BASE64_STANDARD.encode(format!("{user}:{password}")));
-        self.over(match basic.and_then(|basic| HeaderValue::try_from(format!("Basic {basic}")).ok()) {
-            Some(header) => tunnel.with_auth(header),
-            None => tunnel,
-        })
+        self.over(
+            versions,
+            match basic.and_then(|basic| HeaderValue::try_from(format!("Basic {basic}")).ok()) {
+                Some(header) => tunnel.with_auth(header),
+                None => tunnel,
+            },
+        )
     }
 
-    fn over<C>(&self, connector: C) -> Http
+    fn over<C>(&self, versions: Versions, connector: C) -> Http
     where
         C: Service<Uri> + Clone + Send + Sync + 'static,
         C::Response: Connection + rt::Read + rt::Write + Send + Unpin + 'static,
@@ -104,9 +125,11 @@ impl Dialer {
         if let Some(name) = &self.server_name {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
         }
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .build(https.enable_all_versions().wrap_connector(connector));
+        let https = match versions {
+            Versions::Any => https.enable_all_versions().wrap_connector(connector),
+            Versions::Http1 => https.enable_http1().wrap_connector(connector),
+        };
+        let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(https);
         let stack = ServiceBuilder::new()
             .layer(&self.base)
             .layer(&self.headers)

@@ -17,6 +17,7 @@ pub mod evidence;
 mod inventory;
 mod lease;
 mod link;
+pub mod pod_proxy;
 pub mod proof;
 mod resource;
 pub mod retry;

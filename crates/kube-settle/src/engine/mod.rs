@@ -11,6 +11,7 @@ mod holdings;
 pub(crate) mod preflight;
 mod prepare;
 mod rollout;
+mod routes;
 mod run;
 mod view;
 mod watchlist;
@@ -134,13 +135,17 @@ async fn prepare_and_run(
     if work.mode == Mode::Write {
         (work.cluster, work.criteria.strict) = (None, false);
     }
+    let proves_routes = matches!(work.mode, Mode::Settle | Mode::Wait) && work.expectations.is_empty();
     let releases: Vec<_> =
         work.addons.iter().filter_map(|addon| Some((addon.name.clone(), addon.release.clone()?))).collect();
     let Prepared { mut run, inventory, mut to_prune } = tokio::select! {
         prepared = deadline.bound_requests(client, Box::pin(prepare(client, &mut work, holdings, deadline, reporter))) => prepared?,
         error = await_fault(fault) => return Err(error),
     };
-    let outcome = run.until_settled(fault).await;
+    let mut outcome = run.until_settled(fault).await;
+    if outcome.is_ok() && proves_routes {
+        outcome = run.until_routed(fault).await;
+    }
 
     let Some(set) = &work.set else { return outcome };
     let spent = run.rollout.retire_hooks(outcome.is_ok());

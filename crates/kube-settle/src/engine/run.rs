@@ -6,6 +6,7 @@ use futures::FutureExt;
 use settle_core::{
     Class, Error, ObjectId, Problem, Result,
     diagnosis::describe_command,
+    routes::is_route,
     text::count,
     verdict::{State, WAIVED},
 };
@@ -17,6 +18,7 @@ use super::{
     cluster::ClusterCheck,
     doctor::{Doctor, MOST_PATIENTS, Patient},
     rollout::Rollout,
+    routes,
     view::{News, View},
     watchlist::Watchlist,
     window::Window,
@@ -82,6 +84,25 @@ impl Run {
             }
         };
         Err(self.explain(end).await)
+    }
+
+    /// To follow [`Self::until_settled`]: proves the routes, and then sees that the rest is still ready.
+    pub(super) async fn until_routed(&mut self, fault: Fault<'_>) -> Result<()> {
+        let verdicts = self.rollout.verdicts().chain(self.watchlist.verdicts());
+        let routes: Vec<ObjectId> = verdicts
+            .filter(|(id, verdict)| is_route(&id.kind) && !verdict.reason.starts_with(WAIVED))
+            .map(|(id, _)| id.clone())
+            .collect();
+        if routes.is_empty() || self.view.reporter.is_simulated() {
+            return Ok(());
+        }
+        let proofs = async { Ok(routes::prove(&self.view.client, routes, &self.view.reporter).await) };
+        let unrouted = self.deadline.bound("trying the routes", proofs).await?;
+        if self.view.is_strict {
+            crate::readiness::refuse_unverified(unrouted.iter().map(|(id, verdict)| (id, verdict)))?;
+        }
+        self.catch_up();
+        self.until_settled(fault).await
     }
 
     /// It has no clock to keep, so it costs nothing while nothing happens.

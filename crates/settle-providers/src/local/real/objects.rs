@@ -9,8 +9,6 @@ use super::{
     gateway::PROVISIONER,
 };
 
-const ENDPOINT_SLICE: (&str, &str) = ("discovery.k8s.io", "EndpointSlice");
-
 /// Creates those that are missing. One that exists is left alone, since the user may have changed it on purpose,
 /// such as to make another StorageClass the default.
 pub(super) async fn create(client: &Client) -> Result<()> {
@@ -25,11 +23,11 @@ pub(super) async fn create(client: &Client) -> Result<()> {
     });
     for (kind, object) in [
         (
-            ENDPOINT_SLICE,
+            kinds::ENDPOINT_SLICE,
             served_by_the_router("default", "kubernetes", json!([{"name": "https", "port": API_PORT}])),
         ),
         (kinds::SERVICE, dns_service),
-        (ENDPOINT_SLICE, served_by_the_router("kube-system", "kube-dns", dns_ports)),
+        (kinds::ENDPOINT_SLICE, served_by_the_router("kube-system", "kube-dns", dns_ports)),
         (("storage.k8s.io", "StorageClass"), storage_class),
     ] {
         let resource = Resource::v1(kind);

@@ -4,7 +4,7 @@ use std::{net::TcpListener, path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use settle_core::{Error, Json, Result, cluster_file::local::PublishedPort, event::Reporter, kinds};
+use settle_core::{Error, Json, Result, cluster_file::local::PublishedPort, event::Reporter, kinds, routes};
 use settle_kube::{Client, Resource};
 
 use super::gateway;
@@ -79,8 +79,7 @@ pub(super) async fn announce(
         let listed = client.list(&Resource::v1(kind).within("")).await;
         listed.map_err(|error| error.while_trying_to("look for the published ports"))
     };
-    let (services, slices) =
-        (list(kinds::SERVICE).await?, list(("discovery.k8s.io", "EndpointSlice")).await?);
+    let (services, slices) = (list(kinds::SERVICE).await?, list(kinds::ENDPOINT_SLICE).await?);
     for &Published { host, node, .. } in published {
         let address = ports::address(host);
         let target = services.iter().find_map(|service| {
@@ -95,7 +94,10 @@ pub(super) async fn announce(
         };
         let name = format!("service/{} in {}", service.name(), service.namespace());
         match tokio::time::timeout(PATIENCE, until(|| gateway::reaches_node_port(folder, node))).await {
-            Ok(_) => reporter.note(format!("{name} is at {}{address}", scheme(port))),
+            Ok(_) => match routes::scheme(port) {
+                Some(scheme) => reporter.note(format!("{name} is at {scheme}://{address}")),
+                None => reporter.note(format!("{name} is at {address}")),
+            },
             Err(_) => reporter.warn(format!(
                 "{address} leads to {name}, whose pods are ready but take no connection on port {}",
                 port["targetPort"]
@@ -112,18 +114,4 @@ fn has_a_ready_pod(service: &Value, slices: &[Value]) -> bool {
     };
     let mut endpoints = slices.iter().filter(is_its_own).flat_map(|slice| slice["endpoints"].items());
     endpoints.any(|endpoint| endpoint["conditions"]["ready"] != false)
-}
-
-/// What to put before the address of a Service's port, as far as its number and names tell.
-fn scheme(port: &Value) -> &'static str {
-    let names = [port["appProtocol"].text(), port["name"].text()];
-    let is_called =
-        |words: [&str; 2]| names.iter().any(|name| words.iter().any(|word| name.starts_with(word)));
-    if port["port"] == 443 || is_called(["https", "websecure"]) {
-        "https://"
-    } else if port["port"] == 80 || is_called(["http", "web"]) {
-        "http://"
-    } else {
-        ""
-    }
 }

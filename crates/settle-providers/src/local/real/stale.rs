@@ -59,7 +59,7 @@ pub(super) async fn until_controllers_agree(client: &Client) -> Result<()> {
     loop {
         let summaries = [kinds::DEPLOYMENT, kinds::REPLICA_SET, kinds::STATEFUL_SET, kinds::DAEMON_SET];
         let mut objects = Vec::new();
-        for kind in summaries.into_iter().chain([("discovery.k8s.io", "EndpointSlice"), kinds::POD]) {
+        for kind in summaries.into_iter().chain([kinds::ENDPOINT_SLICE, kinds::POD]) {
             let listed = client.list(&Resource::v1(kind).within("")).await;
             objects.extend(listed.map_err(|error| error.while_trying_to("look at the workloads"))?);
         }
