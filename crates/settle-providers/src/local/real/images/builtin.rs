@@ -9,7 +9,7 @@ use std::{
 use serde_json::json;
 use settle_core::{Result, cluster_file::local::BuiltinImage, event::Reporter};
 
-use super::{Loaded, OCI_CONFIG, OCI_LAYER, OCI_MANIFEST, Store, blobs::Blobs};
+use super::{Loaded, Names, OCI_CONFIG, OCI_LAYER, OCI_MANIFEST, Store, blobs::Blobs};
 use crate::{
     files,
     local::real::{cannot, internal},
@@ -21,6 +21,12 @@ const LOADER: &str = "lib64/ld-linux-x86-64.so.2";
 
 pub(super) fn name(image: BuiltinImage) -> String {
     format!("settle.local/{image}:latest")
+}
+
+/// Some charts refuse `latest`, so the image has its program's version as a tag too.
+fn under_both_names(image: BuiltinImage, loaded: Loaded) -> Names {
+    let version = package(image).name().rsplit('-').next().unwrap_or_default();
+    Names::from([(name(image), loaded.clone()), (format!("settle.local/{image}:{version}"), loaded)])
 }
 
 fn package(image: BuiltinImage) -> Package {
@@ -37,12 +43,12 @@ pub(super) async fn provide(
     store: &Store,
     tools: &Toolbox,
     reporter: &Reporter,
-) -> Result<(String, Loaded)> {
+) -> Result<Names> {
     let (package, blobs) = (package(image), store.shared_blobs());
     let record = store.cache.join(format!("{}-{}.json", package.name(), &package.sha256[..8]));
     let cached = internal::read_json::<Loaded>(&record).ok();
     if let Some(loaded) = cached.filter(|loaded| loaded.blobs.iter().all(|digest| blobs.has(digest))) {
-        return Ok((name(image), loaded));
+        return Ok(under_both_names(image, loaded));
     }
     let program = tools.install(&package, reporter).await?.join(image.to_string());
     let build = move || {
@@ -57,7 +63,7 @@ pub(super) async fn provide(
     let built = tokio::task::spawn_blocking(build).await.map_err(io::Error::other).flatten();
     let loaded = built.map_err(cannot(format!("make the image {}", name(image))))?;
     files::write_private(&record, json!(loaded).to_string())?;
-    Ok((name(image), loaded))
+    Ok(under_both_names(image, loaded))
 }
 
 /// The image of the container that holds a pod's namespaces.

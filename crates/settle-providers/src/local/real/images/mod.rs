@@ -136,7 +136,7 @@ impl Store {
     ) -> Result<()> {
         files::create_private_dir(&self.cache)?;
         let builds = wanted.iter().map(|image| builtin::provide(*image, self, tools, reporter));
-        let mut names: Names = futures::future::try_join_all(builds).await?.into_iter().collect();
+        let mut names: Names = futures::future::try_join_all(builds).await?.into_iter().flatten().collect();
         let pause = builtin::pause(&self.own_blobs()).map_err(cannot("make the pause image"))?;
         names.insert(PAUSE_IMAGE.into(), pause);
         self.add_names(names)
