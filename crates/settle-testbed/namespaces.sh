@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What kubelet.sh and hosts.sh share: a machine in private namespaces and cgroups, with a container runtime.
+# For hosts.sh: a machine in private namespaces and cgroups, with a container runtime.
 
 CONTROLLERS=(cpu cpuacct cpuset memory pids devices freezer blkio)
 

@@ -1,18 +1,25 @@
 //! A sandbox whose commands talk to a real API server.
 
 use std::{
+    collections::HashSet,
     ops::Deref,
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{Mutex, OnceLock},
 };
 
 use serde_json::{Value, json};
 
-use crate::{Running, Sandbox, eventually, lab::Lab, manifests, skip};
+use crate::{
+    Running, Sandbox, eventually,
+    images::{self, Image},
+    manifests, tools,
+};
 
 pub struct Cluster {
     sandbox: Sandbox,
-    own_lab: Option<Lab>,
+    /// The shared cluster that this one is a namespace of.
+    host: Option<&'static Cluster>,
+    loaded_images: Mutex<HashSet<String>>,
 }
 
 impl Deref for Cluster {
@@ -29,71 +36,86 @@ impl Cluster {
 
     /// A local cluster for this test alone, with this `spec`.
     pub fn fresh(settle: &str, spec: &str) -> Self {
-        let mut sandbox = Sandbox::new(settle);
+        Self::fresh_in(Sandbox::new(settle), spec)
+    }
+
+    fn fresh_in(mut sandbox: Sandbox, spec: &str) -> Self {
         sandbox.cluster_file(Self::NAME, spec);
         sandbox.settle("up -f test.yaml --no-wait").exits(0);
         sandbox.kubeconfig = sandbox.state_dir(Self::NAME).join("kubeconfig");
-        Self { sandbox, own_lab: None }
+        Self { sandbox, host: None, loaded_images: Mutex::default() }
     }
 
     /// A namespace of its own, as the default, in a local cluster that tests share.
     pub fn shared(settle: &str, namespace: &str) -> Self {
         static SHARED: OnceLock<Cluster> = OnceLock::new();
-        let shared = SHARED.get_or_init(|| Self::fresh(settle, "{pools: [{name: node, count: 2}]}"));
-        Self::enter(Sandbox::new(settle), shared.kubeconfig().into(), namespace)
+        SHARED
+            .get_or_init(|| Self::fresh(settle, "{pools: [{name: node, count: 2}]}"))
+            .enter(settle, namespace)
     }
 
-    /// The same, in a shared cluster whose one node runs containers. Its only image is
-    /// `example.test/tools:1`, which holds BusyBox and kubectl. `None` means that the test is skipped.
+    /// The same, in a shared cluster whose one node runs containers. Its only image is [`images::TOOLS`].
+    /// `None` means that the test is skipped.
     pub fn with_kubelet(settle: &str, namespace: &str) -> Option<Self> {
-        Some(Self::enter_lab(settle, Lab::shared()?, namespace))
+        static SHARED: OnceLock<Cluster> = OnceLock::new();
+        tools::provide_real_nodes()?;
+        Some(SHARED.get_or_init(|| Self::real(settle)).enter(settle, namespace))
     }
 
     /// The same, for this test alone, which may then break it.
     pub fn with_own_kubelet(settle: &str) -> Option<Self> {
-        let lab = Lab::start().map_or_else(|reason| skip(&reason), Some)?;
-        let cluster = Self::enter_lab(settle, &lab, "own");
-        Some(Self { own_lab: Some(lab), ..cluster })
+        tools::provide_real_nodes()?;
+        let cluster = Self::real(settle);
+        cluster.use_new_namespace("own");
+        Some(cluster)
+    }
+
+    fn real(settle: &str) -> Self {
+        let sandbox = Sandbox::new(settle);
+        sandbox.write("tools.tar", Image::tools().save(images::TOOLS));
+        Self::fresh_in(sandbox, "{provider: {local: {nodes: real, images: [tools.tar]}}}")
     }
 
     /// Gives the kubelet an image that runs `program`, and holds BusyBox and kubectl too.
     pub fn import_image(&self, name: &str, program: &Path) {
-        self.own_lab.as_ref().or_else(|| Lab::shared()).unwrap().import(name, program);
+        let cluster = self.host.unwrap_or(self);
+        let mut loaded = cluster.loaded_images.lock().unwrap();
+        if loaded.insert(name.into()) {
+            cluster.write("image.tar", Image::tools().running(program).save(name));
+            cluster.settle("image load image.tar -f test.yaml").exits(0);
+        }
     }
 
-    /// As `kill -9` does, on the shared kubelet.
+    /// As `kill -9` does.
     pub fn kill_container(&self, id: &str) {
-        let lab = Lab::shared().unwrap().wrapper();
-        self.shell(&format!(
-            "{} --mount ctr -n k8s.io tasks kill --signal KILL {}",
-            lab.join(" "),
-            id.trim_start_matches("containerd://")
-        ));
+        let id = id.trim_start_matches("containerd://");
+        let socket = self.node_file("run/containerd/containerd.sock");
+        self.shell(&format!("ctr -a {} -n k8s.io tasks kill --signal KILL {id}", socket.display()));
     }
 
     /// Takes the network plugin away from a test's own kubelet, and waits until its node is not ready.
     pub fn lose_network_plugin(&self) {
-        std::fs::remove_file(self.own_lab.as_ref().unwrap().path("cni/10-lab.conflist")).unwrap();
-        self.kubectl("wait node/lab-node --for condition=Ready=false --timeout 2m");
+        std::fs::remove_file(self.node_file("etc/cni/net.d/10-settle.conflist")).unwrap();
+        self.kubectl("wait node/node-1 --for condition=Ready=false --timeout 2m");
     }
 
-    fn enter_lab(settle: &str, lab: &Lab, namespace: &str) -> Self {
-        let mut sandbox = Sandbox::new(settle);
-        sandbox.wrapper = lab.wrapper();
-        Self::enter(sandbox, lab.path("kubeconfig"), namespace)
+    /// A file as the first node sees it.
+    fn node_file(&self, path: &str) -> PathBuf {
+        let record = self.host.unwrap_or(self).state_dir(Self::NAME).join("run/node-node-1.init");
+        let init: Value = serde_json::from_slice(&std::fs::read(record).unwrap()).unwrap();
+        format!("/proc/{}/root/{path}", init["pid"]).into()
     }
 
-    fn enter(sandbox: Sandbox, kubeconfig: PathBuf, namespace: &str) -> Self {
-        std::fs::copy(kubeconfig, sandbox.kubeconfig()).unwrap();
-        sandbox.kubectl(&format!("config set-context --current --namespace {namespace}"));
-        sandbox.kubectl(&format!("create namespace {namespace}"));
-        Self { sandbox, own_lab: None }
+    fn enter(&'static self, settle: &str, namespace: &str) -> Self {
+        let guest = Self { sandbox: Sandbox::new(settle), host: Some(self), loaded_images: Mutex::default() };
+        std::fs::copy(self.kubeconfig(), guest.kubeconfig()).unwrap();
+        guest.use_new_namespace(namespace);
+        guest
     }
 
-    /// What `kubectl get` gives for `arguments`.
-    #[track_caller]
-    pub fn get(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.kubectl(&format!("get -o json {arguments}"))).unwrap()
+    fn use_new_namespace(&self, namespace: &str) {
+        self.kubectl(&format!("config set-context --current --namespace {namespace}"));
+        self.kubectl(&format!("create namespace {namespace}"));
     }
 
     #[track_caller]

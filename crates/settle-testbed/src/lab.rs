@@ -1,22 +1,19 @@
-//! Machines in private namespaces. `kubelet.sh` builds a cluster with one real node, and `hosts.sh` bare hosts.
+//! Machines in private namespaces, which `hosts.sh` builds.
 
 use std::{
-    collections::HashSet,
     env,
     ffi::OsString,
     fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::{Mutex, OnceLock},
 };
 
-use crate::{Outcome, eventually, guardian::Guardian, skip, tools};
+use crate::{Outcome, eventually, guardian::Guardian, tools};
 
 pub(crate) struct Lab {
     folder: PathBuf,
     /// A process in the lab's network namespace.
     pid: String,
-    images: Mutex<HashSet<String>>,
     _guardian: Guardian,
 }
 
@@ -32,18 +29,6 @@ fn path() -> OsString {
 }
 
 impl Lab {
-    pub(crate) fn shared() -> Option<&'static Self> {
-        static LAB: OnceLock<Result<Lab, String>> = OnceLock::new();
-        match LAB.get_or_init(Self::start) {
-            Ok(lab) => Some(lab),
-            Err(reason) => skip(reason),
-        }
-    }
-
-    pub(crate) fn start() -> Result<Self, String> {
-        Self::run("kubelet.sh", Vec::new)
-    }
-
     /// Runs one of the scripts that make namespaces. The `arguments` are asked for only if it can run.
     pub(crate) fn run(name: &str, arguments: impl FnOnce() -> Vec<OsString>) -> Result<Self, String> {
         let check = Outcome::of(Command::new("bash").arg(script(name)).arg("check"));
@@ -69,25 +54,7 @@ impl Lab {
             folder.join("ready").exists().then_some(())
         });
         let pid = fs::read_to_string(folder.join("pid")).unwrap().trim().to_owned();
-        Ok(Self { folder, pid, images: Mutex::default(), _guardian: guardian })
-    }
-
-    /// Does nothing the second time.
-    pub(crate) fn import(&self, name: &str, program: &Path) {
-        let mut images = self.images.lock().unwrap();
-        if images.insert(name.into()) {
-            let mut command = Command::new("bash");
-            Outcome::of(
-                command
-                    .arg(script("kubelet.sh"))
-                    .arg("image")
-                    .arg(&self.folder)
-                    .arg(name)
-                    .arg(program)
-                    .env("PATH", path()),
-            )
-            .exits(0);
-        }
+        Ok(Self { folder, pid, _guardian: guardian })
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

@@ -1,7 +1,7 @@
 //! Real clusters for tests, driven through the `settle` program and checked with `kubectl`.
 //!
 //! A [`Sandbox`] is a scratch folder with its own `SETTLE_HOME`. A [`Cluster`] is a sandbox with a control
-//! plane: the local provider's for most tests, or one with a real kubelet for what needs containers.
+//! plane: the local provider's, with simulated nodes for most tests and real ones for what needs containers.
 //! Each has a guardian process that cleans up once the test lets go of it or dies.
 
 #![expect(clippy::unwrap_used, reason = "a testbed reports trouble by failing the test")]
@@ -11,10 +11,13 @@ pub mod azure;
 mod cluster;
 mod guardian;
 mod hosts;
+pub mod images;
 mod lab;
+pub mod machine;
 pub mod manifests;
 mod operator;
 mod proxy;
+pub mod registry;
 mod run;
 mod sandbox;
 mod tls;
@@ -32,6 +35,7 @@ use std::{
 pub use api_server::ApiServer;
 pub use cluster::Cluster;
 pub use hosts::Hosts;
+pub use machine::Machine;
 pub use operator::Operator;
 pub use proxy::{Fault, Proxy};
 pub use run::{Outcome, Running};

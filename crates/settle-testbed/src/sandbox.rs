@@ -22,7 +22,10 @@ const CLEAN_UP: &str = r#"
 
 pub struct Sandbox {
     root: PathBuf,
-    settle: PathBuf,
+    pub(crate) settle: PathBuf,
+    /// A copy to use in place of the pinned one.
+    pub(crate) kubectl: Option<PathBuf>,
+    pub(crate) cache: PathBuf,
     /// What commands are run under, to reach a cluster in another network namespace.
     pub(crate) wrapper: Vec<String>,
     pub(crate) kubeconfig: PathBuf,
@@ -40,6 +43,8 @@ impl Sandbox {
             _guardian: Guardian::spawn(&mut clean_up),
             root,
             settle: settle.into(),
+            kubectl: None,
+            cache: tools::toolbox().cache,
             wrapper: Vec::new(),
         }
     }
@@ -93,7 +98,7 @@ impl Sandbox {
             .env_clear();
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("HOME", &self.root).env("KUBECONFIG", &self.kubeconfig);
-        command.env("SETTLE_HOME", self.path("home")).env("SETTLE_CACHE", tools::toolbox().cache);
+        command.env("SETTLE_HOME", self.path("home")).env("SETTLE_CACHE", &self.cache);
         // Only the testbed downloads anything from outside.
         command.env("SETTLE_MIRROR", "no-mirror:");
         command
@@ -115,7 +120,8 @@ impl Sandbox {
     }
 
     pub fn kubectl_command(&self, arguments: &str) -> Command {
-        self.program(&tools::install(&tools::CLIENT).join("kubectl"), arguments)
+        let pinned = || tools::install(&tools::CLIENT).join("kubectl");
+        self.program(&self.kubectl.clone().unwrap_or_else(pinned), arguments)
     }
 
     pub fn try_kubectl(&self, arguments: &str) -> Outcome {
@@ -127,20 +133,53 @@ impl Sandbox {
         self.try_kubectl(arguments).exits(0).stdout
     }
 
+    /// What `kubectl get` gives for `arguments`.
+    #[track_caller]
+    pub fn get(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!("get -o json {arguments}"))).unwrap()
+    }
+
+    /// Runs a shell script in a pod, which `target` names as `kubectl exec` wants it.
+    pub fn exec(&self, target: &str, script: &str) -> Outcome {
+        Outcome::of(self.kubectl_command(&format!("exec {target} -- sh -ec")).arg(script))
+    }
+
+    /// Gives the local clusters of this sandbox a cache that holds the programs, and no image yet.
+    pub fn use_own_image_cache(&mut self) {
+        let cache = self.path("cache");
+        fs::create_dir_all(&cache).unwrap();
+        std::os::unix::fs::symlink(self.cache.join("tools"), cache.join("tools")).unwrap();
+        self.cache = cache;
+    }
+
     /// Sends a signal to one of a local cluster's processes, as named in its state.
     pub fn signal(&self, cluster: &str, process: &str, signal: &str) {
         let pid = self.state(cluster)["processes"][process]["pid"].to_string();
         Outcome::of(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &pid])).exits(0);
     }
 
-    /// The ids of the live processes that run in a cluster's folder.
+    /// The ids of the live processes that run in a cluster's folder, and of all that those have started.
     pub fn processes(&self, cluster: &str) -> Vec<String> {
         let folder = self.state_dir(cluster).display().to_string();
-        let runs_there = |entry: &fs::DirEntry| {
-            fs::read_link(entry.path().join("cwd"))
+        let runs_there = |pid: &&String| {
+            fs::read_link(format!("/proc/{pid}/cwd"))
                 .is_ok_and(|cwd| cwd.to_string_lossy().trim_end_matches(" (deleted)") == folder)
         };
-        let entries = fs::read_dir("/proc").unwrap().flatten().filter(runs_there);
-        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+        let entries = fs::read_dir("/proc").unwrap().flatten();
+        let all: Vec<String> =
+            entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        let parent = |pid: &str| {
+            let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+            Some(stat.rsplit_once(") ")?.1.split(' ').nth(1)?.to_owned())
+        };
+        let parents: Vec<(&String, String)> =
+            all.iter().filter_map(|pid| Some((pid, parent(pid)?))).collect();
+        let mut found: Vec<String> = all.iter().filter(runs_there).cloned().collect();
+        while let Some((child, _)) =
+            parents.iter().find(|(pid, parent)| found.contains(parent) && !found.contains(pid))
+        {
+            found.push((*child).clone());
+        }
+        found
     }
 }

@@ -3,25 +3,28 @@
 use std::path::{Path, PathBuf};
 
 use settle_core::event::Reporter;
-pub use settle_providers::tools::pins::{ETCD, HELM, KUSTOMIZE};
-use settle_providers::tools::{Package, Toolbox, pins};
+pub use settle_providers::tools::pins::{CADDY, COREDNS, ETCD, HELM, KUSTOMIZE, TRAEFIK};
+use settle_providers::{
+    local::real::SHARED_PACKAGES,
+    tools::{Package, Toolbox, pins},
+};
+
+use crate::{images::BUSYBOX, skip};
 
 pub const SERVER: Package = pins::KUBERNETES[0];
 /// To upgrade from.
 pub const OLD_SERVER: Package = pins::KUBERNETES[2];
 
-pub(crate) const NODE: Package = Package {
-    file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
-    size: 41_702_021,
-    sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
-    programs: &["kubeadm", "kubelet", "kube-proxy"],
-};
+/// The pinned programs of a node, and kubeadm too.
+pub const NODE: Package = Package { programs: WITH_KUBEADM, ..pins::NODES[0] };
+pub const OLD_NODE: Package = Package { programs: WITH_KUBEADM, ..pins::NODES[2] };
+const WITH_KUBEADM: &[&str] = &["kubeadm", "kubelet", "kube-proxy"];
 
-pub(crate) const OLD_NODE: Package = Package {
-    file: "kubernetes-node-1.33.4-hc050d84_0.conda",
-    size: 49_436_300,
-    sha256: "9b18045f00f969cfd1691a7744bdd536e531c80b01178b73fadfc3fc181cb8aa",
-    programs: &["kubeadm", "kubelet"],
+pub(crate) const CRANE: Package = Package {
+    file: "crane-0.21.6-hfc2019e_0.conda",
+    size: 4_525_842,
+    sha256: "9ea6c7b64f5599813539a0c28f8a1359efe8fc05ac32fdc30793e0d5927d6ae9",
+    programs: &["crane"],
 };
 
 pub const CLIENT: Package = Package {
@@ -59,4 +62,26 @@ pub fn archive(package: &Package) -> Vec<u8> {
         settle_providers::files::write_private(&path, &archive).unwrap();
         archive
     })
+}
+
+/// Downloads what real nodes need, so that Settle fetches nothing. `None` means that the test is skipped.
+pub fn provide_real_nodes() -> Option<()> {
+    let needed = ["/usr/bin/containerd", "/usr/sbin/nft", "/usr/sbin/xtables-nft-multi", BUSYBOX];
+    if let Some(program) = needed.into_iter().find(|program| !Path::new(program).exists()) {
+        return skip(&format!("real nodes need {program}, which scripts/test installs"));
+    }
+    for package in SHARED_PACKAGES.iter().chain(&[ETCD, SERVER, NODE]) {
+        install(package);
+    }
+    Some(())
+}
+
+/// A path among the tools that `scripts/test` has fetched. `None` means that the test is skipped.
+pub fn prepared(path: &str) -> Option<PathBuf> {
+    let full_path = workspace().join("target/test-tools").join(path);
+    if full_path.exists() {
+        Some(full_path)
+    } else {
+        skip(&format!("this test needs {path}, which scripts/test fetches"))
+    }
 }

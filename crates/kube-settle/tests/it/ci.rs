@@ -71,7 +71,7 @@ fn diagnostics_hold_the_evidence_and_no_secret() {
     let pod = cluster.get("pods")["items"][0]["metadata"]["name"].as_str().unwrap().to_owned();
     assert_eq!(read(&format!("logs/evidence_{pod}_main.log")), "cannot log in with ***\n");
     for (name, text) in [
-        ("nodes.json", "lab-node"),
+        ("nodes.json", "node-1"),
         ("pods.json", &pod),
         ("events.json", "Scheduled"),
         ("error.json", "Backoff"),

@@ -142,7 +142,7 @@ fn a_node_that_is_not_ready() {
     cluster.write("in.yaml", app("", "tolerations: [{operator: Exists}]"));
     cluster.lose_network_plugin();
     let mut apply = cluster.start("apply -f in.yaml");
-    apply.until_it_says("its node lab-node is not ready");
+    apply.until_it_says("its node node-1 is not ready");
     snapshot("node", &cluster.settle("status -f in.yaml").exits(3));
 }
 

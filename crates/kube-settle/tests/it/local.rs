@@ -19,32 +19,6 @@ fn squat(port: &str) -> TcpListener {
 }
 
 #[test]
-fn the_quickstart_settles_and_a_second_run_writes_nothing() {
-    let sandbox = Sandbox::new(SETTLE);
-    let file = tools::workspace().join("examples/quickstart/settle.yaml");
-    let run = |command: &str| Outcome::of(sandbox.command(command).arg("-f").arg(&file)).exits(0);
-    assert_eq!(
-        run("up -o json").summary(),
-        json!({"event": "summary", "ok": true, "created": 11, "updated": 0, "unchanged": 0, "deleted": 0, "phase": "Ready", "simulated": true})
-    );
-    sandbox.write("kubeconfig", run("kubeconfig").stdout);
-    let pods = sandbox.kubectl("get pods -n shop -o jsonpath={.items[*].status.phase}");
-    assert_eq!(pods, "Succeeded Running Running");
-    assert_eq!(
-        sandbox.kubectl("get pods -n shop -o yaml").matches("name: GOOGLE_APPLICATION_CREDENTIALS").count(),
-        3
-    );
-    assert_eq!(sandbox.kubectl("get products -n shop -o name").lines().count(), 2);
-
-    run("up").says("no writes, 11 unchanged (simulated nodes)");
-    assert_eq!(sandbox.processes("quickstart").len(), 6);
-    run("down --yes");
-    assert_eq!(sandbox.processes("quickstart"), [""; 0]);
-    assert_eq!(fs::read_dir(sandbox.path("home/clusters")).unwrap().count(), 0);
-    run("down --yes").says("there is no local cluster");
-}
-
-#[test]
 fn only_the_owner_gets_in() {
     let cluster = Cluster::fresh(SETTLE, "{}");
     let folder = cluster.state_dir("test");

@@ -247,7 +247,7 @@ fn in_a_pod_ready_means_the_edit_is_live_even_if_the_leader_dies() {
     let leader = holder.as_str().unwrap().split([' ', ',']).nth(2).unwrap();
     let id = cluster.get(&format!("pod {leader} -n settle-system"))["status"]["containerStatuses"][0]["containerID"].take();
     cluster.kill_container(id.as_str().unwrap());
-    cluster.kubectl("label node lab-node gate-operated=open");
+    cluster.kubectl("label node node-1 gate-operated=open");
     assert_live("three");
     assert_ne!(cluster.get("lease settle-operator -n settle-system")["spec"]["holderIdentity"], holder);
     cluster.settle("delete --name operator --yes --delete-data").exits(0);

@@ -1,0 +1,68 @@
+//! A real image registry on loopback: the `registry` program of the CNCF's Distribution project.
+
+use std::{
+    fs,
+    net::{TcpListener, TcpStream},
+    path::PathBuf,
+    process::Command,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::json;
+
+use crate::{Outcome, Running, Sandbox, eventually, images::Image, tools};
+
+pub const USER: &str = "ann";
+pub const PASSWORD: &str = "open-sesame";
+const BCRYPT_OF_PASSWORD: &str = "$2a$04$QoSMn719GUSlpgH/IPKTIe2uQWrqi.bauC3nHP56Y8BQAZUhm85xW";
+
+/// It takes only [`USER`] with [`PASSWORD`], and stops when it is dropped.
+pub struct Registry {
+    /// Its host and port, as in an image's name.
+    pub address: String,
+    folder: PathBuf,
+    process: Running,
+}
+
+impl Registry {
+    /// `None` means that the test is skipped.
+    pub fn start(sandbox: &Sandbox) -> Option<Self> {
+        let program = tools::prepared("registry/usr/bin/docker-registry")?;
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let folder = sandbox.path("registry");
+        let users = sandbox.write("registry/users", format!("{USER}:{BCRYPT_OF_PASSWORD}\n"));
+        let settings = json!({
+            "version": "0.1",
+            "http": {"addr": address},
+            "storage": {"filesystem": {"rootdirectory": folder.join("data")}},
+            "auth": {"htpasswd": {"realm": "test", "path": users}},
+        });
+        let settings = sandbox.write("registry/settings.json", settings.to_string());
+        let login =
+            json!({"auths": {&address: {"auth": BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}"))}}});
+        sandbox.write("registry/config.json", login.to_string());
+        let mut process = Running::start(Command::new(program).arg("serve").arg(settings));
+        eventually("the registry listens", || {
+            assert!(process.is_running(), "{}", process.output());
+            TcpStream::connect(&address).ok()
+        });
+        Some(Self { address, folder, process })
+    }
+
+    /// Pushes with crane. `name` is a repository and a tag.
+    pub fn push(&self, image: &Image, name: &str) {
+        let (archive, reference) = (self.folder.join("image.tar"), format!("{}/{name}", self.address));
+        fs::write(&archive, image.save(&reference)).unwrap();
+        let mut crane = Command::new(tools::install(&tools::CRANE).join("crane"));
+        Outcome::of(crane.env("DOCKER_CONFIG", &self.folder).arg("push").arg(archive).arg(reference))
+            .exits(0);
+    }
+
+    /// How many layers, configurations and manifests Settle has been given.
+    pub fn downloads(&self) -> usize {
+        let log = self.process.output().stdout;
+        let is_download =
+            |line: &&str| line.contains("\"GET /v2/") && line.contains("\" 200 ") && line.contains("settle/");
+        log.lines().filter(is_download).count()
+    }
+}
