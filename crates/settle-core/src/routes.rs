@@ -33,9 +33,9 @@ pub fn is_route(kind: &GroupKind) -> bool {
     [INGRESS, HTTP_ROUTE].contains(&kind.pair())
 }
 
-/// What a controller answers when it knows no such route, or has no endpoint for it. An application may too.
+/// What a controller answers when it knows no such route, or cannot reach its backend. An application may too.
 pub fn may_be_unrouted(status: u16) -> bool {
-    matches!(status, 404 | 502 | 503 | 504)
+    matches!(status, 404 | 500..)
 }
 
 /// A request for each rule that a plain GET can match. `gateways` are the parents of an HTTPRoute.

@@ -64,6 +64,10 @@ fn an_ingress_answers_as_soon_as_it_is_called_ready() {
         .says("1 unverified");
     machine.settle("wait ingress/dropped --strict").exits(1).says("its controller answers 404");
 
+    let wrong_port = ingress("wrong-port", "wrong.test").replace("number: 80", "number: 81");
+    machine.write("in.yaml", wrong_port);
+    machine.settle("apply -f in.yaml --strict").exits(1).says("its controller answers 404 for wrong.test/");
+
     // An application's own 404 is no fault of the route.
     machine.write("in.yaml", ingress("api", "api.test").replace("path: /,", "path: /api,"));
     machine.settle("apply -f in.yaml").exits(0).never_says("unverified");

@@ -22,12 +22,14 @@ pub(super) struct Pods {
     pub(super) changed: Option<Timestamp>,
 }
 
+/// The plural of a kind of route, and the addresses that are published for one.
+type Question = (String, Vec<String>);
+
 /// What the user may not read counts as absent. Whatever many routes need is read once.
 pub(super) struct Finder<'a> {
     client: &'a Client,
     services: OnceCell<Vec<Value>>,
-    /// The entrances for a kind of route with a set of published addresses.
-    known: Mutex<BTreeMap<(String, Vec<String>), Vec<Pods>>>,
+    known: Mutex<BTreeMap<Question, Vec<Pods>>>,
 }
 
 impl<'a> Finder<'a> {

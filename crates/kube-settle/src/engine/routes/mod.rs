@@ -34,7 +34,7 @@ const ROUTES_AT_ONCE: usize = 16;
 #[derive(Debug, PartialEq, Eq)]
 enum Evidence {
     Routed,
-    /// The controller answers with this status, and the application would not.
+    /// The controller answers with this status, and the application answers otherwise or not at all.
     Unrouted(u16),
     /// The controller cannot be found or reached, or the application answers just as a controller without the route.
     None,
@@ -139,13 +139,12 @@ impl Prober<'_> {
                 None => return Evidence::Routed,
             }
         }
-        let (Some(refusal), Some(application)) = (refusal, backend.endpoints.first()) else {
-            return Evidence::None;
+        let Some(refusal) = refusal else { return Evidence::None };
+        let own_status = match backend.endpoints.first() {
+            Some(application) => get(application).await,
+            None => None,
         };
-        match get(application).await {
-            Some(own_status) if own_status != refusal => Evidence::Unrouted(refusal),
-            _ => Evidence::None,
-        }
+        if own_status == Some(refusal) { Evidence::None } else { Evidence::Unrouted(refusal) }
     }
 
     async fn gateways(&self, route: &Value) -> Vec<Value> {
