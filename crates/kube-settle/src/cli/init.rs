@@ -14,6 +14,7 @@ use settle_core::{
     text::{DNS_LABEL_RULE, count, is_dns_label, shell_word},
 };
 
+use super::environment;
 use crate::sources::discovery::{self, Found};
 
 const NO_ADDONS: &str = "    # - name: app
@@ -32,7 +33,13 @@ pub(super) fn run(file: &Path, name: Option<&str>, reporter: &Reporter) -> Resul
     let name = match name {
         Some(name) if is_dns_label(name) => name.to_owned(),
         Some(name) => return Err(Error::input(format!("`{name}` is not a valid name")).hint(DNS_LABEL_RULE)),
-        None => name_for(&folder).unwrap_or_else(|| "dev".into()),
+        None => {
+            // Two files with one name mean one cluster, and many projects have a folder called `deploy`.
+            let clusters = environment::home()?.join("clusters");
+            first_free(&name_for(&folder).unwrap_or_else(|| "dev".into()), |name| {
+                clusters.join(name).exists()
+            })
+        }
     };
     let addons = addons(&discovery::find(&folder, reporter)?, &name);
     let text = cluster_file(&name, &if addons.is_empty() { NO_ADDONS.into() } else { addons.concat() });
@@ -84,8 +91,7 @@ fn addons(found: &Found, cluster: &str) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     let mut addon = |place: &Path, body: String| {
         let wish = name_for(place).unwrap_or_else(|| cluster.into());
-        let candidates = [wish.clone()].into_iter().chain((2..).map(|number| format!("{wish:.55}-{number}")));
-        let name = { candidates }.find(|name| !names.contains(name)).unwrap_or_default();
+        let name = first_free(&wish, |name| names.iter().any(|taken| taken == name));
         names.push(name.clone());
         format!("    - name: {}\n{body}", scalar(&name))
     };
@@ -105,6 +111,13 @@ fn addons(found: &Found, cluster: &str) -> Vec<String> {
         addons.push(addon(&kustomization.folder, body));
     }
     addons
+}
+
+/// The wished-for name, with a number after it if it is taken.
+fn first_free(wish: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let mut candidates =
+        [wish.to_owned()].into_iter().chain((2..).map(|number| format!("{wish:.55}-{number}")));
+    candidates.find(|name| !is_taken(name)).unwrap_or_default()
 }
 
 /// The last part of a path as a DNS label, if anything is left of it.

@@ -12,8 +12,9 @@ use settle_core::{Error, Json, Result, cluster_file, event::Reporter, yaml};
 use super::{EXTENSIONS, read_file};
 
 const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-/// These hold other people's code, or what a build has made.
-const SKIPPED_FOLDERS: [&str; 5] = ["node_modules", "target", "testdata", "vendor", "venv"];
+/// These hold other people's code, what a build has made, or input for tests.
+const SKIPPED_FOLDERS: [&str; 10] =
+    ["build", "dist", "fixtures", "node_modules", "target", "test", "testdata", "tests", "vendor", "venv"];
 const MOST_FOLDERS: usize = 10_000;
 
 /// Every path is relative to the project's folder, which itself is the empty path.

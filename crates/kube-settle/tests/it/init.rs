@@ -39,6 +39,10 @@ fn it_lists_each_source_once_in_a_file_that_plans() {
     let plan = run("plan --offline -f settle.yaml").exits(0).stdout;
     assert_eq!(plan.matches("configmap/").count(), 7, "{plan}");
 
+    sandbox.write("home/clusters/my-shop/status.json", "{}");
+    run("init -f other.yaml").exits(0);
+    assert!(fs::read_to_string(sandbox.path("My Shop/other.yaml")).unwrap().contains("  name: my-shop-2\n"));
+
     run("init").exits(2).says("settle.yaml exists already");
     assert_eq!(fs::read_to_string(sandbox.path("My Shop/settle.yaml")).unwrap(), written);
 }
