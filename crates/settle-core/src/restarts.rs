@@ -21,6 +21,12 @@ pub struct Restart {
     pub hold: Duration,
 }
 
+/// Whether a `terminated` state is containerd's report of a container that went down with its node, which is no
+/// crash of its own.
+pub(crate) fn ended_with_its_node(ended: &Value) -> bool {
+    ended["reason"] == "Unknown" && ended["exitCode"] == 255
+}
+
 /// The latest restart of a container that is meant to keep running.
 pub fn latest(pod: &Value) -> Option<Restart> {
     if pod.is_terminating() || pod["status"]["phase"] != "Running" || pod["spec"]["restartPolicy"] != "Always"
@@ -35,8 +41,7 @@ pub fn latest(pod: &Value) -> Option<Restart> {
     let restart = |status: &Value| {
         let ended =
             [&status["state"], &status["lastState"]].into_iter().find_map(|state| state.get("terminated"))?;
-        // This is how containerd reports a container that went down with its node, which is no crash of its own.
-        if ended["reason"] == "Unknown" && ended["exitCode"] == 255 {
+        if ended_with_its_node(ended) {
             return None;
         }
         let lasted = ended["finishedAt"].time().zip(ended["startedAt"].time());

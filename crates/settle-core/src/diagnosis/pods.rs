@@ -159,6 +159,7 @@ fn container(pod: &Value, status: &Value, scene: &impl Scene) -> Option<Finding>
     let probe = event(&|reason, message| reason == "Unhealthy" && !message.starts_with("Readiness"));
     let mut text = match ended["reason"].text() {
         "OOMKilled" => "ran out of memory".to_owned(),
+        _ if crate::restarts::ended_with_its_node(ended) => "went down with its node".to_owned(),
         _ => format!("exited with code {}", ended["exitCode"].int()),
     };
     if let Ok(restarts @ 1..) = usize::try_from(status["restartCount"].int()) {
