@@ -11,8 +11,8 @@ use std::{
 use settle_testbed::{Sandbox, tools};
 
 const SETTLE: &str = env!("CARGO_BIN_EXE_settle");
-const ROUNDS: usize = 5;
-const IDLE: Duration = Duration::from_secs(30);
+const ROUNDS: usize = 3;
+const IDLE: Duration = Duration::from_secs(20);
 
 fn main() {
     if tools::provide_real_nodes().is_none() {

@@ -156,6 +156,13 @@ fn a_loaded_image_replaces_the_one_of_its_name_and_a_bad_archive_changes_nothing
     cluster.settle("image load two.tar test.yaml -f test.yaml").exits(2).says("cannot load test.yaml");
     assert_eq!(run("c", "Always"), "one");
 
+    // This layer is a sound archive, and containerd cannot put a file below a file.
+    let impossible = Image::busybox().with("/bin/busybox/below", &cluster.path("text"));
+    cluster.write("impossible.tar", impossible.save("impossible"));
+    cluster.settle("image load impossible.tar -f test.yaml").exits(1).says("cannot unpack image");
+    cluster.settle("image load one.tar -f test.yaml").exits(0).never_says("not running");
+    cluster.settle("up -f test.yaml --no-wait").exits(0).never_says("updating");
+
     cluster.settle("stop -f test.yaml").exits(0);
     cluster.settle("image load two.tar -f test.yaml").exits(0).says("the cluster is not running");
     cluster.revive();

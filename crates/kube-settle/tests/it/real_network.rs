@@ -67,7 +67,7 @@ fn two_clusters_run_side_by_side_on_loopback_and_closed_to_other_users() {
     machine.settle("up -f test.yaml").exits(0);
     machine.shell("sed 's/name: test/name: other/' test.yaml >other.yaml");
     machine.settle("up -f other.yaml").exits(2).says("other.yaml:4").says("cannot publish port 8080");
-    assert_eq!(machine.processes("other"), [""; 0]);
+    assert!(!machine.state_dir("other").exists());
     machine.shell("sed -i s/8080/8081/ other.yaml");
     machine.settle("up -f other.yaml").exits(0);
     let answer = |port: u16| machine.shell(&format!("curl --silent --fail http://127.0.0.1:{port}"));

@@ -105,8 +105,9 @@ fn an_ordinary_user_gets_what_kind_gives_on_three_nodes() {
 fn pools_grow_shrink_and_upgrade_and_their_pods_carry_on() {
     let Some(machine) = Machine::new(SETTLE) else { return };
     [tools::OLD_SERVER, tools::OLD_NODE].iter().for_each(|package| drop(tools::install(package)));
+    let agent = workload("DaemonSet", "agent", "", "", "");
     let up = |spec: &str| {
-        describe(&machine, "ports: [{host: 80, node: 30080}]", spec, &web("", "type: NodePort"));
+        describe(&machine, "ports: [{host: 80, node: 30080}]", spec, &(web("", "type: NodePort") + &agent));
         machine.settle("up -f test.yaml --yes").exits(0);
         let pod = machine.shell("curl --silent --fail http://127.0.0.1");
         machine.get(&format!("pod {pod}"))["spec"]["nodeName"].clone()
@@ -118,12 +119,17 @@ fn pools_grow_shrink_and_upgrade_and_their_pods_carry_on() {
     assert_eq!(up(&format!("version: 1.33.4, {pools}")), "new-1");
     assert_eq!(machine.kubectl("get nodes -l gpu=yes -o jsonpath={.items[*].spec.taints[*].key}"), "gpu");
     assert!(!machine.state_dir("test").join("nodes/old-1").exists());
+    assert_eq!(machine.kubectl("get pods -l app=agent -o jsonpath={.items[*].spec.nodeName}"), "new-1");
+
+    let on_its_disk = machine.write("home/clusters/test/nodes/special-1/data", "");
+    machine.kubectl("delete node special-1");
 
     assert_eq!(up(&format!("version: 1.34.3, {pools}")), "new-1");
     assert_eq!(
         machine.kubectl("get nodes -o jsonpath={.items[*].status.nodeInfo.kubeletVersion}"),
         "v1.34.3 v1.34.3"
     );
+    assert!(on_its_disk.exists());
     assert_down_leaves_nothing(&machine);
 }
 

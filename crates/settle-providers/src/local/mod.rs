@@ -72,7 +72,7 @@ impl Local {
         Ok(Self {
             wanted: Wanted::new(file, spec, folder),
             choice: Choice::new(file, spec, reporter),
-            pools: file.spec.pools.clone().unwrap_or_else(pools::default),
+            pools: pools::of(file),
             plane: ControlPlane::new(dir, spec.port.map(u16::from), around.program.clone(), reporter),
             real: RealNodes::new(file, spec, folder, around, reporter),
             tools: around.tools.clone(),
@@ -97,16 +97,22 @@ impl Local {
 
     /// Settles the kind of nodes, and refuses a file that asks for what cannot be had.
     async fn choose_nodes(&mut self, version: Version) -> Result<()> {
-        let (existing, count) = (self.existing_kind()?, Provider::nodes(self).unwrap_or_default());
+        let existing = self.existing_kind()?;
+        if existing.is_none() && self.choice.may_be_real() {
+            self.real.check_archives()?;
+        }
         self.plane.nodes = match existing {
             Some(kind) => self.choice.keep(kind)?,
             None if self.is_writing && self.choice.may_be_real() => {
-                self.choice.for_new_cluster(&self.real.missing(&self.wanted, version, count).await)?
+                self.choice.for_new_cluster(&self.real.missing(&self.wanted, version).await)?
             }
             None => NodeKind::Simulated,
         };
         if self.has_real_nodes() {
-            self.real.check_input(&self.wanted, version, count)?;
+            self.real.check_limits(&self.wanted, version)?;
+        }
+        if self.has_real_nodes() && self.is_writing {
+            self.real.free_ports()?;
         }
         Ok(())
     }
@@ -296,7 +302,11 @@ impl Provider for Local {
 
     async fn load_images(&mut self, archives: &[PathBuf]) -> Result<()> {
         match self.existing_kind()? {
-            Some(NodeKind::Real) => self.real.load_images(archives, &mut self.plane.supervisor).await,
+            Some(NodeKind::Real) => {
+                let has_api_server =
+                    self.plane.load()?.is_some_and(|state| state.stopped(NodeKind::Real).is_empty());
+                self.real.load_images(archives, has_api_server, &mut self.plane.supervisor).await
+            }
             Some(NodeKind::Simulated) => Err(Error::input(format!(
                 "cluster {} has simulated nodes, which use no images",
                 self.plane.dir.name

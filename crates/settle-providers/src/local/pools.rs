@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use settle_core::{
     Json, Result,
-    cluster_file::Pool,
+    cluster_file::{ClusterFile, Pool},
     event::Reporter,
     kinds,
     lifecycle::{Part, Version},
@@ -24,15 +24,16 @@ pub(super) const POOL_LABEL: &str = "kubesettle.dev/pool";
 pub(super) const KUBELET_VERSION: &str = "kubesettle.dev/kubelet-version";
 const IN_FLIGHT: usize = 32;
 
-pub(super) fn default() -> Vec<Pool> {
-    vec![Pool { name: "node".into(), ..Pool::default() }]
+/// Without any in the file, there is one pool of one node.
+pub(super) fn of(file: &ClusterFile) -> Vec<Pool> {
+    file.spec.pools.clone().unwrap_or_else(|| vec![Pool { name: "node".into(), ..Pool::default() }])
 }
 
 fn traits(pool: &Pool) -> Traits {
     Traits::new(&pool.labels.clone().unwrap_or_default(), pool.taints.as_deref().unwrap_or_default())
 }
 
-fn names(pool: &Pool) -> Vec<String> {
+pub(super) fn names(pool: &Pool) -> Vec<String> {
     (1..=pool.count()).map(|index| format!("{}-{index}", pool.name)).collect()
 }
 

@@ -45,6 +45,7 @@ use self::{
     addresses::MOST_NODES,
     images::Store,
     internal::Task,
+    published::Published,
     state::{Daemon, State},
 };
 pub(super) use self::{
@@ -52,7 +53,7 @@ pub(super) use self::{
     machine::{Missing, programs::Programs},
     runner::process_name,
 };
-use super::{binaries::Wanted, supervisor::Supervisor};
+use super::{binaries::Wanted, pools, supervisor::Supervisor};
 use crate::{
     ClusterDir, Surroundings, files,
     tools::{Package, Toolbox, pins},
@@ -78,6 +79,8 @@ pub const SHARED_PACKAGES: [Package; 5] =
 pub(super) struct RealNodes {
     dir: ClusterDir,
     spec: cluster_file::Local,
+    /// The names of the nodes that the file's pools have.
+    wanted_nodes: Vec<String>,
     /// Where the cluster file's relative paths start.
     folder: PathBuf,
     images_at: Location,
@@ -103,6 +106,7 @@ impl RealNodes {
             store: Store::new(dir.root(), &around.tools.cache),
             dir,
             spec: spec.clone(),
+            wanted_nodes: pools::of(file).iter().flat_map(pools::names).collect(),
             folder: folder.into(),
             images_at: file.locate("/spec/provider/local/images"),
             ports_at: file.locate("/spec/provider/local/ports"),
@@ -119,8 +123,8 @@ impl RealNodes {
     }
 
     /// All that this machine lacks for real nodes. It may fetch programs, and starts nothing.
-    pub(super) async fn missing(&mut self, wanted: &Wanted, version: Version, count: usize) -> Vec<Missing> {
-        let mut missing = beyond_limits(wanted, version, count);
+    pub(super) async fn missing(&mut self, wanted: &Wanted, version: Version) -> Vec<Missing> {
+        let mut missing = beyond_limits(wanted, version, self.wanted_nodes.len());
         if self.system.is_none() {
             match machine::check(&self.settle, &self.tools, &self.reporter).await {
                 Ok(programs) => self.system = Some(programs),
@@ -130,13 +134,22 @@ impl RealNodes {
         missing
     }
 
-    /// Refuses what can be seen to be wrong without starting anything.
-    pub(super) fn check_input(&self, wanted: &Wanted, version: Version, count: usize) -> Result<()> {
-        let beyond_limits = beyond_limits(wanted, version, count);
-        if !beyond_limits.is_empty() {
-            return Err(Missing::refusal(&beyond_limits));
-        }
+    /// Refuses a file that asks for more than real nodes can give.
+    pub(super) fn check_limits(&self, wanted: &Wanted, version: Version) -> Result<()> {
+        let beyond_limits = beyond_limits(wanted, version, self.wanted_nodes.len());
+        if beyond_limits.is_empty() { Ok(()) } else { Err(Missing::refusal(&beyond_limits)) }
+    }
+
+    /// Refuses a file that lists an archive which is not there.
+    pub(super) fn check_archives(&self) -> Result<()> {
         self.fingerprints().map(drop)
+    }
+
+    /// The ports to publish, each of which has been seen to be free.
+    pub(super) fn free_ports(&self) -> Result<Vec<Published>> {
+        let state = State::load(&self.dir)?;
+        let ports = published::resolve(&self.spec.ports, &state.ports, state.runs(Daemon::Gateway));
+        ports.map_err(|error| error.at(&self.ports_at))
     }
 
     /// The shared processes that must be started. From now on, it is a fault if one of the others stops.
@@ -186,7 +199,7 @@ impl RealNodes {
 
     /// The programs that all nodes share. Those that are missing are fetched, and so is the kubelet of this version.
     pub(super) async fn programs(&mut self, wanted: &Wanted, version: Version) -> Result<Programs> {
-        let missing = self.missing(wanted, version, 0).await;
+        let missing = self.missing(wanted, version).await;
         let system =
             self.system.clone().filter(|_| missing.is_empty()).ok_or_else(|| Missing::refusal(&missing))?;
         let (programs, _) = futures::try_join!(
@@ -198,11 +211,8 @@ impl RealNodes {
 
     /// Takes in the file's ports and images, and fetches the programs. It starts nothing, and bad input changes nothing.
     pub(super) async fn prepare(&mut self, wanted: &Wanted, version: Version) -> Result<Programs> {
-        let mut state = State::load(&self.dir)?;
-        let ports = published::resolve(&self.spec.ports, &state.ports, state.runs(Daemon::Gateway));
-        let ports = ports.map_err(|error| error.at(&self.ports_at))?;
-
-        let fingerprints = self.fingerprints()?;
+        let (mut state, ports, fingerprints) =
+            (State::load(&self.dir)?, self.free_ports()?, self.fingerprints()?);
         let is_new = |(_, fingerprint): &(&Image, &String)| !state.images.contains(fingerprint);
         let archives = self.spec.images.iter().map(|image| &image.0).zip(&fingerprints).filter(is_new);
         let archives = archives.filter_map(|(image, _)| match image {
@@ -213,6 +223,10 @@ impl RealNodes {
 
         let (store, builtin) = (self.store.clone(), self.builtin_images());
         let (tools, reporter) = (self.tools.clone(), self.reporter.clone());
+        // Both of the jobs below may want this package, and one would announce that it waits for the other.
+        if builtin.contains(&BuiltinImage::Coredns) {
+            tools.install(&pins::COREDNS, &reporter).await?;
+        }
         let (programs, ()) = futures::try_join!(
             self.programs(wanted, version),
             store.add_builtin(&builtin, &tools, &reporter)
@@ -223,22 +237,27 @@ impl RealNodes {
     }
 
     /// Loads the images of archives into the cluster, and into those of its nodes that run.
-    pub(super) async fn load_images(&self, archives: &[PathBuf], supervisor: &mut Supervisor) -> Result<()> {
+    pub(super) async fn load_images(
+        &self,
+        archives: &[PathBuf],
+        has_api_server: bool,
+        supervisor: &mut Supervisor,
+    ) -> Result<()> {
         let staged = self.store.stage(archives.into()).await?;
         let mut state = State::load(&self.dir)?;
         // If this run is killed, or the cluster is stopped, the next `up` takes the images to the nodes.
         let was_starting = std::mem::replace(&mut state.is_starting, true);
         state.store(&self.dir)?;
         self.commit_images(staged)?;
-        if was_starting || !state.stopped_daemons().is_empty() {
+        if !has_api_server || !state.stopped_daemons().is_empty() {
             self.reporter
                 .note("the cluster is not running; its nodes get the images at the next `settle up`");
             return Ok(());
         }
         self.stopped(supervisor)?;
-        supervisor.supervised(self.tell_nodes_to_serve(&state)).await?;
-        state.is_starting = false;
-        state.store(&self.dir)
+        let outcome = supervisor.supervised(self.tell_nodes_to_serve(&state)).await;
+        state.is_starting = was_starting;
+        outcome.and(state.store(&self.dir))
     }
 
     pub(super) async fn announce_ports(&self, client: &Client) -> Result<()> {

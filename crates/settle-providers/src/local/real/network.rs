@@ -129,9 +129,12 @@ pub(super) fn pasta_command(router: &Router) -> Vec<OsString> {
         .collect()
 }
 
-/// Whether this user may open the device that pasta needs.
+/// pasta needs a device that this user may open. It also copies the machine's default route when it starts, so one
+/// that was started offline would stay so.
 pub(super) fn can_use_pasta() -> bool {
-    fs::File::options().read(true).write(true).open("/dev/net/tun").is_ok()
+    let routes = fs::read_to_string("/proc/net/route").unwrap_or_default();
+    let has_default_route = routes.lines().any(|route| route.split_whitespace().nth(1) == Some("00000000"));
+    has_default_route && fs::File::options().read(true).write(true).open("/dev/net/tun").is_ok()
 }
 
 pub(super) fn become_dns(router: &Router) -> Result<()> {

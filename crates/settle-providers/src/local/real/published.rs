@@ -1,6 +1,6 @@
 //! Ports on this machine's loopback address that lead into the cluster.
 
-use std::{net::TcpListener, path::Path, time::Duration};
+use std::{io, net::TcpListener, path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Published {
+pub(in crate::local) struct Published {
     pub(super) host: u16,
     pub(super) node: u16,
     /// Settle chose the host port, since the file gives none.
@@ -30,9 +30,11 @@ impl Published {
 
     pub(super) fn bind(&self) -> Result<TcpListener> {
         TcpListener::bind(ports::address(self.host)).map_err(|error| {
-            Error::input(format!("cannot publish port {}: {error}", self.host)).hint(
-                "free it, or change it in `provider.local.ports`; without `host`, Settle picks a free one",
-            )
+            let hint = match error.kind() {
+                io::ErrorKind::PermissionDenied => "only root may use a port below 1024; choose a higher one",
+                _ => "free it, or choose another; without `host`, Settle picks a free one",
+            };
+            Error::input(format!("cannot publish port {}: {error}", self.host)).hint(hint)
         })
     }
 }

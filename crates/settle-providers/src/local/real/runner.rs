@@ -18,7 +18,7 @@ use super::{
     },
     node::{
         self,
-        agent::{self, Request},
+        agent::{self, RefusedImages, Request},
     },
     stale,
     state::{NodeRecord, State},
@@ -31,6 +31,7 @@ use crate::{
 
 /// A little longer than the agent gives the containers.
 const GRACEFUL_STOP: Duration = Duration::from_secs(12);
+const SLOW: Duration = Duration::from_secs(20);
 
 /// What a node is called among the cluster's processes.
 pub(in crate::local) fn process_name(node: &str) -> String {
@@ -53,12 +54,15 @@ impl RealNodes {
         let is_outdated = |name: &&String| !node_of(name).is_some_and(|node| state.nodes[*name].serves(node));
         let outdated: Vec<String> = state.nodes.keys().filter(is_outdated).cloned().collect();
         self.stop_nodes(&outdated, &mut state, supervisor, true).await?;
+        // A Node that was deleted with kubectl is made again, and finds its disk as it was.
+        let is_retired = |name: &String| node_of(name).is_none() && !self.wanted_nodes.contains(name);
         for name in outdated {
-            if node_of(&name).is_none_or(|node| node.uid() != state.nodes[&name].uid) {
+            if is_retired(&name) {
+                supervisor.supervised(stale::delete_pods_of(client, &name)).await?;
                 self.wipe(&node::disk(&name)).await?;
-                state.nodes.remove(&name);
-                state.store(&self.dir)?;
             }
+            state.nodes.remove(&name);
+            state.store(&self.dir)?;
         }
 
         let mut has_said_limits = false;
@@ -77,18 +81,43 @@ impl RealNodes {
             self.start_node(node, &settings, &mut state, supervisor).await?;
         }
 
-        let until_all_serve = async {
-            self.tell_nodes_to_serve(&state).await?;
+        if let Err(error) = supervisor
+            .supervised(self.explained_if_slow(
+                "cluster DNS, Services and images to work",
+                self.tell_nodes_to_serve(&state),
+            ))
+            .await
+        {
+            // One of the file's own archives may have been refused, and the next run must then try it again.
+            state.images.clear();
+            return state.store(&self.dir).and(Err(error));
+        }
+        let until_all_are_ready = async {
             for name in state.nodes.keys() {
                 nodes::until(client, name, |node| node.true_condition("Ready").is_some()).await?;
             }
             stale::until_controllers_agree(client).await
         };
-        supervisor.supervised(until_all_serve).await?;
+        supervisor
+            .supervised(self.explained_if_slow("the kubelets to be ready", until_all_are_ready))
+            .await?;
         state.is_starting = false;
         state.store(&self.dir)
     }
 
+    /// Runs `work`. If that takes unusually long, it tells the user what is awaited and where to look.
+    async fn explained_if_slow<T>(&self, awaited: &str, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        if let Ok(outcome) = tokio::time::timeout(SLOW, &mut work).await {
+            return outcome;
+        }
+        let folder = self.dir.root().display();
+        self.reporter
+            .note(format!("still waiting for {awaited}; see logs/ and nodes/*/var/log/ in {folder}"));
+        work.await
+    }
+
+    /// An image that a node cannot pull is taken out of the cluster again, so that it fails only this one run.
     pub(super) async fn tell_nodes_to_serve(&self, state: &State) -> Result<()> {
         let request = Request::Serve { images: self.store.preloaded()? };
         let running =
@@ -97,7 +126,12 @@ impl RealNodes {
             let answer = agent::ask(&self.dir.root().join(node::disk(name)), &request).await;
             answer.map_err(|error| error.about(&process_name(name)))
         });
-        futures::future::try_join_all(requests).await.map(drop)
+        let refused: RefusedImages =
+            futures::future::try_join_all(requests).await?.into_iter().flatten().collect();
+        let Some((first, cause)) = refused.first_key_value() else { return Ok(()) };
+        refused.keys().try_for_each(|image| self.store.remove(image))?;
+        Err(Error::failed(format!("the nodes cannot unpack image {first}, so it is not loaded"))
+            .details([cause.clone()]))
     }
 
     pub(super) async fn stop_nodes(

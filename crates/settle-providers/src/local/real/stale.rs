@@ -13,31 +13,51 @@ use settle_kube::{ApiError, Client, Resource, retry::Backoff};
 
 use super::addresses::Slot;
 
-const REASON: &str = "NodeStarting";
 const IN_FLIGHT: usize = 16;
 
 /// The node's kubelet must not be running.
 pub(super) async fn withdraw(client: &Client, node: &Value, slot: Slot) -> Result<()> {
-    let now = format!("{:.0}", client.now());
-    let condition = |kind: &str, status: &str| json!({"type": kind, "status": status, "reason": REASON, "message": "the node is starting", "lastTransitionTime": now});
-    let withdraw = async {
-        // kube-proxy starts before the kubelet, and would wait for it to report the address.
-        let addresses = json!([{"type": "InternalIP", "address": slot.address()}]);
-        let status = json!({"conditions": [condition("Ready", "False")], "addresses": addresses});
-        client.patch_status(&Resource::v1(kinds::NODE), node, status).await?;
-        let pods = Resource::v1(kinds::POD);
-        let on_the_node =
-            client.list(&pods.within("").with_fields(format!("spec.nodeName={}", node.name()))).await?;
-        let status =
-            json!({"conditions": [condition("Ready", "False"), condition("ContainersReady", "False")]});
-        let ready = on_the_node.iter().filter(|pod| pod.true_condition("Ready").is_some());
-        let patches: Vec<_> =
-            ready.map(|pod| patch_unless_gone(client, &pods, pod, status.clone())).collect();
-        stream::iter(patches).buffer_unordered(IN_FLIGHT).try_collect::<()>().await
-    };
-    withdraw
-        .await
-        .map_err(|error: ApiError| error.while_trying_to(&format!("mark node {} as starting", node.name())))
+    // kube-proxy starts before the kubelet, and would wait for it to report the address.
+    let addresses = json!([{"type": "InternalIP", "address": slot.address()}]);
+    let status = json!({"conditions": [false_condition(client, "Ready")], "addresses": addresses});
+    let marked = client.patch_status(&Resource::v1(kinds::NODE), node, status).await;
+    marked.map_err(|error| error.while_trying_to(&format!("mark node {} as stopped", node.name())))?;
+    withdraw_pods(client, node.name()).await.map(drop)
+}
+
+/// A drain leaves the pods of DaemonSets, and Kubernetes counts them as ready for a minute after their node has gone.
+pub(super) async fn delete_pods_of(client: &Client, node: &str) -> Result<()> {
+    let pods = withdraw_pods(client, node).await?;
+    until_controllers_agree(client).await?;
+    for pod in &pods {
+        let deleted = client.delete(&Resource::v1(kinds::POD), pod, Some(0)).await;
+        deleted.map_err(|error| error.while_trying_to(&format!("delete pod {}", pod.name())))?;
+    }
+    Ok(())
+}
+
+/// Marks the node's pods as not ready, and returns them.
+async fn withdraw_pods(client: &Client, node: &str) -> Result<Vec<Value>> {
+    let failed = |error: ApiError| error.while_trying_to(&format!("mark the pods of node {node} as stopped"));
+    let pods = Resource::v1(kinds::POD);
+    let on_the_node =
+        client.list(&pods.within("").with_fields(format!("spec.nodeName={node}"))).await.map_err(failed)?;
+    let status =
+        json!({"conditions": [false_condition(client, "Ready"), false_condition(client, "ContainersReady")]});
+    let ready = on_the_node.iter().filter(|pod| pod.true_condition("Ready").is_some());
+    let patches: Vec<_> = ready.map(|pod| patch_unless_gone(client, &pods, pod, status.clone())).collect();
+    stream::iter(patches).buffer_unordered(IN_FLIGHT).try_collect::<()>().await.map_err(failed)?;
+    Ok(on_the_node)
+}
+
+fn false_condition(client: &Client, kind: &str) -> Value {
+    json!({
+        "type": kind,
+        "status": "False",
+        "reason": "NodeStopped",
+        "message": "the kubelet has not reported since the node was stopped",
+        "lastTransitionTime": format!("{:.0}", client.now()),
+    })
 }
 
 async fn patch_unless_gone(

@@ -56,7 +56,7 @@ impl fmt::Display for Daemon {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct NodeRecord {
-    /// That of the Node object. A new Node of the same name starts with an empty disk.
+    /// That of the Node object. A new Node of the same name may have other addresses.
     pub(super) uid: String,
     pub(super) version: String,
     pub(super) process: Option<Process>,

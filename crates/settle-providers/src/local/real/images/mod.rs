@@ -24,7 +24,7 @@ use settle_core::{
 };
 
 use self::blobs::{Blobs, Digest};
-use super::cannot;
+use super::{cannot, machine::ids::IdMaps};
 use crate::{files, tools::Toolbox};
 
 pub(super) const PAUSE_IMAGE: &str = "settle.local/pause:1";
@@ -103,10 +103,11 @@ impl Store {
         files::create_private_dir(&staging)?;
         let folder = tempfile::tempdir_in(&staging).map_err(files::cannot("create a folder in", &staging))?;
         let blobs = Blobs(folder.path().into());
+        let highest_id = IdMaps::for_this_user().map_or(u32::MAX, |maps| maps.highest_id());
         let read_all = move || {
             let mut names = Names::new();
             for path in &archives {
-                names.extend(archive::read(path, &blobs)?);
+                names.extend(archive::read(path, &blobs, highest_id)?);
             }
             Ok(names)
         };
@@ -149,10 +150,20 @@ impl Store {
         Ok(wanted.iter().all(|image| names.get(&builtin::name(*image)).is_some_and(is_there)))
     }
 
-    /// An image that loses its name to a new one is deleted, so a cycle of builds and loads does not fill the disk.
+    pub(super) fn remove(&self, name: &str) -> Result<()> {
+        let mut names = self.names()?;
+        names.remove(name);
+        self.store_names(&names)
+    }
+
     fn add_names(&self, added: Names) -> Result<()> {
         let mut names = self.names()?;
         names.extend(added);
+        self.store_names(&names)
+    }
+
+    /// An image that has lost its name is deleted, so a cycle of builds and loads does not fill the disk.
+    fn store_names(&self, names: &Names) -> Result<()> {
         files::write_private(
             &self.folder.join("names.json"),
             json!({"format": FORMAT, "images": names}).to_string(),
@@ -174,8 +185,7 @@ pub(super) fn fingerprint(image: &Image, folder: &Path) -> Result<String> {
         Image::Builtin(builtin) => return Ok(builtin.to_string()),
         Image::Archive(path) => folder.join(path),
     };
-    let file = fs::metadata(&path)
-        .map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
+    let file = fs::metadata(&path).map_err(archive::unreadable(&path))?;
     Ok(format!("{}:{}:{}.{}", file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 

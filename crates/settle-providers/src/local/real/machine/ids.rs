@@ -60,6 +60,12 @@ impl IdMaps {
         Err(missing)
     }
 
+    /// The highest id that exists in the namespace both as a user and as a group.
+    pub(in crate::local::real) fn highest_id(&self) -> u32 {
+        let highest = |ranges: &[[u32; 3]]| ranges.iter().map(|[first, _, count]| first + (count - 1)).max();
+        highest(&self.users).min(highest(&self.groups)).unwrap_or_default()
+    }
+
     /// Moves this process, which must have one thread, into a new user namespace as its root.
     pub(in crate::local::real) fn enter(&self) -> Result<()> {
         // Only a process that stays outside the namespace may write its maps.

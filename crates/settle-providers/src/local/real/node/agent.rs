@@ -39,6 +39,7 @@ use crate::{
 const SOCKET: &str = "agent.sock";
 /// How long containers get to end by themselves when the node stops.
 const GRACE: Duration = Duration::from_secs(10);
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Settings {
@@ -56,14 +57,17 @@ pub(in crate::local::real) enum Request {
     Stop,
 }
 
+/// The images that a node could not pull, each with the cause. The node serves all the same.
+pub(in crate::local::real) type RefusedImages = BTreeMap<String, String>;
+
 /// Sends a request to the agent of the node whose root is `disk`, as soon as it listens, and waits until it is done.
-pub(in crate::local::real) async fn ask(disk: &Path, request: &Request) -> Result<()> {
+pub(in crate::local::real) async fn ask(disk: &Path, request: &Request) -> Result<RefusedImages> {
     let exchange = || async {
         let mut stream = BufReader::new(connect_within(disk, SOCKET).await.ok()?);
         stream.write_all(format!("{}\n", json!(request)).as_bytes()).await.ok()?;
         let mut answer = String::new();
         stream.read_line(&mut answer).await.ok()?;
-        serde_json::from_str::<Result<(), String>>(&answer).ok()
+        serde_json::from_str::<Result<RefusedImages, String>>(&answer).ok()
     };
     loop {
         match exchange().await {
@@ -144,12 +148,15 @@ impl Agent {
                             _ = stream.fill_buf() => Err(Error::failed("the request was withdrawn")),
                         }
                     };
-                    daemons.supervised(preparation).await?.and_then(|()| self.start_kubelet(&mut daemons))
+                    daemons
+                        .supervised(preparation)
+                        .await?
+                        .and_then(|refused| self.start_kubelet(&mut daemons).map(|()| refused))
                 }
                 Ok(Request::Stop) => {
                     daemons.0.shutdown().await;
                     end_containers().await;
-                    Ok(())
+                    Ok(RefusedImages::new())
                 }
                 Err(error) => Err(cannot("read the request")(error)),
             };
@@ -158,18 +165,18 @@ impl Agent {
         }
     }
 
-    async fn prepare(&mut self, images: BTreeMap<String, String>) -> Result<()> {
+    async fn prepare(&mut self, mut images: BTreeMap<String, String>) -> Result<RefusedImages> {
         until(|| async { UnixStream::connect(config::CONTAINERD_SOCKET).await.is_ok() }).await?;
+        let mut refused = RefusedImages::new();
+        images.retain(|name, digest| self.pulled.get(name) != Some(digest));
         for (name, digest) in images {
-            if self.pulled.get(&name) != Some(&digest) {
-                self.pull(&name).await?;
-                self.pulled.insert(name, digest);
-            }
+            match self.pull(&name).await {
+                Ok(()) => self.pulled.insert(name, digest),
+                Err(error) => refused.insert(name, error.message),
+            };
         }
-        // This one connection needs cluster DNS, kube-proxy's first rules and the gateway.
-        let reach_api_server = || TcpStream::connect("kubernetes.default.svc.cluster.local.:443");
-        until(|| async { matches!(timeout(Duration::from_millis(250), reach_api_server()).await, Ok(Ok(_))) })
-            .await
+        until_services_work().await;
+        Ok(refused)
     }
 
     async fn pull(&self, image: &str) -> Result<()> {
@@ -188,10 +195,7 @@ impl Agent {
             return Ok(());
         }
         let errors = String::from_utf8_lossy(&output.stderr);
-        Err(Error::failed(format!(
-            "cannot load image {image}: {}",
-            errors.lines().last().unwrap_or_default()
-        )))
+        Err(Error::failed(errors.lines().last().unwrap_or_default()))
     }
 
     fn start_kubelet(&mut self, daemons: &mut Daemons) -> Result<()> {
@@ -202,6 +206,19 @@ impl Agent {
             self.has_kubelet = true;
         }
         Ok(())
+    }
+}
+
+/// Connects to the API server by its Service's name, which needs cluster DNS, kube-proxy's first rules and the gateway.
+async fn until_services_work() {
+    // An attempt from before the rules may get no answer at all. On a slow machine, so may a good one in time.
+    let mut patience = Duration::from_millis(250);
+    loop {
+        match timeout(patience, TcpStream::connect("kubernetes.default.svc.cluster.local.:443")).await {
+            Ok(Ok(_)) => return,
+            Ok(Err(_)) => tokio::time::sleep(patience / 10).await,
+            Err(_) => patience = LONGEST_ATTEMPT.min(patience.mul_f64(1.5)),
+        }
     }
 }
 

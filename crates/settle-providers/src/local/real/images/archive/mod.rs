@@ -27,26 +27,35 @@ const DEEPEST_INDEX: usize = 4;
 type Refusal = String;
 
 /// Copies the archive's files into `blobs`, and returns its images.
-pub(super) fn read(path: &Path, blobs: &Blobs) -> Result<Names> {
-    let file =
-        File::open(path).map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
-    let images = Archive::unpack(file, blobs).and_then(|archive| archive.images(path));
+pub(super) fn read(path: &Path, blobs: &Blobs, highest_id: u32) -> Result<Names> {
+    let file = File::open(path).map_err(unreadable(path))?;
+    let images = Archive::unpack(file, blobs, highest_id).and_then(|archive| archive.images(path));
     images.map_err(|cause| Error::input(format!("cannot load {}: {cause}", path.display())))
+}
+
+pub(super) fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |error| {
+        let hint = "name a file, such as one from `docker save -o app.tar app:1`";
+        Error::input(format!("cannot read {}: {error}", path.display()))
+            .maybe_hint((error.kind() == io::ErrorKind::NotFound).then(|| hint.into()))
+    }
 }
 
 struct Archive<'a> {
     blobs: &'a Blobs,
     files: BTreeMap<PathBuf, Blob>,
+    /// The nodes have no user or group with a higher id.
+    highest_id: u32,
 }
 
 impl<'a> Archive<'a> {
-    fn unpack(file: File, blobs: &'a Blobs) -> Result<Self, Refusal> {
+    fn unpack(file: File, blobs: &'a Blobs, highest_id: u32) -> Result<Self, Refusal> {
         let mut file = BufReader::new(file);
         let is_compressed = file.fill_buf().map_err(|error| error.to_string())?.starts_with(GZIP);
         let tarball: Box<dyn Read> =
             if is_compressed { Box::new(flate2::bufread::MultiGzDecoder::new(file)) } else { Box::new(file) };
         // The tar crate's own errors quote the bytes that it could not read.
-        let not_whole = |_: io::Error| "it is not a whole tar archive".to_owned();
+        let not_whole = |_: io::Error| "it is not a whole tar archive, plain or with gzip".to_owned();
         let (mut files, mut links) = (BTreeMap::new(), Vec::new());
         for (count, entry) in tar::Archive::new(tarball).entries().map_err(not_whole)?.enumerate() {
             if count == MOST_FILES {
@@ -71,7 +80,7 @@ impl<'a> Archive<'a> {
         for (target, link) in links {
             files.extend(files.get(&target).cloned().map(|blob| (link, blob)));
         }
-        Ok(Self { blobs, files })
+        Ok(Self { blobs, files, highest_id })
     }
 
     /// Newer versions of Docker write both lists. Only its own holds every name.
@@ -116,6 +125,7 @@ impl<'a> Archive<'a> {
             if compression.is_empty() && layer.digest.to_string() != uncompressed_digest {
                 return Err("a layer does not match its digest, so the file is damaged".into());
             }
+            self.check_layer(layer)?;
             descriptors.push(layer.descriptor(&format!("{OCI_LAYER}{compression}")));
         }
         let manifest = json!({
@@ -144,6 +154,7 @@ impl<'a> Archive<'a> {
         let layers = document["layers"].items().iter().map(|layer| self.described(layer));
         let layers: Vec<&Blob> = layers.collect::<Result<_, _>>()?;
         self.checked_config(config, layers.len())?;
+        layers.iter().try_for_each(|layer| self.check_layer(layer))?;
         Ok(loaded(blob, layers.into_iter().chain([config])))
     }
 
@@ -164,6 +175,35 @@ impl<'a> Archive<'a> {
             return Err("an image's configuration does not match its layers".into());
         }
         Ok(settings)
+    }
+
+    /// Refuses a layer that a node would fail to unpack, by which time it would have dropped the image's older build.
+    fn check_layer(&self, layer: &Blob) -> Result<(), Refusal> {
+        let find_foreign_file = || -> io::Result<Option<(PathBuf, u64)>> {
+            let file = BufReader::new(File::open(self.blobs.path(&layer.digest))?);
+            let contents: Box<dyn Read> = match self.compression(layer)? {
+                "+gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+                "+zstd" => Box::new(zstd::Decoder::with_buffer(file)?),
+                _ => Box::new(file),
+            };
+            for entry in tar::Archive::new(contents).entries()? {
+                let entry = entry?;
+                let id =
+                    entry.header().uid().unwrap_or_default().max(entry.header().gid().unwrap_or_default());
+                if id > self.highest_id.into() {
+                    return Ok(Some((entry.path()?.into(), id)));
+                }
+            }
+            Ok(None)
+        };
+        match find_foreign_file().map_err(|_| "a layer is not a whole tar archive")? {
+            None => Ok(()),
+            Some((file, id)) => Err(format!(
+                "`{}` in its image belongs to id {id}, and your subordinate ids give the nodes only 0 to {}",
+                file.display(),
+                self.highest_id
+            )),
+        }
     }
 
     fn json(&self, blob: &Blob, what: &str) -> Result<Value, Refusal> {
