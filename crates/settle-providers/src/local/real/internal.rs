@@ -41,10 +41,11 @@ pub(super) enum Task {
     NodeInit,
     NodeAgent,
     Nft,
+    Runc,
 }
 
 impl Task {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::Trial,
         Self::TrialInit,
         Self::Wipe,
@@ -55,6 +56,7 @@ impl Task {
         Self::NodeInit,
         Self::NodeAgent,
         Self::Nft,
+        Self::Runc,
     ];
 
     pub(super) fn name(self) -> &'static str {
@@ -69,6 +71,7 @@ impl Task {
             Self::NodeInit => "node-init",
             Self::NodeAgent => "node-agent",
             Self::Nft => "nft",
+            Self::Runc => "runc",
         }
     }
 
@@ -112,6 +115,7 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
         Task::NodeInit => node::init(&node_settings()?),
         Task::NodeAgent => node::agent::run(),
         Task::Nft => node::nft::run(arguments),
+        Task::Runc => node::runc::run(arguments),
     }
 }
 

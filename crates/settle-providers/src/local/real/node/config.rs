@@ -47,7 +47,7 @@ pub(super) fn write(settings: &Settings) -> Result<()> {
         // runc clears its environment before it runs itself again, so no variable can lead it to its library.
         ("/etc/ld.so.preload", libseccomp.join("\n")),
         ("/etc/cni/net.d/10-settle.conflist", cni(settings).to_string()),
-        (CONTAINERD, containerd(settings, snapshotter)),
+        (CONTAINERD, containerd(snapshotter)),
         // The gateway stands in for every registry.
         (&format!("{REGISTRY_HOSTS}/_default/hosts.toml"), format!("server = \"{registry}\"\n[host]\n")),
         (KUBELET, format!("{:#}", kubelet(settings))),
@@ -83,14 +83,12 @@ fn cni(settings: &Settings) -> Value {
 }
 
 /// A user namespace may not load AppArmor profiles or lower a process's OOM score.
-fn containerd(settings: &Settings, snapshotter: &str) -> String {
-    let has_no_cgroups = settings.cgroups == Cgroups::None;
+fn containerd(snapshotter: &str) -> String {
     format!(
         r#"version = 2
 
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{PAUSE_IMAGE}"
-disable_cgroup = {has_no_cgroups}
 disable_apparmor = true
 disable_hugetlb_controller = true
 restrict_oom_score_adj = true

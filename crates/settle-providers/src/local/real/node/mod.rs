@@ -8,6 +8,7 @@ pub(super) mod agent;
 mod config;
 pub(super) mod nft;
 pub(super) mod root;
+pub(super) mod runc;
 
 use std::{
     io::{self, Read, Write},

@@ -35,7 +35,7 @@ use crate::{
 pub(super) const PROGRAMS: &str = "/run/settle/bin";
 /// The real `nft`. The one on `PATH` is [`super::nft`].
 pub(super) const NFT: &str = "nft.real";
-const RUNC_FOLDER: &str = "/run/settle/runc";
+pub(super) const RUNC_FOLDER: &str = "/run/settle/runc";
 const UNPACKED_PACKAGES: &str = "/run/settle/packages";
 /// Where every node sees the cluster's `volumes` folder.
 pub(in crate::local::real) const VOLUMES: &str = "/var/lib/volumes";
@@ -201,7 +201,10 @@ impl Root {
                 // runc runs itself from an overlay of its folder, and an overlay does not show mounted files.
                 ("runc", Some(folder)) => {
                     bind_read_only(folder, &self.folder(RUNC_FOLDER)?)?;
-                    self.link(program(name), Path::new(RUNC_FOLDER).join(name))?;
+                    match settings.cgroups {
+                        Cgroups::None => self.wrap(Task::Runc)?,
+                        _ => self.link(program(name), Path::new(RUNC_FOLDER).join(name))?,
+                    }
                 }
                 _ => bind_read_only(file, &self.file(program(name))?)?,
             }
@@ -211,12 +214,16 @@ impl Root {
         }
         let settle = std::env::current_exe().map_err(cannot("find this program"))?;
         bind_read_only(&settle, &self.file(program("settle"))?)?;
+        self.wrap(Task::Nft)
+    }
 
-        let nft = self.path(program("nft"));
-        let script = format!("#!/bin/sh\nexec settle {COMMAND} {} \"$@\"\n", Task::Nft.name());
-        fs::write(&nft, script)
-            .and_then(|()| fs::set_permissions(&nft, Permissions::from_mode(0o755)))
-            .map_err(files::cannot("write", &nft))
+    /// Puts one of Settle's tasks on the node's `PATH`, in place of the program of the same name.
+    fn wrap(&self, task: Task) -> Result<()> {
+        let path = self.path(program(task.name()));
+        let script = format!("#!/bin/sh\nexec {PROGRAMS}/settle {COMMAND} {} \"$@\"\n", task.name());
+        fs::write(&path, script)
+            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)))
+            .map_err(files::cannot("write", &path))
     }
 
     fn mount_cluster_files(&self) -> Result<()> {
