@@ -79,9 +79,8 @@ impl Machine {
         let (cache, kubectl) = (tools::toolbox().cache, tools::install(&tools::CLIENT).join("kubectl"));
         machine.root_shell(&format!(
             "copy() {{ cp --recursive --link \"$@\" 2>/dev/null || cp --recursive --no-clobber \"$@\"; }}
-             mkdir cache bin
-             for folder in '{cache}'/tools/*/; do copy \"$folder\" cache/ || true; done
-             mkdir tools && mv cache/* tools/ && mv tools cache/
+             mkdir -p cache/tools bin
+             for folder in '{cache}'/tools/*/; do copy \"$folder\" cache/tools/ || true; done
              copy '{settle}' '{kubectl}' bin/
              find . -type d -exec chown {USER_ID}:{USER_ID} {{}} +",
             cache = cache.display(),

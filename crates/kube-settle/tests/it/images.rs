@@ -72,8 +72,9 @@ fn a_registry_with_a_password_is_pulled_from_once_for_all_clusters() {
 
     // A tag that has moved is seen, and a registry that is away is no obstacle.
     registry.push(&image_saying(&sandbox, "moved"), "team/app:1");
+    let address = registry.address.clone();
     let pull_again = |round: &str| {
-        let app = pulling(&image, &registry_of(&image), PASSWORD);
+        let app = pulling(&image, &address, PASSWORD);
         sandbox.write(
             "app.yaml",
             app.replace("name: main,", &format!("name: {round}, imagePullPolicy: Always,")),
@@ -84,10 +85,6 @@ fn a_registry_with_a_password_is_pulled_from_once_for_all_clusters() {
     pull_again("online");
     drop(registry);
     pull_again("offline");
-}
-
-fn registry_of(image: &str) -> String {
-    image.split('/').next().unwrap().into()
 }
 
 /// The mirror is a double, since it must use TLS and tokens as public registries do. Its files are a real registry's.

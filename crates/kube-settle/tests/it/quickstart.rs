@@ -32,6 +32,8 @@ fn it_ends_with_a_url_that_answers_at_once() {
             kubectl(&machine, "get pods -n shop -o jsonpath={.items[*].status.phase}"),
             "Succeeded Running Running"
         );
+        let pods = kubectl(&machine, "get pods -n shop -o yaml");
+        assert_eq!(pods.matches("name: GOOGLE_APPLICATION_CREDENTIALS").count(), 3);
 
         machine.settle("up").exits(0).says("no writes, 19 unchanged").says(url).never_says("starting");
         machine.settle("down --yes").exits(0);

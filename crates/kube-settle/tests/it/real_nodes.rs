@@ -36,7 +36,6 @@ fn on(node: &str) -> String {
     format!("nodeSelector: {{kubernetes.io/hostname: {node}}}")
 }
 
-/// The same ids and mounts must not be there once the cluster has gone.
 fn assert_down_leaves_nothing(machine: &Machine) {
     let processes = machine.processes("test");
     let cgroups: Vec<String> = {
