@@ -26,7 +26,7 @@ pub(super) const REGISTRY_PORT: u16 = 5000;
 pub(super) const RESOLVER_PORT: u16 = 5353;
 pub(super) const EGRESS_PORT: u16 = 3128;
 
-/// Each node costs about 150 MB and several of the 128 inotify instances that a user has by default.
+/// Each node takes several of the 128 inotify instances that a user has by default.
 pub(in crate::local) const MOST_NODES: usize = 16;
 
 /// The number of a node, from which all its addresses follow. The Node's `podCIDR` records it.
