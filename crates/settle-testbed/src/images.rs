@@ -95,6 +95,7 @@ impl Image {
     fn layer(&self) -> Vec<u8> {
         let mut layer = tar::Builder::new(Vec::new());
         layer.mode(tar::HeaderMode::Deterministic);
+        layer.sparse(false);
         layer.append_data(&mut header(tar::EntryType::Directory, 0o1777, 0), "tmp", &[][..]).unwrap();
         let mut queue: Vec<(PathBuf, PathBuf)> = self.files.clone().into_iter().collect();
         while let Some((path, source)) = queue.pop() {
