@@ -45,7 +45,7 @@ fn app(container: &str, pod: &str) -> String {
 #[test]
 fn an_image_that_cannot_be_pulled() {
     let input = app("", "").replace(IMAGE, "image: '127.0.0.1:1/app:1'");
-    stays_pending("pull", &input, "connection refused");
+    stays_pending("pull", &input, "Connection refused");
 }
 
 #[test]
