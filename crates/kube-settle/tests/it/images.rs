@@ -153,8 +153,8 @@ fn a_loaded_image_replaces_the_one_of_its_name_and_a_bad_archive_changes_nothing
     cluster.settle("image load two.tar test.yaml -f test.yaml").exits(2).says("cannot load test.yaml");
     assert_eq!(run("c", "Always"), "one");
 
-    // This layer is a sound archive, and containerd cannot put a file below a file.
-    let impossible = Image::busybox().with("/bin/busybox/below", &cluster.path("text"));
+    // This layer is a sound archive, and no file system takes so long a name.
+    let impossible = Image::busybox().with(&"x".repeat(300), &cluster.path("text"));
     cluster.write("impossible.tar", impossible.save("impossible"));
     cluster.settle("image load impossible.tar -f test.yaml").exits(1).says("cannot unpack image");
     cluster.settle("image load one.tar -f test.yaml").exits(0).never_says("not running");
