@@ -169,15 +169,18 @@ fn container(pod: &Value, status: &Value, scene: &impl Scene) -> Option<Finding>
     Some(with_log(state["terminated"].is_null(), finding("crash", &text)))
 }
 
-/// A runtime's error, without the wrappers that only name the image again.
+/// A runtime's error, without the wrappers that only name the image or its registry again.
 fn pull_error(mut message: &str) -> &str {
-    const WRAPPERS: [(&str, &str); 6] = [
+    const WRAPPERS: [(&str, &str); 9] = [
         ("Failed to pull image \"", "\": "),
         ("Back-off pulling image \"", "\": ErrImagePull: "),
         ("rpc error: ", "desc = "),
         ("failed to pull and unpack image \"", "\": "),
         ("failed to resolve reference \"", "\": "),
+        ("failed to resolve image", ": "),
         ("failed to do request", ": "),
+        ("pulling from host ", "]: "),
+        ("unexpected status from ", ": "),
     ];
     for (start, end) in WRAPPERS {
         message = message
@@ -192,4 +195,21 @@ fn closed_gate(pod: &Value) -> Option<Finding> {
     let mut gates = pod["spec"]["readinessGates"].items().iter().map(|gate| gate["conditionType"].text());
     let closed = gates.find(|gate| pod.true_condition(gate).is_none())?;
     Some(Finding::new(pod, "gate", format!("waits for its readiness gate {closed}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_pull_is_reduced_to_the_registry_s_answer() {
+        let wrappers = r#"Failed to pull image "r:5000/a:1": failed to pull and unpack image "r:5000/a:1": "#;
+        for error in [
+            r#"failed to resolve reference "r:5000/a:1": pulling from host r:5000 failed with status code [manifests 1]"#,
+            r#"failed to resolve reference "r:5000/a:1": unexpected status from HEAD request to http://r:5000/v2/a/manifests/1"#,
+            "failed to resolve image: unexpected status from HEAD request to http://r:5000/v2/a/manifests/1",
+        ] {
+            assert_eq!(pull_error(&format!("{wrappers}{error}: 403 Forbidden")), "403 Forbidden");
+        }
+    }
 }
