@@ -213,9 +213,13 @@ fn not_ours_to_judge(finding: Finding) -> Finding {
     Finding { is_hopeless: false, ..finding }
 }
 
+/// The latest warning, or else the latest event. A claim that its provisioner has refused keeps getting a normal
+/// event that only says it is waiting.
 fn last_event(object: &Value, scene: &impl Scene) -> Option<Finding> {
-    latest(scene.events(object))
-        .map(|event| Finding::new(object, object.uid(), event["message"].text().trim()))
+    let events = scene.events(object);
+    let warnings = events.iter().copied().filter(|event| event["type"] == "Warning");
+    let event = latest(warnings).or_else(|| latest(events))?;
+    Some(Finding::new(object, object.uid(), event["message"].text().trim()))
 }
 
 fn latest<'a>(events: impl IntoIterator<Item = &'a Value>) -> Option<&'a Value> {
