@@ -171,3 +171,20 @@ fn a_volume_goes_with_its_claim() {
     eventually("the volume has gone", || (!cluster.has(&format!("pv {volume}"))).then_some(()));
     assert!(!folder.exists());
 }
+
+#[test]
+fn a_claim_that_an_empty_folder_cannot_serve_stays_unbound_and_says_why() {
+    let Some(cluster) = settle_testbed::Cluster::with_own_kubelet(SETTLE) else { return };
+    let claim = |name: &str, fields: &str| {
+        let spec = format!(
+            "spec: {{accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Mi}}}}, {fields}}}"
+        );
+        object("v1", "PersistentVolumeClaim", name, &spec)
+    };
+    let copy = claim("copy", "dataSource: {kind: PersistentVolumeClaim, name: original}");
+    cluster.write("in.yaml", claim("original", "") + &copy + &claim("disk", "volumeMode: Block"));
+    let mut apply = cluster.start("apply -f in.yaml");
+    apply.until_it_says("cannot fill a volume from a data source");
+    apply.until_it_says("has no block volumes");
+    assert_eq!(cluster.kubectl("get pvc copy disk -o jsonpath={.items[*].status.phase}"), "Pending Pending");
+}

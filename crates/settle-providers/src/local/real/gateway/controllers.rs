@@ -30,6 +30,7 @@ use crate::{
 
 pub(in crate::local::real) const PROVISIONER: &str = "kubesettle.dev/local";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+const EVENT: (&str, &str) = ("", "Event");
 const VOLUME: (&str, &str) = ("", "PersistentVolume");
 /// A write that has failed is tried again after this long, if nothing changes sooner.
 const RETRY: Duration = Duration::from_secs(5);
@@ -101,10 +102,12 @@ impl Controllers {
         // The controller manager sets this annotation when it wants a volume made.
         let is_waiting = claim.annotation("volume.kubernetes.io/storage-provisioner") == Some(PROVISIONER)
             && spec["volumeName"].text().is_empty()
-            && spec["volumeMode"] != "Block"
             && self.cache[self.volumes].get("", &name).is_none();
         let class = self.cache[self.classes].get("", spec["storageClassName"].text());
         let Some(class) = class.filter(|_| is_waiting) else { return Ok(()) };
+        if let Some(reason) = why_unsupported(spec) {
+            return self.refuse(claim, reason).await;
+        }
 
         let folder = folder_of(&name);
         fs::create_dir_all(&folder)
@@ -121,9 +124,35 @@ impl Controllers {
                 "hostPath": {"path": format!("{VOLUMES}/{name}"), "type": "Directory"},
             },
         });
-        match self.client.create(&Resource::v1(VOLUME), &volume).await {
+        self.create_if_absent(VOLUME, &volume).await
+    }
+
+    /// Leaves the claim pending, with the event that provisioners use to say why.
+    async fn refuse(&self, claim: &Value, reason: &str) -> Result<()> {
+        let (namespace, now) = (claim.namespace(), format!("{:.0}", self.client.now()));
+        let event = json!({
+            "metadata": {"namespace": namespace, "name": format!("pvc-{}", claim.uid())},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": kinds::CLAIM.1,
+                "namespace": namespace,
+                "name": claim.name(),
+                "uid": claim.uid(),
+            },
+            "type": "Warning",
+            "reason": "ProvisioningFailed",
+            "message": reason,
+            "source": {"component": PROVISIONER},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        });
+        self.create_if_absent(EVENT, &event).await
+    }
+
+    async fn create_if_absent(&self, kind: (&str, &str), object: &Value) -> Result<()> {
+        match self.client.create(&Resource::v1(kind), object).await {
             Err(error) if error.code() != Some(409) => {
-                Err(error.while_trying_to(&format!("create volume {name}")))
+                Err(error.while_trying_to(&format!("create {} {}", kind.1, object.name())))
             }
             _ => Ok(()),
         }
@@ -142,6 +171,18 @@ impl Controllers {
         }
         let deleted = self.client.delete(&Resource::v1(VOLUME), volume, None).await;
         deleted.map_err(cannot(format!("delete volume {}", volume.name())))
+    }
+}
+
+/// Why an empty folder would not be what a claim with this spec asks for.
+fn why_unsupported(spec: &Value) -> Option<&'static str> {
+    if spec["volumeMode"] == "Block" {
+        Some("the local cluster has no block volumes")
+    } else if spec["dataSourceRef"].is_object() {
+        // The API server copies `dataSource` into this field.
+        Some("the local cluster cannot fill a volume from a data source")
+    } else {
+        None
     }
 }
 
