@@ -55,6 +55,8 @@ pub enum Fault {
     Expire,
     /// This many writes reach the server. The last of them, and all later ones, get no answer.
     WritesLeft(usize),
+    /// New lists of the resource with this plural name get no answer until the fault ends.
+    StallLists(&'static str),
 }
 
 impl Fault {
@@ -203,6 +205,14 @@ async fn answer(
     if let Some(Fault::Status(code)) = fault {
         shared.victims.fetch_add(1, SeqCst);
         return Ok(refusal(code));
+    }
+    if let Some(Fault::StallLists(plural)) = fault
+        && request.method() == "GET"
+        && request.uri().path().ends_with(plural)
+        && !is_watch
+    {
+        shared.victims.fetch_add(1, SeqCst);
+        until(&mut faults, |now| now != fault).await;
     }
     *request.uri_mut() = format!("{}{path}", shared.server).parse().unwrap();
     if let Some(Fault::WritesLeft(last)) = fault.filter(|_| request.method() != "GET") {

@@ -259,6 +259,12 @@ impl Run {
         match end {
             End::Failed => problems.retain(|problem| failed.contains(&problem.object)),
             End::Hopeless(id) => problems.retain(|problem| problem.object == *id),
+            // Monitoring ends at the first bad verdict, when other objects may not have been listed yet.
+            End::Looked if self.mode == Mode::Watch => {
+                let unready = self.rollout.verdicts().filter(|(_, verdict)| !verdict.state.passes());
+                let unready: HashSet<&ObjectId> = unready.map(|(id, _)| id).collect();
+                problems.retain(|problem| unready.contains(&problem.object));
+            }
             End::Deadline | End::Looked => {}
         }
         let total = count(self.rollout.len() + self.watchlist.len(), "object");

@@ -1,7 +1,7 @@
 //! Cluster resources, kept by `settle operator`.
 
 use serde_json::{Value, json};
-use settle_testbed::{Cluster, Operator, azure, eventually, manifests::*};
+use settle_testbed::{Cluster, Fault, Operator, Proxy, azure, eventually, manifests::*};
 
 use crate::{SETTLE, aks::Cloud};
 
@@ -87,6 +87,28 @@ fn it_undoes_drift_follows_config_and_cleans_up_as_told() {
     reaches(&cluster, "orphan", "Ready");
     cluster.kubectl(&format!("delete {RESOURCE} shop orphan --timeout 2m"));
     assert!(!cluster.has("deploy/d cm/c") && cluster.has("cm stays"));
+}
+
+#[test]
+fn drift_is_not_blamed_on_an_object_that_has_yet_to_be_listed() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let proxy = Proxy::start(&cluster, "proxied", "h2");
+    Operator::install(&cluster, "");
+    let _operator =
+        Operator::start(&mut cluster.command("operator --kubeconfig proxied --listen 127.0.0.1:0"));
+    cluster.kubectl("cordon node-1");
+    let objects = workload("Deployment", "d", "", "", "") + &config_map("c", "a: one");
+    cluster.put(&(Operator::tenant("default") + &Operator::resource("shop", &objects, "")));
+    eventually("the Deployment is applied", || cluster.has("deployment d").then_some(()));
+
+    // The apply has its list already, so only the monitoring that follows it is kept waiting.
+    proxy.inject(Fault::StallLists("deployments"));
+    cluster.kubectl("uncordon node-1");
+    reaches(&cluster, "shop", "Ready");
+    cluster.kubectl(r#"patch cm c -p {"data":{"a":"drifted"}}"#);
+
+    let message = reaches(&cluster, "shop", "Degraded");
+    assert!(message.contains("1 of 2 objects; configmap/c in default: differs"), "{message}");
 }
 
 #[test]
