@@ -64,8 +64,8 @@ fn after_a_power_cut_ready_comes_from_the_new_containers() {
     describe(&machine, "ports: [{host: 8080, node: 30080}]", "", &(web("", "type: NodePort") + &gated));
     assert_truly_ready(&machine);
 
+    // The next run starts at once, while the kernel may still be taking the processes down.
     kill(&machine, &machine.processes("test"));
-    eventually("all have gone", || machine.processes("test").is_empty().then_some(()));
     let gate = machine.write("home/clusters/test/nodes/node-1/gate/shut", "");
     let mut up = machine.start("up -f test.yaml");
     up.until_it_says("ready      deployment/web in default: 1 of 1 pods ready");

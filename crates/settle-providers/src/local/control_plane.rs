@@ -47,6 +47,10 @@ impl State {
         dir.write(STATE, format!("{:#}\n", json!(self)))
     }
 
+    pub(super) fn processes(&self) -> impl Iterator<Item = Process> {
+        self.processes.values().cloned()
+    }
+
     fn runs(&self, component: Component) -> bool {
         self.processes.get(&component).is_some_and(Process::is_alive)
     }

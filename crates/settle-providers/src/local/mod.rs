@@ -140,6 +140,9 @@ impl Provider for Local {
 
     async fn observe(&mut self) -> Result<Observation> {
         let state = self.plane.load()?;
+        let mut processes = self.real.processes()?;
+        processes.extend(state.iter().flat_map(control_plane::State::processes));
+        process::until_none_is_dying(&processes).await;
         self.running = state.as_ref().and_then(|state| self.plane.version(state));
         let target = self.wanted.target(self.running).await?;
         self.choose_nodes(target).await?;

@@ -7,7 +7,7 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     path::Path,
     process::Stdio,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal};
@@ -21,6 +21,10 @@ use tokio::{
 use crate::files;
 
 const EXIT_POLL: Duration = Duration::from_millis(10);
+/// A killed process that takes longer than this to go is stuck in the kernel.
+const LONGEST_EXIT: Duration = Duration::from_secs(10);
+/// SIGKILL, in a set of pending signals.
+const PENDING_KILL: u64 = 1 << 8;
 
 /// A process id alone can come to mean another process. With its start time and the boot, it cannot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +57,14 @@ impl Process {
         Self::with_id(self.pid).as_ref() == Some(self)
     }
 
+    /// Whether it has been killed, and has not yet gone. The signal stays in the process's shared set to the end.
+    fn is_dying(&self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap_or_default();
+        let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
+        let pending = pending.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
+        pending.is_some_and(|bits| bits & PENDING_KILL != 0) && self.is_alive()
+    }
+
     /// Kills the process and the group that it leads, which holds its children if it is a wrapper script.
     ///
     /// The kernel hands out no id that a live group uses, and cycles through all others before it reuses
@@ -68,6 +80,15 @@ impl Process {
             Err(_) if !self.is_alive() => Ok(()),
             sent => Ok(sent?),
         }
+    }
+}
+
+/// A killed process takes a moment to go. Until it has, it looks alive and holds its ports, so it can be neither
+/// relied on nor replaced.
+pub(super) async fn until_none_is_dying(processes: &[Process]) {
+    let began = Instant::now();
+    while processes.iter().any(Process::is_dying) && began.elapsed() < LONGEST_EXIT {
+        tokio::time::sleep(EXIT_POLL).await;
     }
 }
 
@@ -166,6 +187,21 @@ mod tests {
         // Had it been killed above, it would not die of this signal.
         rustix::process::kill_process(Pid::from_raw(real.pid).unwrap(), Signal::TERM).unwrap();
         assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.wait().await.unwrap()), Some(15));
+    }
+
+    #[tokio::test]
+    async fn a_process_that_has_just_been_killed_is_not_taken_for_a_running_one() {
+        let folder = tempfile::tempdir().unwrap();
+        for _ in 0..50 {
+            let held = hold(folder.path(), &["sleep", "600"]);
+            let process = held.process.clone();
+            let mut child = held.release().await;
+            assert!(!process.is_dying());
+            process.kill().unwrap();
+            until_none_is_dying(std::slice::from_ref(&process)).await;
+            assert!(!process.is_alive());
+            child.wait().await.unwrap();
+        }
     }
 
     #[tokio::test]

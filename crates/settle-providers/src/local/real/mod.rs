@@ -53,7 +53,7 @@ pub(super) use self::{
     machine::{Missing, programs::Programs},
     runner::process_name,
 };
-use super::{binaries::Wanted, pools, supervisor::Supervisor};
+use super::{binaries::Wanted, pools, process::Process, supervisor::Supervisor};
 use crate::{
     ClusterDir, Surroundings, files,
     tools::{Package, Toolbox, pins},
@@ -150,6 +150,13 @@ impl RealNodes {
         let state = State::load(&self.dir)?;
         let ports = published::resolve(&self.spec.ports, &state.ports, state.runs(Daemon::Gateway));
         ports.map_err(|error| error.at(&self.ports_at))
+    }
+
+    /// The processes of the nodes and the network, as they were recorded.
+    pub(super) fn processes(&self) -> Result<Vec<Process>> {
+        let state = State::load(&self.dir)?;
+        let nodes = state.nodes.into_values().filter_map(|node| node.process);
+        Ok(state.daemons.into_values().chain(nodes).collect())
     }
 
     /// The shared processes that must be started. From now on, it is a fault if one of the others stops.
