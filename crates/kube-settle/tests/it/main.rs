@@ -19,6 +19,7 @@ mod diagnosis;
 mod download;
 mod existing;
 mod generated;
+mod golden;
 mod hosts;
 mod images;
 mod init;

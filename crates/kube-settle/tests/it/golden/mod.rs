@@ -1,0 +1,5 @@
+//! Golden tests.
+
+mod api;
+mod help;
+mod schema;
