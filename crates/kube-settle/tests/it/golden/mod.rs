@@ -1,5 +1,6 @@
 //! Golden tests.
 
 mod api;
+mod events;
 mod help;
 mod schema;
