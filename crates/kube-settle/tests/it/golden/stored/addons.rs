@@ -1,0 +1,55 @@
+//! A cluster file for an existing cluster: its status, its inventory with a chart's release, the chart's delete hooks,
+//! and the Secret with the settings of an injector that runs in a pod.
+//!
+//! The release ran `settle up --rehearse` twice, the first time with another color. So the status is at its second
+//! generation, and the chart has been upgraded once.
+
+use settle_testbed::{Cluster, tools};
+
+use super::{Fixture, assert_keeps, loaded_objects, read_json, writes};
+use crate::SETTLE;
+
+const INPUT: [&str; 4] = ["settle.yaml", "google.json", "shop/Chart.yaml", "shop/templates/all.yaml"];
+/// Simulated nodes run no injector, so `--rehearse` leaves out its webhook.
+const UP: &str = "up --rehearse --yes -o json";
+
+#[test]
+fn old_addons_need_no_write_and_their_delete_hooks_run() {
+    tools::install(&tools::HELM);
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let mut fixture = Fixture::new("addons", &cluster);
+    fixture.copy(&INPUT, &cluster, ".");
+    fixture.load_objects(&cluster);
+    let pods = || cluster.kubectl("get pods -A -o name");
+    let objects_before = loaded_objects(&cluster);
+    let pods_before = pods();
+
+    // The stored identity keeps the file from being applied to another cluster.
+    fixture.set("cluster", "the-uid-of-another-cluster");
+    fixture.set("server", "elsewhere.test:6443");
+    fixture.copy(&["status.json"], &cluster, "home/clusters/shop");
+    cluster.settle(UP).exits(2).says("elsewhere.test:6443");
+
+    fixture.set("cluster", cluster.kubectl("get namespace kube-system -o jsonpath={.metadata.uid}"));
+    fixture.set("server", format!("127.0.0.1:{}", cluster.state(Cluster::NAME)["ports"]["apiServer"]));
+    fixture.copy(&["status.json"], &cluster, "home/clusters/shop");
+    let same = cluster.settle(UP).exits(0);
+    assert_eq!(writes(&same), [""; 0]);
+    assert_eq!(loaded_objects(&cluster), objects_before);
+    assert_eq!(pods(), pods_before);
+    assert_keeps(&read_json(&cluster.state_dir("shop").join("status.json")), &fixture.json("status.json"));
+
+    // Once the chart has left the file, its hooks can come only from the stored Secret.
+    let file = fixture.text("settle.yaml");
+    let without_chart = file.split_once("  - name: shop\n").unwrap().0;
+    cluster.write("settle.yaml", without_chart);
+    let removal = writes(&cluster.settle(UP).exits(0));
+    let place = |write: &str| {
+        let place = removal.iter().position(|other| other == write);
+        place.unwrap_or_else(|| panic!("`{write}` is not in {removal:?}"))
+    };
+    assert!(place("created Job/pre-delete") < place("deleted Deployment/web"), "{removal:?}");
+    assert!(place("deleted Deployment/web") < place("created Job/post-delete"), "{removal:?}");
+    assert!(!cluster.has("configmap/installed secret/settle-hooks-shop"));
+    assert_eq!(read_json(&cluster.state_dir("shop").join("status.json"))["observedGeneration"], 3);
+}
