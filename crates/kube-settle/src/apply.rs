@@ -9,15 +9,15 @@ use settle_core::{
     plan::Addon,
     text::{DNS_LABEL_RULE, is_dns_label},
 };
-use settle_kube::{Access, Client};
+use settle_kube::{Client, KubeconfigOptions};
 use settle_providers::tools::Toolbox;
 
 use crate::{
     Readiness,
     deadline::{DEFAULT_TIMEOUT, Deadline},
-    engine::{self, Mode, Work},
+    engine::{self, RunMode, RunOptions},
     interrupt::Interrupt,
-    sources::{self, Reader, Source},
+    sources::{self, Loader, ManifestFile},
 };
 
 /// What to [`apply`], and where.
@@ -80,12 +80,12 @@ impl Apply {
         }
     }
 
-    pub(crate) async fn read(&self, deadline: Deadline, reporter: &Reporter) -> Result<Vec<Source>> {
+    pub(crate) async fn read(&self, deadline: Deadline, reporter: &Reporter) -> Result<Vec<ManifestFile>> {
         let tools = self.cache.clone().map(|cache| Toolbox { cache, mirror: self.mirror.clone() });
         deadline
             .bound(
                 "reading the input",
-                Reader::here(tools.as_ref(), reporter).all(&self.paths, self.recursive, &self.kustomizations),
+                Loader::here(tools.as_ref(), reporter).all(&self.paths, self.recursive, &self.kustomizations),
             )
             .await
     }
@@ -100,13 +100,13 @@ impl Apply {
         }
         let deadline = Deadline::after(self.timeout);
         let objects = sources::decode(self.read(deadline, reporter).await?, reporter)?;
-        let criteria = self.readiness.criteria(None)?;
-        let access = Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
+        let criteria = self.readiness.policy(None)?;
+        let access = KubeconfigOptions { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         let client = deadline.bound("getting credentials", Client::connect(&access, reporter)).await?;
 
         let addon = loose_addon(objects, self.namespace.as_deref(), client.namespace())?;
         let set = self.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?;
-        let work = Work {
+        let work = RunOptions {
             home: addon.namespace.clone(),
             prune: self.prune,
             deletes_data: self.delete_data,
@@ -114,10 +114,10 @@ impl Apply {
             interrupt: self.interrupt.clone(),
             addons: vec![addon],
             set,
-            mode: Mode::writing(self.wait),
+            mode: RunMode::writing(self.wait),
             cluster: self.readiness.counts(),
             criteria,
-            ..Work::default()
+            ..RunOptions::default()
         };
         engine::settle(&client, work, deadline, reporter, &mut || None).await
     }

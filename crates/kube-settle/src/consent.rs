@@ -6,7 +6,7 @@ use settle_core::{Error, Result};
 use settle_providers::Approval;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) enum Consent {
+pub(crate) enum Confirmation {
     Given,
     /// There is nobody to ask.
     #[default]
@@ -15,7 +15,7 @@ pub(crate) enum Consent {
 }
 
 #[async_trait]
-impl Approval for Consent {
+impl Approval for Confirmation {
     async fn to(&self, action: String) -> Result<()> {
         match self {
             Self::Given => Ok(()),

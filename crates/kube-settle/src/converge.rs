@@ -8,7 +8,7 @@ use settle_core::{
     event::{Event, Reporter, Summary},
 };
 
-use crate::{Readiness, cluster::Tenant, consent::Consent, interrupt::Interrupt};
+use crate::{Readiness, cluster::ClusterResource, consent::Confirmation, interrupt::Interrupt};
 
 /// Which cluster to [`converge`], and where its state is kept.
 #[derive(Clone)]
@@ -47,10 +47,10 @@ pub struct Converge {
     /// For the `existing` provider, in place of what the file says.
     pub context: Option<String>,
     /// What stands in for `yes`.
-    pub(crate) consent: Consent,
+    pub(crate) consent: Confirmation,
     pub(crate) interrupt: Interrupt,
     /// For a Cluster resource, which then stands in for `file`.
-    pub(crate) tenant: Option<Tenant>,
+    pub(crate) tenant: Option<ClusterResource>,
     /// Without it, the credentials addon needs the path of every file.
     pub(crate) developer: Developer,
     /// Gives the variables that `variables` lacks.
@@ -91,7 +91,7 @@ impl Converge {
             developer: Developer::default(),
             delete_data: false,
             adopt: false,
-            consent: Consent::Withheld,
+            consent: Confirmation::Withheld,
             interrupt: Interrupt::default(),
         }
     }

@@ -19,11 +19,11 @@ use settle_kube::{ApiError, Client, Resource};
 use settle_providers::Provider;
 
 use crate::{
-    engine::{Choice, IN_FLIGHT, Kind, Target},
+    engine::{IN_FLIGHT, KindRef, NameOrSelector, Target},
     sources,
 };
 
-const MOST_NAMED: usize = 50;
+const MAX_NAMED: usize = 50;
 const LISTING: Duration = Duration::from_secs(10);
 
 /// The addon of a cluster file, with its files read.
@@ -97,13 +97,13 @@ async fn missed(client: &Client) -> Result<Vec<Value>, ApiError> {
     };
     let mut missed = Vec::new();
     for namespace in client
-        .list(&Resource::v1(kinds::NAMESPACE).within(""))
+        .list(&Resource::v1(kinds::NAMESPACE).in_namespace(""))
         .await?
         .iter()
         .filter(|namespace| is_meant(namespace, None))
     {
         let running = Resource::v1(kinds::POD)
-            .within(namespace.name())
+            .in_namespace(namespace.name())
             .with_fields("status.phase!=Succeeded,status.phase!=Failed");
         let lacks = |pod: &Value| {
             [MARK, "kubernetes.io/config.mirror"].iter().all(|key| pod.annotation(key).is_none())
@@ -124,7 +124,7 @@ async fn missed(client: &Client) -> Result<Vec<Value>, ApiError> {
 async fn namesakes(client: &Client) -> Vec<ObjectId> {
     let mut found = Vec::new();
     for name in credentials::SECRETS {
-        let scope = Resource::v1(kinds::SECRET).within("").named(name).labelled(format!("!{MARK}"));
+        let scope = Resource::v1(kinds::SECRET).in_namespace("").named(name).with_labels(format!("!{MARK}"));
         found.extend(client.list(&scope).await.unwrap_or_default().iter().map(ObjectId::of));
     }
     found
@@ -141,7 +141,7 @@ pub(crate) async fn name_missed(client: &Client, reporter: &Reporter) {
             "{secret} is not the injector's, and pods get it in place of credentials; rename it"
         ));
     }
-    for pod in pods.iter().take(MOST_NAMED) {
+    for pod in pods.iter().take(MAX_NAMED) {
         let advice = if restartable_owner(pod).is_some() {
             "`settle up --restart-missed` replaces it"
         } else {
@@ -149,7 +149,7 @@ pub(crate) async fn name_missed(client: &Client, reporter: &Reporter) {
         };
         reporter.warn(format!("{} started without credentials; {advice}", ObjectId::of(pod)));
     }
-    if pods.len() > MOST_NAMED {
+    if pods.len() > MAX_NAMED {
         reporter.warn(format!("{} in all started without credentials", count(pods.len(), "pod")));
     }
 }
@@ -176,9 +176,9 @@ pub(crate) async fn restart_missed(client: &Client, reporter: &Reporter) -> Resu
         client.patch(&resource, &live, restart.clone()).await.map_err(failed)?;
         reporter.object(&owner, Action::Updated, "restarts, since its pods have no credentials");
         targets.push(Target {
-            kind: Kind::Exact(owner.kind, "v1".into()),
+            kind: KindRef::Exact(owner.kind, "v1".into()),
             namespace: owner.namespace,
-            choice: Choice::Name(owner.name),
+            choice: NameOrSelector::Name(owner.name),
             location: None,
         });
     }
@@ -198,7 +198,7 @@ pub(crate) async fn remove_traces(client: &Client, reporter: &Reporter) -> Resul
     };
     let remove = async {
         loop {
-            let all = client.list(&accounts.within("")).await?;
+            let all = client.list(&accounts.in_namespace("")).await?;
             let patches: Vec<_> = all
                 .iter()
                 .filter_map(|account| Some(unlist(account, credentials::pull_secrets(account, false)?)))
@@ -209,7 +209,7 @@ pub(crate) async fn remove_traces(client: &Client, reporter: &Reporter) -> Resul
             stream::iter(patches).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
         }
         for secret in client
-            .list(&secrets.within("").labelled(MARK))
+            .list(&secrets.in_namespace("").with_labels(MARK))
             .await?
             .iter()
             .filter(|secret| credentials::SECRETS.contains(&secret.name()))

@@ -49,7 +49,9 @@ impl Deadline {
 /// What is wrong with the API server right now, if anything.
 pub(crate) fn outage(client: &Client) -> Option<String> {
     match &*client.health().borrow() {
-        Health::Away(why) => Some(format!("the API server at {} does not answer: {why}", client.server())),
+        Health::Unreachable(why) => {
+            Some(format!("the API server at {} does not answer: {why}", client.server()))
+        }
         Health::Unready(why) => Some(format!("the API server at {} is not ready: {why}", client.server())),
         Health::Ready | Health::Unknown => None,
     }

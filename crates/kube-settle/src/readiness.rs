@@ -9,7 +9,7 @@ use settle_core::{
     verdict::{self, Context, Rules, Verdict, WAIVED},
 };
 
-use crate::{engine::Expected, sources};
+use crate::{engine::ClusterRequirements, sources};
 
 /// How a run judges. Each field is the command-line flag of the same name.
 #[derive(Debug, Clone, Default)]
@@ -41,7 +41,7 @@ pub struct Readiness {
 
 /// A [`Readiness`] with its files read, and what the cluster file adds.
 #[derive(Default)]
-pub(crate) struct Criteria {
+pub(crate) struct ReadinessPolicy {
     pub(crate) stable_for: Option<Duration>,
     pub(crate) strict: bool,
     pub(crate) diagnostics: Option<PathBuf>,
@@ -52,7 +52,7 @@ pub(crate) struct Criteria {
 }
 
 impl Readiness {
-    pub(crate) fn criteria(&self, file: Option<&ClusterFile>) -> Result<Criteria> {
+    pub(crate) fn policy(&self, file: Option<&ClusterFile>) -> Result<ReadinessPolicy> {
         let mut rules = file.map(|file| file.rules.clone()).unwrap_or_default();
         for path in self.rules.iter().rev() {
             let source = sources::read_file(path)?;
@@ -63,7 +63,7 @@ impl Readiness {
             _ => Err(Error::input(format!("cannot waive `{text}`"))
                 .hint("write KIND/NAME, such as service/ingress")),
         });
-        Ok(Criteria {
+        Ok(ReadinessPolicy {
             stable_for: self.stable_for.or(file.and_then(|file| file.stable_for)),
             strict: self.strict,
             skipped_webhooks: self.skip_webhooks.clone(),
@@ -75,25 +75,29 @@ impl Readiness {
     }
 
     /// The check on the cluster that the counts ask for, if any is given.
-    pub(crate) fn counts(&self) -> Option<Expected> {
+    pub(crate) fn counts(&self) -> Option<ClusterRequirements> {
         let Self { nodes, control_planes, api_servers, .. } = *self;
-        nodes.or(control_planes).or(api_servers).map(|_| Expected {
+        nodes.or(control_planes).or(api_servers).map(|_| ClusterRequirements {
             nodes,
             control_planes,
             api_servers,
-            ..Expected::default()
+            ..ClusterRequirements::default()
         })
     }
 
     /// The check on a whole cluster, whose provider has asked for `nodes`.
-    pub(crate) fn whole_cluster(&self, nodes: Option<usize>) -> Expected {
-        Expected { nodes: self.nodes.or(nodes), system_workloads: true, ..self.counts().unwrap_or_default() }
+    pub(crate) fn whole_cluster(&self, nodes: Option<usize>) -> ClusterRequirements {
+        ClusterRequirements {
+            nodes: self.nodes.or(nodes),
+            system_workloads: true,
+            ..self.counts().unwrap_or_default()
+        }
     }
 }
 
-impl Criteria {
+impl ReadinessPolicy {
     pub(crate) fn waives(&self, object: &Object) -> bool {
-        verdict::judge(&object.body, &Context::default(), &self.rules(|_| None)).reason.starts_with(WAIVED)
+        verdict::evaluate(&object.body, &Context::default(), &self.rules(|_| None)).reason.starts_with(WAIVED)
     }
 
     /// `resolve` gives the kind that a word such as `svc` stands for.

@@ -1,13 +1,15 @@
 //! Deletes a whole set, for `settle delete` and `settle down`.
 
-use settle_core::{ObjectId, Result, event::Reporter, inventory::Set, removal::Terms, text::count};
+use settle_core::{ObjectId, Result, event::Reporter, inventory::Set, prune::PruneOptions, text::count};
 use settle_kube::{Client, Discovery, StoredInventory, digest_key};
 use settle_providers::Approval;
 
-use crate::{consent::Consent, deadline::Deadline, engine::Holdings, interrupt::Interrupt, removal::Removal};
+use crate::{
+    consent::Confirmation, deadline::Deadline, engine::RunGuard, interrupt::Interrupt, removal::Pruner,
+};
 
 pub(crate) struct Teardown<'a> {
-    pub(crate) consent: Consent,
+    pub(crate) consent: Confirmation,
     pub(crate) deletes_data: bool,
     pub(crate) deadline: Deadline,
     pub(crate) interrupt: &'a Interrupt,
@@ -25,14 +27,14 @@ impl Teardown<'_> {
             self.consent
                 .to(format!("delete the {objects} of {} from {}", set.parent.name, client.server()))
                 .await?;
-            let holdings = Holdings::new(client);
+            let holdings = RunGuard::new(client);
             holdings.guard(self.interrupt, self.empty(client, set, &holdings)).await?;
         }
         Ok(())
     }
 
     /// The inventory goes last, so that a run that stops halfway can be run again.
-    async fn empty(&self, client: &Client, set: &Set, holdings: &Holdings) -> Result<()> {
+    async fn empty(&self, client: &Client, set: &Set, holdings: &RunGuard) -> Result<()> {
         let Self { deadline, reporter, deletes_data, .. } = *self;
         let load = async {
             holdings.lock(set, deadline, reporter).await?;
@@ -40,13 +42,13 @@ impl Teardown<'_> {
         };
         let (mut inventory, discovery) = deadline.bound_requests(client, load).await?;
         let members: Vec<ObjectId> = inventory.get().members.keys().cloned().collect();
-        let terms = Terms {
-            mark: set.mark(),
+        let terms = PruneOptions {
+            owner_label: set.owner_label(),
             deletes_data,
             staying: [set.parent.clone()].into(),
             required: [].into(),
         };
-        Removal { client, discovery: &discovery, terms, deadline, reporter }
+        Pruner { client, discovery: &discovery, terms, deadline, reporter }
             .run(&mut inventory, &members)
             .await?;
         let records = async {

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Json, Object, chart,
-    config_digest::{self, Readings},
+    config_digest::{self, ConfigDigests},
     kinds,
     mask::Mask,
     ownership,
@@ -38,12 +38,12 @@ pub const PART_OF: &str = "applyset.kubernetes.io/part-of";
 
 /// The label that marks an object as ours, and scopes the watches.
 #[derive(Debug, Clone)]
-pub struct Mark {
+pub struct OwnerLabel {
     pub key: &'static str,
     pub value: String,
 }
 
-impl Mark {
+impl OwnerLabel {
     /// For objects that belong to no set.
     pub fn unnamed() -> Self {
         Self { key: "kubesettle.dev/managed", value: "true".into() }
@@ -62,12 +62,12 @@ impl Mark {
 pub struct Desired {
     body: Value,
     /// For a workload that restarts when its config changes.
-    pub config: Option<Readings>,
+    pub config: Option<ConfigDigests>,
 }
 
 impl Desired {
     /// `namespace` is empty for a cluster-scoped object, whatever its manifest says.
-    pub fn new(object: &Object, namespace: &str, mark: &Mark) -> Self {
+    pub fn new(object: &Object, namespace: &str, owner_label: &OwnerLabel) -> Self {
         let mut body = object.body.clone();
         drop_nulls(&mut body);
         remove(&mut body, "status");
@@ -79,7 +79,7 @@ impl Desired {
         for (map, key) in RECORDS {
             metadata.get_mut(map).map(|map| remove(map, key));
         }
-        metadata["labels"][mark.key] = mark.value.as_str().into();
+        metadata["labels"][owner_label.key] = owner_label.value.as_str().into();
         metadata["annotations"][DIGEST_ANNOTATION] = "".into();
 
         match object.id.kind.pair() {
@@ -206,7 +206,7 @@ mod tests {
 
     fn desired(text: &str) -> Desired {
         let objects = manifest::decode("t", text.as_bytes(), &Reporter::silent()).unwrap();
-        Desired::new(&objects[0], "shop", &Mark::unnamed())
+        Desired::new(&objects[0], "shop", &OwnerLabel::unnamed())
     }
 
     fn secret(data: &str) -> Desired {

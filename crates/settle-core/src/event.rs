@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::{
     Cause, Error, ObjectId,
-    phase::{Condition, Phase, Status},
+    phase::{ClusterStatus, Condition, Phase},
     verdict::State,
 };
 
@@ -214,7 +214,7 @@ impl Reporter {
         self.emit(Event::Cluster { verdict, reason: reason.into(), simulated: self.is_simulated() });
     }
 
-    pub fn phase(&self, status: &Status, operation: Option<String>) {
+    pub fn phase(&self, status: &ClusterStatus, operation: Option<String>) {
         let (conditions, changes) = (status.conditions().into(), status.changes().into());
         self.emit(Event::Phase {
             phase: status.phase(),

@@ -13,9 +13,9 @@ use sha2::{Digest, Sha256};
 use crate::{
     Error, GroupKind, Json, ObjectId, Result,
     chart::Release,
-    desired::{Mark, PART_OF},
+    desired::{OwnerLabel, PART_OF},
     plan::Plan,
-    removal::Afterwards,
+    prune::InventoryAction,
     text::{DNS_LABEL_RULE, is_dns_label},
 };
 
@@ -48,8 +48,8 @@ impl Set {
         format!("applyset-{}-v1", BASE64_URL_SAFE_NO_PAD.encode(digest))
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { key: PART_OF, value: self.id() }
+    pub fn owner_label(&self) -> OwnerLabel {
+        OwnerLabel { key: PART_OF, value: self.id() }
     }
 }
 
@@ -141,14 +141,14 @@ impl Inventory {
     }
 
     /// Forgets `members`, except for those that were `kept`, and with its last member a release.
-    pub fn forget(&mut self, members: &[ObjectId], kept: &BTreeMap<ObjectId, Afterwards>) {
+    pub fn forget(&mut self, members: &[ObjectId], kept: &BTreeMap<ObjectId, InventoryAction>) {
         for id in members {
             match kept.get(id) {
-                None | Some(Afterwards::Forgotten) => drop(self.members.remove(id)),
-                Some(Afterwards::Spared) => {
+                None | Some(InventoryAction::Forgotten) => drop(self.members.remove(id)),
+                Some(InventoryAction::Spared) => {
                     self.members.get_mut(id).into_iter().for_each(|member| member.spared = true)
                 }
-                Some(Afterwards::Member) => {}
+                Some(InventoryAction::Member) => {}
             }
         }
         self.releases

@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use crate::{
     Class, Error, Result,
-    lifecycle::{Change, Verb},
+    lifecycle::{ChangeKind, ClusterChange},
 };
 
 const FORMAT: u64 = 1;
 /// A condition's message may not be longer in a Cluster resource.
-const LONGEST_MESSAGE: usize = 2000;
+const MAX_MESSAGE: usize = 2000;
 
 /// Where a cluster stands with respect to its spec.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct Facts {
     pub is_new: bool,
     /// The spec's generation is one that no run has worked on.
     pub is_untried: bool,
-    pub changes: Vec<Change>,
+    pub changes: Vec<ClusterChange>,
     /// What is in flight, ours or someone else's.
     pub operation: Option<String>,
     /// `changes` come from an observation made after the last operation had ended, and after the verdict.
@@ -51,15 +51,16 @@ pub struct Facts {
 pub fn derive(facts: &Facts) -> Phase {
     let Facts { changes, operation, .. } = facts;
     let is_outstanding = operation.is_some() || !changes.is_empty();
-    let needs = |verb: Verb| operation.is_none() && changes.first().is_some_and(|change| change.verb == verb);
+    let needs =
+        |verb: ChangeKind| operation.is_none() && changes.first().is_some_and(|change| change.kind == verb);
     match facts.verdict.as_ref().map(|verdict| verdict.as_ref().map_err(|error| error.class)) {
         _ if facts.is_deleting => Phase::Deleting,
         Some(Ok(())) if facts.is_fresh && !is_outstanding => Phase::Ready,
         Some(Err(Class::Failed)) => Phase::Failed,
         _ if !facts.exists && operation.is_none() => Phase::Pending,
         Some(Err(Class::Input)) => Phase::Failed,
-        Some(_) if needs(Verb::Repair) => Phase::Failed,
-        Some(_) if needs(Verb::Start) => Phase::Degraded,
+        Some(_) if needs(ChangeKind::Repair) => Phase::Failed,
+        Some(_) if needs(ChangeKind::Start) => Phase::Degraded,
         Some(Err(Class::NotReady)) if !is_outstanding && !facts.is_untried => Phase::Degraded,
         _ if facts.is_new => Phase::Creating,
         _ => Phase::Updating,
@@ -98,7 +99,7 @@ pub struct Identity {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct ClusterStatus {
     /// Zero if nothing has been stored.
     format: u64,
     phase: Phase,
@@ -112,7 +113,7 @@ pub struct Status {
     is_new: bool,
 }
 
-impl Status {
+impl ClusterStatus {
     /// `name` says where it is stored.
     pub fn read(stored: &Value, name: &str) -> Result<Self> {
         crate::refuse_newer(name, &stored["format"], FORMAT)?;
@@ -163,14 +164,14 @@ impl Status {
                 r#type: name.into(),
                 status: status.into(),
                 reason: phase,
-                message: message.chars().take(LONGEST_MESSAGE).collect(),
+                message: message.chars().take(MAX_MESSAGE).collect(),
                 observed_generation: self.observed_generation,
                 last_transition_time: earlier
                     .map_or_else(|| format!("{now:.0}"), |earlier| earlier.last_transition_time.clone()),
             }
         };
         self.conditions = conditions.map(condition).into();
-        self.changes = facts.changes.iter().map(Change::to_string).collect();
+        self.changes = facts.changes.iter().map(ClusterChange::to_string).collect();
         (self.format, self.phase, self.is_new) =
             (FORMAT, phase, facts.is_new && !matches!(phase, Phase::Ready | Phase::Degraded));
     }

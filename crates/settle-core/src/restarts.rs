@@ -10,7 +10,7 @@ use crate::{Json, pod_spec};
 
 const SHORTEST_HOLD: Duration = Duration::from_secs(10);
 /// A container that lasted longer than this was not in a crash loop.
-const LONGEST_LOOP: Duration = Duration::from_secs(60);
+const MAX_LOOP: Duration = Duration::from_secs(60);
 const MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,7 +46,7 @@ pub fn latest(pod: &Value) -> Option<Restart> {
         }
         let lasted = ended["finishedAt"].time().zip(ended["startedAt"].time());
         let lasted = lasted.and_then(|(end, start)| Duration::try_from(end.duration_since(start)).ok());
-        let hold = lasted.filter(|lasted| *lasted < LONGEST_LOOP).unwrap_or_default() + MARGIN;
+        let hold = lasted.filter(|lasted| *lasted < MAX_LOOP).unwrap_or_default() + MARGIN;
         Some(Restart { at: status["state"]["running"]["startedAt"].time(), hold: hold.max(SHORTEST_HOLD) })
     };
     let restarts = pod_spec::container_statuses(pod).filter(is_long_running).filter_map(restart);

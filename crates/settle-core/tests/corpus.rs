@@ -7,7 +7,7 @@ use std::{env, fs, io::Write, path::Path};
 use serde_json::Value;
 use settle_core::{
     GroupKind, Json,
-    verdict::{Context, Rules, State, judge},
+    verdict::{Context, Rules, State, evaluate},
     yaml,
 };
 
@@ -54,8 +54,9 @@ fn samples() -> Option<Vec<Sample>> {
 fn measure<'a>(title: &str, samples: impl Iterator<Item = &'a Sample> + Clone, rules: &Rules) -> [f64; 2] {
     [(false, "unhealthy pass"), (true, "healthy are held back")].map(|(is_healthy, what)| {
         let class = samples.clone().filter(|sample| sample.is_healthy() == is_healthy);
-        let is_wrong =
-            |sample: &&Sample| judge(&sample.object, &Context::default(), rules).state.passes() != is_healthy;
+        let is_wrong = |sample: &&Sample| {
+            evaluate(&sample.object, &Context::default(), rules).state.passes() != is_healthy
+        };
         let (wrong, all) = (class.clone().filter(is_wrong).count(), class.count());
         let percent = 100.0 * wrong as f64 / all as f64;
         println!("{title}: {wrong} of {all} {what} ({percent:.1}%)");
@@ -66,7 +67,7 @@ fn measure<'a>(title: &str, samples: impl Iterator<Item = &'a Sample> + Clone, r
 fn check(title: &str, rules: &Rules, limits: [f64; 2]) {
     let Some(samples) = samples() else { return };
     for sample in &samples {
-        let verdict = judge(&sample.object, &Context::default(), rules);
+        let verdict = evaluate(&sample.object, &Context::default(), rules);
         if verdict.state.passes() != sample.is_healthy() {
             let Sample { path, label, .. } = sample;
             println!(
@@ -101,7 +102,7 @@ fn conventions_alone_come_close() {
 #[test]
 fn nothing_healthy_ends_a_run() {
     for sample in samples().unwrap_or_default().iter().filter(|sample| sample.is_healthy()) {
-        let verdict = judge(&sample.object, &Context::default(), &Rules::default());
+        let verdict = evaluate(&sample.object, &Context::default(), &Rules::default());
         assert_ne!(verdict.state, State::Failed, "{}: {}", sample.path, verdict.reason);
     }
 }

@@ -14,10 +14,10 @@ use tokio::{
 };
 
 use crate::{
-    Access, ApiError, Health, Resource, Scope,
+    ApiError, Health, KubeconfigOptions, ListQuery, Resource,
     dial::Dialer,
-    link::{Answer, Call, Link},
-    retry::{self, Backoff, CREDENTIAL_PATIENCE, Meaning},
+    retry::{self, Backoff, RetryClass, UNAUTHORIZED_TIMEOUT},
+    transport::{ApiRequest, StreamingResponse, Transport},
 };
 
 /// Just over the API server's own limit. Dead connections are found much sooner, by the heartbeat.
@@ -30,7 +30,7 @@ pub(crate) type OnRetry<'a> = &'a (dyn Fn(&ApiError) + Sync);
 
 #[derive(Clone)]
 pub struct Client {
-    link: Arc<Link>,
+    transport: Arc<Transport>,
     server: Arc<str>,
     namespace: Arc<str>,
     last_outage: Arc<Mutex<Option<(ApiError, Instant)>>>,
@@ -77,7 +77,7 @@ impl Reply {
 
 impl Client {
     /// Reads the kubeconfig. Nothing is sent until the first request.
-    pub async fn connect(access: &Access, reporter: &Reporter) -> Result<Self> {
+    pub async fn connect(access: &KubeconfigOptions, reporter: &Reporter) -> Result<Self> {
         crate::install_tls_provider();
         let config = access.config().await?;
         let url = &config.cluster_url;
@@ -90,7 +90,7 @@ impl Client {
         let dialer = tokio::task::spawn_blocking(move || Dialer::new(&config)).await;
         let dialer = dialer.map_err(|error| Error::failed(format!("cannot load credentials: {error}")))??;
         Ok(Self {
-            link: Link::new(dialer.into(), reporter.clone()),
+            transport: Transport::new(dialer.into(), reporter.clone()),
             server,
             namespace,
             last_outage: Arc::default(),
@@ -105,11 +105,14 @@ impl Client {
 
     /// A client with a connection of its own, which a balancer may send to another API server.
     pub(crate) fn reconnected(&self) -> Self {
-        Self { link: Link::new(self.link.dialer.clone(), Reporter::silent()), ..self.unfenced() }
+        Self {
+            transport: Transport::new(self.transport.dialer.clone(), Reporter::silent()),
+            ..self.unfenced()
+        }
     }
 
     pub(crate) fn dialer(&self) -> &Dialer {
-        &self.link.dialer
+        &self.transport.dialer
     }
 
     /// Host and port.
@@ -123,17 +126,17 @@ impl Client {
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {
-        self.link.health.subscribe()
+        self.transport.health.subscribe()
     }
 
     /// Asks `/readyz` once, now.
     pub async fn probe(&self) -> Health {
-        self.link.probe().await
+        self.transport.probe().await
     }
 
     /// The time by the API server's clock, which is the one that timestamps in the cluster agree with.
     pub fn now(&self) -> Timestamp {
-        self.link.now()
+        self.transport.now()
     }
 
     /// The latest error that a request was repeated for, to explain a deadline with.
@@ -151,38 +154,40 @@ impl Client {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Value>, ApiError> {
-        absent_is_none(self.fetch(&Call::get(resource.path(namespace, name))).await)
+        absent_is_none(self.fetch(&ApiRequest::get(resource.path(namespace, name))).await)
     }
 
     /// Any path that answers with a JSON object.
     pub async fn get_path(&self, path: &str) -> Result<Value, ApiError> {
-        self.fetch(&Call::get(path)).await
+        self.fetch(&ApiRequest::get(path)).await
     }
 
     /// One attempt at a path that answers with text. It is for what a run can do without.
     pub(crate) async fn try_text(&self, path: String) -> Option<String> {
-        let reply = timeout(AFTERTHOUGHT, self.attempt(&Call { accept: "*/*", ..Call::get(path) }))
-            .await
-            .ok()?
-            .ok()?;
+        let reply =
+            timeout(AFTERTHOUGHT, self.attempt(&ApiRequest { accept: "*/*", ..ApiRequest::get(path) }))
+                .await
+                .ok()?
+                .ok()?;
         Some(String::from_utf8_lossy(&reply.body).into_owned())
     }
 
-    pub async fn list(&self, scope: &Scope) -> Result<Vec<Value>, ApiError> {
-        Ok(self.list_pages(scope, |item| item, &|_| {}).await?.0)
+    pub async fn list(&self, query: &ListQuery) -> Result<Vec<Value>, ApiError> {
+        Ok(self.list_pages(query, |item| item, &|_| {}).await?.0)
     }
 
     /// Whether the scope holds anything, at the cost of one item.
-    pub async fn any(&self, scope: &Scope) -> Result<bool, ApiError> {
-        Ok(!self.get_path(&scope.url(&[("limit", "1")])).await?["items"].items().is_empty())
+    pub async fn any(&self, query: &ListQuery) -> Result<bool, ApiError> {
+        Ok(!self.get_path(&query.url(&[("limit", "1")])).await?["items"].items().is_empty())
     }
 
     /// The metadata of the first page of a scope's objects, and whether that is all of them.
-    pub async fn skim(&self, scope: &Scope) -> Result<(Vec<Value>, bool), ApiError> {
+    pub async fn list_metadata(&self, query: &ListQuery) -> Result<(Vec<Value>, bool), ApiError> {
         const METADATA: &str =
             "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-        let page =
-            self.fetch(&Call { accept: METADATA, ..Call::get(scope.url(&[("limit", PAGE_SIZE)])) }).await?;
+        let page = self
+            .fetch(&ApiRequest { accept: METADATA, ..ApiRequest::get(query.url(&[("limit", PAGE_SIZE)])) })
+            .await?;
         Ok((page["items"].items().to_vec(), page["metadata"]["continue"].text().is_empty()))
     }
 
@@ -217,23 +222,35 @@ impl Client {
     }
 
     /// One attempt at a creation that stores nothing.
-    pub(crate) async fn rehearse(&self, resource: &Resource, object: &Value) -> Result<Value, ApiError> {
+    pub(crate) async fn dry_run_create(
+        &self,
+        resource: &Resource,
+        object: &Value,
+    ) -> Result<Value, ApiError> {
         let path = format!("{}?dryRun=All", resource.path(object.namespace(), ""));
-        self.attempt(&Call { method: Method::POST, body: encode(object).into(), ..Call::get(path) })
-            .await?
-            .json()
+        self.attempt(&ApiRequest {
+            method: Method::POST,
+            body: encode(object).into(),
+            ..ApiRequest::get(path)
+        })
+        .await?
+        .json()
     }
 
     /// One attempt at a replacement that stores nothing.
-    pub(crate) async fn rehearse_update(
+    pub(crate) async fn dry_run_update(
         &self,
         resource: &Resource,
         object: &Value,
     ) -> Result<Value, ApiError> {
         let path = format!("{}?dryRun=All", resource.path(object.namespace(), object.name()));
-        self.attempt(&Call { method: Method::PUT, body: encode(object).into(), ..Call::get(path) })
-            .await?
-            .json()
+        self.attempt(&ApiRequest {
+            method: Method::PUT,
+            body: encode(object).into(),
+            ..ApiRequest::get(path)
+        })
+        .await?
+        .json()
     }
 
     /// One attempt, since a disruption budget answers as a busy server does.
@@ -241,14 +258,18 @@ impl Client {
         let path =
             format!("{}/eviction", Resource::v1(settle_core::kinds::POD).path(pod.namespace(), pod.name()));
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()}, "deleteOptions": {"preconditions": {"uid": pod.uid()}}});
-        self.attempt(&Call { method: Method::POST, body: encode(&eviction).into(), ..Call::get(path) })
-            .await
-            .map(drop)
+        self.attempt(&ApiRequest {
+            method: Method::POST,
+            body: encode(&eviction).into(),
+            ..ApiRequest::get(path)
+        })
+        .await
+        .map(drop)
     }
 
     /// Sends fewer heartbeats, for a client that will mostly be watching.
-    pub fn rest(&self) {
-        self.link.is_resting.store(true, std::sync::atomic::Ordering::Relaxed);
+    pub fn slow_heartbeat(&self) {
+        self.transport.is_resting.store(true, std::sync::atomic::Ordering::Relaxed);
     }
 
     pub async fn create(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
@@ -311,28 +332,28 @@ impl Client {
         content_type: &'static str,
         body: &Value,
     ) -> Result<Written, ApiError> {
-        let call = Call { method, content_type, body: encode(body).into(), ..Call::get(path) };
-        let reply = self.send(&call, &|_| {}).await?;
+        let request = ApiRequest { method, content_type, body: encode(body).into(), ..ApiRequest::get(path) };
+        let reply = self.send(&request, &|_| {}).await?;
         let warnings =
             reply.headers.get_all(WARNING).iter().filter_map(|header| warning_text(header.to_str().ok()?));
         Ok(Written { object: reply.json()?, created: reply.code == 201, warnings: warnings.collect() })
     }
 
-    pub(crate) async fn fetch(&self, call: &Call) -> Result<Value, ApiError> {
-        self.send(call, &|_| {}).await?.json()
+    pub(crate) async fn fetch(&self, request: &ApiRequest) -> Result<Value, ApiError> {
+        self.send(request, &|_| {}).await?.json()
     }
 
     /// Every item, and the resource version to watch from.
     pub(crate) async fn list_pages(
         &self,
-        scope: &Scope,
+        query: &ListQuery,
         keep: impl Fn(Value) -> Value,
         on_retry: OnRetry<'_>,
     ) -> Result<(Vec<Value>, String), ApiError> {
         let (mut items, mut token) = (Vec::new(), String::new());
         loop {
-            let call = Call::get(scope.url(&[("limit", PAGE_SIZE), ("continue", &token)]));
-            let reply = match self.send(&call, on_retry).await {
+            let request = ApiRequest::get(query.url(&[("limit", PAGE_SIZE), ("continue", &token)]));
+            let reply = match self.send(&request, on_retry).await {
                 Err(error) if error.code() == Some(410) => {
                     on_retry(&error);
                     sleep(Backoff::default().pause()).await;
@@ -349,8 +370,8 @@ impl Client {
                 .filter_map(|item| serde_json::from_str::<Value>(item.get()).ok())
                 .filter(Value::is_object)
             {
-                item["apiVersion"] = scope.resource.api_version().into();
-                item["kind"] = scope.resource.kind.kind.as_str().into();
+                item["apiVersion"] = query.resource.api_version().into();
+                item["kind"] = query.resource.kind.kind.as_str().into();
                 items.push(keep(item));
             }
             token = page.metadata["continue"].text().to_owned();
@@ -361,13 +382,13 @@ impl Client {
     }
 
     /// One attempt, for a stream. Its caller starts over when it breaks.
-    pub(crate) async fn open(&self, call: &Call) -> Result<Answer, ApiError> {
-        self.link.send(call).await
+    pub(crate) async fn open(&self, request: &ApiRequest) -> Result<StreamingResponse, ApiError> {
+        self.transport.send(request).await
     }
 
-    async fn attempt(&self, call: &Call) -> Result<Reply, ApiError> {
+    async fn attempt(&self, request: &ApiRequest) -> Result<Reply, ApiError> {
         let exchange = async {
-            let mut answer = self.link.send(call).await?;
+            let mut answer = self.transport.send(request).await?;
             Ok(Reply { body: answer.bytes().await?, code: answer.code, headers: answer.headers })
         };
         timeout(REQUEST_TIMEOUT, exchange)
@@ -375,12 +396,12 @@ impl Client {
             .unwrap_or_else(|_| Err(ApiError::Unreachable("no answer".into())))
     }
 
-    async fn send(&self, call: &Call, on_retry: OnRetry<'_>) -> Result<Reply, ApiError> {
+    async fn send(&self, request: &ApiRequest, on_retry: OnRetry<'_>) -> Result<Reply, ApiError> {
         let mut backoff = Backoff::default();
         let mut server_was_ready = false;
         let mut refused_since: Option<Instant> = None;
         loop {
-            if call.method != Method::GET {
+            if request.method != Method::GET {
                 let _we_hold_the_sender = self
                     .fence
                     .subscribe()
@@ -388,25 +409,25 @@ impl Client {
                     .await
                     .map(drop);
             }
-            let error = match self.attempt(call).await {
+            let error = match self.attempt(request).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
-            let meaning = retry::meaning(&error);
+            let class = retry::classify(&error);
             refused_since =
-                (meaning == Meaning::Unauthenticated).then(|| refused_since.unwrap_or_else(Instant::now));
-            let is_final = match meaning {
-                Meaning::Outage => false,
-                Meaning::Doubtful => server_was_ready,
-                Meaning::Unauthenticated => {
-                    refused_since.is_some_and(|since| since.elapsed() > CREDENTIAL_PATIENCE)
+                (class == RetryClass::Unauthenticated).then(|| refused_since.unwrap_or_else(Instant::now));
+            let is_final = match class {
+                RetryClass::Transient => false,
+                RetryClass::PermanentIfReady => server_was_ready,
+                RetryClass::Unauthenticated => {
+                    refused_since.is_some_and(|since| since.elapsed() > UNAUTHORIZED_TIMEOUT)
                 }
-                Meaning::WebhookDown | Meaning::Final => true,
+                RetryClass::WebhookDown | RetryClass::Permanent => true,
             };
             if is_final {
                 return Err(error);
             }
-            server_was_ready = meaning == Meaning::Doubtful && self.probe().await == Health::Ready;
+            server_was_ready = class == RetryClass::PermanentIfReady && self.probe().await == Health::Ready;
             if !server_was_ready {
                 on_retry(&error);
                 let pause = backoff.pause_after(&error);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 use settle_core::{GroupKind, Json, Result, kinds, text::did_you_mean};
 
-use crate::{Client, Resource, link::Call};
+use crate::{Client, Resource, transport::ApiRequest};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                           application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,\
@@ -31,7 +31,9 @@ pub enum Lookup<'a> {
 
 impl Discovery {
     pub async fn fetch(client: &Client) -> Result<Self> {
-        let fetch = async |path: &str| client.fetch(&Call { accept: AGGREGATED, ..Call::get(path) }).await;
+        let fetch = async |path: &str| {
+            client.fetch(&ApiRequest { accept: AGGREGATED, ..ApiRequest::get(path) }).await
+        };
         let (core, groups) = futures::try_join!(fetch("/api"), fetch("/apis"))
             .map_err(|error| error.while_trying_to(&format!("discover the API of {}", client.server())))?;
         if core["kind"] != "APIGroupDiscoveryList" {

@@ -54,7 +54,8 @@ pub async fn drain(client: &Client, nodes: &[Value], deadline: Instant, reporter
 
 /// Returns why the node is not empty yet.
 async fn evict_all(client: &Client, node: &Value) -> Result<Option<String>> {
-    let on_it = Resource::v1(kinds::POD).within("").with_fields(format!("spec.nodeName={}", node.name()));
+    let on_it =
+        Resource::v1(kinds::POD).in_namespace("").with_fields(format!("spec.nodeName={}", node.name()));
     let pods = client.list(&on_it).await.map_err(|error| error.while_trying_to("list the pods to evict"))?;
     let stays = |pod: &Value| {
         pod.controller().is_some_and(|owner| owner["kind"] == "DaemonSet")

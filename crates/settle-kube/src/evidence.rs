@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use settle_core::{ObjectId, diagnosis::Log, history, kinds, mask::Mask};
+use settle_core::{ObjectId, diagnosis::Log, kinds, mask::Mask, timestamps};
 
 use crate::{Client, Resource};
 
-const MOST_LOG_BYTES: usize = 1 << 20;
+const MAX_LOG_BYTES: usize = 1 << 20;
 
 /// Masks the values of these Secrets, as far as this user may read them.
 pub async fn mask(client: &Client, secrets: impl IntoIterator<Item = &ObjectId>) -> Mask {
@@ -25,7 +25,7 @@ pub async fn log(client: &Client, pod: &ObjectId, log: &Log, lines: usize, mask:
     let path = Resource::v1(kinds::POD).path(&pod.namespace, &pod.name);
     let container: String = form_urlencoded::byte_serialize(log.container.as_bytes()).collect();
     let query = format!(
-        "container={container}&previous={}&tailLines={lines}&limitBytes={MOST_LOG_BYTES}",
+        "container={container}&previous={}&tailLines={lines}&limitBytes={MAX_LOG_BYTES}",
         log.previous
     );
     let text = client.try_text(format!("{path}/log?{query}")).await?;
@@ -38,5 +38,5 @@ pub async fn uptime(client: &Client) -> Option<Duration> {
     let metrics = client.try_text("/metrics/slis".into()).await?;
     let seconds: f64 =
         metrics.lines().find_map(|line| line.strip_prefix("process_start_time_seconds "))?.parse().ok()?;
-    Some(history::age(Timestamp::from_second(seconds as i64).ok()?, client.now()))
+    Some(timestamps::age(Timestamp::from_second(seconds as i64).ok()?, client.now()))
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use settle_core::{Error, Json, ObjectId, Result, history};
+use settle_core::{Error, Json, ObjectId, Result, timestamps};
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -15,7 +15,7 @@ use tokio::{
 
 use crate::{
     ApiError, Client, Health, Resource,
-    retry::{self, Meaning},
+    retry::{self, RetryClass},
 };
 
 /// How long a holder that does not renew keeps the Lease.
@@ -141,7 +141,7 @@ impl Holder {
                 let holder = lease["spec"]["holderIdentity"].text();
                 let stamp_age = lease["spec"]["renewTime"]
                     .time()
-                    .map(|time| history::age(time, self.client.now()))
+                    .map(|time| timestamps::age(time, self.client.now()))
                     .unwrap_or_default();
                 let since = match &seen {
                     None => Instant::now().checked_sub(stamp_age).unwrap_or_else(Instant::now),
@@ -198,7 +198,7 @@ impl Holder {
                     pause = next;
                 }
                 Err(error)
-                    if retry::meaning(&error) == Meaning::WebhookDown
+                    if retry::classify(&error) == RetryClass::WebhookDown
                         || !retry::is_lasting(
                             &error,
                             self.fence.borrow().map_or(Duration::ZERO, |until| until.elapsed()),

@@ -4,7 +4,6 @@
 //! replaces when they fall silent. [`Discovery`] maps kinds to [`Resource`]s, and the [`cache`] keeps
 //! a live view of the objects that a run cares about.
 
-mod access;
 mod baseline;
 pub mod cache;
 mod client;
@@ -15,23 +14,24 @@ pub mod drain;
 mod error;
 pub mod evidence;
 mod inventory;
+mod kubeconfig;
 mod lease;
-mod link;
 pub mod pod_proxy;
-pub mod proof;
 mod resource;
 pub mod retry;
+mod transport;
+pub mod webhook_probe;
 pub mod write;
 
-pub use access::Access;
 pub use baseline::Baselines;
 pub use client::{Client, Written};
 pub use discovery::{Discovery, Lookup};
 pub use error::ApiError;
 pub use inventory::StoredInventory;
+pub use kubeconfig::KubeconfigOptions;
 pub use lease::Lease;
-pub use link::Health;
-pub use resource::{Resource, Scope};
+pub use resource::{ListQuery, Resource};
+pub use transport::Health;
 
 /// Makes AWS-LC the process's TLS provider, unless the program has chosen one already.
 pub fn install_tls_provider() {

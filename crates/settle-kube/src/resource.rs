@@ -48,9 +48,9 @@ impl Resource {
     }
 
     /// All objects of this kind in `namespace`, or everywhere if it is empty.
-    pub fn within(&self, namespace: &str) -> Scope {
+    pub fn in_namespace(&self, namespace: &str) -> ListQuery {
         let namespace = if self.namespaced { namespace.into() } else { String::new() };
-        Scope {
+        ListQuery {
             resource: self.clone(),
             namespace,
             labels: String::new(),
@@ -62,7 +62,7 @@ impl Resource {
 
 /// What one list or watch covers.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Scope {
+pub struct ListQuery {
     pub resource: Resource,
     pub namespace: String,
     labels: String,
@@ -70,13 +70,13 @@ pub struct Scope {
     pub(crate) is_abridged: bool,
 }
 
-impl Scope {
+impl ListQuery {
     /// All nodes, of which a cache keeps only the labels, the spec and the `Ready` condition.
     pub fn nodes_in_brief() -> Self {
-        Self { is_abridged: true, ..Resource::v1(kinds::NODE).within("") }
+        Self { is_abridged: true, ..Resource::v1(kinds::NODE).in_namespace("") }
     }
 
-    pub fn labelled(self, selector: impl Into<String>) -> Self {
+    pub fn with_labels(self, selector: impl Into<String>) -> Self {
         Self { labels: selector.into(), ..self }
     }
 

@@ -8,27 +8,27 @@ use crate::ApiError;
 
 /// How long credentials may be refused before they count as wrong. A server that is starting refuses
 /// service account tokens for a moment.
-pub(crate) const CREDENTIAL_PATIENCE: Duration = Duration::from_secs(4);
+pub(crate) const UNAUTHORIZED_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A right that was just granted takes a moment to reach every API server.
 const DOUBT: Duration = Duration::from_secs(3);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// Short, because this is how late a run can be to notice that an outage has ended.
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Meaning {
+pub enum RetryClass {
     /// The API is away or busy. The client asks again.
-    Outage,
+    Transient,
     /// A starting server says this falsely. The client believes it only from one that is ready.
-    Doubtful,
+    PermanentIfReady,
     /// The client asks again for a few seconds.
     Unauthenticated,
     /// A webhook did not answer. The caller may ask again once other work has been done.
     WebhookDown,
-    Final,
+    Permanent,
 }
 
 /// Refusals that come with a 5xx or a 403 and yet are about the object.
@@ -51,26 +51,26 @@ const UNMET: [&str; 7] = [
     "not yet ready to handle request",
 ];
 
-pub fn meaning(error: &ApiError) -> Meaning {
+pub fn classify(error: &ApiError) -> RetryClass {
     let (code, message) = match error {
-        ApiError::Unreachable(_) => return Meaning::Outage,
-        ApiError::Untrusted(_) => return Meaning::Final,
+        ApiError::Unreachable(_) => return RetryClass::Transient,
+        ApiError::Untrusted(_) => return RetryClass::Permanent,
         ApiError::Status { code, message, .. } => (*code, message),
     };
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     match code {
-        _ if says(&FINAL) => Meaning::Final,
-        _ if says(&["failed calling webhook", "conversion webhook for"]) => Meaning::WebhookDown,
-        401 => Meaning::Unauthenticated,
-        403 | 404 => Meaning::Doubtful,
-        408 | 429 | 500 | 502.. => Meaning::Outage,
-        _ => Meaning::Final,
+        _ if says(&FINAL) => RetryClass::Permanent,
+        _ if says(&["failed calling webhook", "conversion webhook for"]) => RetryClass::WebhookDown,
+        401 => RetryClass::Unauthenticated,
+        403 | 404 => RetryClass::PermanentIfReady,
+        408 | 429 | 500 | 502.. => RetryClass::Transient,
+        _ => RetryClass::Permanent,
     }
 }
 
 /// Whether a refusal that a ready server has given for this long is to be taken as its last word.
 pub fn is_lasting(error: &ApiError, given_for: Duration) -> bool {
-    meaning(error) != Meaning::Doubtful || given_for > DOUBT
+    classify(error) != RetryClass::PermanentIfReady || given_for > DOUBT
 }
 
 /// Whether a write was refused for want of something that may yet appear: its kind, its namespace,
@@ -99,7 +99,7 @@ pub struct Backoff {
 
 impl Backoff {
     pub fn pause(&mut self) -> Duration {
-        let ceiling = FIRST_PAUSE.saturating_mul(1 << self.failures.min(16)).min(LONGEST_PAUSE);
+        let ceiling = FIRST_PAUSE.saturating_mul(1 << self.failures.min(16)).min(MAX_PAUSE);
         self.failures = self.failures.saturating_add(1);
         ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
     }
@@ -110,7 +110,7 @@ impl Backoff {
             ApiError::Status { retry_after: Some(asked), message, .. }
                 if !message.contains("initializing") =>
             {
-                self.pause().max((*asked).min(LONGEST_RETRY_AFTER))
+                self.pause().max((*asked).min(MAX_RETRY_AFTER))
             }
             _ => self.pause(),
         }
@@ -127,20 +127,20 @@ mod tests {
 
     #[test]
     fn the_message_can_overrule_the_code() {
-        assert_eq!(meaning(&status(500, "etcdserver: leader changed")), Meaning::Outage);
+        assert_eq!(classify(&status(500, "etcdserver: leader changed")), RetryClass::Transient);
         assert_eq!(
-            meaning(&status(500, "failed to create typed patch object: duplicate entries")),
-            Meaning::Final
+            classify(&status(500, "failed to create typed patch object: duplicate entries")),
+            RetryClass::Permanent
         );
-        assert_eq!(meaning(&status(500, "failed calling webhook \"x\": refused")), Meaning::WebhookDown);
+        assert_eq!(classify(&status(500, "failed calling webhook \"x\": refused")), RetryClass::WebhookDown);
         let denial = status(404, "admission webhook \"x\" denied the request: no such team");
-        assert!(meaning(&denial) == Meaning::Final && !is_unmet_prerequisite(&denial));
+        assert!(classify(&denial) == RetryClass::Permanent && !is_unmet_prerequisite(&denial));
     }
 
     #[test]
     fn pauses_stay_short_unless_the_server_asks() {
         let mut backoff = Backoff::default();
-        assert!((0..100).all(|_| backoff.pause() <= LONGEST_PAUSE));
+        assert!((0..100).all(|_| backoff.pause() <= MAX_PAUSE));
         assert_eq!(backoff.pause_after(&status(429, "too many requests")), Duration::from_secs(2));
     }
 }

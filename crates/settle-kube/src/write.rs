@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use settle_core::{
     Json,
-    change::{self, Change, Policy, Update},
+    change::{self, ObjectUpdate, WriteDecision, WritePolicy},
     chart,
     desired::Desired,
     event::Action,
@@ -19,7 +19,7 @@ const NO_VERSION: &str = "1";
 const GOING: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Intent {
+pub enum WriteMode {
     Apply,
     /// Ask the server what an apply would make of it.
     DryRun,
@@ -31,8 +31,8 @@ pub struct Write {
     pub client: Client,
     pub resource: Resource,
     pub desired: Desired,
-    pub policy: Policy,
-    pub intent: Intent,
+    pub policy: WritePolicy,
+    pub mode: WriteMode,
     pub baselines: Baselines,
 }
 
@@ -47,12 +47,12 @@ pub struct Outcome {
     pub warnings: Vec<String>,
 }
 
-pub enum Refusal {
+pub enum WriteError {
     Server(ApiError),
     Settle { reason: String, hint: String },
 }
 
-impl From<ApiError> for Refusal {
+impl From<ApiError> for WriteError {
     fn from(error: ApiError) -> Self {
         Self::Server(error)
     }
@@ -78,19 +78,19 @@ fn unsent(object: Value) -> Written {
 
 impl Write {
     /// `seems_new` saves a read if it is right, and costs one request if it is wrong.
-    pub async fn run(self, seems_new: bool) -> Result<Outcome, Refusal> {
+    pub async fn run(self, seems_new: bool) -> Result<Outcome, WriteError> {
         let mut live = None;
         let mut outcome = self.converge(seems_new, &mut live).await;
         let mask = self.desired.mask(live.as_ref());
         match &mut outcome {
             Ok(outcome) => outcome.warnings.iter_mut().for_each(|warning| *warning = mask.text(warning)),
-            Err(Refusal::Server(error)) => *error = error.clone().masked(&mask),
+            Err(WriteError::Server(error)) => *error = error.clone().masked(&mask),
             Err(_) => {}
         }
         outcome
     }
 
-    async fn converge(&self, seems_new: bool, live: &mut Option<Value>) -> Result<Outcome, Refusal> {
+    async fn converge(&self, seems_new: bool, live: &mut Option<Value>) -> Result<Outcome, WriteError> {
         let body = self.desired.body();
         let mut has_tried_to_create = false;
         let mut backoff = retry::Backoff::default();
@@ -105,7 +105,7 @@ impl Write {
             };
             match attempt {
                 // Someone else got in between our read and our write.
-                Err(Refusal::Server(error)) if error.code() == Some(409) && error.is_about_versions() => {}
+                Err(WriteError::Server(error)) if error.code() == Some(409) && error.is_about_versions() => {}
                 // Our own creation, whose answer was lost.
                 Ok(outcome) if has_tried_to_create && outcome.action == Action::Unchanged => {
                     return Ok(Outcome { action: Action::Created, ..outcome });
@@ -120,10 +120,10 @@ impl Write {
     }
 
     async fn send(&self, body: Value) -> Result<Written, ApiError> {
-        match self.intent {
-            Intent::Apply => self.client.apply(&self.resource, &body).await,
-            Intent::DryRun => self.client.apply_with(&self.resource, &body, "&dryRun=All").await,
-            Intent::Inspect => Ok(unsent(body)),
+        match self.mode {
+            WriteMode::Apply => self.client.apply(&self.resource, &body).await,
+            WriteMode::DryRun => self.client.apply_with(&self.resource, &body, "&dryRun=All").await,
+            WriteMode::Inspect => Ok(unsent(body)),
         }
     }
 
@@ -131,7 +131,7 @@ impl Write {
         self.desired.stamped(None).map_or_else(|_| self.desired.body().clone(), |(body, _)| body.into_owned())
     }
 
-    async fn create(&self) -> Result<Outcome, Refusal> {
+    async fn create(&self) -> Result<Outcome, WriteError> {
         let mut body = self.fresh_body();
         body["metadata"]["resourceVersion"] = NO_VERSION.into();
         let written = match self.send(body).await {
@@ -144,23 +144,25 @@ impl Write {
         Ok(Outcome::new(Action::Created, None, written?))
     }
 
-    async fn update(&self, live: &Value) -> Result<Outcome, Refusal> {
-        let policy = Policy { is_autoscaled: self.is_autoscaled(live).await, ..self.policy.clone() };
-        let Update { mut body, reason, restarts, managed_fields } =
+    async fn update(&self, live: &Value) -> Result<Outcome, WriteError> {
+        let policy = WritePolicy { is_autoscaled: self.is_autoscaled(live).await, ..self.policy.clone() };
+        let ObjectUpdate { mut body, reason, restarts, managed_fields } =
             match change::decide(&self.desired, live, &policy) {
-                Change::None(reason) => {
+                WriteDecision::None(reason) => {
                     return Ok(Outcome {
                         reason,
                         ..Outcome::new(Action::Unchanged, None, unsent(live.clone()))
                     });
                 }
-                Change::Refuse { reason, hint } => return Err(Refusal::Settle { reason, hint: hint.into() }),
-                Change::Update(update) => update,
+                WriteDecision::Refuse { reason, hint } => {
+                    return Err(WriteError::Settle { reason, hint: hint.into() });
+                }
+                WriteDecision::Update(update) => update,
             };
         if chart::must_run_again(self.desired.body(), live) {
             return self.recreate(live, "a hook, which is made anew for each run".into()).await;
         }
-        if self.intent == Intent::Apply {
+        if self.mode == WriteMode::Apply {
             if ["data", "binaryData"].iter().any(|field| body[field] != live[field]) {
                 self.baselines.record(&self.client, live).await;
             }
@@ -175,11 +177,11 @@ impl Write {
         }
         let error = match self.send(body).await {
             Ok(mut written) => {
-                if let (Intent::DryRun, Some(inherited)) = (self.intent, &managed_fields) {
+                if let (WriteMode::DryRun, Some(inherited)) = (self.mode, &managed_fields) {
                     // The server puts back the defaults.
                     let stripped = change::without_inherited(&written.object, inherited);
                     written.object =
-                        self.client.rehearse_update(&self.resource, &stripped).await.unwrap_or(stripped);
+                        self.client.dry_run_update(&self.resource, &stripped).await.unwrap_or(stripped);
                 }
                 return Ok(Outcome {
                     reason,
@@ -194,15 +196,15 @@ impl Write {
         let reason = format!("{field} cannot be changed in place");
         match change::may_recreate(self.desired.body(), live, &policy) {
             Ok(()) => self.recreate(live, format!("made anew, since {reason}")).await,
-            Err(hint) => Err(Refusal::Settle { reason, hint }),
+            Err(hint) => Err(WriteError::Settle { reason, hint }),
         }
     }
 
-    async fn recreate(&self, live: &Value, reason: String) -> Result<Outcome, Refusal> {
+    async fn recreate(&self, live: &Value, reason: String) -> Result<Outcome, WriteError> {
         // The old one goes only if the new one would be accepted, which a clash of names is the last check of.
         loop {
-            match self.client.rehearse(&self.resource, &self.fresh_body()).await {
-                Err(error) if retry::meaning(&error) == retry::Meaning::Outage => {
+            match self.client.dry_run_create(&self.resource, &self.fresh_body()).await {
+                Err(error) if retry::classify(&error) == retry::RetryClass::Transient => {
                     tokio::time::sleep(retry::Backoff::default().pause_after(&error)).await
                 }
                 Err(error)
@@ -213,8 +215,8 @@ impl Write {
                 _ => break,
             }
         }
-        let written = match self.intent {
-            Intent::Apply => {
+        let written = match self.mode {
+            WriteMode::Apply => {
                 self.client.delete(&self.resource, live, None).await?;
                 let (started, mut backoff) = (tokio::time::Instant::now(), retry::Backoff::default());
                 while self.client.get(&self.resource, live.namespace(), live.name()).await?.is_some() {
@@ -242,7 +244,7 @@ impl Write {
         };
         match self
             .client
-            .list(&Resource::v1(("autoscaling", "HorizontalPodAutoscaler")).within(live.namespace()))
+            .list(&Resource::v1(("autoscaling", "HorizontalPodAutoscaler")).in_namespace(live.namespace()))
             .await
         {
             // An autoscaler does nothing at zero, so going to it and coming back are the manifest's to decide.

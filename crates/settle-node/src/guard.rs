@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use tokio::{process::Command, time::Instant};
 
 use crate::{
-    Entry, Machine, Run, Standing, Survey,
+    EntryState, JournalEntry, Machine, MachineSnapshot, Provisioner,
     machine::{LIBRARY, quote},
     run::claim,
 };
@@ -30,14 +30,14 @@ impl Guard<'_> {
     pub async fn run(&self) -> Result<u8> {
         let Self { machine, reporter, .. } = *self;
         let name = &self.step();
-        let run = Run::new(machine, self.deadline, reporter);
+        let run = Provisioner::new(machine, self.deadline, reporter);
         let words: Vec<&[u8]> = self.command.iter().map(|word| word.as_encoded_bytes()).collect();
         let digest = hex::encode(&Sha256::digest(words.join(&0))[..16]);
         let mut survey = self.survey().await?;
         run.warn_of(name, &survey.standing(name)?);
         loop {
             match (survey.standing(name)?, self.marker(&survey)?) {
-                (Standing::Valid(entry), _) | (_, Standing::Valid(entry)) => {
+                (EntryState::Valid(entry), _) | (_, EntryState::Valid(entry)) => {
                     if entry.run != run.id {
                         let change =
                             if entry.digest == digest { "" } else { ", though its arguments have changed" };
@@ -49,7 +49,9 @@ impl Guard<'_> {
                     return self.mark(&survey, &entry).await.map(|()| 0);
                 }
                 // A script may write its own marker even when it fails, or may have on the machine that was imaged.
-                (_, Standing::Damaged) if survey.attempt(name).is_none() && !self.is_scripts_own(&survey) => {
+                (_, EntryState::Damaged)
+                    if survey.attempt(name).is_none() && !self.is_scripts_own(&survey) =>
+                {
                     reporter.note(format!(
                         "{} exists, so {} is not run; another tool wrote it, and it cannot be checked",
                         self.path(),
@@ -57,8 +59,8 @@ impl Guard<'_> {
                     ));
                     return Ok(0);
                 }
-                (_, Standing::Damaged) if survey.attempt(name).is_none() => self.remove_marker().await?,
-                (_, Standing::Foreign) => {
+                (_, EntryState::Damaged) if survey.attempt(name).is_none() => self.remove_marker().await?,
+                (_, EntryState::Foreign) => {
                     reporter.warn(format!("{} was written on another machine, or before this one was reimaged, and does not count", self.path()));
                     self.remove_marker().await?;
                 }
@@ -104,7 +106,7 @@ impl Guard<'_> {
         format!("{}.once", self.name)
     }
 
-    fn is_scripts_own(&self, survey: &Survey) -> bool {
+    fn is_scripts_own(&self, survey: &MachineSnapshot) -> bool {
         survey.sentinels().any(|path| path == self.path())
     }
 
@@ -112,19 +114,19 @@ impl Guard<'_> {
         self.sentinel.unwrap_or_default()
     }
 
-    async fn survey(&self) -> Result<Survey> {
+    async fn survey(&self) -> Result<MachineSnapshot> {
         self.machine.survey_with(self.path()).await
     }
 
     /// Another tool's marker counts as damaged.
-    fn marker(&self, survey: &Survey) -> Result<Standing> {
+    fn marker(&self, survey: &MachineSnapshot) -> Result<EntryState> {
         survey.read(survey.sentinel.as_ref(), self.path())
     }
 
     /// Writes the marker, unless it is there with something of the script's own in it.
-    async fn mark(&self, survey: &Survey, entry: &Entry) -> Result<()> {
+    async fn mark(&self, survey: &MachineSnapshot, entry: &JournalEntry) -> Result<()> {
         let is_blank = survey.sentinel.as_ref().is_none_or(String::is_empty);
-        if self.sentinel.is_none() || !(is_blank || matches!(self.marker(survey)?, Standing::Foreign)) {
+        if self.sentinel.is_none() || !(is_blank || matches!(self.marker(survey)?, EntryState::Foreign)) {
             return Ok(());
         }
         let script = format!(

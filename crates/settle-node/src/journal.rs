@@ -15,7 +15,7 @@ const FORMAT: u64 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct JournalEntry {
     /// Named so that a marker file of ours can be told from any other.
     #[serde(rename = "settleFormat")]
     format: u64,
@@ -35,18 +35,18 @@ pub struct Entry {
 
 /// What a step's entry, or a marker file, amounts to.
 #[derive(Debug, Clone)]
-pub enum Standing {
+pub enum EntryState {
     Absent,
     /// It is empty or cut short.
     Damaged,
     /// It was written on another machine, or before this one was reimaged.
     Foreign,
-    Valid(Entry),
+    Valid(JournalEntry),
 }
 
 /// One look at a machine.
 #[derive(Debug, Clone, Default)]
-pub struct Survey {
+pub struct MachineSnapshot {
     machine: String,
     pub(crate) boot: String,
     /// By step, in base64.
@@ -74,7 +74,7 @@ pub(crate) enum Need {
     Verify,
 }
 
-impl Survey {
+impl MachineSnapshot {
     pub(crate) fn parse(text: &str) -> Self {
         let mut survey = Self::default();
         for line in text.lines() {
@@ -101,18 +101,18 @@ impl Survey {
         self.entries.keys().chain(self.attempts.keys()).map(String::as_str).collect()
     }
 
-    pub fn standing(&self, step: &str) -> Result<Standing> {
+    pub fn standing(&self, step: &str) -> Result<EntryState> {
         self.read(self.entries.get(step), &format!("the journal entry of {step}"))
     }
 
-    pub(crate) fn read(&self, encoded: Option<&String>, name: &str) -> Result<Standing> {
-        let Some(encoded) = encoded else { return Ok(Standing::Absent) };
+    pub(crate) fn read(&self, encoded: Option<&String>, name: &str) -> Result<EntryState> {
+        let Some(encoded) = encoded else { return Ok(EntryState::Absent) };
         let stored = decode(encoded);
         settle_core::refuse_newer(name, &stored["settleFormat"], FORMAT)?;
-        Ok(match Entry::deserialize(stored) {
-            Ok(entry) if entry.machine == self.machine => Standing::Valid(entry),
-            Ok(_) => Standing::Foreign,
-            Err(_) => Standing::Damaged,
+        Ok(match JournalEntry::deserialize(stored) {
+            Ok(entry) if entry.machine == self.machine => EntryState::Valid(entry),
+            Ok(_) => EntryState::Foreign,
+            Err(_) => EntryState::Damaged,
         })
     }
 
@@ -143,8 +143,8 @@ impl Survey {
             .filter_map(|encoded| Some(decode(encoded)["sentinel"].as_str()?.into()))
     }
 
-    pub(crate) fn entry(&self, digest: &str, run: &str) -> Entry {
-        Entry {
+    pub(crate) fn entry(&self, digest: &str, run: &str) -> JournalEntry {
+        JournalEntry {
             format: FORMAT,
             digest: digest.into(),
             machine: self.machine.clone(),
@@ -159,7 +159,7 @@ impl Survey {
 
     /// What the run of this id has to do about `task`.
     pub(crate) fn need(&self, task: &Task, run: &str) -> Result<Need> {
-        let Standing::Valid(entry) = self.standing(&task.step.name)? else { return Ok(Need::Run) };
+        let EntryState::Valid(entry) = self.standing(&task.step.name)? else { return Ok(Need::Run) };
         let has_changed = entry.digest != task.digest();
         Ok(match task.step.when {
             _ if entry.awaits_reboot && entry.boot == self.boot => Need::Reboot,
@@ -175,7 +175,7 @@ impl Survey {
     /// Whether `task` is unfinished. One that runs always counts only until it has first succeeded.
     pub fn is_due(&self, task: &Task) -> Result<bool> {
         Ok(match self.standing(&task.step.name)? {
-            Standing::Valid(entry) if task.step.when == When::Always => {
+            EntryState::Valid(entry) if task.step.when == When::Always => {
                 entry.awaits_reboot
                     || entry.digest != task.digest()
                     || self.attempt(&task.step.name).is_some()

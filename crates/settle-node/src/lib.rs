@@ -13,7 +13,7 @@ mod ssh;
 mod task;
 
 pub use guard::Guard;
-pub use journal::{Entry, Standing, Survey};
+pub use journal::{EntryState, JournalEntry, MachineSnapshot};
 pub use machine::{Machine, STATE_DIR};
-pub use run::Run;
+pub use run::Provisioner;
 pub use task::Task;

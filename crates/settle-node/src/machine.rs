@@ -11,7 +11,7 @@ use settle_core::{
 };
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::{Survey, ssh};
+use crate::{MachineSnapshot, ssh};
 
 /// Where root's journal is.
 pub const STATE_DIR: &str = "/var/lib/settle";
@@ -19,7 +19,7 @@ pub(crate) const LIBRARY: &str = include_str!("machine.sh");
 /// A login may print things of its own first.
 const BEGINNING: &str = "settle begins here";
 
-enum Way {
+enum Shell {
     /// In this folder.
     Here(PathBuf),
     Ssh(Box<ssh::Route>),
@@ -29,7 +29,7 @@ pub struct Machine {
     /// Empty for this one.
     pub name: String,
     pub(crate) state_dir: String,
-    way: Way,
+    way: Shell,
 }
 
 pub(crate) struct Reply {
@@ -50,7 +50,7 @@ impl Machine {
             std::path::absolute(state_dir).ok().and_then(|path| path.into_os_string().into_string().ok());
         let state_dir =
             state_dir.ok_or_else(|| Error::input("the folder for the journal must have a path in UTF-8"))?;
-        Ok(Self { name: String::new(), state_dir, way: Way::Here(folder.join(".")) })
+        Ok(Self { name: String::new(), state_dir, way: Shell::Here(folder.join(".")) })
     }
 
     /// The paths in `settings` start at `folder`.
@@ -58,23 +58,23 @@ impl Machine {
         Self {
             name: host.name.clone(),
             state_dir: STATE_DIR.into(),
-            way: Way::Ssh(ssh::Route::new(host, settings, folder).into()),
+            way: Shell::Ssh(ssh::Route::new(host, settings, folder).into()),
         }
     }
 
     pub(crate) fn is_here(&self) -> bool {
-        matches!(self.way, Way::Here(_))
+        matches!(self.way, Shell::Here(_))
     }
 
     /// An error of the class [`Class::NotReady`] means that the machine cannot be reached for now.
     pub(crate) async fn call(&self, script: &str) -> Result<Reply> {
         let mut command = match &self.way {
-            Way::Here(folder) => {
+            Shell::Here(folder) => {
                 let mut shell = Command::new("/bin/sh");
                 shell.current_dir(folder);
                 shell
             }
-            Way::Ssh(route) => route.command(),
+            Shell::Ssh(route) => route.command(),
         };
         let program = command.as_std().get_program().display().to_string();
         let cannot = |error: std::io::Error| Error::failed(format!("cannot run {program}: {error}"));
@@ -97,7 +97,8 @@ impl Machine {
         let (stdout, stderr) =
             (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         match (stdout.split_once(&format!("{BEGINNING}\n")), &self.way, output.status.code()) {
-            (None, Way::Ssh(route), code) | (_, Way::Ssh(route), code @ (None | Some(ssh::OWN_FAILURE))) => {
+            (None, Shell::Ssh(route), code)
+            | (_, Shell::Ssh(route), code @ (None | Some(ssh::OWN_FAILURE))) => {
                 Err(route.explain(code, &stderr))
             }
             (answer, _, code) => {
@@ -117,14 +118,14 @@ impl Machine {
         }
     }
 
-    pub async fn survey(&self) -> Result<Survey> {
+    pub async fn survey(&self) -> Result<MachineSnapshot> {
         self.survey_with("").await
     }
 
-    pub(crate) async fn survey_with(&self, sentinel: &str) -> Result<Survey> {
+    pub(crate) async fn survey_with(&self, sentinel: &str) -> Result<MachineSnapshot> {
         self.ask("read the journal", &format!("sentinel={}\nsurvey", quote(sentinel)))
             .await
-            .map(|text| Survey::parse(&text))
+            .map(|text| MachineSnapshot::parse(&text))
     }
 
     /// Removes a step from the journal, with its logs.

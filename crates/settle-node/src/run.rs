@@ -11,7 +11,7 @@ use settle_core::{
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
-    Machine, Standing, Survey, Task,
+    EntryState, Machine, MachineSnapshot, Task,
     journal::Need,
     machine::{Reply, quote},
 };
@@ -23,9 +23,9 @@ const STALE: i32 = 102;
 const ORPHANED: i32 = 104;
 
 const POLL: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const MAX_PAUSE: Duration = Duration::from_secs(15);
 
-pub struct Run<'a> {
+pub struct Provisioner<'a> {
     machine: &'a Machine,
     deadline: Instant,
     reporter: &'a Reporter,
@@ -41,7 +41,7 @@ enum Attempt {
     Overtaken,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Provisioner<'a> {
     pub fn new(machine: &'a Machine, deadline: Instant, reporter: &'a Reporter) -> Self {
         Self {
             machine,
@@ -65,7 +65,7 @@ impl<'a> Run<'a> {
     }
 
     /// The machine's survey, once it can be reached.
-    pub async fn survey(&self) -> Result<Survey> {
+    pub async fn survey(&self) -> Result<MachineSnapshot> {
         self.bound(self.outlast("", || self.machine.survey())).await
     }
 
@@ -109,17 +109,17 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub(crate) fn warn_of(&self, step: &str, standing: &Standing) {
+    pub(crate) fn warn_of(&self, step: &str, standing: &EntryState) {
         let why = match standing {
-            Standing::Damaged => "is damaged",
-            Standing::Foreign => "was written on another machine, or before this one was reimaged",
+            EntryState::Damaged => "is damaged",
+            EntryState::Foreign => "was written on another machine, or before this one was reimaged",
             _ => return,
         };
         let host = if self.machine.is_here() { String::new() } else { format!("{}: ", self.machine.name) };
         self.reporter.warn(format!("{host}the journal entry of {step} {why}, and does not count"));
     }
 
-    async fn finish(&self, task: &Task, survey: &mut Survey) -> Result<()> {
+    async fn finish(&self, task: &Task, survey: &mut MachineSnapshot) -> Result<()> {
         let (name, started, mut pause) = (&task.step.name, Instant::now(), POLL * 2);
         self.warn_of(name, &survey.standing(name)?);
         let mut has_started = false;
@@ -168,7 +168,7 @@ impl<'a> Run<'a> {
                         let Some(left) = left.filter(|left| *left > POLL * 4) else { return Err(error) };
                         self.wait(name, format!("{}; trying again", error.message)).await;
                         sleep(pause.min(left - POLL * 4)).await;
-                        pause = LONGEST_PAUSE.min(pause * 2);
+                        pause = MAX_PAUSE.min(pause * 2);
                     }
                     Attempt::Succeeded | Attempt::Overtaken => {}
                 },
@@ -177,7 +177,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn run(&self, task: &Task, survey: &Survey, has_started: &mut bool) -> Result<Attempt> {
+    async fn run(&self, task: &Task, survey: &MachineSnapshot, has_started: &mut bool) -> Result<Attempt> {
         let (name, started) = (&task.step.name, Instant::now());
         // Half of a failed attempt may be enough for the check.
         if task.step.check.is_some() && !task.is_forced && survey.attempt(name).is_none() {
@@ -212,7 +212,7 @@ impl<'a> Run<'a> {
     async fn attempt(
         &self,
         task: &Task,
-        survey: &Survey,
+        survey: &MachineSnapshot,
         awaits_reboot: bool,
         call: &str,
     ) -> Result<Attempt> {
@@ -298,7 +298,7 @@ impl<'a> Run<'a> {
 }
 
 /// The variables with which `machine.sh` claims a step.
-pub(crate) fn claim(survey: &Survey, step: &str, entry: &str, attempt: &str) -> String {
+pub(crate) fn claim(survey: &MachineSnapshot, step: &str, entry: &str, attempt: &str) -> String {
     format!(
         "step={} expected={} entry={} attempt={attempt}",
         quote(step),

@@ -9,7 +9,7 @@ use settle_core::{
     cluster_file::{
         ClusterFile,
         hosts::Host,
-        provision::{Step, WaitFor, When},
+        provision::{ProvisionStep, WaitFor, When},
     },
     lifecycle::Version,
     mask,
@@ -20,7 +20,7 @@ use crate::machine::quote;
 
 #[derive(Clone, Default)]
 pub struct Task {
-    pub step: Step,
+    pub step: ProvisionStep,
     /// Of its files.
     contents: Vec<Vec<u8>>,
     /// The values of the variables that were filled into it.
@@ -36,14 +36,14 @@ pub struct Task {
 impl Task {
     /// Relative paths in the file start at `folder`.
     pub fn all_of(file: &ClusterFile, folder: &Path) -> Result<Vec<Self>> {
-        let read = |(index, step): (usize, &Step)| {
+        let read = |(index, step): (usize, &ProvisionStep)| {
             Self::new(step, folder, &file.variables)
                 .map_err(|error| error.at(&file.locate(&format!("/spec/provision/{index}"))))
         };
         file.spec.provision.iter().enumerate().map(read).collect()
     }
 
-    fn new(step: &Step, folder: &Path, variables: &[String]) -> Result<Self> {
+    fn new(step: &ProvisionStep, folder: &Path, variables: &[String]) -> Result<Self> {
         let mut contents = Vec::new();
         for file in &step.files {
             let unreadable = |source: &Path, error: std::io::Error| {
@@ -67,7 +67,7 @@ impl Task {
     }
 
     /// One without files.
-    pub fn plain(step: Step, note: String) -> Self {
+    pub fn plain(step: ProvisionStep, note: String) -> Self {
         Self { step, note, ..Self::default() }
     }
 
@@ -90,7 +90,7 @@ impl Task {
     }
 
     pub(crate) fn digest(&self) -> String {
-        let Step { run, env, files, .. } = &self.step;
+        let ProvisionStep { run, env, files, .. } = &self.step;
         let facts: Vec<_> = self.facts.iter().filter(|(name, _)| self.mentions(name)).collect();
         let files: Vec<_> = files
             .iter()
@@ -102,7 +102,7 @@ impl Task {
 
     /// What `machine.sh` wants defined for it.
     pub(crate) fn definitions(&self) -> String {
-        let Step { name, env, timeout, .. } = &self.step;
+        let ProvisionStep { name, env, timeout, .. } = &self.step;
         let variables = self
             .facts
             .iter()
@@ -128,7 +128,7 @@ impl Task {
 
     /// The call that runs it. The check of a step that reboots comes only after that.
     pub(crate) fn run(&self) -> String {
-        let Step { run, check, files, reboot, .. } = &self.step;
+        let ProvisionStep { run, check, files, reboot, .. } = &self.step;
         let script = run.as_deref().unwrap_or_default();
         let line = script.strip_prefix("#!").and_then(|rest| rest.lines().next()).unwrap_or("/bin/sh -e");
         let interpreter: Vec<String> = line.trim().splitn(2, ' ').map(|word| quote(word.trim())).collect();

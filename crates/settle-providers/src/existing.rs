@@ -4,13 +4,13 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use settle_core::{Json, Result, cluster_file, event::Reporter, kinds, phase::Identity};
-use settle_kube::{Access, Client, Resource, retry::Backoff};
+use settle_kube::{Client, KubeconfigOptions, Resource, retry::Backoff};
 
-use crate::{Observation, Provider, Surroundings};
+use crate::{Observation, Provider, ProviderContext};
 
 pub(crate) struct Existing {
     name: String,
-    access: Access,
+    access: KubeconfigOptions,
     /// It is the operator's own cluster, where the account may have no right outside its namespace.
     is_own: bool,
     client: Option<Client>,
@@ -20,13 +20,13 @@ pub(crate) struct Existing {
 impl Existing {
     pub(crate) fn new(
         name: &str,
-        spec: &cluster_file::Existing,
+        spec: &cluster_file::ExistingSpec,
         folder: &Path,
-        around: &Surroundings,
+        context: &ProviderContext,
         reporter: &Reporter,
     ) -> Self {
-        let Access { kubeconfig, context } = around.access.clone();
-        let access = Access {
+        let KubeconfigOptions { kubeconfig, context } = context.access.clone();
+        let access = KubeconfigOptions {
             kubeconfig: kubeconfig.or_else(|| spec.kubeconfig.as_ref().map(|path| folder.join(path))),
             context: context.or_else(|| spec.context.clone()),
         };
@@ -66,7 +66,7 @@ impl Provider for Existing {
         Ok(Observation::of(Vec::new()))
     }
 
-    async fn access(&mut self) -> Result<Access> {
+    async fn access(&mut self) -> Result<KubeconfigOptions> {
         Ok(self.access.clone())
     }
 

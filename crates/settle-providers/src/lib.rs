@@ -4,13 +4,13 @@
 //! status.
 
 pub mod aks;
-mod driver;
 mod existing;
 pub mod files;
 mod hosts;
 pub mod local;
 mod nodes;
 mod pauses;
+mod reconciler;
 mod state;
 pub mod tools;
 pub mod web;
@@ -21,28 +21,28 @@ use std::{
 };
 
 use async_trait::async_trait;
-pub use driver::{Approval, Driver, Ledger};
+pub use reconciler::{Approval, Reconciler, StatusStore};
 use settle_core::{
     Error, Result,
     cluster_file::{self, ClusterFile},
     event::Reporter,
-    lifecycle::{Change, Version},
+    lifecycle::{ClusterChange, Version},
     phase::Identity,
 };
-use settle_kube::{Access, Client};
+use settle_kube::{Client, KubeconfigOptions};
 pub use state::ClusterDir;
 use tokio::time::Instant;
 
 /// What a provider needs from the machine that it runs on.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct ProviderContext {
     /// Holds each cluster's state.
     pub home: PathBuf,
     pub tools: tools::Toolbox,
     /// The `settle` program, which the local provider runs its nodes with.
     pub program: PathBuf,
     /// Overrides what the cluster file says about reaching an existing cluster.
-    pub access: Access,
+    pub access: KubeconfigOptions,
     /// Those of [`aks::VARIABLES`] that are set.
     pub variables: BTreeMap<String, String>,
     /// For a Cluster resource: its namespace. Nothing that it leads to may then run a program or name a file.
@@ -53,7 +53,7 @@ pub struct Surroundings {
 pub struct Observation {
     pub exists: bool,
     /// What is left to do, in order.
-    pub changes: Vec<Change>,
+    pub changes: Vec<ClusterChange>,
     /// An operation that is in flight, whoever started it.
     pub busy: Option<String>,
     /// Why the cluster could not be seen. The rest then says nothing.
@@ -61,7 +61,7 @@ pub struct Observation {
 }
 
 impl Observation {
-    fn of(changes: Vec<Change>) -> Self {
+    fn of(changes: Vec<ClusterChange>) -> Self {
         Self { exists: true, changes, ..Self::default() }
     }
 
@@ -97,7 +97,7 @@ pub trait Provider: Send + Sync {
     fn begin_run(&mut self) {}
 
     /// Starts the first change of the latest observation.
-    async fn start(&mut self, change: &Change, _deadline: Instant) -> Result<Started> {
+    async fn start(&mut self, change: &ClusterChange, _deadline: Instant) -> Result<Started> {
         Err(Error::failed(format!("this provider cannot {change}")))
     }
 
@@ -106,7 +106,7 @@ pub trait Provider: Send + Sync {
     }
 
     /// How to reach the cluster, once it exists.
-    async fn access(&mut self) -> Result<Access>;
+    async fn access(&mut self) -> Result<KubeconfigOptions>;
 
     async fn connect(&mut self, reporter: &Reporter) -> Result<Client> {
         Client::connect(&self.access().await?, reporter).await
@@ -170,15 +170,15 @@ pub trait Provider: Send + Sync {
 pub fn open(
     file: &ClusterFile,
     folder: &Path,
-    around: &Surroundings,
+    context: &ProviderContext,
     reporter: &Reporter,
 ) -> Result<Box<dyn Provider>> {
-    use cluster_file::Provider::*;
-    let dir = ClusterDir::new(&around.home, &file.name);
+    use cluster_file::ProviderSpec::*;
+    let dir = ClusterDir::new(&context.home, &file.name);
     Ok(match &file.spec.provider {
-        Local(spec) => Box::new(local::Local::new(file, spec, folder, dir, around, reporter)?),
-        Existing(spec) => Box::new(existing::Existing::new(&file.name, spec, folder, around, reporter)),
+        Local(spec) => Box::new(local::Local::new(file, spec, folder, dir, context, reporter)?),
+        Existing(spec) => Box::new(existing::Existing::new(&file.name, spec, folder, context, reporter)),
         Hosts(spec) => Box::new(hosts::Hosts::new(file, spec, folder, dir, reporter)?),
-        Aks(spec) => Box::new(aks::Aks::new(file, spec, dir, around, reporter)?),
+        Aks(spec) => Box::new(aks::Aks::new(file, spec, dir, context, reporter)?),
     })
 }

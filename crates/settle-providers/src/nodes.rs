@@ -9,9 +9,9 @@ use settle_kube::{Client, Health, Resource, drain};
 /// What was last given to the node.
 const REGISTERED: &str = "kubesettle.dev/registered";
 
-pub(crate) struct Traits(Value);
+pub(crate) struct LabelsAndTaints(Value);
 
-impl Traits {
+impl LabelsAndTaints {
     pub(crate) fn new(labels: &BTreeMap<String, String>, taints: &[Taint]) -> Self {
         Self(json!({"labels": labels, "taints": taints}))
     }
@@ -129,14 +129,14 @@ pub(crate) async fn until(client: &Client, name: &str, holds: impl Fn(&Value) ->
 
 /// The nodes that `selector` selects, or the outage that keeps them from being seen.
 pub(crate) async fn list(client: &Client, selector: &str) -> Result<Result<Vec<Value>, String>> {
-    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+    const LIST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
     let outage = |why: &str| Ok(Err(format!("the API server at {} is not ready: {why}", client.server())));
-    if let Health::Away(why) | Health::Unready(why) = client.probe().await {
+    if let Health::Unreachable(why) | Health::Unready(why) = client.probe().await {
         return outage(&why);
     }
     match tokio::time::timeout(
-        PATIENCE,
-        client.list(&Resource::v1(kinds::NODE).within("").labelled(selector)),
+        LIST_TIMEOUT,
+        client.list(&Resource::v1(kinds::NODE).in_namespace("").with_labels(selector)),
     )
     .await
     {

@@ -7,10 +7,10 @@ use std::{
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use settle_core::{Error, Result, event::Reporter, phase::Status};
-use settle_kube::Access;
+use settle_core::{Error, Result, event::Reporter, phase::ClusterStatus};
+use settle_kube::KubeconfigOptions;
 
-use crate::{Ledger, files};
+use crate::{StatusStore, files};
 
 const STATUS: &str = "status.json";
 
@@ -63,7 +63,7 @@ impl ClusterDir {
     }
 
     /// Keeps a kubeconfig that a provider has fetched, under a name that `kubeconfig --merge` may replace.
-    pub(crate) fn keep_kubeconfig(&self, text: &[u8]) -> Result<Access> {
+    pub(crate) fn keep_kubeconfig(&self, text: &[u8]) -> Result<KubeconfigOptions> {
         let mut kubeconfig = settle_core::yaml::parse("", text, 0)
             .ok()
             .and_then(|mut all| all.pop())
@@ -82,17 +82,18 @@ impl ClusterDir {
                 .pointer_mut(pointer)
                 .ok_or_else(|| Error::failed("the cluster's kubeconfig is not one"))? = name.as_str().into();
         }
-        self.write("kubeconfig", format!("{kubeconfig:#}\n")).map(|()| Access::file(self.path("kubeconfig")))
+        self.write("kubeconfig", format!("{kubeconfig:#}\n"))
+            .map(|()| KubeconfigOptions::file(self.path("kubeconfig")))
     }
 }
 
 #[async_trait]
-impl Ledger for ClusterDir {
-    async fn load(&self) -> Result<Status> {
-        Status::read(&self.read(STATUS)?, &self.path(STATUS).display().to_string())
+impl StatusStore for ClusterDir {
+    async fn load(&self) -> Result<ClusterStatus> {
+        ClusterStatus::read(&self.read(STATUS)?, &self.path(STATUS).display().to_string())
     }
 
-    async fn store(&mut self, status: &Status) -> Result<()> {
+    async fn store(&mut self, status: &ClusterStatus) -> Result<()> {
         self.write(STATUS, format!("{:#}\n", json!(status)))
     }
 

@@ -43,7 +43,7 @@ pub use sandbox::Sandbox;
 pub use tls::Identity;
 
 /// How long any condition may take on a machine that is busy with other tests.
-const PATIENCE: Duration = Duration::from_secs(120);
+const CONDITION_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Waits until `probe` has a value.
 #[track_caller]
@@ -53,7 +53,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < CONDITION_TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
     }
 }

@@ -69,7 +69,7 @@ impl Running {
             if let Some(status) = self.child.try_wait().unwrap() {
                 break status;
             }
-            assert!(started.elapsed() < crate::PATIENCE * 4, "it does not end\n{}", self.output());
+            assert!(started.elapsed() < crate::CONDITION_TIMEOUT * 4, "it does not end\n{}", self.output());
             std::thread::sleep(std::time::Duration::from_millis(5));
         };
         self.so_far(status.code())

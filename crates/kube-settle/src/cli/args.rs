@@ -8,7 +8,7 @@ use std::{
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use settle_core::text::parse_duration;
-use settle_kube::Access;
+use settle_kube::KubeconfigOptions;
 
 use super::{environment, print::Conclusion, provision::ProvisionArgs};
 use crate::{Apply, Readiness, Wait, deadline::DEFAULT_TIMEOUT};
@@ -53,7 +53,7 @@ pub(super) enum Command {
     /// Write a cluster file for the manifests, charts and kustomizations in its folder
     Init {
         #[command(flatten)]
-        cluster: Cluster,
+        cluster: ClusterArgs,
         /// The cluster's name [default: that of the folder]
         #[arg(long, value_name = "NAME")]
         name: Option<String>,
@@ -61,7 +61,7 @@ pub(super) enum Command {
     /// Bring up the cluster in a cluster file, apply its addons, and wait until all is ready
     Up {
         #[command(flatten)]
-        cluster: Cluster,
+        cluster: ClusterArgs,
         /// Apply only these addons, and prune nothing of the others
         #[arg(long, value_name = "ADDON", value_delimiter = ',')]
         only: Vec<String>,
@@ -72,21 +72,21 @@ pub(super) enum Command {
         #[arg(long)]
         restart_missed: bool,
         #[command(flatten)]
-        taking: Taking,
+        ownership: OwnershipArgs,
         /// Skip the final wait; the order is still kept
         #[arg(long)]
         no_wait: bool,
         #[command(flatten)]
-        judging: Judging,
+        readiness: ReadinessArgs,
         #[command(flatten)]
-        output: Output,
+        output: OutputArgs,
     },
     /// Stop a local cluster and keep its data; `up` starts it again
     Stop {
         #[command(flatten)]
-        cluster: Cluster,
+        cluster: ClusterArgs,
         #[command(flatten)]
-        output: Output,
+        output: OutputArgs,
     },
     /// Work with the images of a local cluster
     #[command(subcommand)]
@@ -94,16 +94,16 @@ pub(super) enum Command {
     /// Destroy a cluster that Settle has made, or remove the addons from any other
     Down {
         #[command(flatten)]
-        cluster: Cluster,
+        cluster: ClusterArgs,
         #[command(flatten)]
-        deleting: Deleting,
+        delete_args: DeleteArgs,
         #[command(flatten)]
-        output: Output,
+        output: OutputArgs,
     },
     /// Print the kubeconfig of a cluster file's cluster
     Kubeconfig {
         #[command(flatten)]
-        cluster: Cluster,
+        cluster: ClusterArgs,
         /// Add it to your own kubeconfig instead, and make it the current context
         #[arg(long)]
         merge: bool,
@@ -111,7 +111,7 @@ pub(super) enum Command {
     /// Apply manifests in the order that they imply, and wait until all are ready
     Apply {
         #[command(flatten)]
-        input: Input,
+        input: InputArgs,
         /// Record the objects as this set, in an inventory
         #[arg(long, value_name = "SET")]
         name: Option<String>,
@@ -119,14 +119,14 @@ pub(super) enum Command {
         #[arg(long)]
         prune: bool,
         #[command(flatten)]
-        taking: Taking,
+        ownership: OwnershipArgs,
         /// Skip the final wait; the order is still kept
         #[arg(long)]
         no_wait: bool,
         #[command(flatten)]
-        judging: Judging,
+        readiness: ReadinessArgs,
         #[command(flatten)]
-        output: Output,
+        output: OutputArgs,
     },
     /// Show what applying manifests or a cluster file would change, and in what order
     Plan(PlanArgs),
@@ -136,30 +136,30 @@ pub(super) enum Command {
         #[arg(long, value_name = "SET")]
         name: String,
         #[command(flatten)]
-        deleting: Deleting,
+        delete_args: DeleteArgs,
         #[command(flatten)]
-        output: Output,
+        output: OutputArgs,
     },
     /// Wait until objects are ready, or with no target the whole cluster
     Wait {
         #[command(flatten)]
-        targets: Targets,
+        targets: TargetArgs,
         #[command(flatten)]
-        judging: Judging,
+        readiness: ReadinessArgs,
         #[command(flatten)]
-        output: Output,
+        output: OutputArgs,
     },
     /// Say whether objects are ready now, or with no target the whole cluster
     Status {
         #[command(flatten)]
-        targets: Targets,
+        targets: TargetArgs,
         /// Judge the objects in the files as they stand there, and ask no cluster
         #[arg(long)]
         offline: bool,
         #[command(flatten)]
-        judging: Judging,
+        readiness: ReadinessArgs,
         #[command(flatten)]
-        output: Output,
+        output: OutputArgs,
     },
     /// Run a cluster file's provisioning steps on this machine, or guard a command so that it succeeds only once
     Provision(ProvisionArgs),
@@ -210,21 +210,21 @@ pub(super) enum ImageCommand {
         #[arg(value_name = "ARCHIVE", required = true)]
         archives: Vec<PathBuf>,
         #[command(flatten)]
-        cluster: Cluster,
+        cluster: ClusterArgs,
         #[command(flatten)]
-        output: Output,
+        output: OutputArgs,
     },
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Cluster {
+pub(super) struct ClusterArgs {
     /// The cluster file
     #[arg(short, long = "filename", value_name = "FILE", default_value = "settle.yaml")]
     pub(super) file: PathBuf,
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Input {
+pub(super) struct InputArgs {
     /// Files, folders, https URLs, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present = "kustomizations", num_args = 1..)]
     paths: Vec<PathBuf>,
@@ -236,7 +236,7 @@ pub(super) struct Input {
     kustomizations: Vec<PathBuf>,
 }
 
-impl Input {
+impl InputArgs {
     pub(super) fn request(&self) -> Apply {
         let (cache, mirror) = (environment::cache().ok(), environment::mirror());
         Apply {
@@ -252,7 +252,7 @@ impl Input {
 #[derive(Debug, Args)]
 pub(super) struct PlanArgs {
     #[command(flatten)]
-    pub(super) input: Input,
+    pub(super) input: InputArgs,
     /// The set that the objects would be recorded as; what it has and the input lacks shows as pruned
     #[arg(long, value_name = "SET")]
     pub(super) name: Option<String>,
@@ -260,7 +260,7 @@ pub(super) struct PlanArgs {
     #[arg(long = "prune", hide = true)]
     _prune: bool,
     #[command(flatten)]
-    pub(super) taking: Taking,
+    pub(super) ownership: OwnershipArgs,
     /// Ask no cluster, and show only the order
     #[arg(long)]
     pub(super) offline: bool,
@@ -276,7 +276,7 @@ pub(super) struct PlanArgs {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Taking {
+pub(super) struct OwnershipArgs {
     /// Take over objects that belong to another set, or to a Helm release
     #[arg(long)]
     pub(super) adopt: bool,
@@ -286,7 +286,7 @@ pub(super) struct Taking {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Deleting {
+pub(super) struct DeleteArgs {
     /// Do not ask first
     #[arg(short, long)]
     pub(super) yes: bool,
@@ -296,7 +296,7 @@ pub(super) struct Deleting {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct Targets {
+pub(super) struct TargetArgs {
     /// KIND/NAME..., KIND NAME..., or KIND[,KIND...] for all that -l selects
     #[arg(value_name = "TARGET")]
     targets: Vec<String>,
@@ -325,7 +325,7 @@ pub(super) struct Targets {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Readiness")]
-pub(super) struct Judging {
+pub(super) struct ReadinessArgs {
     /// Everything must be ready for this long without a break [default: 5s for a cluster, 0 for objects]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     stable_for: Option<Duration>,
@@ -364,7 +364,7 @@ pub(super) struct Judging {
     diagnostics: Option<PathBuf>,
 }
 
-impl Judging {
+impl ReadinessArgs {
     pub(super) fn readiness(&self) -> Readiness {
         let Self { stable_for, nodes, control_planes, api_servers, strict, no_rule_pack, rehearse, .. } =
             *self;
@@ -387,7 +387,7 @@ impl Judging {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = None)]
-pub(super) struct Output {
+pub(super) struct OutputArgs {
     /// `json` prints one event a line on standard output
     #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
     format: Format,
@@ -407,22 +407,22 @@ pub(super) enum PlanFormat {
     Mermaid,
 }
 
-impl Output {
+impl OutputArgs {
     pub(super) fn is_json(&self) -> bool {
         self.format == Format::Json
     }
 }
 
 impl Cli {
-    pub(super) fn access(&self) -> Access {
-        Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+    pub(super) fn access(&self) -> KubeconfigOptions {
+        KubeconfigOptions { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
     }
 
     pub(super) fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
-    pub(super) fn wait(&self, targets: &Targets, judging: &Judging) -> Wait {
+    pub(super) fn wait(&self, targets: &TargetArgs, readiness: &ReadinessArgs) -> Wait {
         Wait {
             targets: targets.targets.clone(),
             selector: targets.selector.clone(),
@@ -433,7 +433,7 @@ impl Cli {
             cache: environment::cache().ok(),
             mirror: environment::mirror(),
             conditions: targets.conditions.clone(),
-            readiness: judging.readiness(),
+            readiness: readiness.readiness(),
             namespace: self.namespace.clone(),
             timeout: self.timeout(),
             kubeconfig: self.kubeconfig.clone(),
@@ -461,10 +461,10 @@ impl Command {
 
     pub(super) fn junit(&self) -> Option<&Path> {
         match self {
-            Self::Up { judging, .. }
-            | Self::Apply { judging, .. }
-            | Self::Wait { judging, .. }
-            | Self::Status { judging, .. } => judging.junit.as_deref(),
+            Self::Up { readiness, .. }
+            | Self::Apply { readiness, .. }
+            | Self::Wait { readiness, .. }
+            | Self::Status { readiness, .. } => readiness.junit.as_deref(),
             _ => None,
         }
     }

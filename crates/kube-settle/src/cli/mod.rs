@@ -29,13 +29,13 @@ use tokio::{
     time::timeout,
 };
 
-use self::args::{Cli, Command, Deleting, Format, ImageCommand};
+use self::args::{Cli, Command, DeleteArgs, Format, ImageCommand};
 use crate::{
     Apply, Converge,
     apply::loose_addon,
-    consent::Consent,
+    consent::Confirmation,
     deadline::Deadline,
-    engine::{GIVING_BACK, Mode},
+    engine::{CLEANUP_TIMEOUT, RunMode},
     injector,
     interrupt::Interrupt,
     operator,
@@ -79,7 +79,7 @@ pub fn main() -> ExitCode {
         // A second signal does not wait for the tidying up.
         tokio::select! {
             _ = run => {}
-            _ = timeout(GIVING_BACK * 2, interrupt.raise()) => {}
+            _ = timeout(CLEANUP_TIMEOUT * 2, interrupt.raise()) => {}
             _ = interruption() => {}
         }
         let _reported = reporter.finish(Err(Interrupt::error()), None);
@@ -135,17 +135,17 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
     }
     let for_cluster = |file: &Path| environment::converge(cli, file);
     let outcome = match &cli.command {
-        Command::Up { cluster, only, yes, restart_missed, taking, no_wait, judging, .. } => {
+        Command::Up { cluster, only, yes, restart_missed, ownership, no_wait, readiness, .. } => {
             match for_cluster(&cluster.file) {
                 Ok(request) => {
                     let request = Converge {
                         consent: consent(cli, *yes),
                         restart_missed: *restart_missed,
                         only: only.clone(),
-                        adopt: taking.adopt,
-                        delete_data: taking.delete_data,
+                        adopt: ownership.adopt,
+                        delete_data: ownership.delete_data,
                         wait: !no_wait,
-                        readiness: judging.readiness(),
+                        readiness: readiness.readiness(),
                         interrupt: interrupt.clone(),
                         ..request
                     };
@@ -154,16 +154,16 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
                 Err(error) => Err(error),
             }
         }
-        Command::Apply { input, name, prune, taking, no_wait, judging, .. } => {
+        Command::Apply { input, name, prune, ownership, no_wait, readiness, .. } => {
             let request = Apply {
                 name: name.clone(),
                 prune: *prune,
-                adopt: taking.adopt,
-                delete_data: taking.delete_data,
+                adopt: ownership.adopt,
+                delete_data: ownership.delete_data,
                 interrupt: interrupt.clone(),
                 namespace: cli.namespace.clone(),
                 wait: !no_wait,
-                readiness: judging.readiness(),
+                readiness: readiness.readiness(),
                 timeout: cli.timeout(),
                 kubeconfig: cli.kubeconfig.clone(),
                 context: cli.context.clone(),
@@ -171,29 +171,29 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
             };
             return request.run(reporter).await;
         }
-        Command::Wait { targets, judging, .. } => {
-            return cli.wait(targets, judging).run(Mode::Wait, &for_cluster, reporter).await;
+        Command::Wait { targets, readiness, .. } => {
+            return cli.wait(targets, readiness).run(RunMode::Wait, &for_cluster, reporter).await;
         }
-        Command::Status { targets, judging, offline: true, .. } => {
-            cli.wait(targets, judging).offline(reporter).await
+        Command::Status { targets, readiness, offline: true, .. } => {
+            cli.wait(targets, readiness).offline(reporter).await
         }
-        Command::Status { targets, judging, .. } => {
-            return cli.wait(targets, judging).run(Mode::Look, &for_cluster, reporter).await;
+        Command::Status { targets, readiness, .. } => {
+            return cli.wait(targets, readiness).run(RunMode::Status, &for_cluster, reporter).await;
         }
-        Command::Down { cluster, deleting, .. } => {
-            down(cli, &cluster.file, deleting, interrupt, reporter).await
+        Command::Down { cluster, delete_args, .. } => {
+            down(cli, &cluster.file, delete_args, interrupt, reporter).await
         }
         Command::Init { cluster, name } => init::run(&cluster.file, name.as_deref(), reporter),
         Command::Stop { cluster, .. } => async { for_cluster(&cluster.file)?.stop(reporter).await }.await,
         Command::Image(ImageCommand::Load { archives, cluster, .. }) => {
             async { for_cluster(&cluster.file)?.load_images(archives, reporter).await }.await
         }
-        Command::Delete { name, deleting, .. } => {
-            let (consent, deadline) = (consent(cli, deleting.yes), Deadline::after(cli.timeout()));
+        Command::Delete { name, delete_args, .. } => {
+            let (consent, deadline) = (consent(cli, delete_args.yes), Deadline::after(cli.timeout()));
             delete(
                 cli,
                 name,
-                Teardown { consent, deletes_data: deleting.delete_data, deadline, interrupt, reporter },
+                Teardown { consent, deletes_data: delete_args.delete_data, deadline, interrupt, reporter },
             )
             .await
         }
@@ -242,13 +242,13 @@ async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<Su
 async fn down(
     cli: &Cli,
     file: &Path,
-    deleting: &Deleting,
+    delete_args: &DeleteArgs,
     interrupt: &Interrupt,
     reporter: &Reporter,
 ) -> Result<()> {
     let request = Converge {
-        consent: consent(cli, deleting.yes),
-        delete_data: deleting.delete_data,
+        consent: consent(cli, delete_args.yes),
+        delete_data: delete_args.delete_data,
         interrupt: interrupt.clone(),
         ..environment::converge(cli, file)?
     };
@@ -264,10 +264,12 @@ async fn delete(cli: &Cli, name: &str, teardown: Teardown<'_>) -> Result<()> {
     teardown.delete(&client, &Set::named(name, &namespace)?).await
 }
 
-fn consent(cli: &Cli, yes: bool) -> Consent {
+fn consent(cli: &Cli, yes: bool) -> Confirmation {
     match cli.command.format() {
-        _ if yes => Consent::Given,
-        Format::Text if io::stdin().is_terminal() && io::stderr().is_terminal() => Consent::Ask(print::ask),
-        _ => Consent::Withheld,
+        _ if yes => Confirmation::Given,
+        Format::Text if io::stdin().is_terminal() && io::stderr().is_terminal() => {
+            Confirmation::Ask(print::ask)
+        }
+        _ => Confirmation::Withheld,
     }
 }

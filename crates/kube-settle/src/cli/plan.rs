@@ -19,14 +19,14 @@ use super::{
 use crate::{
     apply::loose_addon,
     deadline::Deadline,
-    preview::{Preview, Verb},
+    preview::{DiffKind, Preview},
     sources,
 };
 
 pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Result<()> {
     let deadline = Deadline::after(cli.timeout());
     let (adopt, deletes_data, skipped_webhooks) =
-        (args.taking.adopt, args.taking.delete_data, &args.skip_webhook[..]);
+        (args.ownership.adopt, args.ownership.delete_data, &args.skip_webhook[..]);
     let mut preview =
         Preview { set: None, home: String::new(), adopt, deletes_data, skipped_webhooks, deadline, reporter };
     let sources = args.input.request().read(deadline, reporter).await?;
@@ -37,7 +37,7 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
         let mut provider = request.provider(&file, reporter)?;
         let input = request.read(&file, &*provider, deadline, reporter).await?;
         let observation = async |provider: &mut dyn Provider| {
-            request.onlooker(&file, reporter).await?.recognise(provider).await?;
+            request.open_read_only(&file, reporter).await?.verify_identity(provider).await?;
             provider.observe().await
         };
         let seen = if args.offline {
@@ -46,7 +46,9 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
             deadline.bound("looking at the cluster", observation(&mut *provider)).await?
         };
         list_operations(&seen, args.output, reporter)?;
-        if seen.exists && seen.changes.first().is_some_and(|change| change.verb == lifecycle::Verb::Start) {
+        if seen.exists
+            && seen.changes.first().is_some_and(|change| change.kind == lifecycle::ChangeKind::Start)
+        {
             reporter.warn("the addons can be compared only once the cluster runs");
             return Ok(());
         }
@@ -81,11 +83,11 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
     };
     for change in changes.iter().flatten() {
         reporter.tally(match change.verb {
-            Verb::Create => Action::Created,
-            Verb::Update | Verb::Recreate | Verb::Restart => Action::Updated,
-            Verb::Prune => Action::Deleted,
-            Verb::Keep => Action::Kept,
-            Verb::Unchanged => Action::Unchanged,
+            DiffKind::Create => Action::Created,
+            DiffKind::Update | DiffKind::Recreate | DiffKind::Restart => Action::Updated,
+            DiffKind::Prune => Action::Deleted,
+            DiffKind::Keep => Action::Kept,
+            DiffKind::Unchanged => Action::Unchanged,
         });
     }
     print::result(&match (args.output, &changes) {

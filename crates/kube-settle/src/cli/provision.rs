@@ -9,14 +9,14 @@ use std::{
 use clap::Args;
 use settle_core::{
     Error, Result,
-    cluster_file::{ClusterFile, Provider, hosts::Host},
+    cluster_file::{ClusterFile, ProviderSpec, hosts::Host},
     event::Reporter,
     text::{did_you_mean, printable},
 };
-use settle_node::{Guard, Machine, Run, STATE_DIR, Standing, Task};
+use settle_node::{EntryState, Guard, Machine, Provisioner, STATE_DIR, Task};
 
 use super::{
-    args::{Cli, Cluster, Output},
+    args::{Cli, ClusterArgs, OutputArgs},
     environment, print,
 };
 use crate::{cluster::LONG_TIMEOUT, deadline::Deadline};
@@ -24,7 +24,7 @@ use crate::{cluster::LONG_TIMEOUT, deadline::Deadline};
 #[derive(Debug, Args)]
 pub(super) struct ProvisionArgs {
     #[command(flatten)]
-    cluster: Cluster,
+    cluster: ClusterArgs,
     /// Instead of the file's steps, run the command after `--`, unless it has succeeded under this name
     #[arg(long, value_name = "NAME", requires = "command", conflicts_with_all = ["show", "reset", "host", "role"])]
     once: Option<String>,
@@ -50,7 +50,7 @@ pub(super) struct ProvisionArgs {
     #[arg(long)]
     reset: bool,
     #[command(flatten)]
-    pub(super) output: Output,
+    pub(super) output: OutputArgs,
     #[arg(last = true, requires = "once")]
     command: Vec<OsString>,
 }
@@ -155,11 +155,11 @@ async fn steps(cli: &Cli, args: &ProvisionArgs, deadline: Deadline, reporter: &R
         forced.is_forced = true;
         machine.forget(name).await?;
     }
-    Run::new(&machine, deadline.at, reporter).provision(&tasks).await
+    Provisioner::new(&machine, deadline.at, reporter).provision(&tasks).await
 }
 
 fn host_of(file: &ClusterFile, name: &str, folder: &Path) -> Result<(Machine, Host)> {
-    let Provider::Hosts(hosts) = &file.spec.provider else {
+    let ProviderSpec::Hosts(hosts) = &file.spec.provider else {
         return Err(Error::input("--host needs a file with the `hosts` provider"));
     };
     let unknown = || {
@@ -179,10 +179,10 @@ async fn tend(machine: &Machine, args: &ProvisionArgs, reporter: &Reporter) -> R
     for step in survey.steps() {
         let standing = match survey.standing(step)? {
             _ if survey.attempt(step).is_some() => "begun, and not finished".into(),
-            Standing::Valid(entry) if entry.awaits_reboot => "awaits a reboot".into(),
-            Standing::Valid(entry) => format!("finished; it began at {}", entry.started_at),
-            Standing::Damaged => "damaged, and does not count".into(),
-            Standing::Foreign | Standing::Absent => "from another machine, and does not count".into(),
+            EntryState::Valid(entry) if entry.awaits_reboot => "awaits a reboot".into(),
+            EntryState::Valid(entry) => format!("finished; it began at {}", entry.started_at),
+            EntryState::Damaged => "damaged, and does not count".into(),
+            EntryState::Foreign | EntryState::Absent => "from another machine, and does not count".into(),
         };
         print::result(&match args.output.is_json() {
             true => print::json_line(

@@ -15,10 +15,10 @@ use crate::{
     Converge,
     credentials::Credentials,
     deadline::Deadline,
-    sources::{Addons, Reader, Site},
+    sources::{Addons, Loader, RenderContext},
 };
 
-pub(crate) struct Input<'a> {
+pub(crate) struct ClusterSources<'a> {
     pub(super) addons: Addons<'a>,
     pub(super) credentials: Option<Credentials>,
     pub(super) set: Set,
@@ -33,12 +33,12 @@ impl Converge {
         provider: &dyn Provider,
         deadline: Deadline,
         reporter: &Reporter,
-    ) -> Result<Input<'a>> {
+    ) -> Result<ClusterSources<'a>> {
         let (tools, variables) =
             (Toolbox { cache: self.cache.clone(), mirror: self.mirror.clone() }, |name: &str| {
                 self.variable(name)
             });
-        let reader = Reader {
+        let reader = Loader {
             base: self.folder(),
             tools: Some(&tools),
             config_maps: self.tenant.as_ref().map(|tenant| &tenant.config_maps),
@@ -49,11 +49,16 @@ impl Converge {
         let credentials = Credentials::of(file, &self.only, self.folder(), &self.developer, provider)?;
         let mut digest = Sha256::new_with_prefix(file.document["spec"].to_string());
         addons.contents().for_each(|content| digest.update(content));
-        Ok(Input { addons, credentials, set: self.set(file), digest: hex::encode(&digest.finalize()[..16]) })
+        Ok(ClusterSources {
+            addons,
+            credentials,
+            set: self.set(file),
+            digest: hex::encode(&digest.finalize()[..16]),
+        })
     }
 }
 
-impl Input<'_> {
+impl ClusterSources<'_> {
     /// The addons for the cluster that `client` reaches, or else for a new one. With them, the inventory that they
     /// depend on if any is a chart.
     pub(crate) async fn render(
@@ -67,11 +72,11 @@ impl Input<'_> {
             Some(client) => {
                 deadline
                     .bound_requests(client, async {
-                        Site::of(client, provider.access().await?, &self.set).await
+                        RenderContext::of(client, provider.access().await?, &self.set).await
                     })
                     .await?
             }
-            None => Site::unborn(provider.version().map(|version| version.to_string())),
+            None => RenderContext::without_cluster(provider.version().map(|version| version.to_string())),
         };
         let mut addons = deadline.bound("rendering the charts", self.addons.render(&site, reporter)).await?;
         addons.extend(self.credentials.as_ref().map(|credentials| credentials.addon(provider)));

@@ -11,9 +11,9 @@ impl Converge {
         let file = self.read_file()?;
         let (mut provider, deadline, mut slot) =
             (self.provider(&file, reporter)?, self.deadline(&file), None);
-        let driver = self.driver(&mut slot, &file, deadline, reporter).await?;
+        let reconciler = self.reconciler(&mut slot, &file, deadline, reporter).await?;
         deadline.bound("stopping the cluster", provider.stop()).await?;
-        driver.record_stop().await
+        reconciler.record_stop().await
     }
 
     pub(crate) async fn load_images(&self, archives: &[PathBuf], reporter: &Reporter) -> Result<()> {

@@ -7,81 +7,87 @@ use settle_core::{
     cluster_file::{self, ClusterFile},
     event::{Reporter, Summary},
 };
-use settle_providers::{Driver, Provider};
+use settle_providers::{Provider, Reconciler};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::input::Input;
+use super::input::ClusterSources;
 use crate::{
     Converge,
     deadline::{Deadline, outage},
-    engine::{self, Mode, Work},
-    wait::{self, LOOK_PATIENCE},
+    engine::{self, RunMode, RunOptions},
+    wait::{self, STATUS_OUTAGE_TIMEOUT},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// Azure cannot be watched, so a watch ends after this long, for the next pass to ask it.
 const CLOUD_POLL: Duration = Duration::from_secs(120);
 /// How long one look gives hosts or a cloud to answer.
-const PROVIDER_PATIENCE: Duration = Duration::from_secs(40);
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(40);
 
-struct Look<'a> {
+struct StatusCheck<'a> {
     request: &'a Converge,
     file: &'a ClusterFile,
-    input: Input<'a>,
+    input: ClusterSources<'a>,
     provider: Box<dyn Provider>,
-    mode: Mode,
+    mode: RunMode,
     deadline: Deadline,
     reporter: &'a Reporter,
 }
 
 impl Converge {
-    pub(crate) async fn look(&self, file: &ClusterFile, mode: Mode, reporter: &Reporter) -> Result<Summary> {
-        let mut driver = match self.onlooker(file, reporter).await {
-            Ok(driver) => driver,
+    pub(crate) async fn look(
+        &self,
+        file: &ClusterFile,
+        mode: RunMode,
+        reporter: &Reporter,
+    ) -> Result<Summary> {
+        let mut reconciler = match self.open_read_only(file, reporter).await {
+            Ok(reconciler) => reconciler,
             Err(error) => return reporter.finish(Err(error), None),
         };
         let verdict =
-            async { Look::new(self, file, mode, reporter).await?.until_ready(&mut driver).await }.await;
-        let phase = driver.show(verdict.clone());
+            async { StatusCheck::new(self, file, mode, reporter).await?.until_ready(&mut reconciler).await }
+                .await;
+        let phase = reconciler.show(verdict.clone());
         reporter.finish(verdict, Some(phase))
     }
 
     /// Returns an error as soon as the cluster is seen not to be ready, and `Ok` at the deadline.
     pub(crate) async fn watch(&self, reporter: &Reporter) -> Result<()> {
         let file = self.read_file()?;
-        let mut look = Look::new(self, &file, Mode::Watch, reporter).await?;
-        if matches!(file.spec.provider, cluster_file::Provider::Aks(_)) {
+        let mut look = StatusCheck::new(self, &file, RunMode::Monitor, reporter).await?;
+        if matches!(file.spec.provider, cluster_file::ProviderSpec::Aks(_)) {
             look.deadline = Deadline::after(CLOUD_POLL);
             // For the number of nodes.
             look.deadline.bound("looking at the cluster", look.provider.observe()).await?;
         }
-        look.judge()
+        look.evaluate()
             .await
             .or_else(|error| if Instant::now() < look.deadline.at { Err(error) } else { Ok(()) })
     }
 
     /// The verdict on the cluster and its addons.
-    pub(super) async fn judge(
+    pub(super) async fn evaluate(
         &self,
         file: &ClusterFile,
-        input: &Input<'_>,
+        input: &ClusterSources<'_>,
         provider: &mut dyn Provider,
-        mode: Mode,
+        mode: RunMode,
         deadline: Deadline,
         reporter: &Reporter,
     ) -> Result<()> {
         let client = deadline.bound("getting credentials", provider.connect(reporter)).await?;
-        let work = Work {
+        let work = RunOptions {
             mode,
             addons: input.render(provider, Some(&client), deadline, reporter).await?.0,
             set: Some(input.set.clone()),
             cluster: self.expected(file, provider),
-            criteria: self.readiness.criteria(Some(file))?,
+            criteria: self.readiness.policy(Some(file))?,
             prune: true,
-            ..Work::default()
+            ..RunOptions::default()
         };
-        if mode == Mode::Look {
+        if mode == RunMode::Status {
             return wait::observe(&client, work, deadline, reporter).await;
         }
         // Either makes what this wait was begun for outdated.
@@ -97,11 +103,11 @@ impl Converge {
     }
 }
 
-impl<'a> Look<'a> {
+impl<'a> StatusCheck<'a> {
     async fn new(
         request: &'a Converge,
         file: &'a ClusterFile,
-        mode: Mode,
+        mode: RunMode,
         reporter: &'a Reporter,
     ) -> Result<Self> {
         let (provider, deadline) = (request.provider(file, reporter)?, request.deadline(file));
@@ -109,19 +115,19 @@ impl<'a> Look<'a> {
         Ok(Self { request, file, input, provider, mode, deadline, reporter })
     }
 
-    async fn until_ready(&mut self, driver: &mut Driver) -> Result<()> {
-        self.recognise(driver).await?;
+    async fn until_ready(&mut self, reconciler: &mut Reconciler) -> Result<()> {
+        self.recognise(reconciler).await?;
         let (mut pause, mut said) = (FIRST_PAUSE, String::new());
         loop {
             let verdict = async {
-                self.observe(driver).await?;
-                self.judge().await?;
-                self.observe(driver).await
+                self.observe(reconciler).await?;
+                self.evaluate().await?;
+                self.observe(reconciler).await
             };
             match verdict.await {
                 Err(error)
                     if error.class == Class::NotReady
-                        && self.mode == Mode::Wait
+                        && self.mode == RunMode::Wait
                         && Instant::now() + pause < self.deadline.at =>
                 {
                     if said != error.message {
@@ -132,16 +138,20 @@ impl<'a> Look<'a> {
                 verdict => return verdict,
             }
             sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause.mul_f64(1.1));
+            pause = MAX_PAUSE.min(pause.mul_f64(1.1));
         }
     }
 
-    async fn recognise(&mut self, driver: &mut Driver) -> Result<()> {
-        let recognition = self
-            .deadline
-            .bound("waiting for the cluster's control plane", driver.recognise(&mut *self.provider));
-        if let Ok(outcome) =
-            timeout(if self.mode == Mode::Look { LOOK_PATIENCE } else { Duration::MAX }, recognition).await
+    async fn recognise(&mut self, reconciler: &mut Reconciler) -> Result<()> {
+        let recognition = self.deadline.bound(
+            "waiting for the cluster's control plane",
+            reconciler.verify_identity(&mut *self.provider),
+        );
+        if let Ok(outcome) = timeout(
+            if self.mode == RunMode::Status { STATUS_OUTAGE_TIMEOUT } else { Duration::MAX },
+            recognition,
+        )
+        .await
         {
             return outcome;
         }
@@ -151,20 +161,20 @@ impl<'a> Look<'a> {
     }
 
     /// Whether the provider has anything left to do.
-    async fn observe(&mut self, driver: &mut Driver) -> Result<()> {
+    async fn observe(&mut self, reconciler: &mut Reconciler) -> Result<()> {
         let deadline =
-            if self.mode == Mode::Look { Deadline::after(PROVIDER_PATIENCE) } else { self.deadline };
+            if self.mode == RunMode::Status { Deadline::after(PROVIDER_TIMEOUT) } else { self.deadline };
         let look =
-            driver.look(&self.input.digest, &mut *self.provider, self.request.dir(self.file).is_in_use());
+            reconciler.look(&self.input.digest, &mut *self.provider, self.request.dir(self.file).is_in_use());
         deadline
             .bound("looking at the cluster", look)
             .await?
             .map_or(Ok(()), |obstacle| Err(obstacle.about("not ready")))
     }
 
-    async fn judge(&mut self) -> Result<()> {
+    async fn evaluate(&mut self) -> Result<()> {
         self.request
-            .judge(self.file, &self.input, &mut *self.provider, self.mode, self.deadline, self.reporter)
+            .evaluate(self.file, &self.input, &mut *self.provider, self.mode, self.deadline, self.reporter)
             .await
     }
 }

@@ -14,14 +14,14 @@ use settle_core::{
     event::Reporter,
     inventory::Set,
 };
-use settle_kube::Access;
-use settle_providers::{ClusterDir, Driver, Provider, Surroundings, aks, tools::Toolbox};
+use settle_kube::KubeconfigOptions;
+use settle_providers::{ClusterDir, Provider, ProviderContext, Reconciler, aks, tools::Toolbox};
 
 use crate::{
     Converge,
     deadline::{DEFAULT_TIMEOUT, Deadline},
-    engine::Expected,
-    sources::{self, Source},
+    engine::ClusterRequirements,
+    sources::{self, ManifestFile},
 };
 
 /// For providers that wait for machines.
@@ -29,10 +29,10 @@ pub(crate) const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// A Cluster resource, and what it refers to in its namespace.
 #[derive(Debug, Clone)]
-pub(crate) struct Tenant {
+pub(crate) struct ClusterResource {
     pub(crate) namespace: String,
     pub(crate) document: String,
-    pub(crate) config_maps: BTreeMap<String, Vec<Source>>,
+    pub(crate) config_maps: BTreeMap<String, Vec<ManifestFile>>,
 }
 
 impl Converge {
@@ -54,7 +54,7 @@ impl Converge {
         file.check_confined().map(|()| file)
     }
 
-    pub(crate) fn parse(&self, source: &Source) -> Result<ClusterFile> {
+    pub(crate) fn parse(&self, source: &ManifestFile) -> Result<ClusterFile> {
         let used = parking_lot::Mutex::new(Vec::new());
         let mut file = ClusterFile::parse(
             &source.name,
@@ -70,7 +70,7 @@ impl Converge {
             std::path::absolute(path)
                 .map_err(|error| Error::input(format!("bad path `{}`: {error}", path.display())))
         };
-        let around = Surroundings {
+        let context = ProviderContext {
             home: absolute(&self.home)?,
             tools: Toolbox { cache: absolute(&self.cache)?, mirror: self.mirror.clone() },
             program: if self.program.components().count() > 1 {
@@ -78,19 +78,21 @@ impl Converge {
             } else {
                 self.program.clone()
             },
-            access: Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() },
+            access: KubeconfigOptions { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() },
             variables: aks::VARIABLES
                 .iter()
                 .filter_map(|name| Some(((*name).into(), self.variable(name)?)))
                 .collect(),
             tenant: self.tenant.as_ref().map(|tenant| tenant.namespace.clone()),
         };
-        settle_providers::open(file, self.folder(), &around, reporter)
+        settle_providers::open(file, self.folder(), &context, reporter)
     }
 
     pub(crate) fn deadline(&self, file: &ClusterFile) -> Deadline {
-        let is_slow =
-            matches!(file.spec.provider, cluster_file::Provider::Hosts(_) | cluster_file::Provider::Aks(_));
+        let is_slow = matches!(
+            file.spec.provider,
+            cluster_file::ProviderSpec::Hosts(_) | cluster_file::ProviderSpec::Aks(_)
+        );
         Deadline::after(self.timeout.unwrap_or(if is_slow { LONG_TIMEOUT } else { DEFAULT_TIMEOUT }))
     }
 
@@ -99,22 +101,22 @@ impl Converge {
     }
 
     /// One that may only look.
-    pub(crate) async fn onlooker(&self, file: &ClusterFile, reporter: &Reporter) -> Result<Driver> {
-        Driver::open(Box::new(self.dir(file)), reporter).await
+    pub(crate) async fn open_read_only(&self, file: &ClusterFile, reporter: &Reporter) -> Result<Reconciler> {
+        Reconciler::open(Box::new(self.dir(file)), reporter).await
     }
 
     /// The caller's own, or else one that holds the cluster's folder.
-    async fn driver<'a>(
+    async fn reconciler<'a>(
         &self,
-        slot: &'a mut Option<Driver>,
+        slot: &'a mut Option<Reconciler>,
         file: &ClusterFile,
         deadline: Deadline,
         reporter: &Reporter,
-    ) -> Result<&'a mut Driver> {
-        let driver = match slot.take() {
-            Some(driver) => driver,
+    ) -> Result<&'a mut Reconciler> {
+        let reconciler = match slot.take() {
+            Some(reconciler) => reconciler,
             None => {
-                Driver::open(
+                Reconciler::open(
                     Box::new(
                         deadline.bound("waiting for another run", self.dir(file).locked(reporter)).await?,
                     ),
@@ -123,13 +125,13 @@ impl Converge {
                 .await?
             }
         };
-        Ok(slot.insert(driver))
+        Ok(slot.insert(reconciler))
     }
 
     /// The namespace that a Cluster resource for the operator's own cluster is in. Its account may have no right
     /// outside it.
     fn home_namespace(&self, file: &ClusterFile) -> Option<&str> {
-        let is_own = matches!(&file.spec.provider, cluster_file::Provider::Existing(existing) if existing.service_account.is_some());
+        let is_own = matches!(&file.spec.provider, cluster_file::ProviderSpec::Existing(existing) if existing.service_account.is_some());
         self.tenant.as_ref().filter(|_| is_own).map(|tenant| tenant.namespace.as_str())
     }
 
@@ -144,7 +146,7 @@ impl Converge {
         set
     }
 
-    fn expected(&self, file: &ClusterFile, provider: &dyn Provider) -> Option<Expected> {
+    fn expected(&self, file: &ClusterFile, provider: &dyn Provider) -> Option<ClusterRequirements> {
         self.home_namespace(file).is_none().then(|| self.readiness.whole_cluster(provider.nodes()))
     }
 }

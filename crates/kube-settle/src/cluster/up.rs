@@ -10,16 +10,16 @@ use settle_core::{
     plan::Plan,
 };
 use settle_kube::Client;
-use settle_providers::{Driver, Provider};
+use settle_providers::{Provider, Reconciler};
 use tokio::time::timeout_at;
 
-use super::input::Input;
+use super::input::ClusterSources;
 use crate::{
     Converge,
-    consent::Consent,
+    consent::Confirmation,
     credentials::{self, Credentials},
     deadline::Deadline,
-    engine::{self, Mode, Work},
+    engine::{self, RunMode, RunOptions},
 };
 
 /// Less than the operator gives a pass before it may have to give way.
@@ -27,15 +27,19 @@ const GLANCE: Duration = Duration::from_secs(9);
 
 impl Converge {
     /// Without a `driver`, the status is kept in the cluster's folder.
-    pub(crate) async fn up(&self, mut driver: Option<Driver>, reporter: &Reporter) -> Result<Summary> {
-        let mut outcome = Box::pin(self.settle(&mut driver, reporter)).await;
-        let Some(mut driver) = driver else {
+    pub(crate) async fn up(
+        &self,
+        mut reconciler: Option<Reconciler>,
+        reporter: &Reporter,
+    ) -> Result<Summary> {
+        let mut outcome = Box::pin(self.settle(&mut reconciler, reporter)).await;
+        let Some(mut reconciler) = reconciler else {
             let phase = phase::derive(&Facts { verdict: Some(outcome.clone()), ..Facts::default() });
             return reporter.finish(outcome, Some(phase));
         };
         if let Err(error) = &mut outcome {
             // This class promises that nothing was changed.
-            if error.class == Class::Input && driver.has_changed {
+            if error.class == Class::Input && reconciler.has_changed {
                 error.class = Class::Failed;
             }
             error
@@ -44,25 +48,25 @@ impl Converge {
         }
         let is_verdict =
             !self.interrupt.is_raised() && (outcome.is_err() || (self.wait && self.only.is_empty()));
-        let phase = driver.conclude(is_verdict.then(|| outcome.clone())).await;
+        let phase = reconciler.conclude(is_verdict.then(|| outcome.clone())).await;
         reporter.finish(outcome.and(phase.clone().map(drop)), phase.ok())
     }
 
-    pub(super) fn consent(&self) -> Consent {
-        if self.yes { Consent::Given } else { self.consent }
+    pub(super) fn consent(&self) -> Confirmation {
+        if self.yes { Confirmation::Given } else { self.consent }
     }
 
-    async fn settle(&self, slot: &mut Option<Driver>, reporter: &Reporter) -> Result<()> {
+    async fn settle(&self, slot: &mut Option<Reconciler>, reporter: &Reporter) -> Result<()> {
         let file = self.read_file()?;
         let (mut provider, deadline) = (self.provider(&file, reporter)?, self.deadline(&file));
         let provider = &mut *provider;
-        if !matches!(file.spec.provider, cluster_file::Provider::Existing(_))
+        if !matches!(file.spec.provider, cluster_file::ProviderSpec::Existing(_))
             && (self.kubeconfig.is_some() || self.context.is_some())
         {
             reporter.warn("this provider makes its own kubeconfig, and ignores --kubeconfig and --context");
         }
         let input = self.read(&file, provider, deadline, reporter).await?;
-        self.readiness.criteria(Some(&file))?;
+        self.readiness.policy(Some(&file))?;
         // Whatever is wrong with the input shows before a cluster is made for it. In one that exists, a chart
         // may depend on what it looks up.
         if !input.addons.has_charts()
@@ -71,26 +75,28 @@ impl Converge {
             let silent = Reporter::silent();
             Plan::new(input.render(provider, None, deadline, &silent).await?.0, |_| None, &[], &silent)?;
         }
-        let driver = self.driver(slot, &file, deadline, reporter).await?;
-        deadline.bound("storing the status", driver.begin(&input.digest, provider)).await?;
+        let reconciler = self.reconciler(slot, &file, deadline, reporter).await?;
+        deadline.bound("storing the status", reconciler.begin(&input.digest, provider)).await?;
         // Others take a resource's status at its word, and it may have gone stale while no operator watched.
-        if self.tenant.is_some() && driver.says_ready() {
+        if self.tenant.is_some() && reconciler.says_ready() {
             let (silent, soon) = (Reporter::silent(), Deadline::after(GLANCE));
             if let Err(error) = soon
                 .bound(
                     "looking at the cluster",
-                    Box::pin(self.judge(&file, &input, provider, Mode::Look, soon, &silent)),
+                    Box::pin(self.evaluate(&file, &input, provider, RunMode::Status, soon, &silent)),
                 )
                 .await
             {
-                driver.doubt(error).await?;
+                reconciler.mark_degraded(error).await?;
             }
         }
-        deadline.bound("waiting for the cluster's control plane", driver.recognise(provider)).await?;
+        deadline
+            .bound("waiting for the cluster's control plane", reconciler.verify_identity(provider))
+            .await?;
         loop {
             let delivery =
-                timeout_at(deadline.at, driver.deliver(provider, &self.consent(), deadline.at)).await;
-            delivery.unwrap_or_else(|_| Err(deadline.missed(&format!("still {}", driver.doing))))?;
+                timeout_at(deadline.at, reconciler.reconcile(provider, &self.consent(), deadline.at)).await;
+            delivery.unwrap_or_else(|_| Err(deadline.missed(&format!("still {}", reconciler.doing))))?;
             let client = deadline.bound("getting credentials", provider.connect(reporter)).await?;
             if let Some(Credentials { settings, .. }) = &input.credentials {
                 deadline
@@ -110,7 +116,7 @@ impl Converge {
             if !self.wait {
                 return Ok(());
             }
-            if deadline.bound("looking at the cluster once more", driver.confirm(provider)).await? {
+            if deadline.bound("looking at the cluster once more", reconciler.confirm(provider)).await? {
                 return deadline.bound("trying the published ports", provider.announce(&client)).await;
             }
         }
@@ -119,7 +125,7 @@ impl Converge {
     async fn apply(
         &self,
         file: &ClusterFile,
-        input: &Input<'_>,
+        input: &ClusterSources<'_>,
         provider: &mut dyn Provider,
         client: &Client,
         deadline: Deadline,
@@ -129,21 +135,21 @@ impl Converge {
             let (addons, rendered_for) = input.render(provider, Some(client), deadline, reporter).await?;
             let specs =
                 file.spec.addons.iter().filter(|spec| addons.iter().any(|addon| addon.name == spec.name));
-            let work = Work {
+            let work = RunOptions {
                 namespaces: specs.filter_map(|spec| spec.namespace.clone()).collect(),
                 addons,
                 rendered_for,
                 only: self.only.clone(),
                 set: Some(input.set.clone()),
                 cluster: self.expected(file, provider),
-                mode: Mode::writing(self.wait),
-                criteria: self.readiness.criteria(Some(file))?,
+                mode: RunMode::writing(self.wait),
+                criteria: self.readiness.policy(Some(file))?,
                 prune: true,
                 deletes_data: self.delete_data,
                 adopt: self.adopt,
                 consent: self.consent(),
                 interrupt: self.interrupt.clone(),
-                ..Work::default()
+                ..RunOptions::default()
             };
             match engine::settle(client, work, deadline, reporter, &mut || provider.fault()).await {
                 Err(error) if error.message == engine::OUTDATED => {
@@ -168,7 +174,7 @@ impl Converge {
             }
             engine::settle(
                 client,
-                Work { mode: Mode::Wait, targets, ..Work::default() },
+                RunOptions { mode: RunMode::Wait, targets, ..RunOptions::default() },
                 deadline,
                 reporter,
                 &mut || None,

@@ -18,7 +18,7 @@ use settle_providers::files;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const LOG_LINES: usize = 1000;
 /// Those that are not ready come first.
-const MOST_LOGGED_PODS: usize = 100;
+const MAX_LOGGED_PODS: usize = 100;
 
 /// Whatever goes wrong here is only a warning, since the run's own error matters more.
 pub(super) async fn collect(client: &Client, error: &Error, folder: &Path, reporter: &Reporter) {
@@ -46,7 +46,7 @@ async fn write_all(client: &Client, error: &Error, folder: &Path, reporter: &Rep
     let list = async |kind: (&str, &str), namespaces: &BTreeSet<&str>| {
         let (resource, mut objects) = (Resource::v1(kind), Vec::new());
         for namespace in namespaces {
-            match client.list(&resource.within(namespace)).await {
+            match client.list(&resource.in_namespace(namespace)).await {
                 Ok(more) => objects.extend(more),
                 Err(error) => reporter.warn(format!("diagnostics leave something out: {error}")),
             }
@@ -74,7 +74,7 @@ async fn write_all(client: &Client, error: &Error, folder: &Path, reporter: &Rep
         )?;
     }
     let logs: Vec<_> =
-        pods.iter().take(MOST_LOGGED_PODS).map(|pod| write_logs(client, pod, &mask, folder)).collect();
+        pods.iter().take(MAX_LOGGED_PODS).map(|pod| write_logs(client, pod, &mask, folder)).collect();
     stream::iter(logs).buffer_unordered(8).try_collect().await
 }
 

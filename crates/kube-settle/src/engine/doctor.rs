@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use settle_core::{Cause, Error, ObjectId, diagnosis::Finding, kinds};
 use settle_kube::{
     Client,
-    cache::{BACKLOG, FeedId},
+    cache::{BACKLOG, StoreId},
     evidence,
 };
 use tokio::{
@@ -13,10 +13,10 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::view::View;
+use super::view::ClusterView;
 
 /// An error shows no more objects than this either.
-pub(super) const MOST_PATIENTS: usize = 20;
+pub(super) const MAX_PATIENTS: usize = 20;
 /// Most objects are ready sooner, and cost no further watch.
 const FIRST_VISIT: Duration = Duration::from_secs(2);
 const ROUND: Duration = Duration::from_millis(500);
@@ -29,23 +29,23 @@ const LOG_LINES: usize = 5;
 const LOG_WIDTH: usize = 300;
 
 /// An object that exists and is not ready.
-pub(super) struct Patient {
+pub(super) struct UnreadyObject {
     pub(super) id: ObjectId,
-    pub(super) feed: FeedId,
+    pub(super) feed: StoreId,
     /// A hopeless finding about it ends the run.
     pub(super) may_fail: bool,
 }
 
-impl Patient {
+impl UnreadyObject {
     /// A Deployment that its controller has yet to see has nothing under it to examine.
-    fn is_untouched(&self, view: &View) -> bool {
+    fn is_untouched(&self, view: &ClusterView) -> bool {
         let live = view.cache[self.feed].get(&self.id.namespace, &self.id.name);
         self.id.kind.pair() == ("apps", "Deployment")
             && live.is_some_and(|live| live["status"]["observedGeneration"].is_null())
     }
 }
 
-struct Case {
+struct Diagnosis {
     opened: Instant,
     findings: Vec<Finding>,
     /// The findings as they may be shown: with logs, and without secrets.
@@ -56,8 +56,8 @@ struct Case {
     hopeless_since: Option<Instant>,
 }
 
-impl Case {
-    fn show(&mut self, id: &ObjectId, view: &View) {
+impl Diagnosis {
+    fn show(&mut self, id: &ObjectId, view: &ClusterView) {
         let topics: Vec<String> = self.findings.iter().map(|finding| finding.topic.clone()).collect();
         let is_news = match &self.shown {
             None => !self.causes.is_empty(),
@@ -72,27 +72,27 @@ impl Case {
     }
 }
 
-pub(super) type WriteUp = (ObjectId, Vec<Cause>);
+pub(super) type DiagnosisResult = (ObjectId, Vec<Cause>);
 
 #[derive(Default)]
-pub(super) struct Doctor {
-    cases: HashMap<ObjectId, Case>,
-    write_ups: JoinSet<WriteUp>,
+pub(super) struct Diagnoser {
+    cases: HashMap<ObjectId, Diagnosis>,
+    write_ups: JoinSet<DiagnosisResult>,
     last_round: Option<Instant>,
 }
 
-impl Doctor {
+impl Diagnoser {
     pub(super) fn is_due(&self) -> bool {
         self.last_round.is_none_or(|time| time.elapsed() >= ROUND)
     }
 
     /// Returns a patient that waiting cannot help.
-    pub(super) fn round(&mut self, patients: &[Patient], view: &View) -> Option<ObjectId> {
+    pub(super) fn round(&mut self, patients: &[UnreadyObject], view: &ClusterView) -> Option<ObjectId> {
         self.last_round = Some(Instant::now());
         for patient in patients.iter().filter(|patient| !patient.is_untouched(view)) {
             self.visit(patient, FIRST_VISIT, view);
         }
-        let is_lost = |patient: &&Patient| {
+        let is_lost = |patient: &&UnreadyObject| {
             let since = self.cases.get(&patient.id).and_then(|case| case.hopeless_since);
             patient.may_fail && since.is_some_and(|since| since.elapsed() > SECOND_OPINION)
         };
@@ -100,8 +100,8 @@ impl Doctor {
     }
 
     /// Returns whether the diagnosis is up to date.
-    fn visit(&mut self, patient: &Patient, not_before: Duration, view: &View) -> bool {
-        let case = self.cases.entry(patient.id.clone()).or_insert_with(|| Case {
+    fn visit(&mut self, patient: &UnreadyObject, not_before: Duration, view: &ClusterView) -> bool {
+        let case = self.cases.entry(patient.id.clone()).or_insert_with(|| Diagnosis {
             opened: Instant::now(),
             findings: Vec::new(),
             causes: Vec::new(),
@@ -115,7 +115,7 @@ impl Doctor {
             return false;
         }
         case.show(&patient.id, view);
-        let findings = view.examine(&entry.object).ok().filter(|_| feed.is_current());
+        let findings = view.examine(&entry.object).ok().filter(|_| feed.is_synced());
         let is_hopeless = findings.iter().flatten().any(|finding| finding.is_hopeless);
         case.hopeless_since = is_hopeless.then(|| case.hopeless_since.unwrap_or_else(Instant::now));
         let Some(findings) = findings else { return false };
@@ -129,11 +129,11 @@ impl Doctor {
     }
 
     /// Safe to cancel.
-    pub(super) async fn write_up(&mut self) -> WriteUp {
+    pub(super) async fn write_up(&mut self) -> DiagnosisResult {
         super::next(&mut self.write_ups).await
     }
 
-    pub(super) fn on_write_up(&mut self, (id, mut causes): WriteUp, view: &View) {
+    pub(super) fn on_write_up(&mut self, (id, mut causes): DiagnosisResult, view: &ClusterView) {
         let Some(case) = self.cases.get_mut(&id) else { return };
         case.is_writing_up = false;
         // The kubelet removes a container's log around the time that it starts the next.
@@ -146,7 +146,12 @@ impl Doctor {
     }
 
     /// Brings the diagnoses up to date, and adds them to the problems of `error`.
-    pub(super) async fn explain(&mut self, error: &mut Error, patients: &[Patient], view: &mut View) {
+    pub(super) async fn explain(
+        &mut self,
+        error: &mut Error,
+        patients: &[UnreadyObject],
+        view: &mut ClusterView,
+    ) {
         let visits = async {
             while patients.iter().filter(|patient| !self.visit(patient, Duration::ZERO, view)).count() > 0 {
                 tokio::select! {
@@ -169,7 +174,7 @@ impl Doctor {
     }
 }
 
-async fn write_up(client: Client, id: ObjectId, findings: Vec<Finding>) -> WriteUp {
+async fn write_up(client: Client, id: ObjectId, findings: Vec<Finding>) -> DiagnosisResult {
     let secrets: Vec<&ObjectId> = findings.iter().flat_map(|finding| &finding.secrets).collect();
     let mask = evidence::mask(&client, secrets).await;
     let mut causes = Vec::new();

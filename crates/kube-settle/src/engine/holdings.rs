@@ -9,7 +9,7 @@ use std::{
 };
 
 use settle_core::{Result, event::Reporter, inventory::Set};
-use settle_kube::{Client, Lease, proof};
+use settle_kube::{Client, Lease, webhook_probe};
 use tokio::sync::{Mutex, Notify};
 
 use crate::{
@@ -18,15 +18,15 @@ use crate::{
 };
 
 /// After this, the lease is left to expire and the twins to the next run.
-pub(crate) const GIVING_BACK: Duration = Duration::from_secs(3);
+pub(crate) const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Names this run's twins of webhooks.
-pub(crate) struct Twins {
+pub(crate) struct ProbeOwner {
     run: String,
     are_in_use: AtomicBool,
 }
 
-impl Twins {
+impl ProbeOwner {
     /// The name to label a new twin with.
     pub(crate) fn begin(&self) -> &str {
         self.are_in_use.store(true, Relaxed);
@@ -34,16 +34,16 @@ impl Twins {
     }
 }
 
-pub(crate) struct Holdings {
+pub(crate) struct RunGuard {
     client: Client,
-    pub(crate) twins: Arc<Twins>,
+    pub(crate) twins: Arc<ProbeOwner>,
     lease: Mutex<Option<Lease>>,
     acquired: Notify,
 }
 
-impl Holdings {
+impl RunGuard {
     pub(crate) fn new(client: &Client) -> Self {
-        let twins = Twins { run: format!("{:08x}", fastrand::u32(..)), are_in_use: false.into() };
+        let twins = ProbeOwner { run: format!("{:08x}", fastrand::u32(..)), are_in_use: false.into() };
         Self { client: client.clone(), twins: twins.into(), lease: Mutex::default(), acquired: Notify::new() }
     }
 
@@ -92,13 +92,13 @@ impl Holdings {
         };
         let give_back = async {
             if self.twins.are_in_use.load(Relaxed) {
-                proof::sweep(&self.client, Some(&self.twins.run)).await;
+                webhook_probe::delete_probes(&self.client, Some(&self.twins.run)).await;
             }
             if let Some(lease) = self.lease.lock().await.take() {
                 lease.release().await;
             }
         };
-        let _neither_does_harm_if_left = tokio::time::timeout(GIVING_BACK, give_back).await;
+        let _neither_does_harm_if_left = tokio::time::timeout(CLEANUP_TIMEOUT, give_back).await;
         outcome
     }
 }

@@ -19,8 +19,8 @@ mod window;
 
 use std::time::Duration;
 
-pub(crate) use cluster::Expected;
-pub(crate) use holdings::{GIVING_BACK, Holdings};
+pub(crate) use cluster::ClusterRequirements;
+pub(crate) use holdings::{CLEANUP_TIMEOUT, RunGuard};
 pub(crate) use prepare::key_for;
 use settle_core::{
     Class, Error, Result,
@@ -28,15 +28,16 @@ use settle_core::{
     expectation::Expectation,
     inventory::{Inventory, Set},
     plan::Addon,
-    removal::{Terms, required_config},
+    prune::{PruneOptions, required_config},
 };
 use settle_kube::Client;
 use tokio::{task::JoinSet, time::timeout};
-pub(crate) use watchlist::{Choice, Kind, Target};
+pub(crate) use watchlist::{KindRef, NameOrSelector, Target};
 
 use self::prepare::{Prepared, prepare};
 use crate::{
-    consent::Consent, deadline::Deadline, interrupt::Interrupt, readiness::Criteria, removal::Removal,
+    consent::Confirmation, deadline::Deadline, interrupt::Interrupt, readiness::ReadinessPolicy,
+    removal::Pruner,
 };
 
 pub(crate) const OUTDATED: &str = "another run has changed the cluster meanwhile";
@@ -47,33 +48,33 @@ const TICK: Duration = Duration::from_millis(100);
 const WIND_DOWN: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) enum Mode {
+pub(crate) enum RunMode {
     /// Write what differs, and wait until all is ready.
     #[default]
-    Settle,
+    ApplyAndWait,
     /// Write what differs, and wait only where the order needs it.
-    Write,
+    ApplyOnly,
     /// Write nothing, and wait until all is ready.
     Wait,
     /// Write nothing, and judge once.
-    Look,
+    Status,
     /// Write nothing, and end as soon as anything is not ready, or has drifted.
-    Watch,
+    Monitor,
 }
 
-impl Mode {
+impl RunMode {
     pub(crate) fn writing(wait: bool) -> Self {
-        if wait { Self::Settle } else { Self::Write }
+        if wait { Self::ApplyAndWait } else { Self::ApplyOnly }
     }
 
     fn writes(self) -> bool {
-        matches!(self, Self::Settle | Self::Write)
+        matches!(self, Self::ApplyAndWait | Self::ApplyOnly)
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Work {
-    pub(crate) mode: Mode,
+pub(crate) struct RunOptions {
+    pub(crate) mode: RunMode,
     pub(crate) addons: Vec<Addon>,
     pub(crate) set: Option<Set>,
     /// Created if they are missing and the input does not define them.
@@ -82,8 +83,8 @@ pub(crate) struct Work {
     /// What the targets must meet, in place of being ready.
     pub(crate) expectations: Vec<Expectation>,
     /// Judge the cluster too.
-    pub(crate) cluster: Option<Expected>,
-    pub(crate) criteria: Criteria,
+    pub(crate) cluster: Option<ClusterRequirements>,
+    pub(crate) criteria: ReadinessPolicy,
     /// The namespace that holds the key for digests, if there is no set.
     pub(crate) home: String,
     /// Delete the set's members that the addons no longer have.
@@ -96,22 +97,22 @@ pub(crate) struct Work {
     pub(crate) deletes_data: bool,
     pub(crate) adopt: bool,
     /// To the removal of whole addons.
-    pub(crate) consent: Consent,
+    pub(crate) consent: Confirmation,
     pub(crate) interrupt: Interrupt,
 }
 
 /// Tells why the cluster cannot become ready, if its provider knows.
-pub(crate) type Fault<'a> = &'a mut (dyn FnMut() -> Option<Error> + Send);
+pub(crate) type AbortCheck<'a> = &'a mut (dyn FnMut() -> Option<Error> + Send);
 
 pub(crate) async fn settle(
     client: &Client,
-    work: Work,
+    work: RunOptions,
     deadline: Deadline,
     reporter: &Reporter,
-    fault: Fault<'_>,
+    fault: AbortCheck<'_>,
 ) -> Result<()> {
     let (folder, interrupt, holdings) =
-        (work.criteria.diagnostics.clone(), work.interrupt.clone(), Holdings::new(client));
+        (work.criteria.diagnostics.clone(), work.interrupt.clone(), RunGuard::new(client));
     let outcome = holdings
         .guard(&interrupt, Box::pin(prepare_and_run(client, work, &holdings, deadline, reporter, fault)))
         .await;
@@ -126,16 +127,17 @@ pub(crate) async fn settle(
 
 async fn prepare_and_run(
     client: &Client,
-    mut work: Work,
-    holdings: &Holdings,
+    mut work: RunOptions,
+    holdings: &RunGuard,
     deadline: Deadline,
     reporter: &Reporter,
-    fault: Fault<'_>,
+    fault: AbortCheck<'_>,
 ) -> Result<()> {
-    if work.mode == Mode::Write {
+    if work.mode == RunMode::ApplyOnly {
         (work.cluster, work.criteria.strict) = (None, false);
     }
-    let proves_routes = matches!(work.mode, Mode::Settle | Mode::Wait) && work.expectations.is_empty();
+    let proves_routes =
+        matches!(work.mode, RunMode::ApplyAndWait | RunMode::Wait) && work.expectations.is_empty();
     let releases: Vec<_> =
         work.addons.iter().filter_map(|addon| Some((addon.name.clone(), addon.release.clone()?))).collect();
     let Prepared { mut run, inventory, mut to_prune } = tokio::select! {
@@ -150,13 +152,13 @@ async fn prepare_and_run(
     let Some(set) = &work.set else { return outcome };
     let spent = run.rollout.retire_hooks(outcome.is_ok());
     let staying = run.rollout.ids().filter(|id| !spent.contains(id)).chain([&set.parent]).cloned().collect();
-    let terms = Terms {
-        mark: set.mark(),
+    let terms = PruneOptions {
+        owner_label: set.owner_label(),
         deletes_data: work.deletes_data,
         staying,
         required: required_config(run.rollout.objects()),
     };
-    let removal = Removal { client, discovery: &run.view.discovery, terms, deadline, reporter };
+    let removal = Pruner { client, discovery: &run.view.discovery, terms, deadline, reporter };
     let Some(mut inventory) = inventory else {
         outcome?;
         return removal.refuse_leftovers(&to_prune).await;
@@ -180,7 +182,7 @@ async fn prepare_and_run(
         .await
 }
 
-async fn await_fault(fault: Fault<'_>) -> Error {
+async fn await_fault(fault: AbortCheck<'_>) -> Error {
     loop {
         match fault() {
             Some(error) => return error,

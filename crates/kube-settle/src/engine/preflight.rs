@@ -8,17 +8,17 @@ use settle_core::{
     Error, Json, Object, ObjectId, Problem, Result, admission,
     change::{self, ADOPT_HINT},
     cluster_file,
-    desired::Mark,
+    desired::OwnerLabel,
     event::{Action, Reporter},
     inventory::{Inventory, Set},
     kinds,
-    plan::{Plan, Step},
+    plan::{Plan, StepId},
     pod_spec,
     text::count,
 };
-use settle_kube::{Client, Discovery, Lookup, Resource, Scope};
+use settle_kube::{Client, Discovery, ListQuery, Lookup, Resource};
 
-use super::{IN_FLIGHT, Mode, Work};
+use super::{IN_FLIGHT, RunMode, RunOptions};
 
 /// Refuses kinds that no addon could ever install.
 pub(crate) fn kinds(plan: &Plan, discovery: &Discovery) -> Result<()> {
@@ -117,7 +117,7 @@ pub(super) async fn namespaces(
 }
 
 /// Refuses at once what could only end in waiting for a webhook that no pod will ever serve.
-pub(super) fn simulation(plan: &Plan, work: &Work, reporter: &Reporter) -> Result<()> {
+pub(super) fn simulation(plan: &Plan, work: &RunOptions, reporter: &Reporter) -> Result<()> {
     match (reporter.is_simulated(), work.criteria.rehearse) {
         (false, true) => {
             return Err(Error::input("--rehearse is only for simulated nodes")
@@ -127,9 +127,10 @@ pub(super) fn simulation(plan: &Plan, work: &Work, reporter: &Reporter) -> Resul
         _ => return Ok(()),
     }
     let skipped = || work.criteria.skipped_webhooks.iter().map(String::as_str);
-    let is_needed =
-        |step: Step| work.mode == Mode::Settle || plan.edges.iter().any(|edge| edge.before == step);
-    let is_hopeless = |(step, object): &(Step, &Object)| {
+    let is_needed = |step: StepId| {
+        work.mode == RunMode::ApplyAndWait || plan.edges.iter().any(|edge| edge.before == step)
+    };
+    let is_hopeless = |(step, object): &(StepId, &Object)| {
         let webhooks = object.body["webhooks"].items();
         let is_skipped = !webhooks.is_empty()
             && webhooks.iter().all(|webhook| admission::is_named(skipped(), &object.body, webhook));
@@ -139,7 +140,7 @@ pub(super) fn simulation(plan: &Plan, work: &Work, reporter: &Reporter) -> Resul
             && !work.criteria.waives(object)
     };
     let reason = "a pod would serve it, and simulated nodes run no containers";
-    let problem = |(_, object): (Step, &Object)| {
+    let problem = |(_, object): (StepId, &Object)| {
         Problem::new(object.id.clone(), Some(object.location.clone()), reason.into())
     };
     let problems: Vec<Problem> = plan.objects.iter().enumerate().filter(is_hopeless).map(problem).collect();
@@ -158,17 +159,19 @@ pub(crate) async fn ownership(
     client: &Client,
     plan: &Plan,
     discovery: &Discovery,
-    mark: &Mark,
+    owner_label: &OwnerLabel,
     known: &Inventory,
 ) -> Result<()> {
-    let mut groups: HashMap<Scope, Vec<&Object>> = HashMap::new();
+    let mut groups: HashMap<ListQuery, Vec<&Object>> = HashMap::new();
     for object in plan.objects.iter().filter(|object| !known.members.contains_key(&object.id)) {
         if let Lookup::Served(resource) = discovery.find(&object.id.kind, Some(object.version())) {
-            groups.entry(resource.within(&object.id.namespace)).or_default().push(object);
+            groups.entry(resource.in_namespace(&object.id.namespace)).or_default().push(object);
         }
     }
-    let lookups: Vec<_> =
-        groups.into_iter().map(|(scope, objects)| owned_by_others(client, scope, objects, mark)).collect();
+    let lookups: Vec<_> = groups
+        .into_iter()
+        .map(|(scope, objects)| owned_by_others(client, scope, objects, owner_label))
+        .collect();
     let mut problems: Vec<Problem> = stream::iter(lookups).buffer_unordered(IN_FLIGHT).concat().await;
     problems.sort_by(|a, b| a.object.cmp(&b.object));
     Error::input(format!("will not take {} from another owner", count(problems.len(), "object")))
@@ -177,10 +180,15 @@ pub(crate) async fn ownership(
 }
 
 /// What cannot be read here is left to the write, which says why.
-async fn owned_by_others(client: &Client, scope: Scope, objects: Vec<&Object>, mark: &Mark) -> Vec<Problem> {
+async fn owned_by_others(
+    client: &Client,
+    scope: ListQuery,
+    objects: Vec<&Object>,
+    owner_label: &OwnerLabel,
+) -> Vec<Problem> {
     const FEW: usize = 4;
-    let others = scope.clone().labelled(format!("{}!={}", mark.key, mark.value));
-    let page = if objects.len() > FEW { client.skim(&others).await.ok() } else { None };
+    let others = scope.clone().with_labels(format!("{}!={}", owner_label.key, owner_label.value));
+    let page = if objects.len() > FEW { client.list_metadata(&others).await.ok() } else { None };
     let found: Vec<Value> = match page {
         Some((found, true)) => found,
         _ => {
@@ -203,7 +211,7 @@ async fn owned_by_others(client: &Client, scope: Scope, objects: Vec<&Object>, m
         Some(Problem::new(
             object.id.clone(),
             Some(object.location.clone()),
-            format!("belongs to {}", change::other_owner(live, mark)?),
+            format!("belongs to {}", change::other_owner(live, owner_label)?),
         ))
     };
     found.iter().filter_map(problem).collect()

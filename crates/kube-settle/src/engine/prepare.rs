@@ -4,28 +4,28 @@ use std::{collections::BTreeSet, time::Duration};
 
 use settle_core::{
     Error, ObjectId, Result, config_digest,
-    desired::Mark,
+    desired::OwnerLabel,
     event::Reporter,
     inventory::{Inventory, Set},
     kinds,
     plan::Plan,
-    removal::required_config,
+    prune::required_config,
     text::count,
 };
-use settle_kube::{Client, Discovery, Resource, StoredInventory, digest_key, evidence, proof};
+use settle_kube::{Client, Discovery, Resource, StoredInventory, digest_key, evidence, webhook_probe};
 use settle_providers::{Approval, local::SIMULATED_LABEL};
 
 use super::{
-    Mode, OUTDATED, Work,
+    OUTDATED, RunMode, RunOptions,
     cluster::ClusterCheck,
-    doctor::Doctor,
-    holdings::Holdings,
+    doctor::Diagnoser,
+    holdings::RunGuard,
     preflight,
-    rollout::{Rollout, Setting},
-    run::{Run, Steady},
-    view::View,
-    watchlist::{Purpose, Watchlist},
-    window::Window,
+    rollout::{Applier, ApplyOptions},
+    run::{EventLoop, StabilityScope},
+    view::ClusterView,
+    watchlist::{Purpose, Waiter},
+    window::StabilityWindow,
 };
 use crate::deadline::Deadline;
 
@@ -34,7 +34,7 @@ const CLUSTER_WINDOW: Duration = Duration::from_secs(5);
 const API_SERVER_STARTUP: Duration = Duration::from_secs(5);
 
 pub(super) struct Prepared {
-    pub(super) run: Run,
+    pub(super) run: EventLoop,
     /// Only if the run is to write it.
     pub(super) inventory: Option<StoredInventory>,
     pub(super) to_prune: Vec<ObjectId>,
@@ -42,8 +42,8 @@ pub(super) struct Prepared {
 
 pub(super) async fn prepare(
     client: &Client,
-    work: &mut Work,
-    holdings: &Holdings,
+    work: &mut RunOptions,
+    holdings: &RunGuard,
     deadline: Deadline,
     reporter: &Reporter,
 ) -> Result<Prepared> {
@@ -64,7 +64,7 @@ pub(super) async fn prepare(
     preflight::kinds(&plan, &discovery)?;
     preflight::simulation(&plan, work, reporter)?;
 
-    let mark = work.set.as_ref().map_or_else(Mark::unnamed, Set::mark);
+    let owner_label = work.set.as_ref().map_or_else(OwnerLabel::unnamed, Set::owner_label);
     let known = |stored: &Option<StoredInventory>| {
         let mut known = stored.as_ref().map(|stored| stored.get().clone()).unwrap_or_default();
         // A member is recorded with a namespace if its kind was unknown at the time.
@@ -74,11 +74,11 @@ pub(super) async fn prepare(
     let (mut begun, mut dropped) = (Vec::new(), Vec::new());
     if mode.writes() {
         if !work.adopt {
-            preflight::ownership(client, &plan, &discovery, &mark, &known(&inventory)).await?;
+            preflight::ownership(client, &plan, &discovery, &owner_label, &known(&inventory)).await?;
         }
         let agreed = agree_to_remove(work, &plan, &known(&inventory), &BTreeSet::new()).await?;
         let namespaces = preflight::namespaces(client, &plan, work.set.as_ref(), &work.namespaces, reporter);
-        begun = futures::join!(namespaces, proof::sweep(client, None)).0?;
+        begun = futures::join!(namespaces, webhook_probe::delete_probes(client, None)).0?;
         if let Some(set) = &work.set {
             holdings.lock(set, deadline, reporter).await?;
             let stored = inventory.insert(StoredInventory::load(client, set).await?);
@@ -106,13 +106,14 @@ pub(super) async fn prepare(
     }
     let digest_key = key_for(client, &plan, work.set.as_ref(), &work.home, mode.writes()).await;
 
-    let mut view = View::new(client, discovery.clone(), &work.criteria, holdings.twins.clone(), reporter);
+    let mut view =
+        ClusterView::new(client, discovery.clone(), &work.criteria, holdings.twins.clone(), reporter);
     let not_the_clusters = || plan.objects.iter().map(|object| &object.id).chain(&dropped).cloned().collect();
     let cluster =
         work.cluster.take().map(|expected| ClusterCheck::start(expected, not_the_clusters(), &mut view));
-    let setting = Setting {
+    let setting = ApplyOptions {
         mode,
-        mark,
+        owner_label,
         remembered: known(&inventory),
         begun,
         dropped: dropped.clone(),
@@ -121,10 +122,10 @@ pub(super) async fn prepare(
         rehearse: work.criteria.rehearse,
     };
     let (targets, expectations) = (std::mem::take(&mut work.targets), std::mem::take(&mut work.expectations));
-    let run = Run {
-        rollout: Rollout::start(plan, setting, &mut view),
-        watchlist: Watchlist::start(targets, Purpose::Asked(expectations), &mut view),
-        doctor: Doctor::default(),
+    let run = EventLoop {
+        rollout: Applier::start(plan, setting, &mut view),
+        watchlist: Waiter::start(targets, Purpose::Asked(expectations), &mut view),
+        doctor: Diagnoser::default(),
         mode,
         view,
         cluster,
@@ -135,14 +136,14 @@ pub(super) async fn prepare(
     Ok(Prepared { run, inventory: inventory.filter(|_| mode.writes()), to_prune: dropped })
 }
 
-async fn load(client: &Client, work: &Work) -> Result<Option<StoredInventory>> {
+async fn load(client: &Client, work: &RunOptions) -> Result<Option<StoredInventory>> {
     let Some(set) = &work.set else { return Ok(None) };
     StoredInventory::load(client, set).await.map(Some)
 }
 
 /// Asks before whole addons go, unless they are among those `agreed` already. Returns them.
 async fn agree_to_remove(
-    work: &Work,
+    work: &RunOptions,
     plan: &Plan,
     inventory: &Inventory,
     agreed: &BTreeSet<String>,
@@ -184,22 +185,25 @@ pub(crate) async fn key_for(
 
 /// A window that was asked for covers everything, and is watched in full. The default covers only the
 /// cluster, and is shortened by as long as that has visibly been stable.
-async fn stability(client: &Client, work: &Work) -> Result<(Window, Steady)> {
+async fn stability(client: &Client, work: &RunOptions) -> Result<(StabilityWindow, StabilityScope)> {
     Ok(match (work.mode, work.criteria.stable_for, &work.cluster) {
-        (Mode::Write | Mode::Look | Mode::Watch, ..) | (_, None, None) => {
-            (Window::new(Duration::ZERO), Steady::Everything)
+        (RunMode::ApplyOnly | RunMode::Status | RunMode::Monitor, ..) | (_, None, None) => {
+            (StabilityWindow::new(Duration::ZERO), StabilityScope::Everything)
         }
-        (_, Some(length), _) => (Window::new(length), Steady::Everything),
+        (_, Some(length), _) => (StabilityWindow::new(length), StabilityScope::Everything),
         (_, None, Some(_)) => {
             let uptime = evidence::uptime(client).await.unwrap_or_default();
-            (Window::new(CLUSTER_WINDOW), Steady::Cluster(uptime.saturating_sub(API_SERVER_STARTUP)))
+            (
+                StabilityWindow::new(CLUSTER_WINDOW),
+                StabilityScope::Cluster(uptime.saturating_sub(API_SERVER_STARTUP)),
+            )
         }
     })
 }
 
 /// Anyone can point a kubeconfig at a local cluster, and must be told what its verdicts are worth.
 async fn detect_simulation(client: &Client, reporter: &Reporter) -> Result<()> {
-    let simulated = Resource::v1(kinds::NODE).within("").labelled(SIMULATED_LABEL);
+    let simulated = Resource::v1(kinds::NODE).in_namespace("").with_labels(SIMULATED_LABEL);
     if !reporter.is_simulated() && client.any(&simulated).await.unwrap_or(false) {
         reporter.nodes_are_simulated();
     }

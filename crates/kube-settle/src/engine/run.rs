@@ -14,47 +14,47 @@ use settle_kube::{Health, cache::BACKLOG};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout_at};
 
 use super::{
-    Fault, Mode, TICK, WIND_DOWN,
+    AbortCheck, RunMode, TICK, WIND_DOWN,
     cluster::ClusterCheck,
-    doctor::{Doctor, MOST_PATIENTS, Patient},
-    rollout::Rollout,
+    doctor::{Diagnoser, MAX_PATIENTS, UnreadyObject},
+    rollout::Applier,
     routes,
-    view::{News, View},
-    watchlist::Watchlist,
-    window::Window,
+    view::{ClusterView, ViewUpdate},
+    watchlist::Waiter,
+    window::StabilityWindow,
 };
 use crate::deadline::{Deadline, outage};
 
 /// What must hold for the length of the window.
-pub(super) enum Steady {
+pub(super) enum StabilityScope {
     Everything,
     /// With the time for which the API server has been seen to be up.
     Cluster(Duration),
 }
 
-pub(super) struct Run {
-    pub(super) view: View,
-    pub(super) rollout: Rollout,
-    pub(super) watchlist: Watchlist,
+pub(super) struct EventLoop {
+    pub(super) view: ClusterView,
+    pub(super) rollout: Applier,
+    pub(super) watchlist: Waiter,
     pub(super) cluster: Option<ClusterCheck>,
-    pub(super) doctor: Doctor,
-    pub(super) window: Window,
-    pub(super) steady: Steady,
+    pub(super) doctor: Diagnoser,
+    pub(super) window: StabilityWindow,
+    pub(super) steady: StabilityScope,
     pub(super) deadline: Deadline,
-    pub(super) mode: Mode,
+    pub(super) mode: RunMode,
 }
 
 /// Why a run ends without having settled.
-enum End {
+enum StopReason {
     Deadline,
-    Looked,
+    StatusTaken,
     Failed,
-    Hopeless(ObjectId),
+    Unrecoverable(ObjectId),
 }
 
-impl Run {
-    pub(super) async fn until_settled(&mut self, fault: Fault<'_>) -> Result<()> {
-        if self.mode == Mode::Watch {
+impl EventLoop {
+    pub(super) async fn until_settled(&mut self, fault: AbortCheck<'_>) -> Result<()> {
+        if self.mode == RunMode::Monitor {
             return Err(self.until_disturbed().await);
         }
         let mut health = self.view.client.health();
@@ -64,13 +64,13 @@ impl Run {
             if self.is_settled() && self.is_confirmed().await {
                 return fault().map_or_else(|| self.refuse_unverified(), Err);
             }
-            match (self.mode == Mode::Look, self.has_failed()) {
-                (true, _) if self.is_conclusive() => break End::Looked,
-                (false, true) => break End::Failed,
+            match (self.mode == RunMode::Status, self.has_failed()) {
+                (true, _) if self.is_conclusive() => break StopReason::StatusTaken,
+                (false, true) => break StopReason::Failed,
                 _ => {}
             }
             tokio::select! {
-                () = sleep_until(self.deadline.at) => break End::Deadline,
+                () = sleep_until(self.deadline.at) => break StopReason::Deadline,
                 news = self.view.news(if self.window.is_running() { 1 } else { BACKLOG }) => self.on_news(&news),
                 answer = self.rollout.answer() => self.rollout.on_answer(answer, &mut self.view),
                 write_up = self.doctor.write_up() => self.doctor.on_write_up(write_up, &self.view),
@@ -78,7 +78,7 @@ impl Run {
                 _ = ticks.tick() => {
                     fault().map_or(Ok(()), Err)?;
                     if let Some(hopeless) = self.on_tick() {
-                        break End::Hopeless(hopeless);
+                        break StopReason::Unrecoverable(hopeless);
                     }
                 }
             }
@@ -87,7 +87,7 @@ impl Run {
     }
 
     /// To follow [`Self::until_settled`]: proves the routes, and then sees that the rest is still ready.
-    pub(super) async fn until_routed(&mut self, fault: Fault<'_>) -> Result<()> {
+    pub(super) async fn until_routed(&mut self, fault: AbortCheck<'_>) -> Result<()> {
         let verdicts = self.rollout.verdicts().chain(self.watchlist.verdicts());
         let routes: Vec<ObjectId> = verdicts
             .filter(|(id, verdict)| is_route(&id.kind) && !verdict.reason.starts_with(WAIVED))
@@ -107,7 +107,7 @@ impl Run {
 
     /// It has no clock to keep, so it costs nothing while nothing happens.
     async fn until_disturbed(&mut self) -> Error {
-        self.view.client.rest();
+        self.view.client.slow_heartbeat();
         let mut health = self.view.client.health();
         while self.rollout.verdicts().all(|(_, verdict)| verdict.state.passes())
             && self.cluster.as_ref().is_none_or(|cluster| cluster.shortfall().is_none())
@@ -119,7 +119,7 @@ impl Run {
                 _ = health.changed() => self.cluster.iter_mut().for_each(|cluster| cluster.update(&self.view)),
             }
         }
-        self.error(&End::Looked)
+        self.error(&StopReason::StatusTaken)
     }
 
     /// Takes in what has changed while the run was busy with something else.
@@ -129,7 +129,7 @@ impl Run {
         }
     }
 
-    fn on_news(&mut self, news: &News) {
+    fn on_news(&mut self, news: &ViewUpdate) {
         self.rollout.on_news(news, &mut self.view);
         self.watchlist.on_news(news, &mut self.view);
         self.cluster.iter_mut().for_each(|cluster| cluster.on_news(news, &mut self.view));
@@ -140,12 +140,12 @@ impl Run {
         self.rollout.on_tick(&mut self.view);
         self.watchlist.on_tick(&mut self.view);
         self.cluster.iter_mut().for_each(|cluster| cluster.on_tick(&mut self.view));
-        let patients: Vec<Patient> =
-            self.doctor.is_due().then(|| self.patients().take(MOST_PATIENTS).collect())?;
+        let patients: Vec<UnreadyObject> =
+            self.doctor.is_due().then(|| self.patients().take(MAX_PATIENTS).collect())?;
         self.doctor.round(&patients, &self.view)
     }
 
-    fn patients(&self) -> impl Iterator<Item = Patient> {
+    fn patients(&self) -> impl Iterator<Item = UnreadyObject> {
         let of_cluster = self.cluster.iter().flat_map(|cluster| cluster.system.patients());
         self.rollout.patients().chain(self.watchlist.patients()).chain(of_cluster)
     }
@@ -165,7 +165,7 @@ impl Run {
     /// Moves the window along, and tells whether everything is ready at its end.
     fn is_settled(&mut self) -> bool {
         let answers = match *self.view.client.health().borrow() {
-            Health::Away(_) => false,
+            Health::Unreachable(_) => false,
             Health::Unready(_) => self.window.is_empty(),
             Health::Ready | Health::Unknown => true,
         };
@@ -175,7 +175,7 @@ impl Run {
             && self.rollout.is_settled(&self.view)
             && self.watchlist.is_settled();
         match (&self.steady, &self.cluster) {
-            (Steady::Cluster(up_for), Some(cluster)) if cluster_is_ready => {
+            (StabilityScope::Cluster(up_for), Some(cluster)) if cluster_is_ready => {
                 self.window.hold(|| cluster.unchanged_for(&self.view).min(*up_for), &self.view.reporter);
             }
             _ if all_is_ready => self.window.hold(Duration::default, &self.view.reporter),
@@ -210,8 +210,8 @@ impl Run {
         crate::readiness::refuse_unverified(unverified)
     }
 
-    async fn explain(&mut self, end: End) -> Error {
-        if matches!(end, End::Failed | End::Hopeless(_)) {
+    async fn explain(&mut self, end: StopReason) -> Error {
+        if matches!(end, StopReason::Failed | StopReason::Unrecoverable(_)) {
             self.rollout.wind_down(&mut self.view, Instant::now() + WIND_DOWN).await;
         }
         if let Some(error) = self.watchlist.usage_error(&self.view) {
@@ -219,10 +219,10 @@ impl Run {
         }
         self.warn_of_idle_exceptions();
         let mut error = self.error(&end);
-        let is_shown = |patient: &Patient| {
-            error.problems.iter().take(MOST_PATIENTS).any(|problem| problem.object == patient.id)
+        let is_shown = |patient: &UnreadyObject| {
+            error.problems.iter().take(MAX_PATIENTS).any(|problem| problem.object == patient.id)
         };
-        let patients: Vec<Patient> = self
+        let patients: Vec<UnreadyObject> = self
             .patients()
             .filter(|patient| is_shown(patient) && outage(&self.view.client).is_none())
             .collect();
@@ -250,45 +250,47 @@ impl Run {
         }
     }
 
-    fn error(&self, end: &End) -> Error {
+    fn error(&self, end: &StopReason) -> Error {
         let mut problems: Vec<Problem> =
             [self.rollout.problems(&self.view), self.watchlist.problems(&self.view)].concat();
         let verdicts = self.rollout.verdicts().chain(self.watchlist.verdicts());
         let failed: HashSet<&ObjectId> =
             verdicts.filter(|(_, verdict)| verdict.state == State::Failed).map(|(id, _)| id).collect();
         match end {
-            End::Failed => problems.retain(|problem| failed.contains(&problem.object)),
-            End::Hopeless(id) => problems.retain(|problem| problem.object == *id),
+            StopReason::Failed => problems.retain(|problem| failed.contains(&problem.object)),
+            StopReason::Unrecoverable(id) => problems.retain(|problem| problem.object == *id),
             // Monitoring ends at the first bad verdict, when other objects may not have been listed yet.
-            End::Looked if self.mode == Mode::Watch => {
+            StopReason::StatusTaken if self.mode == RunMode::Monitor => {
                 let unready = self.rollout.verdicts().filter(|(_, verdict)| !verdict.state.passes());
                 let unready: HashSet<&ObjectId> = unready.map(|(id, _)| id).collect();
                 problems.retain(|problem| unready.contains(&problem.object));
             }
-            End::Deadline | End::Looked => {}
+            StopReason::Deadline | StopReason::StatusTaken => {}
         }
         let total = count(self.rollout.len() + self.watchlist.len(), "object");
         let objects = (!problems.is_empty()).then(|| format!("{} of {total}", problems.len()));
-        let cluster = self
-            .cluster
-            .as_ref()
-            .filter(|cluster| matches!(end, End::Deadline | End::Looked) || cluster.has_failed());
-        let mut causes =
-            (outage(&self.view.client).filter(|_| matches!(end, End::Deadline | End::Looked)).into_iter())
-                .chain(objects.clone())
-                .chain(cluster.and_then(ClusterCheck::shortfall));
+        let cluster = self.cluster.as_ref().filter(|cluster| {
+            matches!(end, StopReason::Deadline | StopReason::StatusTaken) || cluster.has_failed()
+        });
+        let mut causes = (outage(&self.view.client)
+            .filter(|_| matches!(end, StopReason::Deadline | StopReason::StatusTaken))
+            .into_iter())
+        .chain(objects.clone())
+        .chain(cluster.and_then(ClusterCheck::shortfall));
         let cause = causes
             .next()
             .or(self.window.shortfall())
             .unwrap_or_else(|| "the cluster could not be observed".into());
 
         let mut error = match end {
-            End::Deadline => self.deadline.missed(&cause),
-            End::Looked if self.has_failed() => Error::failed(format!("not ready: {cause}")),
-            End::Looked => Error::new(Class::NotReady, format!("not ready: {cause}")),
-            End::Failed if objects.is_none() => Error::failed(format!("cannot judge the cluster: {cause}")),
-            End::Failed => Error::failed(format!("{cause} failed")),
-            End::Hopeless(id) => {
+            StopReason::Deadline => self.deadline.missed(&cause),
+            StopReason::StatusTaken if self.has_failed() => Error::failed(format!("not ready: {cause}")),
+            StopReason::StatusTaken => Error::new(Class::NotReady, format!("not ready: {cause}")),
+            StopReason::Failed if objects.is_none() => {
+                Error::failed(format!("cannot judge the cluster: {cause}"))
+            }
+            StopReason::Failed => Error::failed(format!("{cause} failed")),
+            StopReason::Unrecoverable(id) => {
                 let reason = problems.first().map(|problem| problem.reason.as_str()).unwrap_or_default();
                 self.view.reporter.verdict(id, State::Failed, reason, true);
                 Error::failed(format!("{cause} cannot become ready"))

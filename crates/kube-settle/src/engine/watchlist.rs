@@ -11,12 +11,12 @@ use settle_core::{
 };
 use settle_kube::{
     Lookup, Resource,
-    cache::{FeedId, Key, Status},
+    cache::{Key, StoreId, SyncState},
 };
 
 use super::{
-    doctor::Patient,
-    view::{News, NotYet, Place, View},
+    doctor::UnreadyObject,
+    view::{ClusterView, NotSynced, ViewUpdate, WatchedResource},
 };
 
 /// More names than this of one kind and namespace share a watch.
@@ -24,23 +24,23 @@ const NAMED_WATCHES: usize = 4;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Target {
-    pub(crate) kind: Kind,
+    pub(crate) kind: KindRef,
     /// Empty for all namespaces.
     pub(crate) namespace: String,
-    pub(crate) choice: Choice,
+    pub(crate) choice: NameOrSelector,
     pub(crate) location: Option<Location>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum KindRef {
     /// With the version to read it in, if that is served.
     Exact(GroupKind, String),
     /// As typed: `deploy`, `certificates.cert-manager.io`.
-    Word(String),
+    Unresolved(String),
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Choice {
+pub(crate) enum NameOrSelector {
     Name(String),
     Selector(String),
 }
@@ -52,10 +52,10 @@ pub(super) enum Purpose {
     Cluster { except: HashSet<ObjectId> },
 }
 
-struct Watched {
+struct TargetState {
     target: Target,
     shares_watch: bool,
-    place: Option<Place>,
+    place: Option<WatchedResource>,
     /// Its kind has been served during this run.
     was_served: bool,
     members: BTreeSet<Key>,
@@ -63,7 +63,7 @@ struct Watched {
     stand_in: Option<ObjectId>,
 }
 
-struct Standing {
+struct TargetStatus {
     target: usize,
     /// The last one, which counts only while the object can be seen.
     verdict: Option<Verdict>,
@@ -71,24 +71,24 @@ struct Standing {
     is_shown: bool,
 }
 
-pub(super) struct Watchlist {
+pub(super) struct Waiter {
     purpose: Purpose,
-    watched: Vec<Watched>,
-    by_feed: HashMap<FeedId, Vec<usize>>,
-    standings: BTreeMap<ObjectId, Standing>,
+    watched: Vec<TargetState>,
+    by_feed: HashMap<StoreId, Vec<usize>>,
+    standings: BTreeMap<ObjectId, TargetStatus>,
     /// Those that do not pass, or cannot be seen.
     open: BTreeSet<ObjectId>,
     /// When deletion is awaited: the first object seen under each name. Its successor is another.
     doomed: HashMap<ObjectId, String>,
 }
 
-impl Watchlist {
-    pub(super) fn start(targets: Vec<Target>, purpose: Purpose, view: &mut View) -> Self {
-        let mut alike: HashMap<(Kind, String), usize> = HashMap::new();
+impl Waiter {
+    pub(super) fn start(targets: Vec<Target>, purpose: Purpose, view: &mut ClusterView) -> Self {
+        let mut alike: HashMap<(KindRef, String), usize> = HashMap::new();
         for target in &targets {
             *alike.entry((target.kind.clone(), target.namespace.clone())).or_default() += 1;
         }
-        let watched = targets.into_iter().map(|target| Watched {
+        let watched = targets.into_iter().map(|target| TargetState {
             shares_watch: alike[&(target.kind.clone(), target.namespace.clone())] > NAMED_WATCHES,
             target,
             place: None,
@@ -126,7 +126,7 @@ impl Watchlist {
     }
 
     /// The server is the one to parse selectors.
-    pub(super) fn usage_error(&self, view: &View) -> Option<Error> {
+    pub(super) fn usage_error(&self, view: &ClusterView) -> Option<Error> {
         let refusal = self
             .feeds()
             .filter_map(|feed| view.cache[feed].lasting_refusal())
@@ -134,23 +134,25 @@ impl Watchlist {
         Some(Error::input(format!("cannot use the selector: {refusal}")))
     }
 
-    pub(super) fn feeds(&self) -> impl Iterator<Item = FeedId> {
+    pub(super) fn feeds(&self) -> impl Iterator<Item = StoreId> {
         self.by_feed.keys().copied()
     }
 
-    pub(super) fn patients(&self) -> impl Iterator<Item = Patient> {
+    pub(super) fn patients(&self) -> impl Iterator<Item = UnreadyObject> {
         let may_fail = matches!(&self.purpose, Purpose::Asked(expected) if expected.is_empty());
         let feed = |id: &ObjectId| Some(self.watched[self.standings[id].target].place.as_ref()?.feed);
-        self.open.iter().filter_map(move |id| Some(Patient { feed: feed(id)?, id: id.clone(), may_fail }))
+        self.open
+            .iter()
+            .filter_map(move |id| Some(UnreadyObject { feed: feed(id)?, id: id.clone(), may_fail }))
     }
 
-    pub(super) fn problems(&self, view: &View) -> Vec<Problem> {
+    pub(super) fn problems(&self, view: &ClusterView) -> Vec<Problem> {
         let problem = |id: &ObjectId| {
-            let Standing { target, verdict, is_seen, .. } = &self.standings[id];
-            let Watched { target, place, .. } = &self.watched[*target];
-            let reason = match (verdict, place.as_ref().map(|place| view.cache[place.feed].status())) {
+            let TargetStatus { target, verdict, is_seen, .. } = &self.standings[id];
+            let TargetState { target, place, .. } = &self.watched[*target];
+            let reason = match (verdict, place.as_ref().map(|place| view.cache[place.feed].sync_state())) {
                 (Some(verdict), _) if *is_seen => verdict.reason.clone(),
-                (_, Some(Status::Lost(error) | Status::Refused(error))) => {
+                (_, Some(SyncState::Lost(error) | SyncState::Refused(error))) => {
                     format!("cannot be observed: {error}")
                 }
                 _ => "has not been observed".into(),
@@ -160,23 +162,23 @@ impl Watchlist {
         self.open.iter().map(problem).collect()
     }
 
-    pub(super) fn on_news(&mut self, news: &News, view: &mut View) {
+    pub(super) fn on_news(&mut self, news: &ViewUpdate, view: &mut ClusterView) {
         for change in &news.changes {
-            for index in self.by_feed.get(&change.feed).cloned().unwrap_or_default() {
+            for index in self.by_feed.get(&change.store).cloned().unwrap_or_default() {
                 self.review(index, change.key.as_ref(), view);
             }
         }
         for index in 0..self.watched.len() {
             let place = self.watched[index].place.as_ref();
             if place.map_or(news.discovery, |place| {
-                news.surroundings && View::reads_surroundings(&place.resource.kind)
+                news.surroundings && ClusterView::reads_surroundings(&place.resource.kind)
             }) {
                 self.review(index, None, view);
             }
         }
     }
 
-    pub(super) fn on_tick(&mut self, view: &mut View) {
+    pub(super) fn on_tick(&mut self, view: &mut ClusterView) {
         for id in self.open.clone() {
             if let Some(index) = self.standings.get(&id).map(|standing| standing.target) {
                 let is_member = self.watched[index].stand_in.as_ref() != Some(&id);
@@ -197,25 +199,25 @@ impl Watchlist {
     }
 
     /// Judges a target again, or only its object `changed`.
-    fn review(&mut self, index: usize, changed: Option<&Key>, view: &mut View) {
+    fn review(&mut self, index: usize, changed: Option<&Key>, view: &mut ClusterView) {
         self.locate(index, view);
-        let Watched { target, place, .. } = &self.watched[index];
-        let Some(Place { feed, .. }) = *place else {
+        let TargetState { target, place, .. } = &self.watched[index];
+        let Some(WatchedResource { feed, .. }) = *place else {
             view.rediscover();
             let verdict = self.without_kind(&self.watched[index], view);
             return self.stand_in(index, Some(verdict), view);
         };
-        if !view.cache[feed].is_current() {
+        if !view.cache[feed].is_synced() {
             let verdict = view.cache[feed].lasting_refusal().map(|error| match error.code() {
                 Some(404) => Verdict::pending("its version is not served any more"),
                 _ => Verdict::failed(format!("cannot be observed: {error}")),
             });
             return self.stand_in(index, verdict, view);
         }
-        if let Choice::Name(name) = &target.choice {
+        if let NameOrSelector::Name(name) = &target.choice {
             let key = (target.namespace.clone(), name.clone());
             if changed.is_none_or(|changed| *changed == key) {
-                let verdict = self.judge_named(index, feed, &key, view);
+                let verdict = self.evaluate_named(index, feed, &key, view);
                 self.stand_in(index, verdict, view);
             }
             return;
@@ -223,9 +225,9 @@ impl Watchlist {
         let keys: Vec<Key> =
             changed.map_or_else(|| view.cache[feed].keys().cloned().collect(), |key| vec![key.clone()]);
         keys.into_iter().for_each(|key| self.review_selected(index, feed, key, view));
-        let Watched { target, members, stand_in, .. } = &mut self.watched[index];
+        let TargetState { target, members, stand_in, .. } = &mut self.watched[index];
         match (&target.choice, &self.purpose) {
-            (Choice::Selector(selector), Purpose::Asked(_)) if members.is_empty() => {
+            (NameOrSelector::Selector(selector), Purpose::Asked(_)) if members.is_empty() => {
                 let reason = if selector.is_empty() {
                     "there are none".into()
                 } else {
@@ -238,8 +240,10 @@ impl Watchlist {
     }
 
     /// A version that is no longer served says nothing of the objects, which another version may serve.
-    fn leave_if_unserved(&mut self, index: usize, view: &mut View) {
-        let Watched { target, place: Some(Place { resource, feed }), .. } = &self.watched[index] else {
+    fn leave_if_unserved(&mut self, index: usize, view: &mut ClusterView) {
+        let TargetState { target, place: Some(WatchedResource { resource, feed }), .. } =
+            &self.watched[index]
+        else {
             return;
         };
         if view.cache[*feed].lasting_refusal().is_none_or(|error| error.code() != Some(404)) {
@@ -255,9 +259,10 @@ impl Watchlist {
         self.watched[index].place = None;
     }
 
-    fn locate(&mut self, index: usize, view: &mut View) {
+    fn locate(&mut self, index: usize, view: &mut ClusterView) {
         self.leave_if_unserved(index, view);
-        let Watched { target, place: place @ None, shares_watch, was_served, .. } = &mut self.watched[index]
+        let TargetState { target, place: place @ None, shares_watch, was_served, .. } =
+            &mut self.watched[index]
         else {
             return;
         };
@@ -265,23 +270,27 @@ impl Watchlist {
         if !resource.namespaced {
             target.namespace.clear();
         }
-        let scope = resource.within(&target.namespace);
+        let scope = resource.in_namespace(&target.namespace);
         let feed = view.cache.watch(match &target.choice {
-            Choice::Name(_) if *shares_watch => scope,
-            Choice::Name(name) => scope.named(name),
-            Choice::Selector(selector) => scope.labelled(selector),
+            NameOrSelector::Name(_) if *shares_watch => scope,
+            NameOrSelector::Name(name) => scope.named(name),
+            NameOrSelector::Selector(selector) => scope.with_labels(selector),
         });
-        (*place, *was_served) = (Some(Place { resource, feed }), true);
+        (*place, *was_served) = (Some(WatchedResource { resource, feed }), true);
         self.by_feed.entry(feed).or_default().push(index);
     }
 
-    fn without_kind(&self, Watched { target, was_served, .. }: &Watched, view: &View) -> Verdict {
+    fn without_kind(
+        &self,
+        TargetState { target, was_served, .. }: &TargetState,
+        view: &ClusterView,
+    ) -> Verdict {
         let discovery = &view.discovery;
         let (name, hint, may_be_mistyped) = match &target.kind {
-            Kind::Exact(kind, _) if !matches!(discovery.find(kind, None), Lookup::Unavailable) => {
+            KindRef::Exact(kind, _) if !matches!(discovery.find(kind, None), Lookup::Unavailable) => {
                 (kind.to_string(), discovery.suggest(kind), discovery.is_mistyped(kind))
             }
-            Kind::Word(word) if !discovery.may_be_unavailable(word) => {
+            KindRef::Unresolved(word) if !discovery.may_be_unavailable(word) => {
                 (word.clone(), discovery.suggest_word(word), true)
             }
             _ => return Verdict::pending("its APIService does not answer"),
@@ -302,7 +311,13 @@ impl Watchlist {
         if self.awaits_deletion() { Verdict::ready(reason) } else { Verdict::pending(reason) }
     }
 
-    fn judge_named(&mut self, index: usize, feed: FeedId, key: &Key, view: &View) -> Option<Verdict> {
+    fn evaluate_named(
+        &mut self,
+        index: usize,
+        feed: StoreId,
+        key: &Key,
+        view: &ClusterView,
+    ) -> Option<Verdict> {
         let Some(entry) = view.cache[feed].entry(&key.0, &key.1) else {
             return Some(self.absent("does not exist"));
         };
@@ -315,29 +330,29 @@ impl Watchlist {
         }
         // A Job's TTL can remove it the moment that it ends.
         let leaves_outcome = id.kind.pair() == kinds::JOB && !self.awaits_deletion();
-        match self.judge(feed, key, view) {
-            _ if entry.is_gone && !leaves_outcome => Some(self.absent("deleted")),
-            verdict if entry.is_gone => verdict.map(last_word),
+        match self.evaluate(feed, key, view) {
+            _ if entry.is_deleted && !leaves_outcome => Some(self.absent("deleted")),
+            verdict if entry.is_deleted => verdict.map(last_word),
             verdict => verdict,
         }
     }
 
-    fn review_selected(&mut self, index: usize, feed: FeedId, key: Key, view: &View) {
+    fn review_selected(&mut self, index: usize, feed: StoreId, key: Key, view: &ClusterView) {
         let id = self.id(index, &key);
         let Some(entry) = view.cache[feed].entry(&key.0, &key.1) else { return };
-        let mut verdict = self.judge(feed, &key, view);
+        let mut verdict = self.evaluate(feed, &key, view);
         let is_member = match &self.purpose {
-            Purpose::Cluster { except } => !entry.is_gone && !except.contains(&id),
-            Purpose::Asked(_) if self.awaits_deletion() => !entry.is_gone,
-            Purpose::Asked(_) if entry.is_gone => id.kind.pair() == kinds::JOB,
+            Purpose::Cluster { except } => !entry.is_deleted && !except.contains(&id),
+            Purpose::Asked(_) if self.awaits_deletion() => !entry.is_deleted,
+            Purpose::Asked(_) if entry.is_deleted => id.kind.pair() == kinds::JOB,
             Purpose::Asked(expected)
                 if expected.is_empty()
                     && id.kind.pair() == kinds::POD
                     && entry.object["status"]["phase"] == "Failed" =>
             {
                 // It stays around after its controller has replaced it.
-                match view.judge_owner(&entry.object) {
-                    Err(NotYet) => verdict = None,
+                match view.evaluate_owner(&entry.object) {
+                    Err(NotSynced) => verdict = None,
                     Ok(Some(Verdict { state: State::Pending, .. })) => {
                         verdict = Some(Verdict::pending("has failed, and may yet be replaced"))
                     }
@@ -355,7 +370,7 @@ impl Watchlist {
             self.watched[index].members.remove(&key);
             return self.withdraw(&id, view);
         }
-        if entry.is_gone {
+        if entry.is_deleted {
             verdict = verdict.map(last_word);
         } else if entry.object.is_terminating() && id.kind.pair() != kinds::JOB {
             verdict = Some(Verdict::pending("is being deleted"));
@@ -369,26 +384,26 @@ impl Watchlist {
         self.set(id, index, verdict, view);
     }
 
-    fn judge(&self, feed: FeedId, key: &Key, view: &View) -> Option<Verdict> {
+    fn evaluate(&self, feed: StoreId, key: &Key, view: &ClusterView) -> Option<Verdict> {
         let object = view.cache[feed].entry(&key.0, &key.1).map(|entry| &entry.object);
-        expectation::judge_all(self.expectations(), object)
+        expectation::evaluate_all(self.expectations(), object)
             .filter(|_| !object.is_some_and(|object| view.waives(object)))
-            .or_else(|| view.judge(feed, key))
+            .or_else(|| view.evaluate(feed, key))
     }
 
     fn id(&self, index: usize, (namespace, name): &Key) -> ObjectId {
-        let Watched { target, place, .. } = &self.watched[index];
+        let TargetState { target, place, .. } = &self.watched[index];
         let kind = match (place, &target.kind) {
             (Some(place), _) => place.resource.kind.clone(),
-            (None, Kind::Exact(kind, _)) => kind.clone(),
-            (None, Kind::Word(word)) => GroupKind::parse(word),
+            (None, KindRef::Exact(kind, _)) => kind.clone(),
+            (None, KindRef::Unresolved(word)) => GroupKind::parse(word),
         };
         ObjectId { kind, namespace: namespace.clone(), name: name.clone() }
     }
 
-    fn stand_in(&mut self, index: usize, verdict: Option<Verdict>, view: &View) {
+    fn stand_in(&mut self, index: usize, verdict: Option<Verdict>, view: &ClusterView) {
         let target = &self.watched[index].target;
-        let name = if let Choice::Name(name) = &target.choice { name.clone() } else { String::new() };
+        let name = if let NameOrSelector::Name(name) = &target.choice { name.clone() } else { String::new() };
         let id = self.id(index, &(target.namespace.clone(), name));
         if let Some(earlier) =
             self.watched[index].stand_in.replace(id.clone()).filter(|earlier| *earlier != id)
@@ -398,8 +413,8 @@ impl Watchlist {
         self.set(id, index, verdict, view);
     }
 
-    fn set(&mut self, id: ObjectId, target: usize, verdict: Option<Verdict>, view: &View) {
-        let standing = self.standings.entry(id.clone()).or_insert(Standing {
+    fn set(&mut self, id: ObjectId, target: usize, verdict: Option<Verdict>, view: &ClusterView) {
+        let standing = self.standings.entry(id.clone()).or_insert(TargetStatus {
             target,
             verdict: None,
             is_seen: false,
@@ -424,7 +439,7 @@ impl Watchlist {
         };
     }
 
-    fn withdraw(&mut self, id: &ObjectId, view: &View) {
+    fn withdraw(&mut self, id: &ObjectId, view: &ClusterView) {
         self.open.remove(id);
         if self.standings.remove(id).is_some_and(|standing| standing.is_shown) {
             view.reporter.deselected(id);
@@ -441,16 +456,14 @@ fn last_word(verdict: Verdict) -> Verdict {
     }
 }
 
-fn resolve<'a>(kind: &Kind, view: &'a View) -> Option<&'a Resource> {
+fn resolve<'a>(kind: &KindRef, view: &'a ClusterView) -> Option<&'a Resource> {
     match kind {
-        Kind::Word(word) => view.discovery.resolve(word),
-        Kind::Exact(kind, version) => {
-            [Some(version.as_str()), None].into_iter().find_map(|version| {
-                match view.discovery.find(kind, version) {
-                    Lookup::Served(resource) => Some(resource),
-                    _ => None,
-                }
-            })
-        }
+        KindRef::Unresolved(word) => view.discovery.resolve(word),
+        KindRef::Exact(kind, version) => [Some(version.as_str()), None].into_iter().find_map(|version| {
+            match view.discovery.find(kind, version) {
+                Lookup::Served(resource) => Some(resource),
+                _ => None,
+            }
+        }),
     }
 }

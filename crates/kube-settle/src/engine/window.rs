@@ -5,14 +5,14 @@ use std::time::Duration;
 use settle_core::{event::Reporter, text};
 use tokio::time::Instant;
 
-pub(super) struct Window {
+pub(super) struct StabilityWindow {
     length: Duration,
     ends: Option<Instant>,
     /// The verdict has been seen not to hold, so what timestamps say of the past no longer counts.
     has_broken: bool,
 }
 
-impl Window {
+impl StabilityWindow {
     pub(super) fn new(length: Duration) -> Self {
         Self { length, ends: None, has_broken: false }
     }

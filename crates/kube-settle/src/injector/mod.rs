@@ -4,17 +4,17 @@
 //! and the renewal of the certificate and of the registry's token.
 
 mod certificate;
-mod keeper;
+mod controller;
 mod server;
 mod token;
 
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use settle_core::{Error, Result, credentials::Settings, event::Reporter};
-use settle_kube::{Access, Client};
+use settle_kube::{Client, KubeconfigOptions};
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 
-use self::{certificate::Certificates, keeper::Keeper};
+use self::{certificate::Certificates, controller::Controller};
 use crate::{interrupt::Interrupt, sources};
 
 /// How long it goes on serving once told to stop, while its Service still sends requests.
@@ -29,7 +29,7 @@ struct Injector {
 }
 
 pub(crate) async fn run(
-    access: &Access,
+    access: &KubeconfigOptions,
     settings: &Path,
     address: SocketAddr,
     lifetime: Duration,
@@ -51,8 +51,8 @@ pub(crate) async fn run(
 
     // It listens only once it has all that a pod needs, and API servers can trust it.
     let token_lifetime = token::renew(&injector).await?;
-    let mut keeper = Keeper::new(&injector);
-    keeper.catch_up().await;
+    let mut controller = Controller::new(&injector);
+    controller.catch_up().await;
     let listener = TcpListener::bind(address)
         .await
         .map_err(|error| Error::failed(format!("cannot listen on {address}: {error}")))?;
@@ -61,7 +61,7 @@ pub(crate) async fn run(
     let mut listener_for_interrupt = interrupt.listen();
     tokio::select! {
         served = server::serve(listener, injector.clone()) => served,
-        never = keeper.keep() => match never {},
+        never = controller.keep() => match never {},
         never = token::keep_renewing(&injector, token_lifetime) => match never {},
         error = injector.certificates.keep_rotating() => Err(error),
         () = async { listener_for_interrupt.interrupted().await; sleep(DRAIN).await } => Ok(()),

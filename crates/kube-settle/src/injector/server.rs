@@ -21,11 +21,11 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Injector, keeper};
+use super::{Injector, controller};
 
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 /// Under the webhook's own timeout.
-const PATIENCE: Duration = Duration::from_secs(4);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(super) async fn serve(listener: TcpListener, injector: Arc<Injector>) -> Result<()> {
     let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
@@ -37,13 +37,13 @@ pub(super) async fn serve(listener: TcpListener, injector: Arc<Injector>) -> Res
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // It has run out of descriptors, most likely.
-            sleep(PATIENCE / 10).await;
+            sleep(ADMISSION_TIMEOUT / 10).await;
             continue;
         };
         let (_only_slower_without, handshake, injector) =
             (stream.set_nodelay(true), tls.accept(stream), injector.clone());
         tokio::spawn(async move {
-            let stream = TokioIo::new(timeout(PATIENCE, handshake).await.ok()?.ok()?);
+            let stream = TokioIo::new(timeout(ADMISSION_TIMEOUT, handshake).await.ok()?.ok()?);
             http1::Builder::new()
                 .serve_connection(stream, service_fn(|request| answer(request, &injector)))
                 .await
@@ -56,7 +56,7 @@ async fn answer(
     request: Request<Incoming>,
     injector: &Injector,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
-    let body = Limited::new(request.into_body(), MOST_BYTES)
+    let body = Limited::new(request.into_body(), MAX_BYTES)
         .collect()
         .await
         .map(|body| body.to_bytes())
@@ -69,7 +69,7 @@ async fn answer(
         return Ok(response);
     }
     let mut verdict = json!({"uid": request["uid"], "allowed": true});
-    let patch = timeout(PATIENCE, admit(request, injector))
+    let patch = timeout(ADMISSION_TIMEOUT, admit(request, injector))
         .await
         .map_or(Err("the API server is slow".into()), |patch| patch.map_err(|error| error.to_string()));
     match patch {
@@ -116,7 +116,7 @@ async fn admit(
     let (secrets, wanted) = (Resource::v1(kinds::SECRET), settings.secrets(name, token.borrow().as_deref()));
     for secret in wanted.iter().filter(|_| request["dryRun"] != true) {
         if client.get(&secrets, name, secret.name()).await?.is_none() {
-            keeper::store(client, secret).await?;
+            controller::store_secret(client, secret).await?;
         }
     }
     Ok(patch)

@@ -7,16 +7,16 @@ use serde_json::{Value, json};
 use settle_core::{Error, Json, ObjectId, Result, cluster_file, kinds, text::is_dns_label};
 use settle_kube::{
     Client, Resource,
-    cache::{Cache, FeedId},
+    cache::{Cache, StoreId},
 };
 use settle_providers::files;
 
 use super::Settings;
-use crate::{Converge, cluster::Tenant, sources::Source};
+use crate::{Converge, cluster::ClusterResource, sources::ManifestFile};
 
 pub(super) struct Inputs {
     cache: Cache,
-    feeds: BTreeMap<ObjectId, FeedId>,
+    feeds: BTreeMap<ObjectId, StoreId>,
 }
 
 fn config_maps(resource: &Value) -> impl Iterator<Item = &str> {
@@ -38,7 +38,7 @@ impl Inputs {
         let watch = |(kind, name): ((&str, &str), &str)| {
             (
                 ObjectId::new("", kind.1, resource.namespace(), name),
-                cache.watch(Resource::v1(kind).within(resource.namespace()).named(name)),
+                cache.watch(Resource::v1(kind).in_namespace(resource.namespace()).named(name)),
             )
         };
         let feeds: BTreeMap<_, _> = secrets
@@ -48,7 +48,7 @@ impl Inputs {
             .collect();
         while !feeds
             .values()
-            .all(|feed| cache[*feed].is_current() || cache[*feed].lasting_refusal().is_some())
+            .all(|store| cache[*store].is_synced() || cache[*store].lasting_refusal().is_some())
         {
             cache.changed().await;
         }
@@ -58,8 +58,11 @@ impl Inputs {
     fn contents(&self) -> Vec<Option<Value>> {
         self.feeds
             .values()
-            .map(|feed| {
-                self.cache[*feed].objects().next().map(|object| json!([object["data"], object["binaryData"]]))
+            .map(|store| {
+                self.cache[*store]
+                    .objects()
+                    .next()
+                    .map(|object| json!([object["data"], object["binaryData"]]))
             })
             .collect()
     }
@@ -77,7 +80,7 @@ impl Inputs {
             .feeds
             .iter()
             .find(|(id, _)| id.kind.kind == kind && id.name == name)
-            .and_then(|(_, feed)| self.cache[*feed].objects().next());
+            .and_then(|(_, store)| self.cache[*store].objects().next());
         found.ok_or_else(|| {
             Error::input(format!("there is no {kind} {name} in this namespace that the operator can read"))
         })
@@ -103,8 +106,9 @@ impl Inputs {
                 .fields()
                 .map(|(key, value)| (key, BASE64_STANDARD.decode(value.text()).unwrap_or_default()));
             let keys = object["data"].fields().map(|(key, text)| (key, text.text().into())).chain(binary);
-            let sources: Vec<Source> =
-                keys.map(|(key, bytes)| Source { name: format!("configmap/{name}/{key}"), bytes }).collect();
+            let sources: Vec<ManifestFile> = keys
+                .map(|(key, bytes)| ManifestFile { name: format!("configmap/{name}/{key}"), bytes })
+                .collect();
             if sources.is_empty() {
                 Err(Error::input(format!("the ConfigMap {name} is empty")))
             } else {
@@ -140,7 +144,7 @@ impl Inputs {
         let path = folder.join("kubeconfig");
         files::write_private(&path, kubeconfig.to_string())?;
         Ok(Converge {
-            tenant: Some(Tenant {
+            tenant: Some(ClusterResource {
                 namespace: resource.namespace().into(),
                 document: document.to_string(),
                 config_maps,

@@ -2,11 +2,11 @@
 //!
 //! The leader runs one [`worker`] for each resource. Between passes a worker only watches, and holds no slot.
 
+mod concurrency;
 mod inputs;
-mod ledger;
 mod manifests;
 mod monitoring;
-mod slots;
+mod status_store;
 mod worker;
 
 use std::{collections::HashMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
@@ -15,18 +15,18 @@ pub(crate) use manifests::manifests;
 use serde_json::Value;
 use settle_core::{Error, GroupKind, Json, ObjectId, Result, cluster_file, event::Reporter};
 use settle_kube::{
-    Access, Client, Lease, Resource,
-    cache::{Cache, Status},
+    Client, KubeconfigOptions, Lease, Resource,
+    cache::{Cache, SyncState},
 };
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::timeout};
 
-use self::{monitoring::Monitor, slots::Slots};
-use crate::{engine::GIVING_BACK, interrupt::Interrupt};
+use self::{concurrency::ConcurrencyLimit, monitoring::Metrics};
+use crate::{engine::CLEANUP_TIMEOUT, interrupt::Interrupt};
 
 const NAME: &str = "settle-operator";
 
 pub(crate) struct Settings {
-    pub(crate) access: Access,
+    pub(crate) access: KubeconfigOptions,
     /// To look in, if not all.
     pub(crate) namespace: Option<String>,
     pub(crate) listen: SocketAddr,
@@ -41,8 +41,8 @@ struct Operator {
     settings: Settings,
     /// It writes only while this process leads.
     client: Client,
-    slots: Slots,
-    monitor: Arc<Monitor>,
+    concurrency_limit: ConcurrencyLimit,
+    metrics: Arc<Metrics>,
     reporter: Reporter,
 }
 
@@ -63,21 +63,21 @@ pub(crate) async fn run(settings: Settings, interrupt: &Interrupt, reporter: &Re
         .local_addr()
         .iter()
         .for_each(|address| reporter.note(format!("serving /healthz, /readyz and /metrics on {address}")));
-    let (client, monitor) = (Client::connect(&settings.access, reporter).await?, Arc::new(Monitor::new()));
+    let (client, metrics) = (Client::connect(&settings.access, reporter).await?, Arc::new(Metrics::new()));
     let mut server = JoinSet::new();
-    server.spawn(monitoring::serve(listener, monitor.clone(), client.clone()));
+    server.spawn(monitoring::serve(listener, metrics.clone(), client.clone()));
 
     let home = ObjectId::new("", "", settings.namespace.as_deref().unwrap_or(client.namespace()), NAME);
     let mut lease =
         Lease::acquire(&client, &home, &|holder| reporter.note(format!("standing by, since {holder} leads")))
             .await?;
     reporter.note("leading");
-    monitor.is_leader.set(1);
+    metrics.is_leader.set(1);
     let operator = Arc::new(Operator {
-        slots: Slots::new(settings.parallel),
+        concurrency_limit: ConcurrencyLimit::new(settings.parallel),
         settings,
         client,
-        monitor,
+        metrics,
         reporter: reporter.clone(),
     });
     let (mut listener, mut workers) = (interrupt.listen(), JoinSet::new());
@@ -88,32 +88,33 @@ pub(crate) async fn run(settings: Settings, interrupt: &Interrupt, reporter: &Re
     };
     // Each worker has lost its sender, and gives back what it holds.
     let _the_rest_expires =
-        timeout(GIVING_BACK, async { while workers.join_next().await.is_some() {} }).await;
+        timeout(CLEANUP_TIMEOUT, async { while workers.join_next().await.is_some() {} }).await;
     drop(workers);
-    let _it_expires_too = timeout(GIVING_BACK, lease.release()).await;
+    let _it_expires_too = timeout(CLEANUP_TIMEOUT, lease.release()).await;
     Err(error)
 }
 
 async fn lead(operator: &Arc<Operator>, workers: &mut JoinSet<()>) -> Error {
     let mut cache = Cache::new(&operator.client);
-    let feed = cache.watch(clusters().within(operator.settings.namespace.as_deref().unwrap_or_default()));
+    let store =
+        cache.watch(clusters().in_namespace(operator.settings.namespace.as_deref().unwrap_or_default()));
     let mut senders: HashMap<String, watch::Sender<Value>> = HashMap::new();
     loop {
         tokio::select! {
             _ = cache.changed() => {}
             Some(Err(error)) = workers.join_next() => return Error::failed(format!("a worker has broken: {error}")),
         }
-        if let Some(error) = cache[feed].lasting_refusal() {
+        if let Some(error) = cache[store].lasting_refusal() {
             return error
                 .while_trying_to("list Cluster resources")
                 .hint("`settle operator --manifests IMAGE` prints the CRD and the rights");
         }
-        if !matches!(cache[feed].status(), Status::Current) {
+        if !matches!(cache[store].sync_state(), SyncState::Synced) {
             continue;
         }
         let resources: HashMap<&str, &Value> =
-            cache[feed].objects().map(|resource| (resource.uid(), resource)).collect();
-        operator.monitor.count(resources.values().copied());
+            cache[store].objects().map(|resource| (resource.uid(), resource)).collect();
+        operator.metrics.count(resources.values().copied());
         senders.retain(|uid, _| resources.contains_key(uid.as_str()));
         for (uid, resource) in resources {
             let sender = senders.entry(uid.into()).or_insert_with(|| {

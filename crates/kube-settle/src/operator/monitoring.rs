@@ -25,11 +25,11 @@ use tokio::{
 };
 
 const PHASES: [&str; 7] = ["Pending", "Creating", "Updating", "Ready", "Degraded", "Failed", "Deleting"];
-const LONGEST_CONNECTION: Duration = Duration::from_secs(10);
+const MAX_CONNECTION: Duration = Duration::from_secs(10);
 
 type Label = [(&'static str, &'static str); 1];
 
-pub(super) struct Monitor {
+pub(super) struct Metrics {
     registry: Registry,
     pub(super) is_leader: Gauge,
     clusters: Family<Label, Gauge>,
@@ -47,10 +47,10 @@ impl Drop for InFlight {
     }
 }
 
-impl Monitor {
+impl Metrics {
     pub(super) fn new() -> Self {
         let (is_leader, clusters, in_flight, passes) = Default::default();
-        let mut monitor = Self {
+        let mut metrics = Self {
             registry: Registry::with_prefix("settle"),
             is_leader,
             clusters,
@@ -58,16 +58,16 @@ impl Monitor {
             passes,
             seconds: Histogram::new(exponential_buckets(0.1, 3.0, 10)),
         };
-        monitor.registry.register("leader", "Whether this process leads", monitor.is_leader.clone());
-        monitor.registry.register("clusters", "Cluster resources, by phase", monitor.clusters.clone());
-        monitor.registry.register(
+        metrics.registry.register("leader", "Whether this process leads", metrics.is_leader.clone());
+        metrics.registry.register("clusters", "Cluster resources, by phase", metrics.clusters.clone());
+        metrics.registry.register(
             "passes_in_flight",
             "Clusters that are being worked on",
-            monitor.in_flight.clone(),
+            metrics.in_flight.clone(),
         );
-        monitor.registry.register("passes", "Passes that have ended, by result", monitor.passes.clone());
-        monitor.registry.register("pass_duration_seconds", "How long they took", monitor.seconds.clone());
-        monitor
+        metrics.registry.register("passes", "Passes that have ended, by result", metrics.passes.clone());
+        metrics.registry.register("pass_duration_seconds", "How long they took", metrics.seconds.clone());
+        metrics
     }
 
     pub(super) fn count<'a>(&self, resources: impl Iterator<Item = &'a Value> + Clone) {
@@ -110,18 +110,18 @@ impl Monitor {
     }
 }
 
-pub(super) async fn serve(listener: TcpListener, monitor: Arc<Monitor>, client: Client) {
+pub(super) async fn serve(listener: TcpListener, metrics: Arc<Metrics>, client: Client) {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            sleep(LONGEST_CONNECTION / 20).await;
+            sleep(MAX_CONNECTION / 20).await;
             continue;
         };
-        let (monitor, client) = (monitor.clone(), client.clone());
+        let (metrics, client) = (metrics.clone(), client.clone());
         let service = service_fn(move |request: http::Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(monitor.answer(request.uri().path(), &client)))
+            std::future::ready(Ok::<_, Infallible>(metrics.answer(request.uri().path(), &client)))
         });
         tokio::spawn(timeout(
-            LONGEST_CONNECTION,
+            MAX_CONNECTION,
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service),
         ));
     }

@@ -7,25 +7,25 @@ use settle_core::{
     Error, Json, Result,
     event::{Action, Event, Reporter},
 };
-use settle_providers::Driver;
+use settle_providers::Reconciler;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
 
-use super::{Operator, inputs::Inputs, ledger::ResourceLedger};
-use crate::{Converge, engine::GIVING_BACK, interrupt::Interrupt};
+use super::{Operator, inputs::Inputs, status_store::ResourceStatusStore};
+use crate::{Converge, engine::CLEANUP_TIMEOUT, interrupt::Interrupt};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const MAX_PAUSE: Duration = Duration::from_secs(300);
 /// How long a pass may keep its slot while others wait. It doubles each time that it was not enough.
 const FIRST_TURN: Duration = Duration::from_secs(10);
-const LONGEST_TURN: Duration = Duration::from_secs(160);
+const MAX_TURN: Duration = Duration::from_secs(160);
 /// A cluster that stays ready for less is being fought over, and is backed off from.
 const CALM: Duration = Duration::from_secs(10);
 
 /// How a round ended.
-enum Next {
+enum Requeue {
     /// At once, with a longer turn.
     Resume,
     Again,
@@ -34,7 +34,7 @@ enum Next {
     Rest,
 }
 
-struct Round<'a> {
+struct Reconcile<'a> {
     operator: &'a Operator,
     resource: &'a Value,
     interrupt: &'a Interrupt,
@@ -60,26 +60,26 @@ pub(super) async fn run(operator: Arc<Operator>, mut latest: watch::Receiver<Val
         });
         let still_exists = loop {
             let interrupt = Interrupt::default();
-            let round = Round { operator: &operator, resource: &resource, interrupt: &interrupt };
+            let round = Reconcile { operator: &operator, resource: &resource, interrupt: &interrupt };
             let mut running = Box::pin(round.run(
                 request.clone().map(|request| Converge { interrupt: interrupt.clone(), ..request }),
                 turn,
             ));
             let wait = tokio::select! {
                 next = &mut running => match next {
-                    Next::Resume => {
-                        turn = LONGEST_TURN.min(turn * 2);
+                    Requeue::Resume => {
+                        turn = MAX_TURN.min(turn * 2);
                         Duration::ZERO
                     }
-                    Next::Again => {
+                    Requeue::Again => {
                         (pause, turn) = (FIRST_PAUSE, FIRST_TURN);
                         Duration::ZERO
                     }
-                    Next::BackOff => {
-                        pause = LONGEST_PAUSE.min(pause * 2);
+                    Requeue::BackOff => {
+                        pause = MAX_PAUSE.min(pause * 2);
                         pause.mul_f64(0.25 + fastrand::f64() / 4.0)
                     }
-                    Next::Rest => Duration::MAX,
+                    Requeue::Rest => Duration::MAX,
                 },
                 still_exists = &mut changed => {
                     wind_down(running, &interrupt).await;
@@ -101,60 +101,61 @@ async fn wind_down(work: impl Future, interrupt: &Interrupt) {
     tokio::select! {
         _ = work => {}
         () = interrupt.raise() => {}
-        () = sleep(GIVING_BACK * 2) => {}
+        () = sleep(CLEANUP_TIMEOUT * 2) => {}
     }
 }
 
-impl Round<'_> {
-    async fn run(&self, request: Result<Converge>, turn: Duration) -> Next {
-        let (monitor, slot) = (&self.operator.monitor, self.operator.slots.take().await);
+impl Reconcile<'_> {
+    async fn run(&self, request: Result<Converge>, turn: Duration) -> Requeue {
+        let (metrics, slot) = (&self.operator.metrics, self.operator.concurrency_limit.take().await);
         let outcome = {
-            let (mut pass, _counted) = (Box::pin(monitor.time(self.pass(&request))), monitor.in_flight());
+            let (mut pass, _counted) = (Box::pin(metrics.time(self.pass(&request))), metrics.in_flight());
             tokio::select! {
                 outcome = &mut pass => outcome,
-                () = self.operator.slots.wanted_after(turn) => {
+                () = self.operator.concurrency_limit.wanted_after(turn) => {
                     wind_down(pass, self.interrupt).await;
-                    return Next::Resume;
+                    return Requeue::Resume;
                 }
             }
         };
         drop(slot);
         match (outcome, request) {
             (Ok(true), Ok(request)) => self.watch(&request).await,
-            (Ok(_), _) => Next::Rest,
+            (Ok(_), _) => Requeue::Rest,
             (Err(error), _) => {
                 self.say(&error.to_string());
-                Next::BackOff
+                Requeue::BackOff
             }
         }
     }
 
     /// Returns whether there is now a ready cluster to watch.
     async fn pass(&self, request: &Result<Converge>) -> Result<bool> {
-        let Some(mut ledger) = ResourceLedger::open(&self.operator.client, self.resource).await? else {
+        let Some(mut status_store) = ResourceStatusStore::open(&self.operator.client, self.resource).await?
+        else {
             return Ok(false);
         };
         let (deletes, is_going) =
             (self.resource["spec"]["deletionPolicy"] == "Delete", self.resource.is_terminating());
         if !(deletes && is_going) {
-            ledger.set_finalizer(deletes).await?;
+            status_store.set_finalizer(deletes).await?;
         }
         if is_going && !deletes {
             return Ok(false);
         }
         let reporter = self.reporter();
-        let mut driver = Driver::open(Box::new(ledger), &reporter).await?;
+        let mut reconciler = Reconciler::open(Box::new(status_store), &reporter).await?;
         if is_going {
-            driver.begin_deletion().await?;
+            reconciler.begin_deletion().await?;
         }
-        let mut slot = Some(driver);
+        let mut slot = Some(reconciler);
         let outcome = match request {
             Ok(request) if is_going => request.down(&mut slot, &reporter).await,
             Ok(request) => return request.up(slot, &reporter).await.map(|_| true),
             Err(error) => Err(error.clone()),
         };
-        if let (Err(error), Some(mut driver)) = (&outcome, slot) {
-            driver
+        if let (Err(error), Some(mut reconciler)) = (&outcome, slot) {
+            reconciler
                 .conclude(Some(Err(error
                     .clone()
                     .maybe_hint(is_going.then(|| "`deletionPolicy: Orphan` lets it go as it is".into())))))
@@ -163,18 +164,20 @@ impl Round<'_> {
         outcome.map(|()| false)
     }
 
-    async fn watch(&self, request: &Converge) -> Next {
+    async fn watch(&self, request: &Converge) -> Requeue {
         let started = Instant::now();
         if let Err(error) = Box::pin(request.watch(&Reporter::silent())).await {
             let degrade = async {
-                let Some(ledger) = ResourceLedger::open(&self.operator.client, self.resource).await? else {
+                let Some(status_store) =
+                    ResourceStatusStore::open(&self.operator.client, self.resource).await?
+                else {
                     return Ok(());
                 };
-                Driver::open(Box::new(ledger), &self.reporter()).await?.doubt(error).await
+                Reconciler::open(Box::new(status_store), &self.reporter()).await?.mark_degraded(error).await
             };
             degrade.await.unwrap_or_else(|error: Error| self.say(&error.to_string()));
         }
-        if started.elapsed() < CALM { Next::BackOff } else { Next::Again }
+        if started.elapsed() < CALM { Requeue::BackOff } else { Requeue::Again }
     }
 
     fn say(&self, message: &str) {

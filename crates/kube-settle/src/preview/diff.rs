@@ -19,7 +19,7 @@ const RECORDS: [&str; 6] = [
 ];
 const CONTEXT: usize = 3;
 /// A new CRD can have thousands of lines, and all of them are in its manifest.
-const LONGEST_CREATION: usize = 40;
+const MAX_CREATION: usize = 40;
 
 pub(super) fn unified(before: Option<&Value>, after: &Value) -> String {
     let (mut old, mut new) = (before.map(tidy), tidy(after));
@@ -32,9 +32,9 @@ pub(super) fn unified(before: Option<&Value>, after: &Value) -> String {
         let more = text
             .lines()
             .count()
-            .checked_sub(LONGEST_CREATION + 1)
+            .checked_sub(MAX_CREATION + 1)
             .map(|more| format!("@@ and {} more lines @@\n", more + 1));
-        return text.lines().take(LONGEST_CREATION).map(|line| format!("+{line}\n")).chain(more).collect();
+        return text.lines().take(MAX_CREATION).map(|line| format!("+{line}\n")).chain(more).collect();
     };
     TextDiff::from_lines(&yaml(&old), &yaml(&new)).unified_diff().context_radius(CONTEXT).to_string()
 }

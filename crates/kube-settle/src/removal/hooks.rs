@@ -3,14 +3,14 @@
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::{Value, json};
 use settle_core::{
-    Json, ObjectId, Result, chart::DeleteHooks, desired::Mark, kinds, plan::Addon, removal::Terms,
+    Json, ObjectId, Result, chart::DeleteHooks, desired::OwnerLabel, kinds, plan::Addon, prune::PruneOptions,
 };
 use settle_kube::Resource;
 
-use super::Removal;
-use crate::engine::{self, Work};
+use super::Pruner;
+use crate::engine::{self, RunOptions};
 
-impl Removal<'_> {
+impl Pruner<'_> {
     /// These must not run again once what they need has begun to go.
     pub(super) async fn before_deletion(&self, hooks: &DeleteHooks, record: &Value) -> Result<()> {
         if record.annotation(DeleteHooks::BEGUN).is_some() {
@@ -45,9 +45,10 @@ impl Removal<'_> {
             .for_each(|id| id.namespace = record.namespace().into());
         ids.sort();
         ids.dedup();
-        let terms = Terms { mark: Mark::unnamed(), deletes_data: false, ..self.terms.clone() };
-        let removal = Removal { terms, ..*self };
-        removal.carry_out(removal.fates(&ids).await?).await.map(drop)
+        let terms =
+            PruneOptions { owner_label: OwnerLabel::unnamed(), deletes_data: false, ..self.terms.clone() };
+        let removal = Pruner { terms, ..*self };
+        removal.execute(removal.decide_all(&ids).await?).await.map(drop)
     }
 
     /// Boxed, because an apply can itself end in a removal.
@@ -63,7 +64,7 @@ impl Removal<'_> {
                 return Ok(());
             }
             let addon = Addon { name: event.into(), namespace: home.clone(), objects, ..Addon::default() };
-            let work = Work { addons: vec![addon], home, adopt: true, ..Work::default() };
+            let work = RunOptions { addons: vec![addon], home, adopt: true, ..RunOptions::default() };
             let outcome = engine::settle(self.client, work, self.deadline, self.reporter, &mut || None).await;
             outcome.map_err(|error| {
                 error.details([format!(

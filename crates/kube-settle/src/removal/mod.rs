@@ -1,4 +1,4 @@
-//! Deletes members of a set, in order, as far as the guards in [`settle_core::removal`] allow.
+//! Deletes members of a set, in order, as far as the guards in [`settle_core::prune`] allow.
 
 mod hooks;
 
@@ -11,14 +11,14 @@ use settle_core::{
     chart::DeleteHooks,
     credentials::configuration_id,
     event::{Action, Reporter},
-    removal::{self, Afterwards, Keep, Terms},
+    prune::{self, InventoryAction, Keep, PruneOptions},
     text::count,
     verdict::State,
 };
 use settle_kube::{
     Client, Discovery, Lookup, Resource, StoredInventory,
-    cache::{Cache, FeedId},
-    retry::{self, Backoff, Meaning},
+    cache::{Cache, StoreId},
+    retry::{self, Backoff, RetryClass},
 };
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -27,26 +27,29 @@ use crate::{credentials, deadline::Deadline, engine::IN_FLIGHT};
 /// What takes longer than this to go is shown, with what holds it.
 const SLOW: Duration = Duration::from_secs(2);
 
-pub(crate) struct Removal<'a> {
+pub(crate) struct Pruner<'a> {
     pub(crate) client: &'a Client,
     pub(crate) discovery: &'a Discovery,
-    pub(crate) terms: Terms,
+    pub(crate) terms: PruneOptions,
     pub(crate) deadline: Deadline,
     pub(crate) reporter: &'a Reporter,
 }
 
-pub(crate) enum Fate<'a> {
+pub(crate) enum PruneDecision<'a> {
     /// It is not there, or it stays under another id.
     Forget,
     Keep(Keep),
     Delete(&'a Resource, Value),
 }
 
-type Doomed<'a> = (&'a ObjectId, &'a Resource, Value);
+type PendingDeletion<'a> = (&'a ObjectId, &'a Resource, Value);
 
-impl<'a> Removal<'a> {
+impl<'a> Pruner<'a> {
     /// Reads each member, and changes nothing.
-    pub(crate) async fn fates(&self, members: &'a [ObjectId]) -> Result<Vec<(&'a ObjectId, Fate<'a>)>> {
+    pub(crate) async fn decide_all(
+        &self,
+        members: &'a [ObjectId],
+    ) -> Result<Vec<(&'a ObjectId, PruneDecision<'a>)>> {
         let unreachable =
             members.iter().filter(|id| matches!(self.discovery.find(&id.kind, None), Lookup::Unavailable));
         let unreachable: Vec<Problem> = unreachable
@@ -55,7 +58,7 @@ impl<'a> Removal<'a> {
         Error::failed(format!("cannot reach {}", count(unreachable.len(), "object")))
             .hint("nothing was removed; mend or delete the APIService, then run again")
             .unless_empty(unreachable)?;
-        let reads: Vec<_> = members.iter().map(|id| self.fate(id)).collect();
+        let reads: Vec<_> = members.iter().map(|id| self.decide(id)).collect();
         let mut fates: Vec<_> = self
             .deadline
             .bound_requests(self.client, stream::iter(reads).buffered(IN_FLIGHT).try_collect())
@@ -63,21 +66,24 @@ impl<'a> Removal<'a> {
         // What is kept must not go with its namespace or its CRD.
         let mut terms = self.terms.clone();
         terms.staying.extend(
-            fates.iter().filter(|(_, fate)| matches!(fate, Fate::Keep(_))).map(|(id, _)| (*id).clone()),
+            fates
+                .iter()
+                .filter(|(_, fate)| matches!(fate, PruneDecision::Keep(_)))
+                .map(|(id, _)| (*id).clone()),
         );
         for (_, fate) in &mut fates {
-            if let Fate::Delete(_, live) = fate
-                && let Some(keep) = removal::keep(live, &terms)
+            if let PruneDecision::Delete(_, live) = fate
+                && let Some(keep) = prune::keep(live, &terms)
             {
-                *fate = Fate::Keep(keep);
+                *fate = PruneDecision::Keep(keep);
             }
         }
         Ok(fates)
     }
 
-    async fn fate(&self, id: &'a ObjectId) -> Result<(&'a ObjectId, Fate<'a>)> {
+    async fn decide(&self, id: &'a ObjectId) -> Result<(&'a ObjectId, PruneDecision<'a>)> {
         let Lookup::Served(resource) = self.discovery.find(&id.kind, None) else {
-            return Ok((id, Fate::Forget));
+            return Ok((id, PruneDecision::Forget));
         };
         let live = self
             .client
@@ -87,18 +93,20 @@ impl<'a> Removal<'a> {
         Ok((
             id,
             match live.filter(|live| !self.terms.staying.contains(&ObjectId::of(live))) {
-                None => Fate::Forget,
-                Some(live) => {
-                    removal::keep(&live, &self.terms).map_or(Fate::Delete(resource, live), Fate::Keep)
-                }
+                None => PruneDecision::Forget,
+                Some(live) => prune::keep(&live, &self.terms)
+                    .map_or(PruneDecision::Delete(resource, live), PruneDecision::Keep),
             },
         ))
     }
 
     /// For a run that only looks: what a run that writes would prune is a change still to make.
     pub(crate) async fn refuse_leftovers(&self, members: &'a [ObjectId]) -> Result<()> {
-        let doomed =
-            self.fates(members).await?.into_iter().filter(|(_, fate)| matches!(fate, Fate::Delete(..)));
+        let doomed = self
+            .decide_all(members)
+            .await?
+            .into_iter()
+            .filter(|(_, fate)| matches!(fate, PruneDecision::Delete(..)));
         let problems: Vec<Problem> =
             doomed.map(|(id, _)| Problem::new(id.clone(), None, "has left the file".into())).collect();
         Error::new(
@@ -118,9 +126,9 @@ impl<'a> Removal<'a> {
             })
         };
         let (mut fates, mut farewells) = (Vec::new(), Vec::new());
-        for (id, fate) in self.fates(members).await? {
+        for (id, fate) in self.decide_all(members).await? {
             match &fate {
-                Fate::Delete(_, live)
+                PruneDecision::Delete(_, live)
                     if let Some(hooks) = DeleteHooks::of(live)?
                         && is_whole_addon(id) =>
                 {
@@ -134,13 +142,13 @@ impl<'a> Removal<'a> {
         }
         if !farewells.is_empty() {
             // A hook may have replaced a member.
-            fates = self.fates(members).await?;
+            fates = self.decide_all(members).await?;
             fates.retain(|(id, _)| farewells.iter().all(|(_, _, (record, _))| record != id));
         }
-        let kept = self.carry_out(fates).await?;
+        let kept = self.execute(fates).await?;
         for (hooks, record, itself) in farewells {
             self.after_deletion(&hooks, &record).await?;
-            self.carry_out(vec![itself]).await?;
+            self.execute(vec![itself]).await?;
         }
         if members.contains(&configuration_id()) {
             self.deadline
@@ -153,18 +161,18 @@ impl<'a> Removal<'a> {
     }
 
     /// Returns those that were kept.
-    async fn carry_out(
+    async fn execute(
         &self,
-        fates: Vec<(&'a ObjectId, Fate<'a>)>,
-    ) -> Result<BTreeMap<ObjectId, Afterwards>> {
-        let (mut ranks, mut kept) = (BTreeMap::<u8, Vec<Doomed<'a>>>::new(), BTreeMap::new());
+        fates: Vec<(&'a ObjectId, PruneDecision<'a>)>,
+    ) -> Result<BTreeMap<ObjectId, InventoryAction>> {
+        let (mut ranks, mut kept) = (BTreeMap::<u8, Vec<PendingDeletion<'a>>>::new(), BTreeMap::new());
         for (id, fate) in fates {
             match fate {
-                Fate::Forget => {}
-                Fate::Delete(resource, live) => {
-                    ranks.entry(removal::rank(&live)).or_default().push((id, resource, live))
+                PruneDecision::Forget => {}
+                PruneDecision::Delete(resource, live) => {
+                    ranks.entry(prune::rank(&live)).or_default().push((id, resource, live))
                 }
-                Fate::Keep(Keep { reason, afterwards }) => {
+                PruneDecision::Keep(Keep { reason, afterwards }) => {
                     self.reporter.object(id, Action::Kept, &reason);
                     kept.insert(id.clone(), afterwards);
                 }
@@ -179,13 +187,13 @@ impl<'a> Removal<'a> {
         Ok(kept)
     }
 
-    async fn delete(&self, (id, resource, live): &Doomed<'a>) -> Result<()> {
+    async fn delete(&self, (id, resource, live): &PendingDeletion<'a>) -> Result<()> {
         let (mut backoff, started) = (Backoff::default(), Instant::now());
         loop {
             match self.client.delete(resource, live, None).await {
                 // API servers go on calling a webhook for a moment after its configuration has gone.
                 Err(error)
-                    if retry::meaning(&error) == Meaning::WebhookDown && started.elapsed() < SLOW * 5 =>
+                    if retry::classify(&error) == RetryClass::WebhookDown && started.elapsed() < SLOW * 5 =>
                 {
                     sleep(backoff.pause()).await
                 }
@@ -194,12 +202,14 @@ impl<'a> Removal<'a> {
         }
     }
 
-    async fn await_gone(&self, doomed: Vec<Doomed<'a>>) -> Result<()> {
+    async fn await_gone(&self, doomed: Vec<PendingDeletion<'a>>) -> Result<()> {
         let mut cache = Cache::new(self.client);
         let mut watch = |resource: &Resource, object: &Value| {
-            cache.watch(resource.within(object.namespace()).labelled(self.terms.mark.selector()))
+            cache.watch(
+                resource.in_namespace(object.namespace()).with_labels(self.terms.owner_label.selector()),
+            )
         };
-        let mut going: Vec<(FeedId, Value)> =
+        let mut going: Vec<(StoreId, Value)> =
             doomed.into_iter().map(|(_, resource, object)| (watch(resource, &object), object)).collect();
         let mut show_at = Some(Instant::now() + SLOW);
         while !going.is_empty() {
@@ -225,7 +235,7 @@ impl<'a> Removal<'a> {
                 let now = cache[*feed]
                     .get(object.namespace(), object.name())
                     .filter(|now| now.uid() == object.uid());
-                let is_gone = now.is_none() && cache[*feed].is_current();
+                let is_gone = now.is_none() && cache[*feed].is_synced();
                 now.into_iter().for_each(|now| object.clone_from(now));
                 if is_gone {
                     self.reporter.object(&ObjectId::of(object), Action::Deleted, "");

@@ -6,7 +6,7 @@ use futures::future::{join_all, try_join_all};
 use serde_json::{Map, Value};
 use settle_core::{
     Error, Object, Result,
-    chart::{self, DeleteHooks, Phase, Release},
+    chart::{self, DeleteHooks, HookPhase, Release},
     cluster_file::{self, ClusterFile, Short},
     event::Reporter,
     manifest,
@@ -16,12 +16,12 @@ use settle_core::{
 };
 
 use super::{
-    Reader, Site, decode_with,
+    Loader, RenderContext, decode_with,
     helm::{Chart, Rendering},
 };
 
 /// A chart may render only what another's CRDs allow, and a third may depend on that.
-const MOST_PASSES: usize = 3;
+const MAX_PASSES: usize = 3;
 const OTHER_TIME_ZONE: &str = "Etc/GMT-13";
 
 pub(crate) struct Addons<'a> {
@@ -41,7 +41,7 @@ impl<'a> Addons<'a> {
     pub(crate) async fn read(
         file: &'a ClusterFile,
         only: &[String],
-        reader: Reader<'_>,
+        reader: Loader<'_>,
         variables: Variables<'_>,
     ) -> Result<Self> {
         let names = || file.spec.addons.iter().map(|addon| addon.name.as_str());
@@ -50,7 +50,7 @@ impl<'a> Addons<'a> {
                 Error::input(format!("there is no addon `{name}`")).maybe_hint(did_you_mean(name, names()))
             );
         }
-        let is_wanted = |addon: &cluster_file::Addon| {
+        let is_wanted = |addon: &cluster_file::AddonSpec| {
             addon.enabled && addon.credentials.is_none() && (only.is_empty() || only.contains(&addon.name))
         };
         let wanted: Vec<usize> =
@@ -79,7 +79,7 @@ impl<'a> Addons<'a> {
         !self.charts.is_empty()
     }
 
-    pub(crate) async fn render(&self, site: &Site, reporter: &Reporter) -> Result<Vec<Addon>> {
+    pub(crate) async fn render(&self, site: &RenderContext, reporter: &Reporter) -> Result<Vec<Addon>> {
         let name = |index: usize| self.file.spec.addons[index].name.as_str();
         let releases =
             join_all(self.charts.iter().map(|(index, chart)| site.release(name(*index), chart))).await;
@@ -87,7 +87,7 @@ impl<'a> Addons<'a> {
         let mut apis = site.apis();
         apis.extend(self.plain.iter().flat_map(|(_, objects)| chart::capabilities_defined(objects)));
         let mut renders = Vec::new();
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MAX_PASSES {
             renders = join_all(
                 self.charts
                     .iter()
@@ -121,17 +121,17 @@ impl<'a> Addons<'a> {
         chart: &Chart,
         (release, is_due): (Release, bool),
         mut renders: [Vec<Object>; 2],
-        site: &Site,
+        site: &RenderContext,
         reporter: &Reporter,
     ) -> Result<Addon> {
         let spec = &self.file.spec.addons[index];
         self.file.edit(index, &mut renders[0], reporter)?;
         self.file.edit(index, &mut renders[1], &Reporter::silent())?;
-        let objects = site.steady(&spec.name, &chart.namespace, renders).await?;
+        let objects = site.keep_generated_values(&spec.name, &chart.namespace, renders).await?;
         let post = if spec.helm.as_ref().is_some_and(|helm| helm.early_post_hooks) {
-            Phase::EarlyPost
+            HookPhase::EarlyPost
         } else {
-            Phase::Post
+            HookPhase::Post
         };
         let (mut objects, on_delete) = chart::arrange(objects, is_due.then_some(&release), post);
         if !on_delete.is_empty() {
@@ -151,7 +151,7 @@ impl<'a> Addons<'a> {
     }
 
     fn addon(&self, index: usize, objects: Vec<Object>) -> Addon {
-        let cluster_file::Addon { name, namespace, needs, .. } = &self.file.spec.addons[index];
+        let cluster_file::AddonSpec { name, namespace, needs, .. } = &self.file.spec.addons[index];
         Addon {
             name: name.clone(),
             namespace: namespace.as_deref().unwrap_or("default").into(),
@@ -165,7 +165,7 @@ impl<'a> Addons<'a> {
 async fn render_twice(
     chart: &Chart,
     release: &Release,
-    site: &Site,
+    site: &RenderContext,
     apis: &BTreeSet<String>,
 ) -> Result<[Vec<Object>; 2]> {
     let rendering = Rendering {
@@ -185,7 +185,7 @@ async fn render_twice(
 async fn read_one(
     file: &ClusterFile,
     index: usize,
-    reader: Reader<'_>,
+    reader: Loader<'_>,
     variables: Variables<'_>,
 ) -> Result<Read> {
     let addon = &file.spec.addons[index];

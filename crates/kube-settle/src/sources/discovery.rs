@@ -15,7 +15,7 @@ const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml
 /// These hold other people's code, what a build has made, or input for tests.
 const SKIPPED_FOLDERS: [&str; 10] =
     ["build", "dist", "fixtures", "node_modules", "target", "test", "testdata", "tests", "vendor", "venv"];
-const MOST_FOLDERS: usize = 10_000;
+const MAX_FOLDERS: usize = 10_000;
 
 /// Every path is relative to the project's folder, which itself is the empty path.
 #[derive(Debug, Default)]
@@ -41,8 +41,8 @@ pub(crate) fn find(root: &Path, reporter: &Reporter) -> Result<Found> {
     let (mut queue, mut visited) = (BTreeSet::from([PathBuf::new()]), 0);
     while let Some(folder) = queue.pop_first() {
         visited += 1;
-        if visited > MOST_FOLDERS {
-            return Err(Error::input(format!("there are more than {MOST_FOLDERS} folders here"))
+        if visited > MAX_FOLDERS {
+            return Err(Error::input(format!("there are more than {MAX_FOLDERS} folders here"))
                 .hint("run `settle init` in the folder of one project"));
         }
         let (files, subfolders) = list(root, &folder);

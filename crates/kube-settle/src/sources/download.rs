@@ -4,11 +4,11 @@ use settle_core::{Error, Result};
 use settle_providers::{files, web};
 use sha2::{Digest, Sha256};
 
-use super::{MAX_FILE, Reader, Source};
+use super::{Loader, MAX_FILE, ManifestFile};
 
-impl Reader<'_> {
+impl Loader<'_> {
     /// The checksum may also follow the URL as `#sha256=…`.
-    pub(super) async fn download(self, url: &str, sha256: Option<&str>) -> Result<Source> {
+    pub(super) async fn download(self, url: &str, sha256: Option<&str>) -> Result<ManifestFile> {
         let (url, fragment) = url.split_once("#sha256=").map_or((url, None), |(url, sum)| (url, Some(sum)));
         let (name, expected) = (web::shown(url), sha256.or(fragment).map(str::to_ascii_lowercase));
         if expected
@@ -28,7 +28,7 @@ impl Reader<'_> {
             .and_then(|path| std::fs::read(path).ok())
             .filter(|bytes| Some(checksum(bytes)) == expected)
         {
-            return Ok(Source { name, bytes });
+            return Ok(ManifestFile { name, bytes });
         }
 
         let bytes = web::download(url, MAX_FILE, |_| {})
@@ -43,6 +43,6 @@ impl Reader<'_> {
             let _it_can_be_fetched_again =
                 files::create_private_dir(&folder).and_then(|()| files::write_private(&path, &bytes));
         }
-        Ok(Source { name, bytes })
+        Ok(ManifestFile { name, bytes })
     }
 }

@@ -9,17 +9,17 @@ use std::{
 use serde_json::{Value, json};
 use settle_core::{
     Error, Object, Result, chart,
-    cluster_file::{Addon, Helm},
+    cluster_file::{AddonSpec, Helm},
     event::Reporter,
     yaml::{self, Variables},
 };
-use settle_kube::Access;
+use settle_kube::KubeconfigOptions;
 use settle_providers::{files, web};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::{
-    Reader,
+    Loader,
     programs::{command, output},
     read_file, tidy,
 };
@@ -46,14 +46,14 @@ pub(super) struct Rendering<'a> {
     pub(super) version: Option<&'a str>,
     pub(super) apis: &'a BTreeSet<String>,
     /// The cluster for `lookup`.
-    pub(super) access: Option<&'a Access>,
+    pub(super) access: Option<&'a KubeconfigOptions>,
     pub(super) is_upgrade: bool,
 }
 
 impl Chart {
     pub(super) async fn prepare(
-        reader: Reader<'_>,
-        addon: &Addon,
+        reader: Loader<'_>,
+        addon: &AddonSpec,
         helm: &Helm,
         variables: Option<Variables<'_>>,
     ) -> Result<Self> {
@@ -117,7 +117,7 @@ impl Chart {
                 .chunks(APIS_PER_ARGUMENT)
                 .map(|apis| format!("--api-versions={}", apis.join(","))),
         );
-        if let Some(Access { kubeconfig, context }) = access {
+        if let Some(KubeconfigOptions { kubeconfig, context }) = access {
             helm.arg("--dry-run=server").envs(kubeconfig.as_ref().map(|path| ("KUBECONFIG", path)));
             helm.env("HELM_KUBECONTEXT", context.as_deref().unwrap_or_default());
         }
@@ -134,7 +134,7 @@ impl Chart {
 }
 
 /// The chart on this machine. One of an exact version is pulled only once.
-async fn locate(reader: Reader<'_>, program: &Path, helm: &Helm, scratch: &Path) -> Result<PathBuf> {
+async fn locate(reader: Loader<'_>, program: &Path, helm: &Helm, scratch: &Path) -> Result<PathBuf> {
     let Helm { chart, repo, version, plain_http, .. } = helm;
     let local = reader.base.join(chart);
     if repo.is_none() && (local.exists() || chart.starts_with(['.', '/'])) {

@@ -18,29 +18,29 @@ use futures::future::try_join_all;
 use settle_core::{Error, Object, Result, cluster_file, event::Reporter, manifest};
 use settle_providers::tools::Toolbox;
 
-pub(crate) use self::{addons::Addons, releases::Site};
+pub(crate) use self::{addons::Addons, releases::RenderContext};
 
 const MAX_FILE: u64 = 64 << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 #[derive(Debug, Clone)]
-pub(crate) struct Source {
+pub(crate) struct ManifestFile {
     pub(crate) name: String,
     pub(crate) bytes: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Reader<'a> {
+pub(crate) struct Loader<'a> {
     /// Where relative paths start.
     pub(crate) base: &'a Path,
     /// Without it, nothing is fetched to render with, and no download is kept.
     pub(crate) tools: Option<&'a Toolbox>,
     /// The keys of those that a Cluster resource names.
-    pub(crate) config_maps: Option<&'a BTreeMap<String, Vec<Source>>>,
+    pub(crate) config_maps: Option<&'a BTreeMap<String, Vec<ManifestFile>>>,
     pub(crate) reporter: &'a Reporter,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Loader<'a> {
     pub(crate) fn here(tools: Option<&'a Toolbox>, reporter: &'a Reporter) -> Self {
         Self { base: Path::new(""), tools, config_maps: None, reporter }
     }
@@ -51,14 +51,14 @@ impl<'a> Reader<'a> {
         paths: &[PathBuf],
         recursive: bool,
         kustomizations: &[PathBuf],
-    ) -> Result<Vec<Source>> {
+    ) -> Result<Vec<ManifestFile>> {
         let files = try_join_all(paths.iter().map(|path| self.path(path, None, recursive)));
         let (files, built) =
             futures::try_join!(files, try_join_all(kustomizations.iter().map(|path| self.kustomize(path))))?;
         Ok(files.into_iter().flatten().chain(built).collect())
     }
 
-    async fn path(self, path: &Path, sha256: Option<&str>, recursive: bool) -> Result<Vec<Source>> {
+    async fn path(self, path: &Path, sha256: Option<&str>, recursive: bool) -> Result<Vec<ManifestFile>> {
         match path.to_str() {
             Some(url) if url.contains("://") => Ok(vec![self.download(url, sha256).await?]),
             _ if sha256.is_some() => Err(Error::input("`sha256` is only for URLs")),
@@ -73,19 +73,19 @@ impl<'a> Reader<'a> {
 }
 
 /// The path of the only source, if that is meant as a cluster file.
-pub(crate) fn cluster_file(sources: &[Source]) -> Option<&Path> {
-    let [Source { name, bytes }] = sources else { return None };
+pub(crate) fn cluster_file(sources: &[ManifestFile]) -> Option<&Path> {
+    let [ManifestFile { name, bytes }] = sources else { return None };
     cluster_file::is_cluster_file(bytes).then(|| Path::new(name))
 }
 
-pub(crate) fn decode(sources: Vec<Source>, reporter: &Reporter) -> Result<Vec<Object>> {
+pub(crate) fn decode(sources: Vec<ManifestFile>, reporter: &Reporter) -> Result<Vec<Object>> {
     decode_with(manifest::decode, sources, reporter)
 }
 
 /// Input with no object in it is far more often a broken pipeline than a wish.
 pub(crate) fn decode_with(
     decode: impl Fn(&str, &[u8], &Reporter) -> Result<Vec<Object>>,
-    sources: Vec<Source>,
+    sources: Vec<ManifestFile>,
     reporter: &Reporter,
 ) -> Result<Vec<Object>> {
     let names: Vec<String> = sources.iter().take(3).map(|source| source.name.clone()).collect();
@@ -99,16 +99,19 @@ pub(crate) fn decode_with(
     Ok(objects)
 }
 
-pub(crate) fn read_file(path: &Path) -> Result<Source> {
+pub(crate) fn read_file(path: &Path) -> Result<ManifestFile> {
     let name = path.display().to_string();
-    fs::File::open(path).and_then(read_bounded).map_err(unreadable(&name)).map(|bytes| Source { name, bytes })
+    fs::File::open(path)
+        .and_then(read_bounded)
+        .map_err(unreadable(&name))
+        .map(|bytes| ManifestFile { name, bytes })
 }
 
-async fn standard_input() -> Result<Source> {
+async fn standard_input() -> Result<ManifestFile> {
     let read = tokio::task::spawn_blocking(|| read_bounded(io::stdin()))
         .await
         .unwrap_or_else(|error| Err(error.into()));
-    Ok(Source { name: "<stdin>".into(), bytes: read.map_err(unreadable("standard input"))? })
+    Ok(ManifestFile { name: "<stdin>".into(), bytes: read.map_err(unreadable("standard input"))? })
 }
 
 pub(crate) fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {

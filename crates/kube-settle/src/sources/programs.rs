@@ -12,9 +12,9 @@ use settle_providers::{
 };
 use tokio::process::Command;
 
-use super::{MAX_FILE, Reader, Source, tidy};
+use super::{Loader, MAX_FILE, ManifestFile, tidy};
 
-const MOST_LINES: usize = 30;
+const MAX_LINES: usize = 30;
 
 pub(super) fn command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
@@ -29,7 +29,7 @@ pub(super) async fn output(command: &mut Command, failure: &str) -> Result<Vec<u
         let complaint = String::from_utf8_lossy(&output.stderr);
         let lines =
             complaint.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("Use --debug flag"));
-        return Err(Error::input(failure).details(lines.take(MOST_LINES).map(|line| format!("| {line}"))));
+        return Err(Error::input(failure).details(lines.take(MAX_LINES).map(|line| format!("| {line}"))));
     }
     if output.stdout.len() as u64 > MAX_FILE {
         return Err(Error::input(format!("{failure}: its output is larger than {} MiB", MAX_FILE >> 20)));
@@ -45,7 +45,7 @@ async fn version(program: &str, arguments: &[&str]) -> Option<String> {
         .map(|text| String::from_utf8_lossy(&text).into_owned())
 }
 
-impl Reader<'_> {
+impl Loader<'_> {
     async fn fetch(self, package: &Package, advice: &str) -> Result<PathBuf> {
         let program = package.programs[0];
         let missing = || {
@@ -68,7 +68,7 @@ impl Reader<'_> {
         }
     }
 
-    pub(super) async fn kustomize(self, place: &Path) -> Result<Source> {
+    pub(super) async fn kustomize(self, place: &Path) -> Result<ManifestFile> {
         let (target, name) = match place.to_str().filter(|url| url.contains("://") || url.starts_with("git@"))
         {
             Some(url) if web::has_password(url) => {
@@ -89,6 +89,6 @@ impl Reader<'_> {
             &format!("kustomize cannot build {name}"),
         )
         .await?;
-        Ok(Source { name: format!("{name} (as built)"), bytes })
+        Ok(ManifestFile { name: format!("{name} (as built)"), bytes })
     }
 }

@@ -10,25 +10,25 @@ use settle_core::{
     inventory::{Inventory, Set},
     kinds,
 };
-use settle_kube::{Access, Client, Discovery, Lookup, Resource, StoredInventory};
+use settle_kube::{Client, Discovery, KubeconfigOptions, Lookup, Resource, StoredInventory};
 
 use super::helm::Chart;
 
 /// The cluster that charts are rendered for. By default there is none yet.
 #[derive(Default)]
-pub(crate) struct Site {
+pub(crate) struct RenderContext {
     pub(super) version: Option<String>,
     pub(crate) inventory: Inventory,
     discovery: Discovery,
-    connection: Option<(Client, Access)>,
+    connection: Option<(Client, KubeconfigOptions)>,
 }
 
-impl Site {
-    pub(crate) fn unborn(version: Option<String>) -> Self {
+impl RenderContext {
+    pub(crate) fn without_cluster(version: Option<String>) -> Self {
         Self { version, ..Self::default() }
     }
 
-    pub(crate) async fn of(client: &Client, access: Access, set: &Set) -> Result<Self> {
+    pub(crate) async fn of(client: &Client, access: KubeconfigOptions, set: &Set) -> Result<Self> {
         let version = async {
             client
                 .get_path("/version")
@@ -42,7 +42,7 @@ impl Site {
         Ok(Self { version, inventory: stored.get().clone(), discovery, connection })
     }
 
-    pub(super) fn access(&self) -> Option<&Access> {
+    pub(super) fn access(&self) -> Option<&KubeconfigOptions> {
         self.connection.as_ref().map(|(_, access)| access)
     }
 
@@ -58,8 +58,8 @@ impl Site {
     pub(super) async fn release(&self, addon: &str, chart: &Chart) -> (Release, bool) {
         let earlier = self.inventory.releases.get(addon);
         let helms = Resource::v1(kinds::SECRET)
-            .within(&chart.namespace)
-            .labelled(format!("owner=helm,name={},status=deployed", chart.release));
+            .in_namespace(&chart.namespace)
+            .with_labels(format!("owner=helm,name={},status=deployed", chart.release));
         let is_helms = match self.connection.as_ref().filter(|_| earlier.is_none()) {
             Some((client, _)) => client.any(&helms).await.unwrap_or(false),
             None => false,
@@ -82,7 +82,7 @@ impl Site {
     }
 
     /// One render, with the cluster's values in place of those that differ between the two.
-    pub(super) async fn steady(
+    pub(super) async fn keep_generated_values(
         &self,
         addon: &str,
         home: &str,

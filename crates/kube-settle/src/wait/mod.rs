@@ -13,19 +13,19 @@ use settle_core::{
     event::{Event, Reporter, Summary},
     expectation::Expectation,
 };
-use settle_kube::{Access, Client};
+use settle_kube::{Client, KubeconfigOptions};
 use settle_providers::tools::Toolbox;
 use tokio::time::Instant;
 
 use crate::{
     Converge, Readiness, credentials,
     deadline::{DEFAULT_TIMEOUT, Deadline, outage},
-    engine::{self, Expected, Mode, Work},
-    sources::{self, Reader, Source},
+    engine::{self, ClusterRequirements, RunMode, RunOptions},
+    sources::{self, Loader, ManifestFile},
 };
 
 /// How long one look outlasts an outage. Wrong credentials take less to be recognised.
-pub(crate) const LOOK_PATIENCE: Duration = Duration::from_secs(6);
+pub(crate) const STATUS_OUTAGE_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// What to [`wait`] for. With no targets and no paths, that is the whole cluster.
 #[derive(Debug, Clone)]
@@ -85,25 +85,25 @@ impl Wait {
         }
     }
 
-    pub(crate) async fn read(&self, deadline: Deadline, reporter: &Reporter) -> Result<Vec<Source>> {
+    pub(crate) async fn read(&self, deadline: Deadline, reporter: &Reporter) -> Result<Vec<ManifestFile>> {
         let tools = self.cache.clone().map(|cache| Toolbox { cache, mirror: self.mirror.clone() });
         deadline
             .bound(
                 "reading the input",
-                Reader::here(tools.as_ref(), reporter).all(&self.paths, self.recursive, &self.kustomizations),
+                Loader::here(tools.as_ref(), reporter).all(&self.paths, self.recursive, &self.kustomizations),
             )
             .await
     }
 
     pub(crate) async fn run(
         &self,
-        mode: Mode,
+        mode: RunMode,
         for_cluster: ForCluster<'_>,
         reporter: &Reporter,
     ) -> Result<Summary> {
         let (mode, timeout) =
-            if self.timeout.is_zero() { (Mode::Look, DEFAULT_TIMEOUT) } else { (mode, self.timeout) };
-        if mode == Mode::Look && self.readiness.stable_for.is_some_and(|window| !window.is_zero()) {
+            if self.timeout.is_zero() { (RunMode::Status, DEFAULT_TIMEOUT) } else { (mode, self.timeout) };
+        if mode == RunMode::Status && self.readiness.stable_for.is_some_and(|window| !window.is_zero()) {
             return reporter.finish(
                 Err(Error::input("one look cannot show --stable-for")
                     .hint("use `settle wait` with a timeout")),
@@ -152,13 +152,13 @@ impl Wait {
 
     async fn objects(
         &self,
-        sources: Vec<Source>,
-        mode: Mode,
+        sources: Vec<ManifestFile>,
+        mode: RunMode,
         deadline: Deadline,
         reporter: &Reporter,
     ) -> Result<()> {
-        let (expectations, criteria) = (self.expectations()?, self.readiness.criteria(None)?);
-        let access = Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
+        let (expectations, criteria) = (self.expectations()?, self.readiness.policy(None)?);
+        let access = KubeconfigOptions { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         let objects = if sources.is_empty() { Vec::new() } else { sources::decode(sources, reporter)? };
         let client = deadline.bound("getting credentials", Client::connect(&access, reporter)).await?;
         let targets = targets::of(self, objects, client.namespace())?;
@@ -169,12 +169,14 @@ impl Wait {
                 return Err(Error::input("--for needs objects to apply to")
                     .hint("name them as KIND/NAME, or with -l or -f"));
             }
-            cluster =
-                Some(Expected { needs_a_node: cluster.is_none(), ..self.readiness.whole_cluster(None) });
+            cluster = Some(ClusterRequirements {
+                needs_a_node: cluster.is_none(),
+                ..self.readiness.whole_cluster(None)
+            });
         }
         observe(
             &client,
-            Work { mode, targets, expectations, cluster, criteria, ..Work::default() },
+            RunOptions { mode, targets, expectations, cluster, criteria, ..RunOptions::default() },
             deadline,
             reporter,
         )
@@ -184,13 +186,13 @@ impl Wait {
 
 pub(crate) async fn observe(
     client: &Client,
-    work: Work,
+    work: RunOptions,
     deadline: Deadline,
     reporter: &Reporter,
 ) -> Result<()> {
-    let (is_look, started) = (work.mode == Mode::Look, Instant::now());
+    let (is_look, started) = (work.mode == RunMode::Status, Instant::now());
     let mut is_away = || {
-        let outage = outage(client).filter(|_| is_look && started.elapsed() > LOOK_PATIENCE)?;
+        let outage = outage(client).filter(|_| is_look && started.elapsed() > STATUS_OUTAGE_TIMEOUT)?;
         Some(Error::new(Class::NotReady, format!("not ready: {outage}")))
     };
     let is_whole_cluster = work.cluster.as_ref().is_some_and(|cluster| cluster.system_workloads);
@@ -207,10 +209,10 @@ fn no_cluster_file(_: &Path) -> Result<Converge> {
 
 /// Waits until the targets are ready at the same time. It changes nothing.
 pub async fn wait(request: &Wait, on_event: impl Fn(&Event) + Send + Sync + 'static) -> Result<Summary> {
-    request.run(Mode::Wait, &no_cluster_file, &Reporter::new(on_event)).await
+    request.run(RunMode::Wait, &no_cluster_file, &Reporter::new(on_event)).await
 }
 
 /// Judges the targets once. If they are not ready now, the error's class is [`Class::NotReady`].
 pub async fn status(request: &Wait, on_event: impl Fn(&Event) + Send + Sync + 'static) -> Result<Summary> {
-    request.run(Mode::Look, &no_cluster_file, &Reporter::new(on_event)).await
+    request.run(RunMode::Status, &no_cluster_file, &Reporter::new(on_event)).await
 }

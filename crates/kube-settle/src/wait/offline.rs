@@ -8,7 +8,7 @@ use settle_core::{
     event::Reporter,
     expectation, kinds, manifest,
     text::count,
-    verdict::{self, Context, Promise, State},
+    verdict::{self, Context, State, StatusContract},
 };
 
 use super::Wait;
@@ -24,7 +24,7 @@ impl Wait {
             return Err(Error::input("--offline judges files, and nothing else")
                 .hint("kubectl get KIND -o yaml | settle status --offline -f -"));
         }
-        let (expectations, criteria) = (self.expectations()?, self.readiness.criteria(None)?);
+        let (expectations, criteria) = (self.expectations()?, self.readiness.policy(None)?);
         let sources = self.read(Deadline::after(self.timeout), reporter).await?;
         if sources::cluster_file(&sources).is_some() {
             return Err(Error::input("a cluster file has no status to judge").hint("leave out --offline"));
@@ -37,9 +37,15 @@ impl Wait {
 
         let (mut problems, mut unverified, mut class) = (Vec::new(), Vec::new(), Class::NotReady);
         for object @ Object { id, body, location, .. } in &objects {
-            let promise = definitions.get(&id.kind).map(|crd| Promise::of(crd, object.version()));
-            let verdict = expectation::judge_all(&expectations, Some(body))
-                .unwrap_or_else(|| verdict::judge(body, &Context { promise, ..Context::default() }, &rules));
+            let status_contract =
+                definitions.get(&id.kind).map(|crd| StatusContract::of(crd, object.version()));
+            let verdict = expectation::evaluate_all(&expectations, Some(body)).unwrap_or_else(|| {
+                verdict::evaluate(
+                    body,
+                    &Context { status_contract: status_contract, ..Context::default() },
+                    &rules,
+                )
+            });
             reporter.verdict(id, verdict.state, &verdict.reason, false);
             match verdict.state {
                 _ if criteria.strict && verdict.is_unaccounted_for() => {

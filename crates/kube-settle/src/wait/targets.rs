@@ -5,7 +5,7 @@ use settle_core::{Error, Object, Result, kinds};
 use super::Wait;
 use crate::{
     apply::loose_addon,
-    engine::{Choice, Kind, Target},
+    engine::{KindRef, NameOrSelector, Target},
 };
 
 const FORMS: &str = "write KIND/NAME..., KIND NAME..., or KIND -l SELECTOR";
@@ -14,8 +14,8 @@ const FORMS: &str = "write KIND/NAME..., KIND NAME..., or KIND -l SELECTOR";
 pub(super) fn of(request: &Wait, objects: Vec<Object>, default_namespace: &str) -> Result<Vec<Target>> {
     let addon = loose_addon(objects, request.namespace.as_deref(), default_namespace)?;
     let namespace = if request.all_namespaces { "" } else { &addon.namespace };
-    let typed = |(word, choice): (&str, Choice)| Target {
-        kind: Kind::Word(word.into()),
+    let typed = |(word, choice): (&str, NameOrSelector)| Target {
+        kind: KindRef::Unresolved(word.into()),
         namespace: namespace.into(),
         choice,
         location: None,
@@ -35,25 +35,25 @@ pub(super) fn of(request: &Wait, objects: Vec<Object>, default_namespace: &str) 
             .at(&object.location));
         }
         targets.push(Target {
-            kind: Kind::Exact(object.id.kind.clone(), object.version().into()),
+            kind: KindRef::Exact(object.id.kind.clone(), object.version().into()),
             namespace: own.unwrap_or(&addon.namespace).into(),
-            choice: Choice::Name(object.id.name.clone()),
+            choice: NameOrSelector::Name(object.id.name.clone()),
             location: Some(object.location.clone()),
         });
     }
     Ok(targets)
 }
 
-fn choices(request: &Wait) -> Result<Vec<(&str, Choice)>> {
-    let name = |name: &str| Choice::Name(name.into());
-    let choices: Vec<(&str, Choice)> = match &request.targets[..] {
+fn choices(request: &Wait) -> Result<Vec<(&str, NameOrSelector)>> {
+    let name = |name: &str| NameOrSelector::Name(name.into());
+    let choices: Vec<(&str, NameOrSelector)> = match &request.targets[..] {
         [] if request.selector.is_some() || request.all_namespaces => {
             return Err(Error::input("-l and -A need a kind").hint(FORMS));
         }
         [] => Vec::new(),
         [kinds] if !kinds.contains('/') => kinds
             .split(',')
-            .map(|kind| (kind, Choice::Selector(request.selector.clone().unwrap_or_default())))
+            .map(|kind| (kind, NameOrSelector::Selector(request.selector.clone().unwrap_or_default())))
             .collect(),
         _ if request.selector.is_some() || request.all_namespaces => {
             return Err(Error::input("-l and -A cannot be combined with names").hint(FORMS));
@@ -70,7 +70,9 @@ fn choices(request: &Wait) -> Result<Vec<(&str, Choice)>> {
     };
     for (kind, choice) in &choices {
         let is_kind = !kind.is_empty() && kind.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
-        if !is_kind || matches!(choice, Choice::Name(name) if name.is_empty() || name.contains(['/', ','])) {
+        if !is_kind
+            || matches!(choice, NameOrSelector::Name(name) if name.is_empty() || name.contains(['/', ',']))
+        {
             return Err(
                 Error::input(format!("cannot read the targets `{}`", request.targets.join(" "))).hint(FORMS)
             );

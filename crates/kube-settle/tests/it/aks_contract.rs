@@ -6,7 +6,7 @@ use serde_json::Value;
 use settle_core::Json;
 use settle_providers::{
     Progress,
-    aks::reading::{self, State},
+    aks::reading::{self, ProvisioningState},
 };
 use settle_testbed::{Outcome, Sandbox, data};
 
@@ -59,8 +59,12 @@ fn every_recorded_response_is_read_rightly() {
                 for resource in resources {
                     let word = resource["properties"]["provisioningState"].text();
                     assert_eq!(
-                        State::of(resource),
-                        if word.ends_with("ing") { State::Busy(word.into()) } else { State::Succeeded },
+                        ProvisioningState::of(resource),
+                        if word.ends_with("ing") {
+                            ProvisioningState::Busy(word.into())
+                        } else {
+                            ProvisioningState::Succeeded
+                        },
                         "{context}"
                     );
                 }

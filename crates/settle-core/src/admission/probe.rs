@@ -26,7 +26,7 @@ pub const NAMESPACE: &str = "default";
 pub struct Sample {
     pub object: Value,
     /// It is only a name and a kind, or comes with an operation that the webhook does not expect.
-    pub is_odd: bool,
+    pub may_be_invalid: bool,
 }
 
 /// Ordinary objects of the kinds that webhooks most often intercept.
@@ -77,10 +77,12 @@ pub fn sample(webhook: &Value, served: &[Served], input: &[Object]) -> Option<Sa
     let proper = examples
         .filter_map(|object| fitted(object, &webhook["rules"]))
         .next()
-        .map(|object| Sample { object, is_odd: false });
+        .map(|object| Sample { object, may_be_invalid: false });
     let odd = |rules: &Value| usual.iter().cloned().chain(bare()).find_map(|object| fitted(&object, rules));
     proper.or_else(|| {
-        odd(&webhook["rules"]).or_else(|| odd(&any_operation)).map(|object| Sample { object, is_odd: true })
+        odd(&webhook["rules"])
+            .or_else(|| odd(&any_operation))
+            .map(|object| Sample { object, may_be_invalid: true })
     })
 }
 
@@ -95,7 +97,7 @@ pub fn intercepted_namespace(webhook: &Value) -> Option<String> {
 
 /// A twin, and the two objects that it matches.
 pub struct Probe {
-    pub twin: Value,
+    pub configuration: Value,
     pub trial: Value,
     pub control: Value,
 }
@@ -140,7 +142,7 @@ impl Probe {
             "metadata": {"name": format!("0-{NAME}-{run}-{id}"), "labels": {RUN_LABEL: run}},
             "webhooks": webhooks,
         });
-        Self { twin, trial: labelled(&trial), control: labelled(&control) }
+        Self { configuration: twin, trial: labelled(&trial), control: labelled(&control) }
     }
 }
 
@@ -150,7 +152,7 @@ pub fn is_from_control(refusal: &str) -> bool {
 }
 
 /// Why the twin's backend could not be called, if that is what this refusal says.
-pub fn failure_of_twin(refusal: &str) -> Option<&str> {
+pub fn failure_of_probe_webhook(refusal: &str) -> Option<&str> {
     failure_of(TWIN, refusal)
 }
 

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use super::Policy;
+use super::WritePolicy;
 use crate::{Json, desired, ownership};
 
 /// Paths with commas between, such as `spec.replicas` or `/data/last.run`. `*` is any key or item.
@@ -39,7 +39,7 @@ pub(super) fn describe(left: &[Left]) -> String {
 pub(super) fn leave_to_others(
     body: &mut Value,
     live: &Value,
-    policy: &Policy,
+    policy: &WritePolicy,
     is_as_applied: bool,
 ) -> Vec<Left> {
     let mut left: Vec<Left> = Vec::new();

@@ -12,19 +12,19 @@ pub use self::{
 };
 use crate::{
     GroupKind, Json, config_digest,
-    desired::{self, Desired, Mark},
-    kinds, ownership, removal,
+    desired::{self, Desired, OwnerLabel},
+    kinds, ownership, prune,
 };
 
 /// `"true"` lets an object be deleted and made anew when an immutable field changes. `"false"` forbids it for a Job.
 pub const RECREATE_ANNOTATION: &str = "kubesettle.dev/recreate";
 pub const ADOPT_HINT: &str =
     "if it is in a set of yours, pass that set's --name; to take it from its owner, pass --adopt";
-const MOST_NAMED_FIELDS: usize = 3;
+const MAX_NAMED_FIELDS: usize = 3;
 
 #[derive(Debug, Clone)]
-pub struct Policy {
-    pub mark: Mark,
+pub struct WritePolicy {
+    pub owner_label: OwnerLabel,
     /// Take objects from other sets and from Helm releases.
     pub adopt: bool,
     /// An autoscaler targets the object.
@@ -33,17 +33,17 @@ pub struct Policy {
     pub has_controller: bool,
 }
 
-pub enum Change {
+pub enum WriteDecision {
     /// With what was left to others, if anything.
     None(String),
-    Update(Update),
+    Update(ObjectUpdate),
     Refuse {
         reason: String,
         hint: &'static str,
     },
 }
 
-pub struct Update {
+pub struct ObjectUpdate {
     pub body: Value,
     /// Why, unless it is just that the manifest has changed.
     pub reason: String,
@@ -53,14 +53,14 @@ pub struct Update {
     pub managed_fields: Option<Value>,
 }
 
-pub fn decide(desired: &Desired, live: &Value, policy: &Policy) -> Change {
-    let owner = other_owner(live, &policy.mark);
+pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDecision {
+    let owner = other_owner(live, &policy.owner_label);
     if let Some(owner) = owner.as_ref().filter(|_| !policy.adopt) {
-        return Change::Refuse { reason: format!("belongs to {owner}"), hint: ADOPT_HINT };
+        return WriteDecision::Refuse { reason: format!("belongs to {owner}"), hint: ADOPT_HINT };
     }
     let (mut body, restarts) = match desired.stamped(Some(live)) {
         Ok((body, restarts)) => (body.into_owned(), restarts),
-        Err(reason) => return Change::Refuse { reason, hint: "upgrade Settle" },
+        Err(reason) => return WriteDecision::Refuse { reason, hint: "upgrade Settle" },
     };
     let is_as_applied = live.annotation(desired::DIGEST_ANNOTATION) == Some(desired.digest());
     let token = config_digest::token(&body).map(str::to_owned);
@@ -70,7 +70,7 @@ pub fn decide(desired: &Desired, live: &Value, policy: &Policy) -> Change {
     let differences: Vec<String> =
         desired::differences(&body, live).into_iter().filter(|pointer| !is_left(pointer)).collect();
     if desired.was_applied_to(live) && differences.is_empty() {
-        return Change::None(fields::describe(&left));
+        return WriteDecision::None(fields::describe(&left));
     }
 
     let mut reasons = Vec::from_iter(owner.as_ref().map(|owner| format!("adopted from {owner}")));
@@ -91,7 +91,7 @@ pub fn decide(desired: &Desired, live: &Value, policy: &Policy) -> Change {
     let spared: Vec<_> =
         left.into_iter().map(|field| (field.pointer, desired.body())).chain(ignored).collect();
     let managed_fields = takeover::inherited_fields(live, owner.is_some(), &spared);
-    Change::Update(Update {
+    WriteDecision::Update(ObjectUpdate {
         body,
         reason: reasons.join("; "),
         restarts: !restarts.is_empty(),
@@ -123,10 +123,10 @@ fn drift(body: &Value, live: &Value, is_as_applied: bool, restarts: &[String]) -
     let drifted: Vec<String> = ownership::lost(body, live).iter().filter_map(describe).collect();
     let more = drifted
         .len()
-        .checked_sub(MOST_NAMED_FIELDS)
+        .checked_sub(MAX_NAMED_FIELDS)
         .filter(|more| *more > 0)
         .map(|more| format!("and {more} more"));
-    let shown: Vec<String> = drifted.into_iter().take(MOST_NAMED_FIELDS).chain(more).collect();
+    let shown: Vec<String> = drifted.into_iter().take(MAX_NAMED_FIELDS).chain(more).collect();
     (!shown.is_empty()).then(|| format!("undoes drift in {}", shown.join("; ")))
 }
 
@@ -147,8 +147,8 @@ pub fn immutable_field(refusal: &str) -> Option<&str> {
 }
 
 /// Whether `live` may be deleted to make way for `body`. If not, the error is what to try.
-pub fn may_recreate(body: &Value, live: &Value, policy: &Policy) -> Result<(), String> {
-    match (body.annotation(RECREATE_ANNOTATION), removal::keep_marker(live)) {
+pub fn may_recreate(body: &Value, live: &Value, policy: &WritePolicy) -> Result<(), String> {
+    match (body.annotation(RECREATE_ANNOTATION), prune::keep_marker(live)) {
         (_, Some(marker)) => Err(format!("it is marked {marker}, so delete it yourself")),
         (Some("true"), _) => Ok(()),
         (None, _) if GroupKind::of(body).pair() == kinds::JOB => match ownership::our_fields(live) {

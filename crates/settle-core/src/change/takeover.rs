@@ -4,16 +4,16 @@ use serde_json::{Value, json};
 
 use crate::{
     Json,
-    desired::{Mark, PART_OF},
+    desired::{OwnerLabel, PART_OF},
     ownership::{self, FIELD_MANAGER},
 };
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The set or release that an object belongs to, if that is not ours.
-pub fn other_owner(live: &Value, mark: &Mark) -> Option<String> {
+pub fn other_owner(live: &Value, owner_label: &OwnerLabel) -> Option<String> {
     match (live.label(PART_OF), live.annotation("meta.helm.sh/release-name")) {
-        _ if mark.is_on(live) && (mark.key == PART_OF || live.label(PART_OF).is_none()) => None,
+        _ if owner_label.is_on(live) && (owner_label.key == PART_OF || live.label(PART_OF).is_none()) => None,
         (Some(set), _) => Some(format!("another set ({PART_OF}={set})")),
         (None, release) => release.map(|release| format!("the Helm release {release}")),
     }

@@ -19,7 +19,7 @@ const RECORD_KEY: &str = "hooks.json";
 const FORMAT: u64 = 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
+pub enum HookPhase {
     Pre,
     /// Once the rest of the chart is ready.
     Post,
@@ -29,7 +29,7 @@ pub enum Phase {
 
 #[derive(Debug, Clone)]
 pub struct Hook {
-    pub phase: Phase,
+    pub phase: HookPhase,
     pub weight: i64,
     pub goes_on_success: bool,
     pub goes_on_failure: bool,
@@ -52,7 +52,7 @@ fn runs(object: &Object) -> bool {
     matches!(object.id.kind.pair(), crate::kinds::JOB | crate::kinds::POD)
 }
 
-fn for_occasion(object: &Object, phase: Phase, occasion: &str) -> Object {
+fn for_occasion(object: &Object, phase: HookPhase, occasion: &str) -> Object {
     let (mut hook, body) = (object.clone(), &object.body);
     hook.body["metadata"]["annotations"][OCCASION] = occasion.into();
     hook.hook = Some(Hook {
@@ -69,7 +69,7 @@ fn for_occasion(object: &Object, phase: Phase, occasion: &str) -> Object {
 }
 
 /// The objects to apply, with the hooks for `due` among them, and the hooks to keep for a deletion.
-pub fn arrange(objects: Vec<Object>, due: Option<&Release>, post: Phase) -> (Vec<Object>, Vec<Value>) {
+pub fn arrange(objects: Vec<Object>, due: Option<&Release>, post: HookPhase) -> (Vec<Object>, Vec<Value>) {
     let (hooks, mut objects): (Vec<Object>, Vec<Object>) =
         objects.into_iter().partition(|object| is_hook(&object.body));
     let on_delete = hooks
@@ -79,7 +79,7 @@ pub fn arrange(objects: Vec<Object>, due: Option<&Release>, post: Phase) -> (Vec
     let Some(Release { digest, is_upgrade }) = due else { return (objects, on_delete) };
 
     let verb = if *is_upgrade { "upgrade" } else { "install" };
-    for (prefix, phase) in [("pre", Phase::Pre), ("post", post)] {
+    for (prefix, phase) in [("pre", HookPhase::Pre), ("post", post)] {
         for hook in hooks.iter().filter(|hook| lists(&hook.body, EVENTS, &format!("{prefix}-{verb}"))) {
             let mut hook = for_occasion(hook, phase, &format!("{verb}-{digest}"));
             match objects.iter_mut().find(|object| object.id == hook.id) {
@@ -90,7 +90,7 @@ pub fn arrange(objects: Vec<Object>, due: Option<&Release>, post: Phase) -> (Vec
                     hook.body["metadata"]["name"] = hook.id.name.as_str().into();
                     objects.push(hook);
                 }
-                Some(ordinary @ Object { hook: None, .. }) if phase == Phase::Pre => {
+                Some(ordinary @ Object { hook: None, .. }) if phase == HookPhase::Pre => {
                     ordinary.hook = hook.hook.map(|hook| Hook {
                         goes_on_success: false,
                         goes_on_failure: false,
@@ -117,7 +117,7 @@ pub fn must_run_again(body: &Value, live: &Value) -> bool {
         "CustomResourceDefinition" | "Namespace" | "PersistentVolumeClaim" | "PersistentVolume"
     );
     (is_replaced && !holds_data && live.annotation(OCCASION) != Some(occasion))
-        || (can_run && verdict::judge(live, &Context::default(), &Rules::default()).state == State::Failed)
+        || (can_run && verdict::evaluate(live, &Context::default(), &Rules::default()).state == State::Failed)
 }
 
 /// A chart's delete hooks. They are kept in a Secret, since they are needed when the chart has left the file.
@@ -170,7 +170,7 @@ impl DeleteHooks {
         objects
             .map(|object| {
                 crate::manifest::check(&object)
-                    .map(|()| for_occasion(&object, Phase::Pre, &format!("{event}-{}", record.uid())))
+                    .map(|()| for_occasion(&object, HookPhase::Pre, &format!("{event}-{}", record.uid())))
             })
             .collect()
     }

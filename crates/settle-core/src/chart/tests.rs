@@ -69,7 +69,7 @@ fn hooks_run_in_the_order_of_their_weights_and_only_when_due() {
         config("ordinary", json!({})),
     ]);
     let order = |due: Option<&Release>| {
-        let (objects, on_delete) = arrange(objects.clone(), due, Phase::Post);
+        let (objects, on_delete) = arrange(objects.clone(), due, HookPhase::Post);
         let plan = Plan::new(
             vec![Addon { name: "c".into(), namespace: "n".into(), objects, ..Addon::default() }],
             |_| None,

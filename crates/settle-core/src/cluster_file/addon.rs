@@ -17,8 +17,8 @@ use crate::{
 
 /// It has one of `manifests`, `helm`, `kustomize` and `credentials`.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Addon {
+#[serde(rename = "Addon", deny_unknown_fields, rename_all = "camelCase")]
+pub struct AddonSpec {
     pub name: String,
     /// For objects that name none. It is created if it is missing.
     pub namespace: Option<String>,

@@ -13,8 +13,8 @@ use crate::{Error, Result};
 pub const OWNER_TAG: &str = "kubesettle-owner";
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Aks {
+#[serde(rename = "Aks", deny_unknown_fields, rename_all = "camelCase")]
+pub struct AksSpec {
     pub subscription: String,
     /// It is created if it is missing.
     pub resource_group: String,
@@ -125,7 +125,7 @@ pub struct Autoscale {
     pub max: u16,
 }
 
-const MOST_NODES: u16 = 1000;
+const MAX_NODES: u16 = 1000;
 
 fn is_name(name: &str, longest: usize, others: &str) -> bool {
     (1..=longest).contains(&name.len())
@@ -137,7 +137,7 @@ fn is_range(text: &str) -> bool {
     address.parse::<std::net::Ipv4Addr>().is_ok() && bits.parse::<u8>().is_ok_and(|bits| bits <= 32)
 }
 
-impl Aks {
+impl AksSpec {
     pub(super) fn check(&self, file: &ClusterFile) -> Result<()> {
         let is_word = |name: &str, longest: usize, others: &str| {
             is_name(name, longest, others) && name.trim_matches(|c: char| !c.is_ascii_alphanumeric()) == name
@@ -250,7 +250,7 @@ fn fault(pool: &Pool, is_system: bool) -> Option<&'static str> {
             "needs a name of up to 12 letters and digits (6 for Windows) that starts with a letter",
         ),
         (pool.autoscale.is_none() || pool.count.is_none(), "has both `count` and `autoscale`"),
-        (least <= most && most <= MOST_NODES, "can have 0 to 1000 nodes, and no `min` above its `max`"),
+        (least <= most && most <= MAX_NODES, "can have 0 to 1000 nodes, and no `min` above its `max`"),
         (!is_system || least > 0, "is a System pool, and needs a node"),
         (
             !is_system || (pool.max_pods.is_none_or(|pods| pods >= 30) && !is_windows),

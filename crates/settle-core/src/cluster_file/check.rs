@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{API_VERSION, Addon, ClusterFile, Pool, Provider, Taint};
+use super::{API_VERSION, AddonSpec, ClusterFile, Pool, ProviderSpec, Taint};
 use crate::{
     Error, Json, Result,
     text::{DNS_LABEL_RULE, did_you_mean, is_dns_label},
@@ -74,10 +74,10 @@ pub(super) fn meaning(file: &ClusterFile) -> Result<()> {
 fn provider(file: &ClusterFile) -> Result<()> {
     let pools = file.document["spec"]["pools"].items();
     let (name, mut unfit): (&str, Vec<String>) = match &file.spec.provider {
-        Provider::Aks(aks) => return aks.check(file),
-        Provider::Hosts(hosts) => hosts.check(file).map(|()| ("hosts", vec!["pools".into()]))?,
-        Provider::Existing(_) => ("existing", vec!["version".into(), "pools".into()]),
-        Provider::Local(local) => {
+        ProviderSpec::Aks(aks) => return aks.check(file),
+        ProviderSpec::Hosts(hosts) => hosts.check(file).map(|()| ("hosts", vec!["pools".into()]))?,
+        ProviderSpec::Existing(_) => ("existing", vec!["version".into(), "pools".into()]),
+        ProviderSpec::Local(local) => {
             local.check(file)?;
             let fields = pools
                 .iter()
@@ -107,7 +107,7 @@ fn provider(file: &ClusterFile) -> Result<()> {
     })
 }
 
-fn sources(addon: &Addon, earlier: &[Addon]) -> Result<()> {
+fn sources(addon: &AddonSpec, earlier: &[AddonSpec]) -> Result<()> {
     let given = [
         !addon.manifests.is_empty() || !addon.inline.is_empty() || addon.config_map.is_some(),
         addon.helm.is_some(),

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ClusterFile, Provider, aks::Credentials};
+use super::{ClusterFile, ProviderSpec, aks::Credentials};
 use crate::{Error, Json, Result};
 
 fn refuse(field: &str, instead: &str) -> Error {
@@ -14,18 +14,20 @@ impl ClusterFile {
     /// Checks a Cluster resource.
     pub fn check_confined(&self) -> Result<()> {
         match &self.spec.provider {
-            Provider::Existing(existing) if existing.kubeconfig.is_some() || existing.context.is_some() => {
+            ProviderSpec::Existing(existing)
+                if existing.kubeconfig.is_some() || existing.context.is_some() =>
+            {
                 return Err(refuse(
                     "`kubeconfig` or `context`",
                     "put the kubeconfig in a Secret, and name that in `kubeconfigSecret`",
                 ));
             }
-            Provider::Existing(existing)
+            ProviderSpec::Existing(existing)
                 if existing.kubeconfig_secret.is_some() == existing.service_account.is_some() =>
             {
                 return Err(Error::input("`existing` needs one of `serviceAccount` and `kubeconfigSecret`"));
             }
-            Provider::Aks(aks)
+            ProviderSpec::Aks(aks)
                 if aks.credentials_secret.is_none()
                     || aks.credentials.is_some_and(|kind| kind != Credentials::ClientSecret) =>
             {
@@ -34,8 +36,8 @@ impl ClusterFile {
                     "name a Secret with a client secret in `credentialsSecret`",
                 ));
             }
-            Provider::Existing(_) | Provider::Aks(_) => {}
-            Provider::Local(_) | Provider::Hosts(_) => {
+            ProviderSpec::Existing(_) | ProviderSpec::Aks(_) => {}
+            ProviderSpec::Local(_) | ProviderSpec::Hosts(_) => {
                 return Err(refuse("this provider", "choose `existing` or `aks`"));
             }
         }

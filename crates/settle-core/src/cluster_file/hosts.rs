@@ -21,8 +21,8 @@ const KUBEADM_KINDS: [&str; 7] = [
 ];
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Hosts {
+#[serde(rename = "Hosts", deny_unknown_fields, rename_all = "camelCase")]
+pub struct HostsSpec {
     pub machines: Vec<Host>,
     #[serde(default)]
     pub ssh: Ssh,
@@ -94,7 +94,7 @@ fn is_plain(word: &str) -> bool {
         && word.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:@,[]".contains(c))
 }
 
-impl Hosts {
+impl HostsSpec {
     /// The user's document of this kind, or an empty one.
     pub fn kubeadm(&self, kind: &str) -> Value {
         self.kubeadm

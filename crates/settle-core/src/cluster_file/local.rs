@@ -9,8 +9,8 @@ use super::{ClusterFile, Short, or_default};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Local {
+#[serde(rename = "Local", deny_unknown_fields)]
+pub struct LocalSpec {
     /// A folder with the user's own control-plane programs.
     pub binaries: Option<PathBuf>,
     /// The API server's port on loopback.
@@ -77,7 +77,7 @@ impl fmt::Display for BuiltinImage {
     }
 }
 
-impl Local {
+impl LocalSpec {
     /// The fields that are set, and that mean something only where containers run.
     pub fn fields_for_real_nodes(&self) -> Vec<&'static str> {
         let fields = [

@@ -17,16 +17,16 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::{
-    addon::{Addon, Helm, Manifest, Short},
+    addon::{AddonSpec, Helm, Manifest, Short},
     confinement::self_contained_kubeconfig,
     edits::merge,
-    local::Local,
+    local::LocalSpec,
 };
 use crate::{
     Error, Json, Location, Result,
     lifecycle::Version,
     text::parse_duration,
-    verdict::{Entry, Rules},
+    verdict::{RuleSpec, Rules},
     yaml::{self, Lines, Variables},
 };
 
@@ -76,7 +76,7 @@ struct Metadata {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
-    pub provider: Provider,
+    pub provider: ProviderSpec,
     /// Of Kubernetes, such as `1.34.3`. Without a patch, any of that minor version.
     #[serde(deserialize_with = "version")]
     #[schemars(with = "Option<String>")]
@@ -84,8 +84,8 @@ pub struct Spec {
     /// Without it, the choice is the provider's. An empty list asks for no nodes.
     pub pools: Option<Vec<Pool>>,
     /// On each machine of the `hosts` provider, or here with `settle provision`.
-    pub provision: Vec<provision::Step>,
-    pub addons: Vec<Addon>,
+    pub provision: Vec<provision::ProvisionStep>,
+    pub addons: Vec<AddonSpec>,
     /// What the operator does when the resource is deleted.
     pub deletion_policy: DeletionPolicy,
     ready: Ready,
@@ -99,20 +99,20 @@ struct Ready {
     #[schemars(with = "Option<Value>")]
     stable_for: Option<Duration>,
     #[serde(deserialize_with = "or_default")]
-    rules: Vec<Entry>,
+    rules: Vec<RuleSpec>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Provider {
+#[serde(rename = "Provider", rename_all = "camelCase")]
+pub enum ProviderSpec {
     #[serde(deserialize_with = "or_default")]
-    #[schemars(with = "Option<Local>")]
-    Local(Local),
+    #[schemars(with = "Option<LocalSpec>")]
+    Local(LocalSpec),
     #[serde(deserialize_with = "or_default")]
-    #[schemars(with = "Option<Existing>")]
-    Existing(Existing),
-    Hosts(hosts::Hosts),
-    Aks(Box<aks::Aks>),
+    #[schemars(with = "Option<ExistingSpec>")]
+    Existing(ExistingSpec),
+    Hosts(hosts::HostsSpec),
+    Aks(Box<aks::AksSpec>),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -124,15 +124,15 @@ pub enum DeletionPolicy {
     Delete,
 }
 
-impl Default for Provider {
+impl Default for ProviderSpec {
     fn default() -> Self {
-        Self::Local(Local::default())
+        Self::Local(LocalSpec::default())
     }
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Existing {
+#[serde(rename = "Existing", deny_unknown_fields, rename_all = "camelCase")]
+pub struct ExistingSpec {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
     /// For the operator: the account in the resource's namespace to act as, on the operator's own cluster.

@@ -10,8 +10,8 @@ use super::duration;
 use crate::{Error, Result, yaml::is_variable_name};
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Step {
+#[serde(rename = "Step", deny_unknown_fields, rename_all = "camelCase")]
+pub struct ProvisionStep {
     pub name: String,
     /// A script for `sh -e`, or for what its `#!` line names.
     pub run: Option<String>,
@@ -110,7 +110,7 @@ fn scalars<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String
     BTreeMap::deserialize(from)?.into_iter().map(text).collect()
 }
 
-impl Step {
+impl ProvisionStep {
     pub(super) fn check(&self) -> Result<()> {
         let refuse = |why: String| Err(Error::input(format!("step `{}` {why}", self.name)));
         let waits = self.wait_for.as_ref();

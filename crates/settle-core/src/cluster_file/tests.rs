@@ -8,7 +8,7 @@ fn parse(spec: &str) -> Result<ClusterFile> {
 #[test]
 fn the_local_provider_is_the_default() {
     for spec in ["", "  addons:", "  provider:\n    local:", "  provider: {local: {}}"] {
-        assert!(matches!(parse(spec).unwrap().spec.provider, Provider::Local(_)), "{spec}");
+        assert!(matches!(parse(spec).unwrap().spec.provider, ProviderSpec::Local(_)), "{spec}");
     }
 }
 

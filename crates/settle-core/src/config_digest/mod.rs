@@ -50,7 +50,7 @@ fn opts_out(object: &Value) -> bool {
 
 /// What is known of one ConfigMap or Secret.
 #[derive(Default, Clone, Copy)]
-pub struct Seen<'a> {
+pub struct ObservedConfig<'a> {
     /// `None` if it does not exist.
     pub now: Option<&'a Value>,
     /// As it was before this run changed it.
@@ -60,7 +60,7 @@ pub struct Seen<'a> {
 }
 
 #[derive(Debug, Clone)]
-struct Reading {
+struct ConfigDigest {
     /// `None` if the pods cannot have it.
     digest: Option<String>,
     before: Option<String>,
@@ -71,9 +71,9 @@ struct Reading {
 
 /// A workload's config as it is now.
 #[derive(Debug, Clone, Default)]
-pub struct Readings {
+pub struct ConfigDigests {
     /// `None` for what this user may not read.
-    by_name: BTreeMap<String, Option<Reading>>,
+    by_name: BTreeMap<String, Option<ConfigDigest>>,
     /// The workload is ready, so it has filled in whatever it fills in.
     pub is_ready: bool,
     /// This run has started its pods, so changes to its own Secrets are their doing.
@@ -88,14 +88,20 @@ struct Record {
     token: String,
 }
 
-impl Readings {
+impl ConfigDigests {
     /// `seen` is `None` for an object that this user may not read. `key` keeps the digests of Secrets from
     /// being tried against guesses; without one, each Secret's UID serves.
-    pub fn add(&mut self, id: &ObjectId, uses: &[ConfigRef], seen: Option<Seen<'_>>, key: Option<&[u8]>) {
+    pub fn add(
+        &mut self,
+        id: &ObjectId,
+        uses: &[ConfigRef],
+        seen: Option<ObservedConfig<'_>>,
+        key: Option<&[u8]>,
+    ) {
         if seen.and_then(|seen| seen.now).is_some_and(opts_out) {
             return;
         }
-        let reading = seen.map(|Seen { now, before, is_own }| Reading {
+        let reading = seen.map(|ObservedConfig { now, before, is_own }| ConfigDigest {
             digest: now.and_then(|config| digest(config, uses, key)),
             before: before.and_then(|config| digest(config, uses, key)),
             is_optional: uses.iter().all(|config| config.optional),
@@ -107,7 +113,7 @@ impl Readings {
 
     /// What the pods cannot start without, and do not have.
     pub fn missing(&self) -> impl Iterator<Item = &str> {
-        let is_missing = |reading: &Reading| reading.digest.is_none() && !reading.is_optional;
+        let is_missing = |reading: &ConfigDigest| reading.digest.is_none() && !reading.is_optional;
         self.by_name
             .iter()
             .filter(move |(_, reading)| reading.as_ref().is_some_and(is_missing))
@@ -152,7 +158,7 @@ impl Readings {
     }
 
     /// What to record for one reference, and whether the pods have an outdated form of it.
-    fn compare(&self, reading: &Reading, known: Option<&str>) -> (Option<String>, bool) {
+    fn compare(&self, reading: &ConfigDigest, known: Option<&str>) -> (Option<String>, bool) {
         let now = reading.digest.as_deref().unwrap_or(MISSING);
         let (entry, has_changed) = match known {
             None if reading.is_own && reading.is_empty => (UNFILLED, false),

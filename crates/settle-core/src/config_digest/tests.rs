@@ -16,12 +16,16 @@ fn workload(pod: &str) -> Object {
 fn restarts(pod: &str, states: &[Value], is_own: bool) -> Vec<bool> {
     let (workload, mut live, mut restarts) = (workload(pod), None::<Value>, Vec::new());
     for state in states {
-        let mut readings = Readings { is_ready: true, ..Readings::default() };
+        let mut readings = ConfigDigests { is_ready: true, ..ConfigDigests::default() };
         for (id, uses) in references(&workload).unwrap() {
             readings.add(
                 &id,
                 &uses,
-                Some(Seen { now: Some(state).filter(|state| !state.is_null()), before: None, is_own }),
+                Some(ObservedConfig {
+                    now: Some(state).filter(|state| !state.is_null()),
+                    before: None,
+                    is_own,
+                }),
                 Some(b"key"),
             );
         }
@@ -91,10 +95,15 @@ fn a_secret_of_its_own_counts_from_when_it_is_filled() {
 fn the_record_is_stable_keyed_and_versioned() {
     let workload = workload("containers: [{envFrom: [{secretRef: {name: s}}, {configMapRef: {name: c}}]}]");
     let record = |key: &[u8], live: Option<&Value>| {
-        let (mut readings, mut body) = (Readings::default(), workload.body.clone());
+        let (mut readings, mut body) = (ConfigDigests::default(), workload.body.clone());
         for (id, uses) in references(&workload).unwrap() {
             let config = json!({"kind": id.kind.kind, "data": {"a": "MQ=="}});
-            readings.add(&id, &uses, Some(Seen { now: Some(&config), ..Seen::default() }), Some(key));
+            readings.add(
+                &id,
+                &uses,
+                Some(ObservedConfig { now: Some(&config), ..ObservedConfig::default() }),
+                Some(key),
+            );
         }
         readings.stamp(&mut body, live).map(|causes| (body, causes))
     };

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{NAME, SECRETS, SKIP_LABEL, Settings, WEBHOOK_DOMAIN};
 use crate::{
     kinds::{ADMISSION, RBAC},
-    removal::DISPOSABLE,
+    prune::DISPOSABLE,
 };
 
 const INJECTOR: &str = "injector";

@@ -23,7 +23,7 @@ const GOOGLE_PROJECT_VARIABLES: [&str; 4] =
     ["GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GCP_PROJECT", "CLOUDSDK_CORE_PROJECT"];
 const GOOGLE_REGISTRIES: [&str; 3] = ["gcr.io", "*.gcr.io", "*.pkg.dev"];
 /// They must fit in a Secret, twice encoded.
-const MOST_BYTES: usize = 512 << 10;
+const MAX_BYTES: usize = 512 << 10;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -247,8 +247,8 @@ impl Settings {
         } else if self.files.is_empty() && self.secret_env.is_empty() && self.registry.is_none() {
             Err(Error::input("there are no credentials to give")
                 .hint("set `google: {}`, `files`, `env` or `registry`"))
-        } else if self.to_bytes().len() > MOST_BYTES {
-            Err(Error::input(format!("the credentials take more than {} KiB", MOST_BYTES >> 10)))
+        } else if self.to_bytes().len() > MAX_BYTES {
+            Err(Error::input(format!("the credentials take more than {} KiB", MAX_BYTES >> 10)))
         } else {
             Ok(())
         }

@@ -16,11 +16,11 @@ use crate::{
     verdict::Verdict,
 };
 
-const MOST_FINDINGS: usize = 4;
+const MAX_FINDINGS: usize = 4;
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
 /// The cluster around an object. What cannot be seen is taken to be absent.
-pub trait Scene {
+pub trait ObjectLookup {
     fn all(&self, kind: (&str, &str), namespace: &str) -> Vec<&Value>;
     fn get(&self, kind: (&str, &str), namespace: &str, name: &str) -> Option<&Value>;
     /// The pods that a workload or a Service selects.
@@ -87,13 +87,13 @@ fn kubectl(verb: &str, id: &ObjectId) -> String {
     format!("kubectl {verb}{namespace} {}", shell_word(&id.short()))
 }
 
-pub fn examine(object: &Value, scene: &impl Scene) -> Vec<Finding> {
+pub fn examine(object: &Value, scene: &impl ObjectLookup) -> Vec<Finding> {
     let mut topics = HashSet::new();
     let findings = below(object, scene).into_iter().filter(|finding| topics.insert(finding.topic.clone()));
-    findings.take(MOST_FINDINGS).collect()
+    findings.take(MAX_FINDINGS).collect()
 }
 
-fn below(object: &Value, scene: &impl Scene) -> Vec<Finding> {
+fn below(object: &Value, scene: &impl ObjectLookup) -> Vec<Finding> {
     let kind = GroupKind::of(object);
     match kind.pair() {
         POD => pods::examine(object, scene),
@@ -113,7 +113,7 @@ fn below(object: &Value, scene: &impl Scene) -> Vec<Finding> {
     }
 }
 
-fn workload(object: &Value, scene: &impl Scene) -> Vec<Finding> {
+fn workload(object: &Value, scene: &impl ObjectLookup) -> Vec<Finding> {
     let id = ObjectId::of(object);
     let creator =
         if id.kind.pair() == DEPLOYMENT { current_replica_set(object, scene) } else { Some(object) };
@@ -137,7 +137,7 @@ fn workload(object: &Value, scene: &impl Scene) -> Vec<Finding> {
     findings
 }
 
-fn current_replica_set<'a>(deployment: &Value, scene: &'a impl Scene) -> Option<&'a Value> {
+fn current_replica_set<'a>(deployment: &Value, scene: &'a impl ObjectLookup) -> Option<&'a Value> {
     let is_current =
         |set: &&Value| owns(deployment, set) && set.annotation(REVISION) == deployment.annotation(REVISION);
     scene.all(REPLICA_SET, deployment.namespace()).into_iter().find(is_current)
@@ -163,7 +163,7 @@ fn owns(owner: &Value, object: &Value) -> bool {
 }
 
 /// Why a controller cannot create pods: a quota, a missing account, or an admission check.
-fn refusal(creator: &Value, newest_pod: Option<Timestamp>, scene: &impl Scene) -> Option<Finding> {
+fn refusal(creator: &Value, newest_pod: Option<Timestamp>, scene: &impl ObjectLookup) -> Option<Finding> {
     const FINAL: [&str; 4] =
         ["violates PodSecurity", "denied the request", "denied request", " is invalid: "];
     let event = latest(scene.events(creator).into_iter().filter(|event| event["reason"] == "FailedCreate"));
@@ -184,14 +184,14 @@ fn refusal(creator: &Value, newest_pod: Option<Timestamp>, scene: &impl Scene) -
 }
 
 /// The pods behind a reference to a Service.
-fn backend(reference: &Value, scene: &impl Scene) -> Vec<Finding> {
+fn backend(reference: &Value, scene: &impl ObjectLookup) -> Vec<Finding> {
     let service = scene.get(SERVICE, reference["namespace"].text(), reference["name"].text());
     let pods = service.map(|service| scene.pods(service)).unwrap_or_default();
     pods.into_iter().flat_map(|pod| pods::examine(pod, scene)).map(not_ours_to_judge).collect()
 }
 
 /// What a custom resource's controller has made for it.
-fn children(object: &Value, scene: &impl Scene) -> Vec<Finding> {
+fn children(object: &Value, scene: &impl ObjectLookup) -> Vec<Finding> {
     let namespace = object.namespace();
     let kinds = [DEPLOYMENT, STATEFUL_SET, DAEMON_SET, REPLICA_SET, JOB, POD, CLAIM]
         .into_iter()
@@ -215,7 +215,7 @@ fn not_ours_to_judge(finding: Finding) -> Finding {
 
 /// The latest warning, or else the latest event. A claim that its provisioner has refused keeps getting a normal
 /// event that only says it is waiting.
-fn last_event(object: &Value, scene: &impl Scene) -> Option<Finding> {
+fn last_event(object: &Value, scene: &impl ObjectLookup) -> Option<Finding> {
     let events = scene.events(object);
     let warnings = events.iter().copied().filter(|event| event["type"] == "Warning");
     let event = latest(warnings).or_else(|| latest(events))?;

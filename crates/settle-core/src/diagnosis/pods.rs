@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Finding, Log, Scene, last_event, latest};
+use super::{Finding, Log, ObjectLookup, last_event, latest};
 use crate::{
     Json, ObjectId,
     kinds::{CLAIM, NODE, SECRET},
@@ -10,7 +10,7 @@ use crate::{
     text::count,
 };
 
-pub(super) fn examine(pod: &Value, scene: &impl Scene) -> Vec<Finding> {
+pub(super) fn examine(pod: &Value, scene: &impl ObjectLookup) -> Vec<Finding> {
     let mut findings = trouble(pod, scene);
     let references = pod_spec::config_refs(&pod["spec"], pod.namespace()).into_iter().map(|config| config.id);
     let secrets: Vec<ObjectId> = references.filter(|id| id.kind.pair() == SECRET).collect();
@@ -18,7 +18,7 @@ pub(super) fn examine(pod: &Value, scene: &impl Scene) -> Vec<Finding> {
     findings
 }
 
-fn trouble(pod: &Value, scene: &impl Scene) -> Vec<Finding> {
+fn trouble(pod: &Value, scene: &impl ObjectLookup) -> Vec<Finding> {
     let status = &pod["status"];
     let Some(node) = pod["spec"]["nodeName"].as_str() else { return unscheduled(pod, scene) };
     if status["phase"] == "Succeeded" {
@@ -42,7 +42,7 @@ fn trouble(pod: &Value, scene: &impl Scene) -> Vec<Finding> {
     Vec::from_iter(in_container.or_else(|| closed_gate(pod)))
 }
 
-fn unscheduled(pod: &Value, scene: &impl Scene) -> Vec<Finding> {
+fn unscheduled(pod: &Value, scene: &impl ObjectLookup) -> Vec<Finding> {
     let Some(condition) = pod.condition("PodScheduled") else { return Vec::new() };
     // The rest is about what else the scheduler could not do.
     let message = condition["message"].text();
@@ -76,7 +76,7 @@ fn sick_node(node: &Value) -> Option<Finding> {
     Some(Finding::new(node, "sick node", format!("not ready: {why}")))
 }
 
-fn container(pod: &Value, status: &Value, scene: &impl Scene) -> Option<Finding> {
+fn container(pod: &Value, status: &Value, scene: &impl ObjectLookup) -> Option<Finding> {
     let name = status["name"].text();
     let is_init = pod["spec"]["initContainers"]
         .items()

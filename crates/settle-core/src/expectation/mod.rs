@@ -63,7 +63,7 @@ impl Expectation {
     }
 
     /// `None` stands for an object that does not exist.
-    pub fn judge(&self, object: Option<&Value>) -> Verdict {
+    pub fn evaluate(&self, object: Option<&Value>) -> Verdict {
         let Some(object) = object else {
             return if self.is_deletion() {
                 Verdict::ready("deleted")
@@ -90,8 +90,8 @@ impl Expectation {
 }
 
 /// The verdict of the first expectation that is not met, or else of the last. `None` if there are none.
-pub fn judge_all(expectations: &[Expectation], object: Option<&Value>) -> Option<Verdict> {
-    let verdicts = expectations.iter().map(|expectation| expectation.judge(object));
+pub fn evaluate_all(expectations: &[Expectation], object: Option<&Value>) -> Option<Verdict> {
+    let verdicts = expectations.iter().map(|expectation| expectation.evaluate(object));
     verdicts.reduce(|first, next| if first.state.passes() { next } else { first })
 }
 

@@ -9,10 +9,10 @@ use crate::Json;
 const MAX_BYTES: usize = 1024;
 
 #[derive(Debug, Clone)]
-pub(super) struct Path(Vec<Step>);
+pub(super) struct Path(Vec<Segment>);
 
 #[derive(Debug, Clone)]
-enum Step {
+enum Segment {
     Field(String),
     /// Negative positions count from the end.
     Index(i64),
@@ -59,10 +59,10 @@ impl Path {
                 steps.push(bracket(inside[..end].trim(), may_filter)?);
                 rest = &inside[end + 1..];
             } else if rest.starts_with("..") {
-                if steps.iter().any(|step| matches!(step, Step::Descendants)) {
+                if steps.iter().any(|step| matches!(step, Segment::Descendants)) {
                     return Err("`..` can be used once".into());
                 }
-                steps.push(Step::Descendants);
+                steps.push(Segment::Descendants);
                 rest = &rest[1..];
             } else if rest.starts_with(".[") {
                 rest = &rest[1..];
@@ -72,11 +72,11 @@ impl Path {
                     rest.split_at(find_outside(rest, |c| ".[".contains(c)).unwrap_or(rest.len()));
                 steps.push(match name {
                     "" => return Err("a field's name is missing".into()),
-                    "*" => Step::Children,
+                    "*" => Segment::Children,
                     _ if name.contains(|c: char| c.is_whitespace() || "]{}()'\"=,".contains(c)) => {
                         return Err(format!("`{name}` is not a field's name"));
                     }
-                    _ => Step::Field(name.replace('\\', "")),
+                    _ => Segment::Field(name.replace('\\', "")),
                 });
                 rest = after;
             }
@@ -85,7 +85,7 @@ impl Path {
     }
 
     pub(super) fn starts_at(&self, field: &str) -> bool {
-        matches!(self.0.first(), Some(Step::Field(first)) if first == field)
+        matches!(self.0.first(), Some(Segment::Field(first)) if first == field)
     }
 
     /// The values that are set at this path. `passed` sees each value on the way to them.
@@ -97,7 +97,7 @@ impl Path {
     }
 }
 
-impl Step {
+impl Segment {
     fn apply<'a>(&self, value: &'a Value) -> Vec<&'a Value> {
         let items = value.items();
         let position = |index: i64| {
@@ -140,7 +140,7 @@ impl Comparison {
     }
 }
 
-fn bracket(inside: &str, may_filter: bool) -> Result<Step, String> {
+fn bracket(inside: &str, may_filter: bool) -> Result<Segment, String> {
     let number = |text: &str| {
         text.trim().parse().map_err(|_| format!("`[{inside}]` is not an index, a key or a filter"))
     };
@@ -149,20 +149,20 @@ fn bracket(inside: &str, may_filter: bool) -> Result<Step, String> {
         return if may_filter { filter(test.trim()) } else { Err("filters cannot be nested".into()) };
     }
     match (inside, unquoted(inside), inside.split_once(':')) {
-        ("*", ..) => Ok(Step::Children),
-        (_, Some(key), _) => Ok(Step::Field(key.replace('\\', ""))),
-        (_, _, Some((from, to))) => Ok(Step::Slice(bound(from)?, bound(to)?)),
-        _ => number(inside).map(Step::Index),
+        ("*", ..) => Ok(Segment::Children),
+        (_, Some(key), _) => Ok(Segment::Field(key.replace('\\', ""))),
+        (_, _, Some((from, to))) => Ok(Segment::Slice(bound(from)?, bound(to)?)),
+        _ => number(inside).map(Segment::Index),
     }
 }
 
-fn filter(test: &str) -> Result<Step, String> {
+fn filter(test: &str) -> Result<Segment, String> {
     let malformed = || format!("`{test}` is not a filter such as `@.type==\"Ready\"`");
     let body = test.strip_prefix('@').ok_or_else(malformed)?;
     let (path, rest) = body.split_at(find_outside(body, |c| "=!<>".contains(c)).unwrap_or(body.len()));
     let path = Path::steps(path.trim(), false)?;
     if rest.is_empty() {
-        return Ok(Step::Filter(path, None));
+        return Ok(Segment::Filter(path, None));
     }
     let operator =
         OPERATORS.iter().find_map(|(sign, accepted)| Some((rest.strip_prefix(sign)?.trim(), *accepted)));
@@ -171,7 +171,7 @@ fn filter(test: &str) -> Result<Step, String> {
         Some(text) => text.into(),
         None => serde_json::from_str(operand).map_err(|_| malformed())?,
     };
-    Ok(Step::Filter(path, Some(Comparison { accepted, operand })))
+    Ok(Segment::Filter(path, Some(Comparison { accepted, operand })))
 }
 
 /// What is inside one pair of quotes.

@@ -11,8 +11,8 @@ fn widget() -> Value {
     object("a.test/v1", "Widget", "", status)
 }
 
-fn judge(text: &str, object: Option<&Value>) -> Verdict {
-    Expectation::parse(text).unwrap().judge(object)
+fn evaluate(text: &str, object: Option<&Value>) -> Verdict {
+    Expectation::parse(text).unwrap().evaluate(object)
 }
 
 #[test]
@@ -41,9 +41,9 @@ fn kubectls_forms_and_cel_are_understood() {
         ("cel=status.other != 1", Pending, "`other` is not set"),
         ("cel=conditions.Old.status == 'True'", Pending, "not seen"),
     ] {
-        let verdict = judge(text, Some(&widget()));
+        let verdict = evaluate(text, Some(&widget()));
         assert!(verdict.state == state && verdict.reason.contains(reason), "{text}: {verdict:?}");
-        assert_eq!(judge(text, None).state, if text == "delete" { Ready } else { Pending });
+        assert_eq!(evaluate(text, None).state, if text == "delete" { Ready } else { Pending });
     }
 }
 
@@ -60,7 +60,7 @@ fn malformed_forms_are_refused() {
 fn a_job_that_ended_the_other_way_fails_the_wait() {
     let job = object("batch/v1", "Job", "", "conditions: [{type: Failed, status: 'True'}]");
     assert_eq!(
-        ["condition=complete", "condition=failed"].map(|text| judge(text, Some(&job)).state),
+        ["condition=complete", "condition=failed"].map(|text| evaluate(text, Some(&job)).state),
         [Failed, Ready]
     );
 }
@@ -74,7 +74,7 @@ fn a_secrets_values_are_never_shown() {
         "cel=int(self.data.key) > 1",
         "cel=spec[self.data.key]",
     ] {
-        let verdict = judge(text, Some(&secret));
+        let verdict = evaluate(text, Some(&secret));
         assert!(verdict.state == Pending && !verdict.reason.contains("c2VjcmV0"), "{verdict:?}");
     }
 }
@@ -82,6 +82,6 @@ fn a_secrets_values_are_never_shown() {
 proptest! {
     #[test]
     fn no_path_panics(path in r#"(status|ports|\?\(@|-1|é|[.*:=)'"\\{}\[\]]){0,12}"#) {
-        let _ = Expectation::parse(&format!("jsonpath={path}")).map(|wanted| wanted.judge(Some(&widget())));
+        let _ = Expectation::parse(&format!("jsonpath={path}")).map(|wanted| wanted.evaluate(Some(&widget())));
     }
 }

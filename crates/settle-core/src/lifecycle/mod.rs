@@ -42,7 +42,7 @@ pub struct Planner {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verb {
+pub enum ChangeKind {
     Create,
     /// Processes that have stopped.
     Start,
@@ -55,20 +55,29 @@ pub enum Verb {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Change {
-    pub verb: Verb,
+pub struct ClusterChange {
+    pub kind: ChangeKind,
     pub noun: &'static str,
     /// Empty for the cluster itself.
     pub targets: Vec<String>,
     pub detail: String,
 }
 
-impl Change {
-    pub fn new(verb: Verb, noun: &'static str, targets: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { verb, noun, targets: targets.into_iter().map(Into::into).collect(), detail: String::new() }
+impl ClusterChange {
+    pub fn new(
+        verb: ChangeKind,
+        noun: &'static str,
+        targets: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self {
+            kind: verb,
+            noun,
+            targets: targets.into_iter().map(Into::into).collect(),
+            detail: String::new(),
+        }
     }
 
-    pub fn of_cluster(verb: Verb) -> Self {
+    pub fn of_cluster(verb: ChangeKind) -> Self {
         Self::new(verb, "", None::<String>)
     }
 
@@ -77,44 +86,44 @@ impl Change {
     }
 }
 
-impl fmt::Display for Change {
+impl fmt::Display for ClusterChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let subject = match (&self.targets[..], self.noun) {
-            ([], _) if self.verb == Verb::Upgrade => "the control plane".into(),
+            ([], _) if self.kind == ChangeKind::Upgrade => "the control plane".into(),
             ([], _) => "the cluster".into(),
             (names, "") => names.join(", "),
             ([name], noun) => format!("{noun} {name}"),
             (names, noun) => format!("{noun}s {}", names.join(", ")),
         };
-        write!(f, "{} {subject}{}", format!("{:?}", self.verb).to_lowercase(), self.detail)
+        write!(f, "{} {subject}{}", format!("{:?}", self.kind).to_lowercase(), self.detail)
     }
 }
 
 impl Planner {
     /// A pool that is `seen` and not `wanted` is removed.
-    pub fn plan(&self, wanted: &Shape, seen: &Shape) -> Result<Vec<Change>> {
+    pub fn plan(&self, wanted: &Shape, seen: &Shape) -> Result<Vec<ClusterChange>> {
         let mut changes = self.compare(&wanted.control_plane, &seen.control_plane)?;
         let (mut upgrades, mut shrinkage) = (Vec::new(), Vec::new());
         let target = target(&wanted.control_plane, &seen.control_plane);
-        let on = |verb: Verb, pool: &Part| Change::new(verb, self.noun, [&pool.name]);
+        let on = |verb: ChangeKind, pool: &Part| ClusterChange::new(verb, self.noun, [&pool.name]);
         for pool in &wanted.pools {
             let live = seen.pools.iter().find(|live| live.name == pool.name);
             self.check_skew(pool, live, target)?;
             match live {
-                None => changes.push(on(Verb::Add, pool)),
+                None => changes.push(on(ChangeKind::Add, pool)),
                 Some(live)
                     if live.is_broken && live.is_replaceable && self.fixed_setting(pool, live).is_some() =>
                 {
                     changes.extend([
-                        on(Verb::Remove, pool).with(", which has failed".into()),
-                        on(Verb::Add, pool),
+                        on(ChangeKind::Remove, pool).with(", which has failed".into()),
+                        on(ChangeKind::Add, pool),
                     ]);
                 }
                 Some(live) => {
                     let count = |pool: &Part| pool.settings.get("count").and_then(Value::as_u64);
                     for change in self.compare(pool, live)? {
-                        match change.verb {
-                            Verb::Upgrade => upgrades.push(change),
+                        match change.kind {
+                            ChangeKind::Upgrade => upgrades.push(change),
                             _ if count(pool).is_some_and(|wanted| Some(wanted) < count(live)) => {
                                 shrinkage.push(change)
                             }
@@ -130,7 +139,7 @@ impl Planner {
             .into_iter()
             .chain(upgrades)
             .chain(shrinkage)
-            .chain(unwanted.map(|pool| on(Verb::Remove, pool)))
+            .chain(unwanted.map(|pool| on(ChangeKind::Remove, pool)))
             .collect())
     }
 
@@ -138,7 +147,7 @@ impl Planner {
         if part.name.is_empty() { "the cluster".into() } else { format!("{} {}", self.noun, part.name) }
     }
 
-    fn compare(&self, wanted: &Part, seen: &Part) -> Result<Vec<Change>> {
+    fn compare(&self, wanted: &Part, seen: &Part) -> Result<Vec<ClusterChange>> {
         if let Some(setting) = self.fixed_setting(wanted, seen) {
             return Err(Error::input(format!("`{setting}` of {} cannot be changed", self.name(wanted)))
                 .hint(match wanted.name.as_str() {
@@ -146,14 +155,15 @@ impl Planner {
                     _ => format!("put it back, or add another {} and remove this one", self.noun),
                 }));
         }
-        let on =
-            |verb: Verb| Change::new(verb, self.noun, Some(&wanted.name).filter(|name| !name.is_empty()));
+        let on = |verb: ChangeKind| {
+            ClusterChange::new(verb, self.noun, Some(&wanted.name).filter(|name| !name.is_empty()))
+        };
         let mut changes = Vec::new();
         if let (Some(from), Some(to)) = (seen.version, wanted.version)
             && !from.satisfies(to)
         {
             self.check_step(wanted, from, to)?;
-            changes.push(on(Verb::Upgrade).with(format!(" from {from} to {to}")));
+            changes.push(on(ChangeKind::Upgrade).with(format!(" from {from} to {to}")));
         }
         // Other values may be secret.
         let describe = |(name, to, from): (&str, &Value, &Value)| match (from, to) {
@@ -162,9 +172,10 @@ impl Planner {
         };
         let differing: Vec<String> = differences(wanted, seen).map(describe).collect();
         changes.extend(
-            (!differing.is_empty()).then(|| on(Verb::Update).with(format!(": {}", differing.join(", ")))),
+            (!differing.is_empty())
+                .then(|| on(ChangeKind::Update).with(format!(": {}", differing.join(", ")))),
         );
-        changes.extend((seen.is_broken && changes.is_empty()).then(|| on(Verb::Repair)));
+        changes.extend((seen.is_broken && changes.is_empty()).then(|| on(ChangeKind::Repair)));
         Ok(changes)
     }
 

@@ -20,7 +20,7 @@ fn shape(version: &str, pools: &[(&str, &str, u8)]) -> Shape {
 
 fn plan(wanted: &Shape, seen: &Shape) -> Vec<String> {
     match (Planner { noun: "pool", immutable: &["size"] }).plan(wanted, seen) {
-        Ok(changes) => changes.iter().map(Change::to_string).collect(),
+        Ok(changes) => changes.iter().map(ClusterChange::to_string).collect(),
         Err(error) => vec![error.message],
     }
 }

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Draft, Gate::*, Input, Reason, Step};
+use super::{Draft, Gate::*, ObjectIndex, Reason, StepId};
 use crate::{
     GroupKind, Json,
     admission::Request,
     kinds::{self, ADMISSION},
 };
 
-pub(super) fn add_edges(input: &Input<'_>, draft: &mut Draft) {
+pub(super) fn add_edges(input: &ObjectIndex<'_>, draft: &mut Draft) {
     // An APIService without a backend breaks discovery for the whole cluster, so keep that short.
     for (step, api_service) in input.of_kind(kinds::API_SERVICE) {
         draft.wait(step, input.behind(&api_service.body["spec"]["service"]), Applied, Reason::Backend);
@@ -29,7 +29,7 @@ pub(super) fn add_edges(input: &Input<'_>, draft: &mut Draft) {
 }
 
 /// Only a resource written in another version than the stored one goes through the webhook.
-fn conversion(input: &Input<'_>, draft: &mut Draft, crd: &Value) {
+fn conversion(input: &ObjectIndex<'_>, draft: &mut Draft, crd: &Value) {
     let backend = input.behind(&crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]);
     let stored = crd["spec"]["versions"].items().iter().find(|version| version["storage"] == true);
     let kind = kinds::defined_by(crd);
@@ -41,7 +41,7 @@ fn conversion(input: &Input<'_>, draft: &mut Draft, crd: &Value) {
 }
 
 /// Without its `policy`, which is then in the cluster, a binding may cover anything that it selects.
-fn bound_policy(input: &Input<'_>, draft: &mut Draft, binding: Step, policy: Option<Step>) {
+fn bound_policy(input: &ObjectIndex<'_>, draft: &mut Draft, binding: StepId, policy: Option<StepId>) {
     let binding_spec = &input.objects[binding].body["spec"];
     let policy_spec = policy.map_or(&Value::Null, |policy| &input.objects[policy].body["spec"]);
     let (param_kind, param_name) =

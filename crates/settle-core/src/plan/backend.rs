@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde_json::Value;
 
 use super::{
-    Edge, Input, Step,
+    Edge, ObjectIndex, StepId,
     rights::{CHANGE, READ, Rights, Subject, WRITE},
 };
 use crate::{
@@ -21,20 +21,24 @@ const HTTPS_PORTS: [i64; 3] = [443, 8443, 9443];
 #[derive(Debug, Default, Clone)]
 pub struct Backend {
     /// The workloads that its Services select.
-    pub workloads: Vec<Step>,
+    pub workloads: Vec<StepId>,
     /// Those, and all that they need in order to serve. None of it waits for the configuration.
-    pub exempt: BTreeSet<Step>,
+    pub exempt: BTreeSet<StepId>,
 }
 
 /// Answers questions about who needs what.
 pub(super) struct Survey<'a> {
-    input: &'a Input<'a>,
-    rights: &'a BTreeMap<Step, Rights>,
-    references: Vec<Vec<Step>>,
+    input: &'a ObjectIndex<'a>,
+    rights: &'a BTreeMap<StepId, Rights>,
+    references: Vec<Vec<StepId>>,
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn new(input: &'a Input<'a>, rights: &'a BTreeMap<Step, Rights>, edges: &[Edge]) -> Self {
+    pub(super) fn new(
+        input: &'a ObjectIndex<'a>,
+        rights: &'a BTreeMap<StepId, Rights>,
+        edges: &[Edge],
+    ) -> Self {
         let mut references = vec![Vec::new(); input.objects.len()];
         edges
             .iter()
@@ -43,11 +47,11 @@ impl<'a> Survey<'a> {
         Self { input, rights, references }
     }
 
-    fn object(&self, step: Step) -> &'a Object {
+    fn object(&self, step: StepId) -> &'a Object {
         &self.input.objects[step]
     }
 
-    fn workloads_that(&self, may: impl Fn(&Object, &Rights) -> bool) -> impl Iterator<Item = Step> {
+    fn workloads_that(&self, may: impl Fn(&Object, &Rights) -> bool) -> impl Iterator<Item = StepId> {
         self.rights
             .iter()
             .filter(move |(step, rights)| may(self.object(**step), rights))
@@ -57,7 +61,7 @@ impl<'a> Survey<'a> {
     pub(super) fn backend(&self, configuration: &Value) -> Backend {
         let services: Vec<&Value> =
             configuration["webhooks"].items().iter().filter_map(admission::service).collect();
-        let mut seeds: BTreeSet<Step> =
+        let mut seeds: BTreeSet<StepId> =
             services.iter().flat_map(|service| self.input.behind(service)).collect();
         let workloads = seeds
             .iter()
@@ -82,8 +86,8 @@ impl<'a> Survey<'a> {
     }
 
     /// Workloads with the right to register webhooks, each with what it needs.
-    pub(super) fn registrars(&self) -> Vec<(Step, BTreeSet<Step>)> {
-        let services = |workload: &Object| -> Vec<Step> {
+    pub(super) fn registrars(&self) -> Vec<(StepId, BTreeSet<StepId>)> {
+        let services = |workload: &Object| -> Vec<StepId> {
             self.input
                 .of_kind(kinds::SERVICE)
                 .filter(|(_, service)| selects(service, workload))
@@ -102,7 +106,7 @@ impl<'a> Survey<'a> {
                 });
             may_register && workload.id.kind.group == "apps"
         });
-        let needs = |step: Step| {
+        let needs = |step: StepId| {
             self.with_needs(
                 self.with_groundwork(services(self.object(step)).into_iter().chain([step]).collect()),
             )
@@ -111,7 +115,7 @@ impl<'a> Survey<'a> {
     }
 
     /// The network plugin, kube-proxy, DNS and the cloud controller, with all that they need.
-    pub(super) fn essentials(&self) -> BTreeSet<Step> {
+    pub(super) fn essentials(&self) -> BTreeSet<StepId> {
         let mut seeds = BTreeSet::new();
         for (step, workload) in self.input.all().filter(|(step, object)| self.is_essential(*step, object)) {
             let is_kin = |other: &Object| {
@@ -121,7 +125,7 @@ impl<'a> Survey<'a> {
                     other.addon == workload.addon
                 }
             };
-            let kin: Vec<(Step, &Object)> = self.input.all().filter(|(_, other)| is_kin(other)).collect();
+            let kin: Vec<(StepId, &Object)> = self.input.all().filter(|(_, other)| is_kin(other)).collect();
             let is_stranger = |other: &Object| {
                 admission::is_configuration(&other.id.kind)
                     || (pod_spec::template(&other.body).is_some()
@@ -142,7 +146,7 @@ impl<'a> Survey<'a> {
         self.with_needs(seeds)
     }
 
-    fn is_essential(&self, step: Step, object: &Object) -> bool {
+    fn is_essential(&self, step: StepId, object: &Object) -> bool {
         let Some(template) = pod_spec::template(&object.body) else { return false };
         let spec = &template["spec"];
         let is_known = ["kube-dns", "kube-proxy"].iter().any(|name| template.label("k8s-app") == Some(name))
@@ -162,7 +166,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Adds the CRDs and the RBAC of the seeds' addons.
-    fn with_groundwork(&self, mut seeds: BTreeSet<Step>) -> BTreeSet<Step> {
+    fn with_groundwork(&self, mut seeds: BTreeSet<StepId>) -> BTreeSet<StepId> {
         let addons: HashSet<&str> = seeds.iter().map(|step| &*self.object(*step).addon).collect();
         let is_groundwork =
             |object: &Object| object.id.kind.pair() == kinds::CRD || object.id.kind.group == RBAC;
@@ -175,7 +179,7 @@ impl<'a> Survey<'a> {
         seeds
     }
 
-    fn with_needs(&self, seeds: BTreeSet<Step>) -> BTreeSet<Step> {
+    fn with_needs(&self, seeds: BTreeSet<StepId>) -> BTreeSet<StepId> {
         let (mut unvisited, mut needs) = (Vec::from_iter(seeds.iter().copied()), seeds);
         while let Some(step) = unvisited.pop() {
             let direct = self.references[step].iter().copied().chain(self.unnamed_needs(step));
@@ -185,7 +189,7 @@ impl<'a> Survey<'a> {
     }
 
     /// What an object needs without naming it where Kubernetes would look.
-    fn unnamed_needs(&self, step: Step) -> Vec<Step> {
+    fn unnamed_needs(&self, step: StepId) -> Vec<StepId> {
         let object = self.object(step);
         let neighbours = || self.input.all().filter(|(_, other)| other.id.namespace == object.id.namespace);
         let mut needs = Vec::new();

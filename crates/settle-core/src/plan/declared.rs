@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Addon, Draft, Gate, Input, Reason, Step};
+use super::{Addon, Draft, Gate, ObjectIndex, Reason, StepId};
 use crate::{Error, Json, Object, ObjectId, Result, event::Reporter};
 
 const DEPENDS_ON: &str = "config.kubernetes.io/depends-on";
 const SYNC_WAVE: &str = "argocd.argoproj.io/sync-wave";
 
 pub(super) fn add_edges(
-    input: &Input<'_>,
+    input: &ObjectIndex<'_>,
     addons: &[Addon],
     draft: &mut Draft,
     reporter: &Reporter,
@@ -20,7 +20,7 @@ pub(super) fn add_edges(
     Ok(())
 }
 
-fn depends_on(input: &Input<'_>, draft: &mut Draft, reporter: &Reporter) -> Result<()> {
+fn depends_on(input: &ObjectIndex<'_>, draft: &mut Draft, reporter: &Reporter) -> Result<()> {
     for (step, object) in input.all() {
         let references = object.body.annotation(DEPENDS_ON).unwrap_or_default().split(',');
         for reference in references.map(str::trim).filter(|reference| !reference.is_empty()) {
@@ -48,14 +48,14 @@ fn depends_on(input: &Input<'_>, draft: &mut Draft, reporter: &Reporter) -> Resu
     Ok(())
 }
 
-fn sync_waves(input: &Input<'_>, draft: &mut Draft) -> Result<()> {
+fn sync_waves(input: &ObjectIndex<'_>, draft: &mut Draft) -> Result<()> {
     let declared: Vec<Option<i32>> = input.objects.iter().map(declared_wave).collect::<Result<_>>()?;
     if declared.iter().all(Option::is_none) {
         return Ok(());
     }
     // No annotation means wave 0, unless something in an earlier wave needs the object.
     let mut waves: Vec<i32> = declared.iter().map(|wave| wave.unwrap_or(0)).collect();
-    let is_late = |waves: &[i32], before: Step, after: Step| {
+    let is_late = |waves: &[i32], before: StepId, after: StepId| {
         declared[before].is_none()
             && waves[before] > waves[after]
             && input.objects[before].addon == input.objects[after].addon
@@ -70,7 +70,7 @@ fn sync_waves(input: &Input<'_>, draft: &mut Draft) -> Result<()> {
         }
     }
 
-    let mut groups: BTreeMap<(&str, i32), Vec<Step>> = BTreeMap::new();
+    let mut groups: BTreeMap<(&str, i32), Vec<StepId>> = BTreeMap::new();
     input.all().for_each(|(step, object)| groups.entry((&object.addon, waves[step])).or_default().push(step));
     for (((addon, wave), members), ((next_addon, _), next)) in groups.iter().zip(groups.iter().skip(1)) {
         if addon == next_addon {
@@ -90,11 +90,11 @@ fn declared_wave(object: &Object) -> Result<Option<i32>> {
     object.body.annotation(SYNC_WAVE).map(parse).transpose()
 }
 
-fn needs(input: &Input<'_>, addons: &[Addon], draft: &mut Draft) {
-    let members = |addon: &str| -> Vec<Step> {
+fn needs(input: &ObjectIndex<'_>, addons: &[Addon], draft: &mut Draft) {
+    let members = |addon: &str| -> Vec<StepId> {
         input.all().filter(|(_, object)| *object.addon == *addon).map(|(step, _)| step).collect()
     };
-    let mut milestones: HashMap<&str, Step> = HashMap::new();
+    let mut milestones: HashMap<&str, StepId> = HashMap::new();
     for addon in addons {
         for need in &addon.needs {
             let milestone = *milestones
@@ -108,11 +108,11 @@ fn needs(input: &Input<'_>, addons: &[Addon], draft: &mut Draft) {
 }
 
 fn group(
-    input: &Input<'_>,
+    input: &ObjectIndex<'_>,
     draft: &mut Draft,
     label: String,
-    members: impl IntoIterator<Item = Step>,
-) -> Step {
+    members: impl IntoIterator<Item = StepId>,
+) -> StepId {
     let milestone = draft.milestone(label);
     for member in members {
         // A load balancer's address may come from the very addon that is waiting.

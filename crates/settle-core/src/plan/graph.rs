@@ -11,7 +11,7 @@ use petgraph::{
     graph::{DiGraph, NodeIndex},
 };
 
-use super::{Edge, Gate, Plan, Schedule, Step};
+use super::{Edge, Gate, Plan, Schedule, StepId};
 use crate::{Error, Result};
 
 type Graph = DiGraph<(), Edge>;
@@ -82,9 +82,9 @@ fn cycle(plan: &Plan, graph: &Graph, closing: Edge) -> Error {
 }
 
 /// As near to the order of the input as the edges allow.
-fn order(plan: &Plan) -> Vec<Step> {
+fn order(plan: &Plan) -> Vec<StepId> {
     let mut schedule = Schedule::new(plan);
-    let mut free: BinaryHeap<Reverse<Step>> = schedule.roots().map(Reverse).collect();
+    let mut free: BinaryHeap<Reverse<StepId>> = schedule.roots().map(Reverse).collect();
     let mut order = Vec::with_capacity(plan.steps());
     while let Some(Reverse(step)) = free.pop() {
         order.push(step);

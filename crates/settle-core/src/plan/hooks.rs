@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::{Draft, Exemptions, Gate, Input, Reason, Step};
-use crate::{Object, chart::Phase, kinds};
+use super::{Draft, Exemptions, Gate, ObjectIndex, Reason, StepId};
+use crate::{Object, chart::HookPhase, kinds};
 
-pub(super) fn add_edges(input: &Input<'_>, exemptions: &Exemptions, draft: &mut Draft) {
+pub(super) fn add_edges(input: &ObjectIndex<'_>, exemptions: &Exemptions, draft: &mut Draft) {
     let addons: BTreeSet<&str> =
         input.objects.iter().filter(|object| object.hook.is_some()).map(|object| &*object.addon).collect();
     for addon in addons {
         let own = || input.all().filter(|(_, object)| *object.addon == *addon);
-        let hooks = |phase: Phase| {
+        let hooks = |phase: HookPhase| {
             let mut hooks: Vec<_> = own()
                 .filter_map(|(step, object)| {
                     Some((
@@ -21,14 +21,14 @@ pub(super) fn add_edges(input: &Input<'_>, exemptions: &Exemptions, draft: &mut 
                 })
                 .collect();
             hooks.sort();
-            hooks.into_iter().map(|(_, _, step)| step).collect::<Vec<Step>>()
+            hooks.into_iter().map(|(_, _, step)| step).collect::<Vec<StepId>>()
         };
         let (definitions, ordinary): (Vec<_>, Vec<_>) =
             own().filter(|(_, object)| object.hook.is_none()).partition(|(_, object)| {
                 object.id.kind.pair() == kinds::CRD && object.location.file.contains("/crds/")
             });
 
-        let pre = hooks(Phase::Pre);
+        let pre = hooks(HookPhase::Pre);
         chain(input, &pre, draft);
         pre.iter().for_each(|step| {
             draft.wait(*step, definitions.iter().map(|(step, _)| *step), Gate::Ready, Reason::Hook)
@@ -42,16 +42,16 @@ pub(super) fn add_edges(input: &Input<'_>, exemptions: &Exemptions, draft: &mut 
             before.push(done);
         }
 
-        for phase in [Phase::Post, Phase::EarlyPost] {
+        for phase in [HookPhase::Post, HookPhase::EarlyPost] {
             // A hook that gives a webhook its CA cannot wait for what that webhook holds back.
-            let served = |step: &Step| {
+            let served = |step: &StepId| {
                 exemptions
                     .backends
                     .iter()
                     .find(|(_, backend)| backend.exempt.contains(step))
                     .map(|(configuration, _)| *configuration)
             };
-            let (helpers, post): (Vec<Step>, Vec<Step>) =
+            let (helpers, post): (Vec<StepId>, Vec<StepId>) =
                 hooks(phase).into_iter().partition(|step| served(step).is_some());
             chain(input, &helpers, draft);
             chain(input, &post, draft);
@@ -70,7 +70,11 @@ pub(super) fn add_edges(input: &Input<'_>, exemptions: &Exemptions, draft: &mut 
                     draft.wait(
                         rest,
                         [*step],
-                        if may_need_hook || phase == Phase::EarlyPost { Gate::Applied } else { Gate::Ready },
+                        if may_need_hook || phase == HookPhase::EarlyPost {
+                            Gate::Applied
+                        } else {
+                            Gate::Ready
+                        },
                         Reason::Member,
                     );
                 }
@@ -80,7 +84,7 @@ pub(super) fn add_edges(input: &Input<'_>, exemptions: &Exemptions, draft: &mut 
     }
 }
 
-fn chain(input: &Input<'_>, hooks: &[Step], draft: &mut Draft) {
+fn chain(input: &ObjectIndex<'_>, hooks: &[StepId], draft: &mut Draft) {
     for (position, step) in hooks.iter().enumerate() {
         hooks[..position].iter().for_each(|earlier| {
             draft.wait(*step, [*earlier], done_at(&input.objects[*earlier]), Reason::Hook)

@@ -4,17 +4,17 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Step, backend, rights::Subject};
+use super::{StepId, backend, rights::Subject};
 use crate::{GroupKind, Json, Object, ObjectId, admission::Request, kinds};
 
-pub(super) struct Input<'a> {
+pub(super) struct ObjectIndex<'a> {
     pub(super) objects: &'a [Object],
-    pub(super) by_id: HashMap<&'a ObjectId, Step>,
-    by_kind: HashMap<(&'a str, &'a str), Vec<Step>>,
+    pub(super) by_id: HashMap<&'a ObjectId, StepId>,
+    by_kind: HashMap<(&'a str, &'a str), Vec<StepId>>,
     plurals: HashMap<&'a GroupKind, String>,
 }
 
-impl<'a> Input<'a> {
+impl<'a> ObjectIndex<'a> {
     pub(super) fn new(objects: &'a [Object]) -> Self {
         let mut input =
             Self { objects, by_id: HashMap::new(), by_kind: HashMap::new(), plurals: HashMap::new() };
@@ -37,15 +37,15 @@ impl<'a> Input<'a> {
         input
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = (Step, &'a Object)> + use<'a> {
+    pub(super) fn all(&self) -> impl Iterator<Item = (StepId, &'a Object)> + use<'a> {
         self.objects.iter().enumerate()
     }
 
-    pub(super) fn find(&self, (group, kind): (&str, &str), namespace: &str, name: &str) -> Option<Step> {
+    pub(super) fn find(&self, (group, kind): (&str, &str), namespace: &str, name: &str) -> Option<StepId> {
         self.by_id.get(&ObjectId::new(group, kind, namespace, name)).copied()
     }
 
-    pub(super) fn of_kind(&self, kind: (&'a str, &'a str)) -> impl Iterator<Item = (Step, &'a Object)> {
+    pub(super) fn of_kind(&self, kind: (&'a str, &'a str)) -> impl Iterator<Item = (StepId, &'a Object)> {
         self.by_kind.get(&kind).into_iter().flatten().map(|&step| (step, &self.objects[step]))
     }
 
@@ -54,7 +54,7 @@ impl<'a> Input<'a> {
     }
 
     /// The Service that `reference` names, and the long-running workloads behind it.
-    pub(super) fn behind(&self, reference: &Value) -> Vec<Step> {
+    pub(super) fn behind(&self, reference: &Value) -> Vec<StepId> {
         let Some(service) =
             self.find(kinds::SERVICE, reference["namespace"].text(), reference["name"].text())
         else {

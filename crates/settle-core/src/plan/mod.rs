@@ -25,12 +25,12 @@ pub use webhooks::Exemptions;
 
 use self::{
     backend::Survey,
-    input::Input,
+    input::ObjectIndex,
     rights::{Rights, Subject},
 };
 use crate::{GroupKind, Json, Object, ObjectId, Result, chart::Release, event::Reporter, kinds};
 
-pub type Step = usize;
+pub type StepId = usize;
 
 /// Objects that share a default namespace and can be named in `needs`.
 #[derive(Debug, Clone, Default)]
@@ -51,16 +51,16 @@ pub struct Plan {
     pub milestones: Vec<String>,
     pub edges: Vec<Edge>,
     /// Every step, each after all that it waits for.
-    pub order: Vec<Step>,
+    pub order: Vec<StepId>,
     pub exemptions: Exemptions,
-    rights: BTreeMap<Step, Rights>,
+    rights: BTreeMap<StepId, Rights>,
 }
 
 /// `after` starts once `before` has passed `gate`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Edge {
-    pub before: Step,
-    pub after: Step,
+    pub before: StepId,
+    pub after: StepId,
     pub gate: Gate,
     pub reason: Reason,
 }
@@ -180,7 +180,7 @@ impl Plan {
         reporter: &Reporter,
     ) -> Result<Self> {
         let objects = identity::resolve(&mut addons, is_namespaced)?;
-        let input = Input::new(&objects);
+        let input = ObjectIndex::new(&objects);
         let mut draft = Draft { first_milestone: objects.len(), ..Draft::default() };
         references::add_edges(&input, &mut draft);
         let rights = Rights::of_workloads(&input, &draft.edges);
@@ -203,7 +203,8 @@ impl Plan {
         let id = ObjectId::of(configuration);
         match self.exemptions.backends.iter().find(|(step, _)| self.objects[**step].id == id) {
             Some((_, backend)) => backend.clone(),
-            None => Survey::new(&Input::new(&self.objects), &self.rights, &self.edges).backend(configuration),
+            None => Survey::new(&ObjectIndex::new(&self.objects), &self.rights, &self.edges)
+                .backend(configuration),
         }
     }
 
@@ -215,7 +216,7 @@ impl Plan {
 
     /// Whether `config`, which is at step `defined` if the input has it, is a Secret that this workload may
     /// fill in for itself: a placeholder, or else one that it has the right to write.
-    pub fn is_filled_in_by(&self, workload: Step, config: &ObjectId, defined: Option<Step>) -> bool {
+    pub fn is_filled_in_by(&self, workload: StepId, config: &ObjectId, defined: Option<StepId>) -> bool {
         let subject =
             Subject { namespace: &config.namespace, name: &config.name, ..Subject::any("", "secrets") };
         let is_blank = |secret: &Value| {
@@ -235,7 +236,7 @@ impl Plan {
         self.objects.len() + self.milestones.len()
     }
 
-    pub fn label(&self, step: Step) -> String {
+    pub fn label(&self, step: StepId) -> String {
         match self.objects.get(step) {
             Some(object) => object.id.to_string(),
             None => self.milestones[step - self.objects.len()].clone(),
@@ -252,17 +253,17 @@ impl Plan {
 
 #[derive(Default)]
 struct Draft {
-    first_milestone: Step,
+    first_milestone: StepId,
     milestones: Vec<String>,
     edges: Vec<Edge>,
 }
 
 impl Draft {
-    fn wait(&mut self, after: Step, before: impl IntoIterator<Item = Step>, gate: Gate, reason: Reason) {
+    fn wait(&mut self, after: StepId, before: impl IntoIterator<Item = StepId>, gate: Gate, reason: Reason) {
         self.edges.extend(before.into_iter().map(|before| Edge { before, after, gate, reason }));
     }
 
-    fn milestone(&mut self, label: String) -> Step {
+    fn milestone(&mut self, label: String) -> StepId {
         self.milestones.push(label);
         self.first_milestone + self.milestones.len() - 1
     }

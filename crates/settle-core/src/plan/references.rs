@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Draft, Gate::*, Input, Reason, Step};
+use super::{Draft, Gate::*, ObjectIndex, Reason, StepId};
 use crate::{
     GroupKind, Json, Object,
     kinds::{self, CLAIM, RBAC},
@@ -14,27 +14,27 @@ use crate::{
 const SERVICE_ACCOUNT: (&str, &str) = ("", "ServiceAccount");
 
 /// A cluster-scoped kind that objects choose by name, or get by default.
-struct Class {
+struct ClassKind {
     kind: (&'static str, &'static str),
     is_default: fn(&Value) -> bool,
 }
 
-const PRIORITY: Class = Class {
+const PRIORITY: ClassKind = ClassKind {
     kind: ("scheduling.k8s.io", "PriorityClass"),
     is_default: |class| class["globalDefault"] == true,
 };
-const RUNTIME: Class = Class { kind: ("node.k8s.io", "RuntimeClass"), is_default: |_| false };
-const STORAGE: Class = Class {
+const RUNTIME: ClassKind = ClassKind { kind: ("node.k8s.io", "RuntimeClass"), is_default: |_| false };
+const STORAGE: ClassKind = ClassKind {
     kind: ("storage.k8s.io", "StorageClass"),
     is_default: |class| class.annotation("storageclass.kubernetes.io/is-default-class") == Some("true"),
 };
-const INGRESS: Class = Class {
+const INGRESS: ClassKind = ClassKind {
     kind: ("networking.k8s.io", "IngressClass"),
     is_default: |class| class.annotation("ingressclass.kubernetes.io/is-default-class") == Some("true"),
 };
 
-pub(super) fn add_edges(input: &Input<'_>, draft: &mut Draft) {
-    let definitions: HashMap<GroupKind, Step> =
+pub(super) fn add_edges(input: &ObjectIndex<'_>, draft: &mut Draft) {
+    let definitions: HashMap<GroupKind, StepId> =
         input.of_kind(kinds::CRD).map(|(step, crd)| (kinds::defined_by(&crd.body), step)).collect();
     let grants = grants(input);
 
@@ -76,7 +76,14 @@ pub(super) fn add_edges(input: &Input<'_>, draft: &mut Draft) {
     }
 }
 
-fn pods(input: &Input<'_>, draft: &mut Draft, step: Step, object: &Object, spec: &Value, grants: &Grants) {
+fn pods(
+    input: &ObjectIndex<'_>,
+    draft: &mut Draft,
+    step: StepId,
+    object: &Object,
+    spec: &Value,
+    grants: &Grants,
+) {
     let namespace = object.id.namespace.as_str();
     let account = pod_spec::service_account(spec);
     draft.wait(step, input.find(SERVICE_ACCOUNT, namespace, account), Applied, Reason::ServiceAccount);
@@ -108,7 +115,7 @@ fn pods(input: &Input<'_>, draft: &mut Draft, step: Step, object: &Object, spec:
     draft.wait(step, limits, Applied, Reason::Limits);
 }
 
-fn class(input: &Input<'_>, draft: &mut Draft, step: Step, class: &Class, chosen: &Value) {
+fn class(input: &ObjectIndex<'_>, draft: &mut Draft, step: StepId, class: &ClassKind, chosen: &Value) {
     let applies = |candidate: &Object| match chosen.as_str() {
         Some(name) => candidate.id.name == name,
         None => (class.is_default)(&candidate.body),
@@ -118,9 +125,9 @@ fn class(input: &Input<'_>, draft: &mut Draft, step: Step, class: &Class, chosen
 }
 
 /// Bindings by the user or group name of their subjects.
-type Grants = HashMap<String, Vec<Step>>;
+type Grants = HashMap<String, Vec<StepId>>;
 
-fn grants(input: &Input<'_>) -> Grants {
+fn grants(input: &ObjectIndex<'_>) -> Grants {
     let mut grants = Grants::new();
     for (step, binding) in
         input.of_kind((RBAC, "RoleBinding")).chain(input.of_kind((RBAC, "ClusterRoleBinding")))

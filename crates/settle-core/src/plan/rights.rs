@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Edge, Input, Reason, Step};
+use super::{Edge, ObjectIndex, Reason, StepId};
 use crate::{Json, Object, kinds::RBAC, selector};
 
 pub(super) const READ: &[&str] = &["get", "list", "watch"];
@@ -32,8 +32,8 @@ impl<'a> Subject<'a> {
 
 impl Rights {
     /// For each workload that the input grants anything.
-    pub(super) fn of_workloads(input: &Input<'_>, edges: &[Edge]) -> BTreeMap<Step, Self> {
-        let mut all: BTreeMap<Step, Self> = BTreeMap::new();
+    pub(super) fn of_workloads(input: &ObjectIndex<'_>, edges: &[Edge]) -> BTreeMap<StepId, Self> {
+        let mut all: BTreeMap<StepId, Self> = BTreeMap::new();
         for edge in edges.iter().filter(|edge| edge.reason == Reason::Permissions) {
             let binding = &input.objects[edge.before];
             all.entry(edge.after)
@@ -72,7 +72,7 @@ impl Rights {
     }
 }
 
-fn rules(input: &Input<'_>, binding: &Object) -> Vec<Value> {
+fn rules(input: &ObjectIndex<'_>, binding: &Object) -> Vec<Value> {
     let (kind, name) = (binding.body["roleRef"]["kind"].text(), binding.body["roleRef"]["name"].text());
     let Some(role) = input.find((RBAC, kind), if kind == "Role" { &binding.id.namespace } else { "" }, name)
     else {

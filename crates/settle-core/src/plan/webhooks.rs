@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{Backend, Draft, Edge, Gate, Input, Plan, Reason, Step, backend::Survey};
+use super::{Backend, Draft, Edge, Gate, ObjectIndex, Plan, Reason, StepId, backend::Survey};
 use crate::{
     Json, Object,
     admission::{self, NAME_LABEL, Request},
@@ -17,13 +17,13 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Exemptions {
     /// What every backend needs. It waits for no webhook.
-    pub essential: BTreeSet<Step>,
+    pub essential: BTreeSet<StepId>,
     /// By the step of the configuration.
-    pub backends: BTreeMap<Step, Backend>,
+    pub backends: BTreeMap<StepId, Backend>,
 }
 
 pub(super) fn add_edges(
-    input: &Input<'_>,
+    input: &ObjectIndex<'_>,
     survey: &Survey<'_>,
     skipped: &[String],
     draft: &mut Draft,
@@ -31,7 +31,7 @@ pub(super) fn add_edges(
 ) -> Exemptions {
     let essential = survey.essentials();
     let configurations = input.all().filter(|(_, object)| admission::is_configuration(&object.id.kind));
-    let backends: BTreeMap<Step, Backend> =
+    let backends: BTreeMap<StepId, Backend> =
         configurations.map(|(step, object)| (step, survey.backend(&object.body))).collect();
 
     let mut waits = Vec::new();
@@ -50,8 +50,9 @@ pub(super) fn add_edges(
                     webhook["name"].text()
                 ));
             });
-            let free =
-                |(other, _): &(Step, &Object)| !backend.exempt.contains(other) && !essential.contains(other);
+            let free = |(other, _): &(StepId, &Object)| {
+                !backend.exempt.contains(other) && !essential.contains(other)
+            };
             for (other, object) in input
                 .all()
                 .filter(free)
@@ -70,12 +71,12 @@ pub(super) fn add_edges(
     waits.sort_unstable();
     waits.into_iter().for_each(|(_, _, step, other)| draft.wait(other, [step], Gate::Ready, Reason::Webhook));
 
-    let is_known = |step: &Step| {
+    let is_known = |step: &StepId| {
         essential.contains(step) || backends.values().any(|backend| backend.exempt.contains(step))
     };
     for (registrar, needs) in survey.registrars() {
         let has_configuration = backends.values().any(|backend| backend.exempt.contains(&registrar));
-        let may_be_intercepted = |(step, object): &(Step, &Object)| {
+        let may_be_intercepted = |(step, object): &(StepId, &Object)| {
             let is_usual_subject = !object.id.namespace.is_empty() || !kinds::is_built_in(&object.id.kind);
             let is_excused = skipped.iter().any(|name| name == "*")
                 || object.body.annotation(admission::SKIP_ANNOTATION) == Some("*");
@@ -92,7 +93,7 @@ pub(super) fn add_edges(
     Exemptions { essential, backends }
 }
 
-fn holds_back(input: &Input<'_>, configuration: &Object, webhook: &Value, object: &Object) -> bool {
+fn holds_back(input: &ObjectIndex<'_>, configuration: &Object, webhook: &Value, object: &Object) -> bool {
     let (requests, namespace) = (input.requests(object), input.namespace_of(object));
     let home = admission::service(webhook).map(|service| service["namespace"].text());
     // A backend that fills in its own rules may ask for anything that its selectors allow.
@@ -109,7 +110,12 @@ fn holds_back(input: &Input<'_>, configuration: &Object, webhook: &Value, object
 }
 
 /// What is dangerous about a webhook, each as the rest of a sentence about it.
-fn hazards(input: &Input<'_>, configuration: &Object, webhook: &Value, backend: &Backend) -> Vec<String> {
+fn hazards(
+    input: &ObjectIndex<'_>,
+    configuration: &Object,
+    webhook: &Value,
+    backend: &Backend,
+) -> Vec<String> {
     let mut hazards = Vec::new();
     let intercepts_own_pods = backend.workloads.iter().map(|step| &input.objects[*step]).any(|workload| {
         let namespace = input.namespace_of(workload);
@@ -149,7 +155,7 @@ fn hazards(input: &Input<'_>, configuration: &Object, webhook: &Value, backend: 
 pub(super) fn yield_to_cycles(plan: &mut Plan, yielded: &[Edge], reporter: &Reporter) {
     for (&step, backend) in &mut plan.exemptions.backends {
         let early = yielded.iter().filter(|edge| edge.reason == Reason::Webhook && edge.before == step);
-        let early: Vec<Step> = early.map(|edge| edge.after).collect();
+        let early: Vec<StepId> = early.map(|edge| edge.after).collect();
         if let Some(&last) = early.last() {
             let others = if early.len() > 1 {
                 format!(" and {}", count(early.len() - 1, "other object"))

@@ -10,7 +10,7 @@ use crate::{GroupKind, Json, kinds};
 /// API servers reload admission policies once a second, and no status shows that they have.
 const POLICY_RELOAD: Duration = Duration::from_millis(1500);
 
-pub(super) fn judge(kind: &GroupKind, object: &Value, context: &Context) -> Verdict {
+pub(super) fn evaluate(kind: &GroupKind, object: &Value, context: &Context) -> Verdict {
     match kind.pair() {
         ("apps", "Deployment") => workloads::deployment(object),
         ("apps", "StatefulSet") => workloads::stateful_set(object),

@@ -4,19 +4,19 @@ mod built_in;
 mod conventions;
 mod expression;
 mod policies;
-mod promise;
 mod rules;
+mod status_contract;
 mod vetting;
 mod workloads;
 
 use std::{fmt, time::Duration};
 
 pub(crate) use expression::Expression;
-pub use promise::Promise;
-pub(crate) use rules::Entry;
+pub(crate) use rules::RuleSpec;
 pub use rules::Rules;
 use serde::Serialize;
 use serde_json::Value;
+pub use status_contract::StatusContract;
 
 use crate::{GroupKind, Json, kinds};
 
@@ -90,7 +90,7 @@ pub struct Context {
     /// How long the object has been as its spec now is.
     pub age: Option<Duration>,
     /// For a custom resource: what its CRD says about a status.
-    pub promise: Option<Promise>,
+    pub status_contract: Option<StatusContract>,
     /// For a DaemonSet: whether the cluster has any node.
     pub has_nodes: Option<bool>,
     /// For a claim: whether it stays unbound by design, because its class waits for a pod and none uses it.
@@ -105,7 +105,7 @@ impl Context {
 }
 
 /// The first to answer decides: the user's rules, built-in kinds, the pack, conventions.
-pub fn judge(object: &Value, context: &Context, rules: &Rules) -> Verdict {
+pub fn evaluate(object: &Value, context: &Context, rules: &Rules) -> Verdict {
     let kind = GroupKind::of(object);
     // A finished Job's outcome stands while its TTL removes it.
     if object.is_terminating() && kind.pair() != kinds::JOB && !rules.waives(&kind, object) {
@@ -114,9 +114,9 @@ pub fn judge(object: &Value, context: &Context, rules: &Rules) -> Verdict {
     if let Some(verdict) = rules.by_user(&kind, object) {
         verdict
     } else if kinds::is_built_in(&kind) {
-        built_in::judge(&kind, object, context)
+        built_in::evaluate(&kind, object, context)
     } else {
-        rules.by_pack(&kind, object).unwrap_or_else(|| conventions::judge(object, context))
+        rules.by_pack(&kind, object).unwrap_or_else(|| conventions::evaluate(object, context))
     }
 }
 

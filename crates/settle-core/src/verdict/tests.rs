@@ -8,14 +8,14 @@ pub(crate) fn object(api_version: &str, kind: &str, spec: &str, status: &str) ->
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"generation": 2}, "spec": parse(spec), "status": parse(status)})
 }
 
-fn judge(object: &Value, context: &Context) -> Verdict {
-    super::judge(object, context, &Rules::default())
+fn evaluate(object: &Value, context: &Context) -> Verdict {
+    super::evaluate(object, context, &Rules::default())
 }
 
 #[track_caller]
 pub(super) fn check(api_version: &str, kind: &str, cases: &[(&str, &str, State, &str)]) {
     for (spec, status, state, reason) in cases {
-        let verdict = judge(&object(api_version, kind, spec, status), &Context::default());
+        let verdict = evaluate(&object(api_version, kind, spec, status), &Context::default());
         assert!(verdict.state == *state && verdict.reason.contains(reason), "{spec} / {status}: {verdict:?}");
     }
 }
@@ -80,7 +80,8 @@ fn update_strategies_decide_how_many_pods_must_be_new() {
 #[test]
 fn a_daemon_set_with_no_pods_depends_on_the_nodes() {
     let idle = object("apps/v1", "DaemonSet", "", "observedGeneration: 2, desiredNumberScheduled: 0");
-    let with = |has_nodes| judge(&idle, &Context { has_nodes: Some(has_nodes), ..Context::default() }).state;
+    let with =
+        |has_nodes| evaluate(&idle, &Context { has_nodes: Some(has_nodes), ..Context::default() }).state;
     assert_eq!([with(false), with(true)], [Pending, Ready]);
     check("apps/v1", "DaemonSet", &[("", "desiredNumberScheduled: 0", Pending, "not seen")]);
 }
@@ -119,9 +120,13 @@ fn a_status_for_an_earlier_generation_is_no_evidence() {
 #[test]
 fn a_resource_without_a_status_is_judged_by_its_definition() {
     let state = |version: Value, seconds| {
-        let promise = Some(Promise::of(&json!({"spec": {"versions": [version]}}), "v1"));
-        let context = Context { promise, age: Some(Duration::from_secs(seconds)), ..Context::default() };
-        judge(&object("a.test/v1", "Widget", "", ""), &context).state
+        let status_contract = Some(StatusContract::of(&json!({"spec": {"versions": [version]}}), "v1"));
+        let context = Context {
+            status_contract: status_contract,
+            age: Some(Duration::from_secs(seconds)),
+            ..Context::default()
+        };
+        evaluate(&object("a.test/v1", "Widget", "", ""), &context).state
     };
     let declared = json!({"name": "v1", "subresources": {"status": {}}});
     let due =

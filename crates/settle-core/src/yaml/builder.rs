@@ -10,7 +10,7 @@ use crate::{Error, Location, Result};
 
 const MAX_DEPTH: usize = 200;
 /// Each costs one more pass over the file.
-const MOST_BARE_DASHES: usize = 50;
+const MAX_BARE_DASHES: usize = 50;
 /// Roughly the bytes of memory that aliases may add to one file.
 const MAX_ALIAS_WEIGHT: usize = 64 << 20;
 
@@ -22,7 +22,7 @@ pub(super) fn documents(
     filling: &Filling,
 ) -> Result<Vec<Document>> {
     let mut text = Cow::Borrowed(text);
-    for _ in 0..MOST_BARE_DASHES {
+    for _ in 0..MAX_BARE_DASHES {
         let (outcome, dash) = attempt(file.clone(), &text, first_line, line_depth, filling);
         // YAML 1.2 forbids the last item of `[apply, -f, -]`, which kubectl takes.
         let Some(at) = dash.and_then(|index| text.char_indices().nth(index)).filter(|(_, c)| *c == '-')

@@ -72,10 +72,13 @@ impl Filling {
 
 /// The length, the name and the default of the reference that `text` starts with.
 fn reference(text: &str) -> Option<(usize, &str, Option<&str>)> {
-    const LONGEST: usize = 1024;
+    const MAX_REFERENCE_LENGTH: usize = 1024;
     let rest = text.strip_prefix("${")?;
-    let inside = &rest
-        [..rest.bytes().take(LONGEST).take_while(|byte| *byte != b'\n').position(|byte| byte == b'}')?];
+    let inside = &rest[..rest
+        .bytes()
+        .take(MAX_REFERENCE_LENGTH)
+        .take_while(|byte| *byte != b'\n')
+        .position(|byte| byte == b'}')?];
     let (name, default) =
         inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
     is_name(name).then_some((inside.len() + 3, name, default))

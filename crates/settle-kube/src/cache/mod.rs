@@ -3,7 +3,7 @@
 //! Each [`Scope`] has one feed, filled by a task that lists and then watches. Updates take effect only
 //! inside [`Cache::changed`], so the view holds still while its owner looks at it, without locks.
 
-mod feed;
+mod store;
 mod watcher;
 
 use std::{
@@ -11,35 +11,35 @@ use std::{
     ops::Index,
 };
 
-pub use feed::{Entry, Feed, Key, Status};
 use parking_lot::Mutex;
 use serde_json::Value;
 use settle_core::Json;
+pub use store::{CachedObject, Key, Store, SyncState};
 use tokio::{sync::mpsc, task::JoinSet};
 
-use self::feed::Update;
-use crate::{Client, Scope};
+use self::store::StoreUpdate;
+use crate::{Client, ListQuery};
 
 /// Lets watchers run ahead of the owner, but not without bound.
 pub const BACKLOG: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct FeedId(usize);
+pub struct StoreId(usize);
 
 #[derive(Debug)]
-pub struct Change {
-    pub feed: FeedId,
+pub struct CacheEvent {
+    pub store: StoreId,
     /// `None` if the feed's status changed, or any of its objects may have.
     pub key: Option<Key>,
 }
 
 pub struct Cache {
     client: Client,
-    feeds: Vec<Feed>,
-    by_scope: HashMap<Scope, FeedId>,
-    wanted: Mutex<HashSet<Scope>>,
-    sender: mpsc::Sender<(FeedId, Update)>,
-    updates: mpsc::Receiver<(FeedId, Update)>,
+    stores: Vec<Store>,
+    by_scope: HashMap<ListQuery, StoreId>,
+    wanted: Mutex<HashSet<ListQuery>>,
+    sender: mpsc::Sender<(StoreId, StoreUpdate)>,
+    updates: mpsc::Receiver<(StoreId, StoreUpdate)>,
     watchers: JoinSet<()>,
 }
 
@@ -49,7 +49,7 @@ impl Cache {
         let client = client.clone();
         Self {
             client,
-            feeds: Vec::new(),
+            stores: Vec::new(),
             by_scope: HashMap::new(),
             wanted: Mutex::default(),
             sender,
@@ -59,60 +59,60 @@ impl Cache {
     }
 
     /// The feed for `scope`, started if this is the first time that it is asked for.
-    pub fn watch(&mut self, scope: Scope) -> FeedId {
-        *self.by_scope.entry(scope).or_insert_with_key(|scope| {
-            let id = FeedId(self.feeds.len());
-            self.feeds.push(Feed::new(scope.clone()));
-            self.watchers.spawn(watcher::run(self.client.clone(), scope.clone(), id, self.sender.clone()));
+    pub fn watch(&mut self, query: ListQuery) -> StoreId {
+        *self.by_scope.entry(query).or_insert_with_key(|query| {
+            let id = StoreId(self.stores.len());
+            self.stores.push(Store::new(query.clone()));
+            self.watchers.spawn(watcher::run(self.client.clone(), query.clone(), id, self.sender.clone()));
             id
         })
     }
 
     /// The feed for `scope`, if it has been started. If not, the next [`Self::changed`] starts it.
-    pub fn peek(&self, scope: Scope) -> Option<&Feed> {
-        let id = self.by_scope.get(&scope);
+    pub fn peek(&self, query: ListQuery) -> Option<&Store> {
+        let id = self.by_scope.get(&query);
         if id.is_none() {
-            self.wanted.lock().insert(scope);
+            self.wanted.lock().insert(query);
         }
         id.map(|id| &self[*id])
     }
 
     /// Waits for an update, then takes in all that have arrived. Safe to cancel.
-    pub async fn changed(&mut self) -> Vec<Change> {
+    pub async fn changed(&mut self) -> Vec<CacheEvent> {
         self.changed_by(BACKLOG).await
     }
 
     /// The same, for at most this many updates. Taken one at a time, not even the briefest flap is missed.
-    pub async fn changed_by(&mut self, most: usize) -> Vec<Change> {
-        for scope in std::mem::take(self.wanted.get_mut()) {
-            self.watch(scope);
+    pub async fn changed_by(&mut self, most: usize) -> Vec<CacheEvent> {
+        for query in std::mem::take(self.wanted.get_mut()) {
+            self.watch(query);
         }
         let mut updates = Vec::new();
         self.updates.recv_many(&mut updates, most).await;
         updates
             .into_iter()
-            .map(|(feed, update)| Change { feed, key: self.feeds[feed.0].update(update) })
+            .map(|(store, update)| CacheEvent { store: store, key: self.stores[store.0].update(update) })
             .collect()
     }
 
     /// Takes in the answer to our own write, so that nothing older is seen from now on.
-    pub fn offer(&mut self, feed: FeedId, object: Value) {
-        let feed = &mut self.feeds[feed.0];
-        feed.update(Update::Changed(slim(object, feed.scope())));
+    pub fn record_write(&mut self, store: StoreId, object: Value) {
+        let store = &mut self.stores[store.0];
+        store.update(StoreUpdate::Changed(slim(object, store.query())));
     }
 }
 
-impl Index<FeedId> for Cache {
-    type Output = Feed;
+impl Index<StoreId> for Cache {
+    type Output = Store;
 
-    fn index(&self, id: FeedId) -> &Feed {
-        &self.feeds[id.0]
+    fn index(&self, id: StoreId) -> &Store {
+        &self.stores[id.0]
     }
 }
 
 /// Drops what is large and never read.
-fn slim(mut object: Value, scope: &Scope) -> Value {
-    if scope.is_abridged && object.is_object() {
+fn slim(mut object: Value, query: &ListQuery) -> Value {
+    if query.is_abridged && object.is_object() {
         let ready = object.condition("Ready").cloned();
         if let Some(metadata) = object["metadata"].as_object_mut() {
             metadata.retain(|key, _| !["annotations", "managedFields"].contains(&key.as_str()));

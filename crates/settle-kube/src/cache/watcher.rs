@@ -12,8 +12,8 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{FeedId, Status, feed::Update, slim};
-use crate::{ApiError, Client, Scope, link::Call, retry::Backoff};
+use super::{StoreId, SyncState, slim, store::StoreUpdate};
+use crate::{ApiError, Client, ListQuery, retry::Backoff, transport::ApiRequest};
 
 /// For a kind that may be listed but not watched, and for one that is refused for now.
 const POLL: Duration = Duration::from_millis(500);
@@ -25,19 +25,24 @@ const OVERDUE: Duration = Duration::from_secs(3);
 
 struct Watcher {
     client: Client,
-    scope: Scope,
-    feed: FeedId,
-    updates: mpsc::Sender<(FeedId, Update)>,
+    query: ListQuery,
+    store: StoreId,
+    updates: mpsc::Sender<(StoreId, StoreUpdate)>,
     version: String,
     length: Duration,
 }
 
-pub(super) async fn run(client: Client, scope: Scope, feed: FeedId, updates: mpsc::Sender<(FeedId, Update)>) {
-    let mut watcher = Watcher { client, scope, feed, updates, version: String::new(), length: SHORT_WATCH };
+pub(super) async fn run(
+    client: Client,
+    query: ListQuery,
+    store: StoreId,
+    updates: mpsc::Sender<(StoreId, StoreUpdate)>,
+) {
+    let mut watcher = Watcher { client, query, store, updates, version: String::new(), length: SHORT_WATCH };
     let mut backoff = Backoff::default();
     loop {
         if let Err(refusal) = watcher.list().await {
-            watcher.send(Update::Status(Status::Refused(refusal))).await;
+            watcher.send(StoreUpdate::Status(SyncState::Refused(refusal))).await;
             sleep(backoff.pause()).await;
             continue;
         }
@@ -52,38 +57,38 @@ pub(super) async fn run(client: Client, scope: Scope, feed: FeedId, updates: mps
             sleep(POLL).await;
         } else {
             let pause = backoff.pause_after(&error);
-            watcher.send(Update::Status(Status::Lost(error))).await;
+            watcher.send(StoreUpdate::Status(SyncState::Lost(error))).await;
             sleep(pause).await;
         }
     }
 }
 
 impl Watcher {
-    async fn send(&self, update: Update) {
-        let _cache_is_gone = self.updates.send((self.feed, update)).await;
+    async fn send(&self, update: StoreUpdate) {
+        let _cache_is_gone = self.updates.send((self.store, update)).await;
     }
 
     async fn list(&mut self) -> Result<(), ApiError> {
         let lost = |error: &ApiError| {
-            drop(self.updates.try_send((self.feed, Update::Status(Status::Lost(error.clone())))))
+            drop(self.updates.try_send((self.store, StoreUpdate::Status(SyncState::Lost(error.clone())))))
         };
         let (items, version) =
-            self.client.list_pages(&self.scope, |item| slim(item, &self.scope), &lost).await?;
+            self.client.list_pages(&self.query, |item| slim(item, &self.query), &lost).await?;
         self.version.clone_from(&version);
-        self.send(Update::Listed { items, version }).await;
+        self.send(StoreUpdate::Listed { items, version }).await;
         Ok(())
     }
 
     /// One watch request. It is `Ok` only if it ran for its whole length.
     async fn watch(&mut self) -> Result<(), ApiError> {
         let (started, length) = (Instant::now(), self.length);
-        let call = Call::get(self.scope.url(&[
+        let request = ApiRequest::get(self.query.url(&[
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", &self.version),
             ("timeoutSeconds", &length.as_secs().to_string()),
         ]));
-        let mut answer = self.client.open(&call).await?;
+        let mut answer = self.client.open(&request).await?;
         self.length = if answer.is_multiplexed { LONG_WATCH } else { SHORT_WATCH };
 
         let mut line = Vec::new();
@@ -105,7 +110,7 @@ impl Watcher {
         let event = serde_json::from_slice(line).ok().filter(Value::is_object);
         let mut event =
             event.ok_or_else(|| ApiError::Unreachable("the watch sent a damaged event".into()))?;
-        let object = slim(event["object"].take(), &self.scope);
+        let object = slim(event["object"].take(), &self.query);
         if event["type"] == "ERROR" {
             let code = u16::try_from(object["code"].int()).unwrap_or(500);
             return Err(ApiError::Status {
@@ -116,8 +121,8 @@ impl Watcher {
         }
         self.version = object["metadata"]["resourceVersion"].text().into();
         match event["type"].text() {
-            "ADDED" | "MODIFIED" => self.send(Update::Changed(object)).await,
-            "DELETED" => self.send(Update::Deleted(object)).await,
+            "ADDED" | "MODIFIED" => self.send(StoreUpdate::Changed(object)).await,
+            "DELETED" => self.send(StoreUpdate::Deleted(object)).await,
             _ => {}
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use azure_core::{credentials::AccessToken, time::OffsetDateTime};
 use reqwest::{Client, Method, Url};
 use serde_json::Value;
-use settle_core::{Error, Json, Result, cluster_file::aks::Aks, event::Reporter, text::cause_chain};
+use settle_core::{Error, Json, Result, cluster_file::aks::AksSpec, event::Reporter, text::cause_chain};
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{credentials, reading};
@@ -15,8 +15,8 @@ const PUBLIC_CLOUD: &str = "https://management.azure.com";
 const API_VERSION: &str = "2025-08-01";
 const GROUPS_API_VERSION: &str = "2022-09-01";
 const TIMEOUT: Duration = Duration::from_secs(60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+const MAX_PAUSE: Duration = Duration::from_secs(15);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 const REFRESH_EARLY: Duration = Duration::from_secs(300);
 
 pub(super) struct Request {
@@ -65,14 +65,18 @@ impl Reply {
 pub(super) struct Arm {
     http: Client,
     base: Url,
-    spec: Aks,
+    spec: AksSpec,
     variables: BTreeMap<String, String>,
     token: Mutex<Option<AccessToken>>,
     reporter: Reporter,
 }
 
 impl Arm {
-    pub(super) fn new(spec: &Aks, variables: &BTreeMap<String, String>, reporter: &Reporter) -> Result<Self> {
+    pub(super) fn new(
+        spec: &AksSpec,
+        variables: &BTreeMap<String, String>,
+        reporter: &Reporter,
+    ) -> Result<Self> {
         settle_kube::install_tls_provider();
         let base =
             Url::parse(spec.endpoints.as_ref().map_or(PUBLIC_CLOUD, |endpoints| &endpoints.management));
@@ -181,7 +185,7 @@ impl Arm {
             (response.status().as_u16(), header("azure-asyncoperation").or(header("location")));
         let pause = header("retry-after")
             .and_then(|seconds| seconds.parse().ok())
-            .map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER));
+            .map(|seconds| Duration::from_secs(seconds).min(MAX_RETRY_AFTER));
         let body = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
         // An operation that has begun is stored first, and waited for afterwards.
         if let Some(pause) = pause.filter(|_| code >= 400 || operation.is_none()) {
@@ -208,7 +212,7 @@ impl Arm {
                 self.reporter.note(format!("Azure is away or busy ({said}); carrying on"));
             }
             sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = MAX_PAUSE.min(pause * 2);
         }
     }
 

@@ -10,7 +10,7 @@ use azure_identity::{
 };
 use settle_core::{
     Error, Result,
-    cluster_file::aks::{Aks, Credentials},
+    cluster_file::aks::{AksSpec, Credentials},
 };
 
 const TENANT: &str = "AZURE_TENANT_ID";
@@ -19,7 +19,10 @@ const SECRET: &str = "AZURE_CLIENT_SECRET";
 const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 pub const VARIABLES: [&str; 4] = [TENANT, CLIENT, SECRET, TOKEN_FILE];
 
-pub(super) fn choose(spec: &Aks, variables: &BTreeMap<String, String>) -> Result<Arc<dyn TokenCredential>> {
+pub(super) fn choose(
+    spec: &AksSpec,
+    variables: &BTreeMap<String, String>,
+) -> Result<Arc<dyn TokenCredential>> {
     let given = |name: &str| variables.get(name).filter(|value| !value.is_empty()).cloned();
     let needed =
         |name: &str| given(name).ok_or_else(|| Error::input(format!("these Azure credentials need {name}")));

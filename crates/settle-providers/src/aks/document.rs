@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 use settle_core::{
     Json,
-    cluster_file::{Pool, Taint, aks::Aks},
+    cluster_file::{Pool, Taint, aks::AksSpec},
     desired::drop_nulls,
     lifecycle::{Part, Version},
 };
 
-use super::reading::State;
+use super::reading::ProvisioningState;
 
 /// Labels and taints that the service adds.
 const SERVICE_PREFIX: &str = "kubernetes.azure.com/";
@@ -49,7 +49,7 @@ const WRITE_ONLY: [&str; 3] = ["adminPassword", "secret", "serverAppSecret"];
 const POOL_READ_ONLY: [&str; 4] =
     ["eTag", "provisioningState", "currentOrchestratorVersion", "nodeImageVersion"];
 
-pub(super) fn cluster(spec: &Aks) -> Value {
+pub(super) fn cluster(spec: &AksSpec) -> Value {
     let identity = spec.identity.as_ref().map(|id| match id.as_str() {
         "system" => json!({"type": "SystemAssigned"}),
         _ => json!({"type": "UserAssigned", "userAssignedIdentities": {id: {}}}),
@@ -191,7 +191,7 @@ pub(super) fn compare(name: &str, document: &Value, version: Option<Version>, li
     let mut wanted = Part { name: name.into(), version, ..Part::default() };
     let mut seen = Part {
         version: current.iter().find_map(|key| Version::parse(live["properties"][key].text())),
-        is_broken: State::of(live) == State::Failed,
+        is_broken: ProvisioningState::of(live) == ProvisioningState::Failed,
         ..wanted.clone()
     };
     let mut unvisited = vec![(String::new(), document, live)];

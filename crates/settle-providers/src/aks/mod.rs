@@ -20,14 +20,14 @@ use settle_core::{
         aks::{self, OWNER_TAG},
     },
     event::Reporter,
-    lifecycle::{Change, Part, Planner, Shape, Verb, Version},
+    lifecycle::{ChangeKind, ClusterChange, Part, Planner, Shape, Version},
     phase::Identity,
 };
-use settle_kube::Access;
+use settle_kube::KubeconfigOptions;
 use tokio::time::Instant;
 
 use self::arm::Arm;
-use crate::{ClusterDir, Observation, Progress, Provider, Started, Surroundings};
+use crate::{ClusterDir, Observation, Progress, Provider, ProviderContext, Started};
 
 /// Azure can change some of these by a migration, which is not for an edit to set off.
 const PLANNER: Planner = Planner {
@@ -67,7 +67,7 @@ const PLANNER: Planner = Planner {
 };
 
 pub(crate) struct Aks {
-    spec: aks::Aks,
+    spec: aks::AksSpec,
     version: Option<Version>,
     pools: Vec<Pool>,
     /// The value of our tag.
@@ -84,15 +84,15 @@ pub(crate) struct Aks {
     live_pools: Vec<Value>,
     /// The conflicts in a row for which nothing was seen to be busy.
     conflicts: usize,
-    access: Option<Access>,
+    access: Option<KubeconfigOptions>,
 }
 
 impl Aks {
     pub(crate) fn new(
         file: &ClusterFile,
-        spec: &aks::Aks,
+        spec: &aks::AksSpec,
         dir: ClusterDir,
-        around: &Surroundings,
+        context: &ProviderContext,
         reporter: &Reporter,
     ) -> Result<Self> {
         let group = format!("/subscriptions/{}/resourceGroups/{}", spec.subscription, spec.resource_group);
@@ -100,7 +100,7 @@ impl Aks {
             spec: spec.clone(),
             version: file.spec.version,
             pools: file.spec.pools.clone().unwrap_or_default(),
-            owner: around
+            owner: context
                 .tenant
                 .as_ref()
                 .map_or(file.name.clone(), |tenant| format!("{tenant}/{}", file.name)),
@@ -109,9 +109,9 @@ impl Aks {
                 spec.name.as_ref().unwrap_or(&file.name)
             ),
             group,
-            arm: Arm::new(spec, &around.variables, reporter)?,
+            arm: Arm::new(spec, &context.variables, reporter)?,
             dir,
-            is_confined: around.tenant.is_some(),
+            is_confined: context.tenant.is_some(),
             reporter: reporter.clone(),
             cluster: Value::Null,
             live_pools: Vec::new(),
@@ -155,10 +155,13 @@ impl Aks {
                 pool.name
             )));
         }
-        Ok(Observation { changes: vec![Change::of_cluster(Verb::Create)], ..Observation::default() })
+        Ok(Observation {
+            changes: vec![ClusterChange::of_cluster(ChangeKind::Create)],
+            ..Observation::default()
+        })
     }
 
-    fn plan(&self) -> Result<Vec<Change>> {
+    fn plan(&self) -> Result<Vec<ClusterChange>> {
         let (wanted, seen) =
             document::compare("", &document::cluster(&self.spec), self.version, &self.cluster);
         let (mut wanted, mut seen) = (
@@ -205,7 +208,7 @@ impl Aks {
         }
         let mut changes = PLANNER.plan(&wanted, &seen)?;
         // A pool's failure fails its cluster too, and must be mended first.
-        changes.sort_by_key(|change| (change.verb, change.targets.len()) == (Verb::Repair, 0));
+        changes.sort_by_key(|change| (change.kind, change.targets.len()) == (ChangeKind::Repair, 0));
         Ok(changes)
     }
 
@@ -272,14 +275,16 @@ impl Provider for Aks {
         let changes =
             self.plan().or_else(|error| if busy.is_some() { Ok(Vec::new()) } else { Err(error) })?;
         if let (None, Some(version)) = (&busy, self.version)
-            && changes.first().is_some_and(|change| change.verb == Verb::Upgrade && change.targets.is_empty())
+            && changes
+                .first()
+                .is_some_and(|change| change.kind == ChangeKind::Upgrade && change.targets.is_empty())
         {
             self.check_upgrade(version).await?;
         }
         Ok(Observation { busy, ..Observation::of(changes) })
     }
 
-    async fn start(&mut self, change: &Change, _: Instant) -> Result<Started> {
+    async fn start(&mut self, change: &ClusterChange, _: Instant) -> Result<Started> {
         let request = self.request(change).await?;
         self.send(&change.to_string(), request).await
     }
@@ -288,7 +293,7 @@ impl Provider for Aks {
         self.arm.poll(handle).await
     }
 
-    async fn access(&mut self) -> Result<Access> {
+    async fn access(&mut self) -> Result<KubeconfigOptions> {
         if let Some(access) = &self.access {
             return Ok(access.clone());
         }

@@ -7,20 +7,20 @@ use serde_json::{Value, json};
 use settle_core::{
     Error, Result,
     cluster_file::{Pool, aks::OWNER_TAG},
-    lifecycle::{Change, Verb},
+    lifecycle::{ChangeKind, ClusterChange},
 };
 
 use super::{
     Aks,
     arm::Request,
     document::{self, overlay},
-    reading::{self, State},
+    reading::{self, ProvisioningState},
 };
 use crate::{Progress, Started, pauses::Pauses};
 
 /// Azure refuses for good in the same words as for being busy. After this many in a row with nothing busy,
 /// which takes half a minute, it is the former. A 400 is asked again only once.
-const MOST_CONFLICTS: usize = 5;
+const MAX_CONFLICTS: usize = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
 /// `live` is `Null` for a creation, which must not replace what someone else has just made.
@@ -35,18 +35,18 @@ fn put(path: &str, live: &Value, body: Value) -> Request {
 }
 
 impl Aks {
-    pub(super) async fn request(&self, change: &Change) -> Result<Request> {
+    pub(super) async fn request(&self, change: &ClusterChange) -> Result<Request> {
         let Some(name) = change.targets.first() else {
             return Ok(put(
                 &self.id,
-                &if change.verb == Verb::Create { Value::Null } else { self.cluster.clone() },
-                self.cluster_body(change.verb).await?,
+                &if change.kind == ChangeKind::Create { Value::Null } else { self.cluster.clone() },
+                self.cluster_body(change.kind).await?,
             ));
         };
         let (path, live) =
             (format!("{}/agentPools/{name}", self.id), self.live_pool(name).unwrap_or(&Value::Null));
         let Some(pool) =
-            self.pools.iter().find(|pool| pool.name == *name).filter(|_| change.verb != Verb::Remove)
+            self.pools.iter().find(|pool| pool.name == *name).filter(|_| change.kind != ChangeKind::Remove)
         else {
             return Ok(Request::new(Method::DELETE, &path));
         };
@@ -55,8 +55,8 @@ impl Aks {
         } else {
             document::writable(live)
         };
-        match (change.verb, pool.version.or(self.version)) {
-            (Verb::Upgrade | Verb::Add, Some(version)) => {
+        match (change.kind, pool.version.or(self.version)) {
+            (ChangeKind::Upgrade | ChangeKind::Add, Some(version)) => {
                 body["properties"]["orchestratorVersion"] = version.to_string().into()
             }
             _ => overlay(&mut body, &document::pool(pool)),
@@ -69,9 +69,9 @@ impl Aks {
 
     /// An update sends back all that the cluster has, since Azure resets some of what is left out. That includes
     /// the pools' versions, without which it may upgrade them all at once.
-    async fn cluster_body(&self, verb: Verb) -> Result<Value> {
+    async fn cluster_body(&self, verb: ChangeKind) -> Result<Value> {
         let mut body = match verb {
-            Verb::Create => {
+            ChangeKind::Create => {
                 let profile = |pool: &Pool| {
                     let mut profile = self.new_pool(pool);
                     profile["name"] = pool.name.as_str().into();
@@ -83,16 +83,16 @@ impl Aks {
             }
             _ => document::writable(&self.cluster),
         };
-        if verb != Verb::Upgrade {
+        if verb != ChangeKind::Upgrade {
             overlay(&mut body, &document::cluster(&self.spec));
         }
-        if let (Verb::Create | Verb::Upgrade, Some(version)) = (verb, self.version) {
+        if let (ChangeKind::Create | ChangeKind::Upgrade, Some(version)) = (verb, self.version) {
             body["properties"]["kubernetesVersion"] = version.to_string().into();
         }
         if body["identity"]["type"] == "SystemAssigned" {
             overlay(&mut body, &json!({"identity": {"userAssignedIdentities": null}}));
         }
-        if verb == Verb::Create {
+        if verb == ChangeKind::Create {
             self.provide_group(&body["location"]).await?;
         }
         Ok(body)
@@ -138,7 +138,7 @@ impl Aks {
                 Ok(Started::Finished)
             }
             _ if reply.is_transient()
-                || (is_conflict && self.conflicts <= if reply.code == 400 { 1 } else { MOST_CONFLICTS }) =>
+                || (is_conflict && self.conflicts <= if reply.code == 400 { 1 } else { MAX_CONFLICTS }) =>
             {
                 // Azure allows few writes a minute.
                 tokio::time::sleep(Duration::from_millis(500 << self.conflicts)).await;
@@ -162,7 +162,8 @@ impl Aks {
                 }
                 // The read may be from before it ended, so the next one decides.
                 Progress::Ended
-                    if handle.take().is_none() && State::of(&resource) != State::Busy("Deleting".into()) =>
+                    if handle.take().is_none()
+                        && ProvisioningState::of(&resource) != ProvisioningState::Busy("Deleting".into()) =>
                 {
                     self.reporter.note(format!("deleting {name}"));
                     if let Started::Running(url) =

@@ -6,7 +6,7 @@ use settle_core::{Error, Json};
 use crate::Progress;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum State {
+pub enum ProvisioningState {
     Succeeded,
     /// Or cancelled.
     Failed,
@@ -14,7 +14,7 @@ pub enum State {
     Busy(String),
 }
 
-impl State {
+impl ProvisioningState {
     fn of_word(word: &str) -> Self {
         match word.to_lowercase().as_str() {
             "succeeded" => Self::Succeeded,
@@ -37,8 +37,8 @@ pub fn busy(cluster: &Value, pools: &[Value]) -> Option<String> {
         .chain(cluster["properties"]["agentPoolProfiles"].items())
         .map(|pool| (format!("pool {}", pool["name"].text()), pool));
     [("the cluster".into(), cluster)].into_iter().chain(pools).find_map(|(name, resource)| {
-        match State::of(resource) {
-            State::Busy(state) => Some(format!("{name} is {state}")),
+        match ProvisioningState::of(resource) {
+            ProvisioningState::Busy(state) => Some(format!("{name} is {state}")),
             _ => None,
         }
     })
@@ -71,9 +71,9 @@ pub fn is_absence(code: u16, body: &Value) -> bool {
 
 /// The answer to a poll, of `Azure-AsyncOperation` or of `Location`. An error may be there whatever the status.
 pub fn progress(code: u16, body: &Value) -> Progress {
-    match (code, body["status"].as_str().map(State::of_word)) {
-        (200, Some(State::Busy(state))) => Progress::Running(state),
-        (200, Some(State::Failed)) if !complaint(body).0.starts_with("AKSOperationPreempted") => {
+    match (code, body["status"].as_str().map(ProvisioningState::of_word)) {
+        (200, Some(ProvisioningState::Busy(state))) => Progress::Running(state),
+        (200, Some(ProvisioningState::Failed)) if !complaint(body).0.starts_with("AKSOperationPreempted") => {
             match complaint(body) {
                 ("", _) => Progress::Failed(Error::failed(format!("Azure says {}", body["status"].text()))),
                 _ => Progress::Failed(Error::failed(describe(code, body))),

@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use settle_core::{
     Error, Result,
     cluster_file::{
-        hosts::{Host, Hosts},
+        hosts::{Host, HostsSpec},
         merge,
-        provision::{Retry, Step, When},
+        provision::{ProvisionStep, Retry, When},
     },
     lifecycle::Version,
 };
-use settle_node::{Run, Standing, Survey, Task};
+use settle_node::{EntryState, MachineSnapshot, Provisioner, Task};
 
 pub(super) const JOIN: &str = "kubeadm-join";
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
@@ -31,15 +31,15 @@ pub(super) struct Membership {
 }
 
 /// A host that someone has reset by hand has an entry, and no kubelet.
-pub(super) fn membership(survey: &Survey) -> Option<Membership> {
+pub(super) fn membership(survey: &MachineSnapshot) -> Option<Membership> {
     match survey.standing(JOIN) {
-        Ok(Standing::Valid(entry)) if survey.has_kubelet => serde_json::from_str(&entry.note).ok(),
+        Ok(EntryState::Valid(entry)) if survey.has_kubelet => serde_json::from_str(&entry.note).ok(),
         _ => None,
     }
 }
 
 /// The version of a host's kubeadm, if that and its kubelet are the one `wanted`.
-pub(super) async fn installed(run: &Run<'_>, wanted: Option<Version>) -> Result<Version> {
+pub(super) async fn installed(run: &Provisioner<'_>, wanted: Option<Version>) -> Result<Version> {
     let hint = "install them in a step with `when: changed` that uses $SETTLE_VERSION";
     let text = run
         .ask("run kubeadm and the kubelet", "kubeadm version -o short && kubelet --version")
@@ -68,7 +68,7 @@ pub(super) struct Invitation {
 }
 
 pub(super) struct Kubeadm<'a> {
-    pub(super) spec: &'a Hosts,
+    pub(super) spec: &'a HostsSpec,
     pub(super) cluster: &'a str,
 }
 
@@ -109,7 +109,7 @@ impl Kubeadm<'_> {
     }
 
     /// Whether all that is on the host comes from an unfinished attempt to join it to this cluster.
-    pub(super) fn is_half_joined(&self, survey: &Survey, node: &str) -> bool {
+    pub(super) fn is_half_joined(&self, survey: &MachineSnapshot, node: &str) -> bool {
         survey.unfinished(JOIN) == Some(self.note(node))
     }
 
@@ -117,7 +117,7 @@ impl Kubeadm<'_> {
     fn joining(
         &self,
         host: &Host,
-        survey: &Survey,
+        survey: &MachineSnapshot,
         command: &str,
         documents: &[Value],
         secrets: &[&String],
@@ -130,7 +130,7 @@ impl Kubeadm<'_> {
         Task::plain(step, self.note(&host.name))
     }
 
-    pub(super) fn init(&self, host: &Host, survey: &Survey, version: Version) -> Task {
+    pub(super) fn init(&self, host: &Host, survey: &MachineSnapshot, version: Version) -> Task {
         let ours = json!({"nodeRegistration": Self::registration(host), "localAPIEndpoint": Self::local_endpoint(host)});
         let mut documents =
             vec![self.document("InitConfiguration", &ours), self.cluster_configuration(version)];
@@ -149,7 +149,7 @@ impl Kubeadm<'_> {
 
     pub(super) async fn invite(
         &self,
-        seed: &Run<'_>,
+        seed: &Provisioner<'_>,
         version: Version,
         is_for_control_plane: bool,
     ) -> Result<Invitation> {
@@ -191,7 +191,7 @@ impl Kubeadm<'_> {
         Ok(invitation)
     }
 
-    pub(super) fn join(&self, host: &Host, survey: &Survey, invitation: &Invitation) -> Task {
+    pub(super) fn join(&self, host: &Host, survey: &MachineSnapshot, invitation: &Invitation) -> Task {
         let Invitation { endpoint, token, ca_hash, certificate_key } = invitation;
         let ours = json!({
             "nodeRegistration": Self::registration(host),
@@ -221,7 +221,7 @@ impl Kubeadm<'_> {
         );
         // It gives up at the first refusal from an API server that is restarting, and is safe to repeat.
         Task::plain(
-            Step { retry: Some(Retry { limit: Some(Duration::from_secs(90)) }), ..step },
+            ProvisionStep { retry: Some(Retry { limit: Some(Duration::from_secs(90)) }), ..step },
             String::new(),
         )
     }
@@ -235,14 +235,14 @@ impl Kubeadm<'_> {
     }
 }
 
-fn step(name: &str, when: When, command: &str, documents: &[Value]) -> Step {
+fn step(name: &str, when: When, command: &str, documents: &[Value]) -> ProvisionStep {
     // A YAML marker first, since kubeadm takes what starts with a brace for a single JSON document.
     let config: String = documents.iter().map(|document| format!("---\n{document}\n")).collect();
-    Step {
+    ProvisionStep {
         name: name.into(),
         run: Some(format!("{WRITE_CONFIG}\n{command}")),
         when,
         env: [("CONFIG".into(), config)].into(),
-        ..Step::default()
+        ..ProvisionStep::default()
     }
 }

@@ -17,14 +17,14 @@ use settle_core::{
         hosts::{self, Host},
     },
     event::Reporter,
-    lifecycle::{Change, Verb, Version},
+    lifecycle::{ChangeKind, ClusterChange, Version},
     phase::Identity,
 };
-use settle_kube::{Access, Client};
-use settle_node::{Machine, Run, Survey, Task};
+use settle_kube::{Client, KubeconfigOptions};
+use settle_node::{Machine, MachineSnapshot, Provisioner, Task};
 use tokio::time::{Duration, Instant};
 
-use crate::{ClusterDir, Observation, Provider, Started, nodes::Traits};
+use crate::{ClusterDir, Observation, Provider, Started, nodes::LabelsAndTaints};
 
 const NOUN: &str = "host";
 /// On a Node: how to reach its host, for when that has left the file.
@@ -39,14 +39,14 @@ struct Member {
     machine: Machine,
     tasks: Vec<Task>,
     /// The latest.
-    survey: Result<Survey>,
+    survey: Result<MachineSnapshot>,
     /// It has steps that run always, and this run has not run them yet.
     awaits_routine: bool,
 }
 
 impl Member {
-    fn traits(&self) -> Traits {
-        Traits::new(&self.host.labels, &self.host.taints)
+    fn traits(&self) -> LabelsAndTaints {
+        LabelsAndTaints::new(&self.host.labels, &self.host.taints)
     }
 
     fn has_joined(&self) -> bool {
@@ -55,7 +55,7 @@ impl Member {
 }
 
 pub(crate) struct Hosts {
-    spec: hosts::Hosts,
+    spec: hosts::HostsSpec,
     version: Option<Version>,
     members: Vec<Member>,
     folder: PathBuf,
@@ -69,7 +69,7 @@ pub(crate) struct Hosts {
 impl Hosts {
     pub(crate) fn new(
         file: &ClusterFile,
-        spec: &hosts::Hosts,
+        spec: &hosts::HostsSpec,
         folder: &Path,
         dir: ClusterDir,
         reporter: &Reporter,
@@ -83,7 +83,7 @@ impl Hosts {
                 .filter(|task| task.step.is_for(&host.roles))
                 .map(|task| task.for_machine(host, file.spec.version))
                 .collect(),
-            survey: Ok(Survey::default()),
+            survey: Ok(MachineSnapshot::default()),
             awaits_routine: false,
         };
         let mut members: Vec<Member> = spec.machines.iter().map(member).collect();
@@ -104,8 +104,8 @@ impl Hosts {
         self.spec.parallel.map_or(10, |limit| limit.get().into())
     }
 
-    fn run<'a>(&'a self, machine: &'a Machine, deadline: Instant) -> Run<'a> {
-        Run::new(machine, deadline - MARGIN, &self.reporter)
+    fn run<'a>(&'a self, machine: &'a Machine, deadline: Instant) -> Provisioner<'a> {
+        Provisioner::new(machine, deadline - MARGIN, &self.reporter)
     }
 
     /// A control plane that has joined.
@@ -183,15 +183,17 @@ impl Provider for Hosts {
         self.interpret().await
     }
 
-    async fn start(&mut self, change: &Change, deadline: Instant) -> Result<Started> {
+    async fn start(&mut self, change: &ClusterChange, deadline: Instant) -> Result<Started> {
         let chosen: Vec<&Member> =
             self.members.iter().filter(|member| change.targets.contains(&member.host.name)).collect();
-        match (change.verb, self.client.as_ref()) {
-            (Verb::Provision, _) => self.provision(&chosen, deadline).await?,
-            (Verb::Create, _) => self.found(deadline).await?,
-            (Verb::Add, Some(client)) => self.join(client, &chosen, deadline).await?,
-            (Verb::Upgrade, Some(client)) => self.upgrade(client, chosen.first().copied(), deadline).await?,
-            (Verb::Remove, Some(client)) => self.remove(client, &change.targets[0], deadline).await?,
+        match (change.kind, self.client.as_ref()) {
+            (ChangeKind::Provision, _) => self.provision(&chosen, deadline).await?,
+            (ChangeKind::Create, _) => self.found(deadline).await?,
+            (ChangeKind::Add, Some(client)) => self.join(client, &chosen, deadline).await?,
+            (ChangeKind::Upgrade, Some(client)) => {
+                self.upgrade(client, chosen.first().copied(), deadline).await?
+            }
+            (ChangeKind::Remove, Some(client)) => self.remove(client, &change.targets[0], deadline).await?,
             (_, Some(client)) => {
                 self.each(
                     chosen.iter().map(|member| (&*member.host.name, self.describe(client, member))).collect(),
@@ -201,7 +203,7 @@ impl Provider for Hosts {
             (_, None) => return Ok(Started::Deferred("the cluster has not been seen".into())),
         }
         let has_run_steps = |member: &&mut Member| {
-            matches!(change.verb, Verb::Provision | Verb::Upgrade)
+            matches!(change.kind, ChangeKind::Provision | ChangeKind::Upgrade)
                 && change.targets.contains(&member.host.name)
                 && member.survey.is_ok()
         };
@@ -209,12 +211,12 @@ impl Provider for Hosts {
         Ok(Started::Finished)
     }
 
-    async fn access(&mut self) -> Result<Access> {
+    async fn access(&mut self) -> Result<KubeconfigOptions> {
         if !self.dir.path("kubeconfig").exists() {
             self.survey_all().await;
             self.client().await?;
         }
-        Ok(Access::file(self.dir.path("kubeconfig")))
+        Ok(KubeconfigOptions::file(self.dir.path("kubeconfig")))
     }
 
     fn version(&self) -> Option<Version> {

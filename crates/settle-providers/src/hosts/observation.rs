@@ -5,7 +5,7 @@ use settle_core::{
     Error, Json, Result,
     cluster_file::hosts::{self, Host},
     kinds,
-    lifecycle::{self, Change, Part, Planner, Shape, Verb, Version},
+    lifecycle::{self, ChangeKind, ClusterChange, Part, Planner, Shape, Version},
     ownership::resembles,
     yaml,
 };
@@ -55,8 +55,8 @@ pub(super) async fn cluster_configuration(client: &Client) -> Result<Value> {
         .ok_or_else(|| Error::failed("the cluster has no configmap/kubeadm-config in kube-system"))
 }
 
-fn on_hosts<'a>(verb: Verb, members: impl Iterator<Item = &'a Member>) -> Option<Change> {
-    Some(Change::new(verb, NOUN, members.map(|member| &member.host.name)))
+fn on_hosts<'a>(verb: ChangeKind, members: impl Iterator<Item = &'a Member>) -> Option<ClusterChange> {
+    Some(ClusterChange::new(verb, NOUN, members.map(|member| &member.host.name)))
         .filter(|change| !change.targets.is_empty())
 }
 
@@ -71,8 +71,8 @@ impl Hosts {
                 .members
                 .iter()
                 .filter(|member| member.survey.is_err() || (is_due(member) && !member.has_joined()));
-            let changes = on_hosts(Verb::Provision, members)
-                .map(|change| Change { detail: format!(" ({})", error.message), ..change });
+            let changes = on_hosts(ChangeKind::Provision, members)
+                .map(|change| ClusterChange { detail: format!(" ({})", error.message), ..change });
             return Ok(Observation {
                 exists: has_cluster || self.dir.path("kubeconfig").exists(),
                 changes: Vec::from_iter(changes),
@@ -80,9 +80,9 @@ impl Hosts {
             });
         }
         if !has_cluster {
-            let changes = on_hosts(Verb::Provision, self.members.iter().filter(is_due))
+            let changes = on_hosts(ChangeKind::Provision, self.members.iter().filter(is_due))
                 .into_iter()
-                .chain([Change::of_cluster(Verb::Create)]);
+                .chain([ClusterChange::of_cluster(ChangeKind::Create)]);
             return Ok(Observation {
                 changes: changes.chain(joins(self.members.iter().skip(1))).collect(),
                 ..Observation::default()
@@ -100,24 +100,27 @@ impl Hosts {
         let configuration = cluster_configuration(&client).await?;
         let (wanted, seen) = self.shapes(&configuration, &nodes);
         let planned = PLANNER.plan(&wanted, &seen)?;
-        let of = |verb: Verb| planned.iter().filter(move |change| change.verb == verb);
-        let is_in =
-            |verb: Verb, member: &Member| of(verb).any(|change| change.targets.contains(&member.host.name));
-        self.check_removals(&client, &configuration, &nodes, &of(Verb::Remove).collect::<Vec<_>>()).await?;
+        let of = |verb: ChangeKind| planned.iter().filter(move |change| change.kind == verb);
+        let is_in = |verb: ChangeKind, member: &Member| {
+            of(verb).any(|change| change.targets.contains(&member.host.name))
+        };
+        self.check_removals(&client, &configuration, &nodes, &of(ChangeKind::Remove).collect::<Vec<_>>())
+            .await?;
 
         // A host that is to be upgraded is provisioned in its turn, since its steps install the new kubelet.
         let provision = on_hosts(
-            Verb::Provision,
-            self.members.iter().filter(is_due).filter(|member| !is_in(Verb::Upgrade, member)),
+            ChangeKind::Provision,
+            self.members.iter().filter(is_due).filter(|member| !is_in(ChangeKind::Upgrade, member)),
         );
-        let is_plane = |change: &&Change| {
+        let is_plane = |change: &&ClusterChange| {
             self.members.iter().any(|member| {
                 member.host.is_control_plane() && change.targets.iter().all(|name| *name == member.host.name)
             })
         };
-        let (planes, workers): (Vec<&Change>, Vec<&Change>) = of(Verb::Upgrade).partition(is_plane);
-        let additions = joins(self.members.iter().filter(|member| is_in(Verb::Add, member)));
-        let rest = workers.into_iter().chain(of(Verb::Update)).chain(of(Verb::Remove)).cloned();
+        let (planes, workers): (Vec<&ClusterChange>, Vec<&ClusterChange>) =
+            of(ChangeKind::Upgrade).partition(is_plane);
+        let additions = joins(self.members.iter().filter(|member| is_in(ChangeKind::Add, member)));
+        let rest = workers.into_iter().chain(of(ChangeKind::Update)).chain(of(ChangeKind::Remove)).cloned();
         Ok(Observation::of(
             provision.into_iter().chain(planes.into_iter().cloned()).chain(additions).chain(rest).collect(),
         ))
@@ -216,7 +219,7 @@ impl Hosts {
         client: &Client,
         configuration: &Value,
         nodes: &[Value],
-        removals: &[&Change],
+        removals: &[&ClusterChange],
     ) -> Result<()> {
         let is_going = |node: &Value| removals.iter().any(|change| change.targets[0] == node.name());
         let mut planes: Vec<&Value> = nodes.iter().filter(|node| is_control_plane(node)).collect();
@@ -229,7 +232,7 @@ impl Hosts {
                 continue;
             }
             let pods = client
-                .list(&Resource::v1(kinds::POD).within("kube-system").labelled("component=etcd"))
+                .list(&Resource::v1(kinds::POD).in_namespace("kube-system").with_labels("component=etcd"))
                 .await
                 .map_err(|error| error.while_trying_to("list etcd's pods"))?;
             let is_healthy = |node: &Value| {
@@ -259,14 +262,14 @@ impl Hosts {
 }
 
 /// Control planes one at a time, and then the workers together.
-fn joins<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<Change> {
+fn joins<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<ClusterChange> {
     let (planes, workers): (Vec<&Member>, Vec<&Member>) =
         members.partition(|member| member.host.is_control_plane());
     planes
         .into_iter()
         .map(|plane| vec![plane])
         .chain([workers])
-        .filter_map(|group| on_hosts(Verb::Add, group.into_iter()))
+        .filter_map(|group| on_hosts(ChangeKind::Add, group.into_iter()))
         .collect()
 }
 

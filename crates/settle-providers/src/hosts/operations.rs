@@ -3,7 +3,7 @@
 use serde_json::json;
 use settle_core::{Class, Error, Json, Result, cluster_file::hosts, lifecycle::Version};
 use settle_kube::{Client, drain};
-use settle_node::{Machine, Run, Survey};
+use settle_node::{Machine, MachineSnapshot, Provisioner};
 use tokio::time::Instant;
 
 use super::{
@@ -168,7 +168,7 @@ impl Hosts {
     }
 
     /// A kubelet can write its own Node, so the address there proves nothing. Only the host's journal does.
-    fn is_ours(&self, survey: &Survey, node: &str) -> bool {
+    fn is_ours(&self, survey: &MachineSnapshot, node: &str) -> bool {
         kubeadm::membership(survey) == Some(Membership { cluster: self.dir.name.clone(), node: node.into() })
     }
 
@@ -187,7 +187,7 @@ impl Hosts {
 }
 
 /// The survey to join from. An entry from before someone reset the host must not count.
-async fn fresh_start(run: &Run<'_>, machine: &Machine) -> Result<Survey> {
+async fn fresh_start(run: &Provisioner<'_>, machine: &Machine) -> Result<MachineSnapshot> {
     let survey = run.survey().await?;
     if !survey.has_kubelet && survey.attempt(kubeadm::JOIN).is_none() {
         machine.forget(kubeadm::JOIN).await?;

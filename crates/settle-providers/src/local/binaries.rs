@@ -46,7 +46,7 @@ fn pinned_kubelet(version: Version) -> Option<&'static Package> {
 }
 
 impl Wanted {
-    pub(super) fn new(file: &ClusterFile, spec: &cluster_file::Local, base: &Path) -> Self {
+    pub(super) fn new(file: &ClusterFile, spec: &cluster_file::LocalSpec, base: &Path) -> Self {
         Self {
             version: file.spec.version,
             version_at: file.locate("/spec/version"),

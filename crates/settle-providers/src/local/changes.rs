@@ -3,7 +3,7 @@
 use serde_json::Value;
 use settle_core::{
     Json, Result, kinds,
-    lifecycle::{Verb, Version},
+    lifecycle::{ChangeKind, Version},
 };
 use settle_kube::{Client, Resource};
 use tokio::time::Instant;
@@ -31,7 +31,7 @@ impl Local {
     }
 
     async fn sync_real_nodes(&mut self, programs: &Programs, client: &Client) -> Result<()> {
-        let pooled = Resource::v1(kinds::NODE).within("").labelled(pools::POOL_LABEL);
+        let pooled = Resource::v1(kinds::NODE).in_namespace("").with_labels(pools::POOL_LABEL);
         let list =
             async { client.list(&pooled).await.map_err(|error| error.while_trying_to("list the nodes")) };
         let nodes = self.plane.supervisor.supervised(list).await?;
@@ -41,7 +41,7 @@ impl Local {
     /// Changes the pool's Node objects. Real nodes follow after each step, and the simulator does so by itself.
     pub(super) async fn change_pool(
         &mut self,
-        verb: Verb,
+        verb: ChangeKind,
         name: &str,
         version: Version,
         deadline: Instant,
@@ -50,7 +50,7 @@ impl Local {
         let programs =
             if self.has_real_nodes() { Some(self.real.programs(&self.wanted, version).await?) } else { None };
         let is_member = |node: &&Value| node.label(pools::POOL_LABEL) == Some(name);
-        let work = pools::Work {
+        let work = pools::PoolOperation {
             client: &client,
             members: self.nodes.iter().filter(is_member).cloned().collect(),
             free_slots: self.has_real_nodes().then(|| Slot::free(&self.nodes)),
@@ -58,7 +58,7 @@ impl Local {
             deadline,
             reporter: &reporter,
         };
-        if verb == Verb::Upgrade {
+        if verb == ChangeKind::Upgrade {
             for node in &work.members {
                 self.step(work.begin_upgrade(node), programs.as_ref(), &client).await?;
                 self.plane.supervisor.supervised(work.until_upgraded(node)).await?;

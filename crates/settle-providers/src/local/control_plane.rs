@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use settle_core::{Error, Result, event::Reporter, lifecycle::Version};
-use settle_kube::{Access, Client, Health};
+use settle_kube::{Client, Health, KubeconfigOptions};
 use tokio::net::TcpStream;
 
 use super::{
@@ -35,14 +35,14 @@ fn workers(nodes: NodeKind) -> &'static [Component] {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct State {
+pub(super) struct ProcessRecords {
     format: u64,
     pub(super) version: String,
     pub(super) ports: Ports,
     processes: BTreeMap<Component, Process>,
 }
 
-impl State {
+impl ProcessRecords {
     fn store(&self, dir: &ClusterDir) -> Result<()> {
         dir.write(STATE, format!("{:#}\n", json!(self)))
     }
@@ -87,7 +87,7 @@ impl ControlPlane {
         }
     }
 
-    pub(super) fn load(&self) -> Result<Option<State>> {
+    pub(super) fn load(&self) -> Result<Option<ProcessRecords>> {
         let (stored, path) = (self.dir.read(STATE)?, self.dir.path(STATE));
         settle_core::refuse_newer(path.display(), &stored["format"], FORMAT)?;
         Option::deserialize(stored)
@@ -95,7 +95,7 @@ impl ControlPlane {
     }
 
     /// That of its data. State without data is left by a first start that failed, and binds nobody to its version.
-    pub(super) fn version(&self, state: &State) -> Option<Version> {
+    pub(super) fn version(&self, state: &ProcessRecords) -> Option<Version> {
         Version::parse(&state.version).filter(|_| self.dir.path("etcd/member").exists())
     }
 
@@ -110,11 +110,11 @@ impl ControlPlane {
 
     /// An API server that is starting is no outage, so this client keeps quiet.
     pub(super) async fn quiet_client(&self) -> Result<Client> {
-        Client::connect(&Access::file(self.kubeconfig()), &Reporter::silent()).await
+        Client::connect(&KubeconfigOptions::file(self.kubeconfig()), &Reporter::silent()).await
     }
 
     /// From now on, it is a fault if any of its running processes stops.
-    pub(super) fn watch(&mut self, state: &State) {
+    pub(super) fn watch(&mut self, state: &ProcessRecords) {
         self.supervisor.forget_all();
         for (component, process) in &state.processes {
             self.supervisor.watch(&component.to_string(), process);
@@ -126,7 +126,7 @@ impl ControlPlane {
         let version = binaries.version.to_string();
         let mut state = match self.load()? {
             Some(state) => state,
-            None => State {
+            None => ProcessRecords {
                 format: FORMAT,
                 version: version.clone(),
                 ports: Ports::pick(self.port)?,
@@ -191,19 +191,23 @@ impl ControlPlane {
         state.store(&self.dir).map(|()| true)
     }
 
-    async fn until_it_listens(&mut self, component: Component, state: &State) -> Result<()> {
+    async fn until_it_listens(&mut self, component: Component, state: &ProcessRecords) -> Result<()> {
         let address = ports::address(state.ports.of(component));
         self.supervisor.supervised(until(|| async { TcpStream::connect(address).await.is_ok() })).await
     }
 
-    async fn stop(&mut self, state: &mut State, is_chosen: impl Fn(Component) -> bool) -> Result<()> {
+    async fn stop(
+        &mut self,
+        state: &mut ProcessRecords,
+        is_chosen: impl Fn(Component) -> bool,
+    ) -> Result<()> {
         let chosen = state.processes.extract_if(.., |component, _| is_chosen(*component));
         let chosen = chosen.map(|(component, process)| (component.to_string(), process)).collect();
         self.supervisor.stop(chosen).await
     }
 
     /// Settles the ports, and restarts everything if any of them moves.
-    async fn claim_ports(&mut self, state: &mut State) -> Result<()> {
+    async fn claim_ports(&mut self, state: &mut ProcessRecords) -> Result<()> {
         let mut ports = state.ports.clone();
         let outcome = ports.claim(self.port, |component| state.runs(component), &self.reporter);
         if outcome.is_ok() && !ports.same_numbers(&state.ports) {
@@ -217,7 +221,7 @@ impl ControlPlane {
     async fn start(
         &mut self,
         components: &[Component],
-        state: &mut State,
+        state: &mut ProcessRecords,
         binaries: &Binaries,
     ) -> Result<()> {
         for &component in components {

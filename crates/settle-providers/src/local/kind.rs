@@ -29,7 +29,7 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    pub(super) fn new(file: &ClusterFile, spec: &cluster_file::Local, reporter: &Reporter) -> Self {
+    pub(super) fn new(file: &ClusterFile, spec: &cluster_file::LocalSpec, reporter: &Reporter) -> Self {
         Self {
             nodes: spec.nodes,
             at: file.locate("/spec/provider/local/nodes"),

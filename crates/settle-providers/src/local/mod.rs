@@ -23,10 +23,10 @@ use settle_core::{
     Error, Result,
     cluster_file::{self, ClusterFile, Pool},
     event::Reporter,
-    lifecycle::{Change, Part, Planner, Shape, Verb, Version},
+    lifecycle::{ChangeKind, ClusterChange, Part, Planner, Shape, Version},
     phase::Identity,
 };
-use settle_kube::{Access, Client};
+use settle_kube::{Client, KubeconfigOptions};
 use tokio::time::Instant;
 
 use self::{
@@ -36,7 +36,7 @@ use self::{
     kind::{Choice, NodeKind},
     real::RealNodes,
 };
-use crate::{ClusterDir, Observation, Provider, Started, Surroundings, nodes, tools::Toolbox};
+use crate::{ClusterDir, Observation, Provider, ProviderContext, Started, nodes, tools::Toolbox};
 
 const PLANNER: Planner = Planner { noun: "pool", immutable: &[] };
 
@@ -58,10 +58,10 @@ pub(crate) struct Local {
 impl Local {
     pub(crate) fn new(
         file: &ClusterFile,
-        spec: &cluster_file::Local,
+        spec: &cluster_file::LocalSpec,
         folder: &Path,
         dir: ClusterDir,
-        around: &Surroundings,
+        context: &ProviderContext,
         reporter: &Reporter,
     ) -> Result<Self> {
         if !cfg!(target_os = "linux") {
@@ -73,9 +73,9 @@ impl Local {
             wanted: Wanted::new(file, spec, folder),
             choice: Choice::new(file, spec, reporter),
             pools: pools::of(file),
-            plane: ControlPlane::new(dir, spec.port.map(u16::from), around.program.clone(), reporter),
-            real: RealNodes::new(file, spec, folder, around, reporter),
-            tools: around.tools.clone(),
+            plane: ControlPlane::new(dir, spec.port.map(u16::from), context.program.clone(), reporter),
+            real: RealNodes::new(file, spec, folder, context, reporter),
+            tools: context.tools.clone(),
             reporter: reporter.clone(),
             is_writing: false,
             running: None,
@@ -141,7 +141,7 @@ impl Provider for Local {
     async fn observe(&mut self) -> Result<Observation> {
         let state = self.plane.load()?;
         let mut processes = self.real.processes()?;
-        processes.extend(state.iter().flat_map(control_plane::State::processes));
+        processes.extend(state.iter().flat_map(control_plane::ProcessRecords::processes));
         process::until_none_is_dying(&processes).await;
         self.running = state.as_ref().and_then(|state| self.plane.version(state));
         let target = self.wanted.target(self.running).await?;
@@ -159,7 +159,7 @@ impl Provider for Local {
                 pools: pools::seen(&self.pools, &[]),
             })?;
             return Ok(Observation {
-                changes: [vec![Change::of_cluster(Verb::Create)], additions].concat(),
+                changes: [vec![ClusterChange::of_cluster(ChangeKind::Create)], additions].concat(),
                 ..Observation::default()
             });
         };
@@ -179,7 +179,7 @@ impl Provider for Local {
             stopped.extend(self.real.stopped(&mut self.plane.supervisor)?);
         }
         if !stopped.is_empty() {
-            changes.insert(0, Change::new(Verb::Start, "", stopped));
+            changes.insert(0, ClusterChange::new(ChangeKind::Start, "", stopped));
             return Ok(Observation::of(changes));
         }
         match nodes::list(&self.plane.quiet_client().await?, pools::POOL_LABEL).await? {
@@ -190,7 +190,7 @@ impl Provider for Local {
         let out_of_step =
             if self.has_real_nodes() { self.real.out_of_step(&self.nodes)? } else { Vec::new() };
         if !out_of_step.is_empty() {
-            changes.insert(0, Change::new(Verb::Start, "", out_of_step));
+            changes.insert(0, ClusterChange::new(ChangeKind::Start, "", out_of_step));
         }
         Ok(Observation::of(changes))
     }
@@ -199,22 +199,23 @@ impl Provider for Local {
         self.is_writing = true;
     }
 
-    async fn start(&mut self, change: &Change, deadline: Instant) -> Result<Started> {
+    async fn start(&mut self, change: &ClusterChange, deadline: Instant) -> Result<Started> {
         let target = self.wanted.target(self.running).await?;
         match change.targets.first().filter(|_| change.noun == PLANNER.noun) {
-            Some(pool) => self.change_pool(change.verb, pool, target, deadline).await?,
+            Some(pool) => self.change_pool(change.kind, pool, target, deadline).await?,
             None => {
-                self.bring_up(self.running.filter(|_| change.verb != Verb::Upgrade).unwrap_or(target)).await?
+                self.bring_up(self.running.filter(|_| change.kind != ChangeKind::Upgrade).unwrap_or(target))
+                    .await?
             }
         }
         Ok(Started::Finished)
     }
 
-    async fn access(&mut self) -> Result<Access> {
+    async fn access(&mut self) -> Result<KubeconfigOptions> {
         if self.plane.load()?.is_none() || !self.plane.kubeconfig().exists() {
             return Err(self.no_cluster());
         }
-        Ok(Access::file(self.plane.kubeconfig()))
+        Ok(KubeconfigOptions::file(self.plane.kubeconfig()))
     }
 
     async fn connect(&mut self, reporter: &Reporter) -> Result<Client> {

@@ -15,7 +15,7 @@ use crate::{ClusterDir, files};
 
 type Authority = CertifiedIssuer<'static, KeyPair>;
 /// File names and their PEM text.
-type Bundle = Vec<(String, String)>;
+type PemFiles = Vec<(String, String)>;
 
 /// Generates whatever is missing, and points the kubeconfig at `port`.
 pub(super) fn ensure(dir: &ClusterDir, port: u16) -> Result<()> {
@@ -38,7 +38,7 @@ pub(super) fn ensure(dir: &ClusterDir, port: u16) -> Result<()> {
 }
 
 /// The authorities' own keys are never stored, so nobody can issue more.
-fn generate() -> Result<Bundle, rcgen::Error> {
+fn generate() -> Result<PemFiles, rcgen::Error> {
     // etcd trusts an authority of its own, so that a kubeconfig does not open it.
     let (cluster, etcd) = (authority("settle-ca")?, authority("settle-etcd-ca")?);
     // So does an aggregated API server, which believes whatever the holder of such a certificate says of a user.
@@ -82,7 +82,7 @@ fn issue(
     name: &str,
     group: Option<&str>,
     uses: &[ExtendedKeyUsagePurpose],
-) -> Result<Bundle, rcgen::Error> {
+) -> Result<PemFiles, rcgen::Error> {
     let names = ["127.0.0.1", "localhost"]
         .into_iter()
         .chain(API_SERVER_NAMES.into_iter().filter(|_| name == "server"));

@@ -15,7 +15,7 @@ use settle_kube::{Client, Resource, drain::drain, retry::Backoff};
 use tokio::time::Instant;
 
 use super::real::Slot;
-use crate::nodes::{self, Traits};
+use crate::nodes::{self, LabelsAndTaints};
 
 /// `true` on every simulated node.
 pub const SIMULATED_LABEL: &str = "kubesettle.dev/simulated";
@@ -29,8 +29,8 @@ pub(super) fn of(file: &ClusterFile) -> Vec<Pool> {
     file.spec.pools.clone().unwrap_or_else(|| vec![Pool { name: "node".into(), ..Pool::default() }])
 }
 
-fn traits(pool: &Pool) -> Traits {
-    Traits::new(&pool.labels.clone().unwrap_or_default(), pool.taints.as_deref().unwrap_or_default())
+fn traits(pool: &Pool) -> LabelsAndTaints {
+    LabelsAndTaints::new(&pool.labels.clone().unwrap_or_default(), pool.taints.as_deref().unwrap_or_default())
 }
 
 pub(super) fn names(pool: &Pool) -> Vec<String> {
@@ -63,7 +63,7 @@ pub(super) fn seen(wanted: &[Pool], all: &[Value]) -> Vec<Part> {
 }
 
 /// Changes the nodes of one pool.
-pub(super) struct Work<'a> {
+pub(super) struct PoolOperation<'a> {
     pub(super) client: &'a Client,
     /// Its nodes as they were observed.
     pub(super) members: Vec<Value>,
@@ -74,7 +74,7 @@ pub(super) struct Work<'a> {
     pub(super) reporter: &'a Reporter,
 }
 
-impl Work<'_> {
+impl PoolOperation<'_> {
     /// Creates the pool's missing Node objects, and gives all of them its labels and taints.
     pub(super) async fn fill(&self, pool: &Pool) -> Result<()> {
         let (present, missing): (Vec<String>, Vec<String>) =
@@ -116,7 +116,9 @@ impl Work<'_> {
         let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", POOL_LABEL: pool.name});
         let mut node = json!({"metadata": {"name": name, "labels": labels, "annotations": {KUBELET_VERSION: self.version}}});
         match &self.free_slots {
-            Some(slots) => node["spec"]["podCIDR"] = slots.get(index).map(|slot| slot.pod_network()).into(),
+            Some(concurrency_limit) => {
+                node["spec"]["podCIDR"] = concurrency_limit.get(index).map(|slot| slot.pod_network()).into()
+            }
             None => node["metadata"]["labels"][SIMULATED_LABEL] = "true".into(),
         }
         settle_core::cluster_file::merge(&mut node, &traits(pool).patch(&Value::Null));
@@ -131,7 +133,7 @@ impl Work<'_> {
 
 /// No pod can be created until the controller manager has made the default service account.
 pub(super) async fn controllers_at_work(client: &Client) -> Result<()> {
-    let account = Resource::v1(("", "ServiceAccount")).within("default").named("default");
+    let account = Resource::v1(("", "ServiceAccount")).in_namespace("default").named("default");
     while !client.any(&account).await.map_err(|error| error.while_trying_to("list service accounts"))? {
         tokio::time::sleep(Backoff::default().pause()).await;
     }

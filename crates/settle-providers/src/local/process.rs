@@ -22,7 +22,7 @@ use crate::files;
 
 const EXIT_POLL: Duration = Duration::from_millis(10);
 /// A killed process that takes longer than this to go is stuck in the kernel.
-const LONGEST_EXIT: Duration = Duration::from_secs(10);
+const MAX_EXIT: Duration = Duration::from_secs(10);
 /// SIGKILL, in a set of pending signals.
 const PENDING_KILL: u64 = 1 << 8;
 
@@ -87,7 +87,7 @@ impl Process {
 /// relied on nor replaced.
 pub(super) async fn until_none_is_dying(processes: &[Process]) {
     let began = Instant::now();
-    while processes.iter().any(Process::is_dying) && began.elapsed() < LONGEST_EXIT {
+    while processes.iter().any(Process::is_dying) && began.elapsed() < MAX_EXIT {
         tokio::time::sleep(EXIT_POLL).await;
     }
 }

@@ -5,17 +5,17 @@ use serde_json::json;
 use settle_core::{plan::Plan, text::printable};
 
 use super::{json_line, line, plan::waits};
-use crate::preview::{Change, Verb};
+use crate::preview::{DiffKind, ObjectDiff};
 
-fn word(verb: Verb) -> String {
+fn word(verb: DiffKind) -> String {
     format!("{verb:?}").to_lowercase()
 }
 
-pub(in crate::cli) fn text(plan: &Plan, changes: &[Change]) -> String {
+pub(in crate::cli) fn text(plan: &Plan, changes: &[ObjectDiff]) -> String {
     let prerequisites = plan.prerequisites();
     let mut text = String::new();
-    for Change { id, step, verb, reason, diff } in
-        changes.iter().filter(|change| change.verb != Verb::Unchanged)
+    for ObjectDiff { id, step, verb, reason, diff } in
+        changes.iter().filter(|change| change.verb != DiffKind::Unchanged)
     {
         let place = step.map(|step| format!(" ({})", plan.objects[step].location)).unwrap_or_default();
         let heading = line::about(&format!("{id}{place}"), reason);
@@ -35,8 +35,8 @@ pub(in crate::cli) fn text(plan: &Plan, changes: &[Change]) -> String {
         }
         text += "\n";
     }
-    let total = |verb: Verb| changes.iter().filter(|change| change.verb == verb).count();
-    let verbs = [Verb::Create, Verb::Update, Verb::Recreate, Verb::Restart, Verb::Prune];
+    let total = |verb: DiffKind| changes.iter().filter(|change| change.verb == verb).count();
+    let verbs = [DiffKind::Create, DiffKind::Update, DiffKind::Recreate, DiffKind::Restart, DiffKind::Prune];
     let parts: Vec<String> = verbs
         .into_iter()
         .filter(|verb| total(*verb) > 0)
@@ -45,12 +45,12 @@ pub(in crate::cli) fn text(plan: &Plan, changes: &[Change]) -> String {
     format!(
         "{text}{}, {} unchanged\n",
         if parts.is_empty() { "No changes".into() } else { parts.join(", ") },
-        total(Verb::Unchanged)
+        total(DiffKind::Unchanged)
     )
 }
 
-pub(in crate::cli) fn json(changes: &[Change]) -> String {
-    let event = |change: &Change| {
+pub(in crate::cli) fn json(changes: &[ObjectDiff]) -> String {
+    let event = |change: &ObjectDiff| {
         let mut event = json!(change.id);
         for (key, value) in [
             ("event", "change"),

@@ -3,8 +3,8 @@
 use console::style;
 use settle_core::{Cause, Error, ObjectId, Problem, text::printable};
 
-const MOST_PROBLEMS: usize = 20;
-const MOST_HELD_BACK: usize = 5;
+const MAX_PROBLEMS: usize = 20;
+const MAX_HELD_BACK: usize = 5;
 
 pub(super) fn render(error: &Error) -> String {
     let mut blocks = vec![vec![format!(
@@ -13,8 +13,8 @@ pub(super) fn render(error: &Error) -> String {
         printable(&error.to_string())
     )]];
     blocks.push(error.details.iter().map(|line| format!("  {}", printable(line))).collect());
-    blocks.extend(error.problems.iter().take(MOST_PROBLEMS).map(problem));
-    if let Some(more @ 1..) = error.problems.len().checked_sub(MOST_PROBLEMS) {
+    blocks.extend(error.problems.iter().take(MAX_PROBLEMS).map(problem));
+    if let Some(more @ 1..) = error.problems.len().checked_sub(MAX_PROBLEMS) {
         blocks.push(vec![format!("  and {more} more; `-o json` lists them all")]);
     }
     blocks.retain(|block| !block.is_empty());
@@ -48,8 +48,8 @@ pub(super) fn problem(problem: &Problem) -> Vec<String> {
     lines.extend(causes(&problem.object, &problem.causes));
     if !problem.held_back.is_empty() {
         let mut names: Vec<String> =
-            problem.held_back.iter().take(MOST_HELD_BACK).map(|id| id.short()).collect();
-        if let Some(more @ 1..) = problem.held_back.len().checked_sub(MOST_HELD_BACK) {
+            problem.held_back.iter().take(MAX_HELD_BACK).map(|id| id.short()).collect();
+        if let Some(more @ 1..) = problem.held_back.len().checked_sub(MAX_HELD_BACK) {
             names.push(format!("and {more} more"));
         }
         lines.push(format!("  held back by it: {}", names.join(", ")));

@@ -6,7 +6,7 @@ use super::error;
 
 pub(super) const END_GROUP: &str = "::endgroup::\n";
 /// GitHub shows no more for one step.
-const MOST_ANNOTATIONS: usize = 10;
+const MAX_ANNOTATIONS: usize = 10;
 
 pub(super) fn group(title: &str) -> String {
     format!("::group::{}\n", data(title))
@@ -23,7 +23,7 @@ pub(super) fn annotations(error: &Error) -> String {
         let lines: Vec<_> = lines.map(|line| printable(line)).collect();
         return annotation("Settle", error.location.as_deref(), &lines.join("\n"));
     }
-    let problems = error.problems.iter().take(MOST_ANNOTATIONS);
+    let problems = error.problems.iter().take(MAX_ANNOTATIONS);
     problems
         .map(|problem| {
             annotation(

@@ -16,7 +16,7 @@ use settle_core::{
 
 use super::{error, line};
 
-const MOST_ROWS: usize = 16;
+const MAX_ROWS: usize = 16;
 
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -103,7 +103,7 @@ impl Live {
 
     fn message(&self) -> String {
         let (height, width) = Term::stderr().size();
-        let rows = MOST_ROWS.min(usize::from(height).saturating_sub(4));
+        let rows = MAX_ROWS.min(usize::from(height).saturating_sub(4));
         let mut lines = vec![match self.planned {
             0 => String::new(),
             total => {

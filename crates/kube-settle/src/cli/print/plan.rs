@@ -7,7 +7,7 @@ use settle_core::{
 };
 
 /// How many like edges are listed under a step before they are only counted.
-const MOST_ALIKE: usize = 4;
+const MAX_ALIKE: usize = 4;
 
 pub(in crate::cli) fn text(plan: &Plan) -> String {
     let prerequisites = plan.prerequisites();
@@ -29,7 +29,7 @@ pub(super) fn waits(plan: &Plan, edges: &[Edge]) -> Vec<String> {
     let mut edges = edges.to_vec();
     edges.sort_by_key(|edge| edge.reason);
     let describe = |alike: &[Edge]| match alike.len() {
-        many if many > MOST_ALIKE && alike[0].reason != Reason::Webhook => {
+        many if many > MAX_ALIKE && alike[0].reason != Reason::Webhook => {
             vec![format!("  after {}: {}", count(many, "object"), alike[0].reason)]
         }
         _ => alike

@@ -3,10 +3,10 @@
 use std::{collections::HashMap, time::Duration};
 
 use settle_core::{Json, kinds::POD};
-use settle_kube::{Resource, cache::Feed};
+use settle_kube::{Resource, cache::Store};
 use tokio::time::Instant;
 
-use crate::engine::view::{NotYet, View};
+use crate::engine::view::{ClusterView, NotSynced};
 
 /// As kubeadm labels them, and as kOps and Talos do.
 const POD_LABELS: [&str; 2] = ["component=kube-apiserver", "k8s-app=kube-apiserver"];
@@ -25,7 +25,7 @@ pub(super) struct ApiServers {
 
 impl ApiServers {
     /// `None` while the evidence cannot be seen.
-    pub(super) fn count(&mut self, want: usize, view: &View) -> Option<usize> {
+    pub(super) fn count(&mut self, want: usize, view: &ClusterView) -> Option<usize> {
         self.may_find_more = false;
         let count = if want > 1 { self.look(want, view).ok() } else { Some(1) };
         if count.is_none() {
@@ -39,11 +39,12 @@ impl ApiServers {
         self.may_find_more
     }
 
-    fn look(&mut self, want: usize, view: &View) -> Result<usize, NotYet> {
-        let visible = |feed: &&Feed| feed.objects().next().is_some();
+    fn look(&mut self, want: usize, view: &ClusterView) -> Result<usize, NotSynced> {
+        let visible = |feed: &&Store| feed.objects().next().is_some();
         for label in POD_LABELS {
-            if let Some(pods) =
-                view.look(Resource::v1(POD).within("kube-system").labelled(label))?.filter(visible)
+            if let Some(pods) = view
+                .get_or_watch(Resource::v1(POD).in_namespace("kube-system").with_labels(label))?
+                .filter(visible)
             {
                 return Ok(pods
                     .objects()
@@ -51,24 +52,25 @@ impl ApiServers {
                     .count());
             }
         }
-        let leases =
-            Resource::v1(("coordination.k8s.io", "Lease")).within("kube-system").labelled(LEASE_LABEL);
-        if let Some(leases) = view.look(leases)?.filter(visible) {
+        let leases = Resource::v1(("coordination.k8s.io", "Lease"))
+            .in_namespace("kube-system")
+            .with_labels(LEASE_LABEL);
+        if let Some(leases) = view.get_or_watch(leases)?.filter(visible) {
             let alive = self.renewed(leases);
             let is_early = self.watched_since.get_or_insert_with(Instant::now).elapsed() < SILENCE;
             self.may_find_more = is_early && (alive + 1..=leases.objects().count()).contains(&want);
             return Ok(alive.max(1));
         }
-        let slices = view.look(
-            Resource::v1(("discovery.k8s.io", "EndpointSlice")).within("default").named("kubernetes"),
+        let slices = view.get_or_watch(
+            Resource::v1(("discovery.k8s.io", "EndpointSlice")).in_namespace("default").named("kubernetes"),
         )?;
         let endpoints =
-            slices.into_iter().flat_map(Feed::objects).flat_map(|slice| slice["endpoints"].items());
+            slices.into_iter().flat_map(Store::objects).flat_map(|slice| slice["endpoints"].items());
         // The one that answers is alive, whatever is listed.
         Ok(endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false).count().max(1))
     }
 
-    fn renewed(&mut self, leases: &Feed) -> usize {
+    fn renewed(&mut self, leases: &Store) -> usize {
         let mut alive = 0;
         for lease in leases.objects() {
             let time = lease["spec"]["renewTime"].text();

@@ -6,16 +6,17 @@ use std::{collections::HashSet, time::Duration};
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, ObjectId, Problem, history,
+    GroupKind, Json, ObjectId, Problem,
     kinds::{API_SERVICE, DAEMON_SET, DEPLOYMENT, STATEFUL_SET},
+    timestamps,
     verdict::{State, Verdict},
 };
-use settle_kube::{Health, Scope, cache::FeedId};
+use settle_kube::{Health, ListQuery, cache::StoreId};
 
 use self::api_servers::ApiServers;
 use super::{
-    view::{News, View},
-    watchlist::{Choice, Kind, Purpose, Target, Watchlist},
+    view::{ClusterView, ViewUpdate},
+    watchlist::{KindRef, NameOrSelector, Purpose, Target, Waiter},
 };
 
 const CONTROL_PLANE_LABELS: [&str; 2] =
@@ -23,7 +24,7 @@ const CONTROL_PLANE_LABELS: [&str; 2] =
 
 /// What a cluster must have. Counts mean "at least".
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Expected {
+pub(crate) struct ClusterRequirements {
     /// Without a count, every node that has registered must be ready.
     pub(crate) nodes: Option<usize>,
     pub(crate) control_planes: Option<usize>,
@@ -49,11 +50,11 @@ struct Nodes {
 }
 
 pub(super) struct ClusterCheck {
-    expected: Expected,
-    node_feed: FeedId,
+    expected: ClusterRequirements,
+    node_feed: StoreId,
     nodes: Nodes,
     api_servers: ApiServers,
-    pub(super) system: Watchlist,
+    pub(super) system: Waiter,
     /// `None` while some part cannot be seen.
     verdict: Option<Verdict>,
     shown: Option<Verdict>,
@@ -61,18 +62,22 @@ pub(super) struct ClusterCheck {
 
 impl ClusterCheck {
     /// `except` are the objects that the run judges anyway.
-    pub(super) fn start(expected: Expected, except: HashSet<ObjectId>, view: &mut View) -> Self {
+    pub(super) fn start(
+        expected: ClusterRequirements,
+        except: HashSet<ObjectId>,
+        view: &mut ClusterView,
+    ) -> Self {
         let workloads =
             [DEPLOYMENT, DAEMON_SET, STATEFUL_SET].into_iter().filter(|_| expected.system_workloads);
         let targets = workloads.chain([API_SERVICE]).map(|(group, kind)| Target {
-            kind: Kind::Exact(GroupKind::new(group, kind), "v1".into()),
+            kind: KindRef::Exact(GroupKind::new(group, kind), "v1".into()),
             namespace: "kube-system".into(),
-            choice: Choice::Selector(String::new()),
+            choice: NameOrSelector::Selector(String::new()),
             location: None,
         });
         Self {
-            system: Watchlist::start(targets.collect(), Purpose::Cluster { except }, view),
-            node_feed: view.cache.watch(Scope::nodes_in_brief()),
+            system: Waiter::start(targets.collect(), Purpose::Cluster { except }, view),
+            node_feed: view.cache.watch(ListQuery::nodes_in_brief()),
             expected,
             nodes: Nodes::default(),
             api_servers: ApiServers::default(),
@@ -81,31 +86,31 @@ impl ClusterCheck {
         }
     }
 
-    pub(super) fn on_news(&mut self, news: &News, view: &mut View) {
+    pub(super) fn on_news(&mut self, news: &ViewUpdate, view: &mut ClusterView) {
         self.system.on_news(news, view);
-        if news.changes.iter().any(|change| change.feed == self.node_feed) {
+        if news.changes.iter().any(|change| change.store == self.node_feed) {
             self.nodes = self.count_nodes(view);
         }
         self.update(view);
     }
 
-    pub(super) fn on_tick(&mut self, view: &mut View) {
+    pub(super) fn on_tick(&mut self, view: &mut ClusterView) {
         self.system.on_tick(view);
         self.update(view);
     }
 
-    pub(super) fn update(&mut self, view: &View) {
-        self.verdict = self.judge(view);
+    pub(super) fn update(&mut self, view: &ClusterView) {
+        self.verdict = self.evaluate(view);
         if let Some(verdict) = self.verdict.as_ref().filter(|verdict| self.shown.as_ref() != Some(verdict)) {
             view.reporter.cluster(verdict.state, &verdict.reason);
             self.shown = Some(verdict.clone());
         }
     }
 
-    fn count_nodes(&self, view: &View) -> Nodes {
+    fn count_nodes(&self, view: &ClusterView) -> Nodes {
         let mut nodes = Nodes::default();
         for node in view.cache[self.node_feed].objects() {
-            let Some(verdict) = view.judge(self.node_feed, &(String::new(), node.name().into())) else {
+            let Some(verdict) = view.evaluate(self.node_feed, &(String::new(), node.name().into())) else {
                 continue;
             };
             if verdict.state == State::Ready {
@@ -124,7 +129,7 @@ impl ClusterCheck {
         self.expected.nodes.unwrap_or(registered.max(self.expected.needs_a_node.into()))
     }
 
-    fn judge(&mut self, view: &View) -> Option<Verdict> {
+    fn evaluate(&mut self, view: &ClusterView) -> Option<Verdict> {
         let api_servers =
             self.expected.api_servers.map(|want| Some((self.api_servers.count(want, view)?, want)));
         if let Some(error) = view.cache[self.node_feed].lasting_refusal() {
@@ -135,7 +140,7 @@ impl ClusterCheck {
             Health::Unknown => return None,
             _ => return Some(Verdict::pending("the API server is not ready")),
         }
-        if !view.cache[self.node_feed].is_current() || !self.system.is_conclusive() {
+        if !view.cache[self.node_feed].is_synced() || !self.system.is_conclusive() {
             return None;
         }
 
@@ -186,7 +191,7 @@ impl ClusterCheck {
         self.shown.as_ref().filter(|verdict| !verdict.state.passes()).map(|verdict| verdict.reason.clone())
     }
 
-    pub(super) fn problems(&self, view: &View) -> Vec<Problem> {
+    pub(super) fn problems(&self, view: &ClusterView) -> Vec<Problem> {
         let lacks_nodes = self.nodes.ready < self.wanted_nodes()
             || self.expected.control_planes > Some(self.nodes.control_planes);
         let nodes = self.nodes.unready.iter().filter(|_| lacks_nodes);
@@ -197,10 +202,10 @@ impl ClusterCheck {
     }
 
     /// How long its timestamps show the cluster to have been as it is.
-    pub(super) fn unchanged_for(&self, view: &View) -> Duration {
+    pub(super) fn unchanged_for(&self, view: &ClusterView) -> Duration {
         let now = view.client.now();
         let age = |object: &Value| {
-            history::last_change(object).map(|time| history::age(time, now)).unwrap_or_default()
+            timestamps::last_change(object).map(|time| timestamps::age(time, now)).unwrap_or_default()
         };
         let objects = self.system.feeds().chain([self.node_feed]).flat_map(|feed| view.cache[feed].objects());
         // Nothing shows since when an API server other than the one that answers has been up.

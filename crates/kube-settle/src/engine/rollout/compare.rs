@@ -4,32 +4,32 @@ use std::time::Duration;
 
 use settle_core::{
     Json, admission,
-    config_digest::Readings,
+    config_digest::ConfigDigests,
     desired::Desired,
     event::Action,
     kinds,
-    plan::{Gate, Step},
+    plan::{Gate, StepId},
     pod_spec,
     verdict::Verdict,
 };
 use settle_kube::{
     Lookup,
-    cache::Status,
-    write::{Intent, Refusal},
+    cache::SyncState,
+    write::{WriteError, WriteMode},
 };
 use tokio::time::Instant;
 
-use super::{Rollout, Stage};
+use super::{Applier, Stage};
 use crate::engine::{
     TICK,
-    view::{NotYet, View},
+    view::{ClusterView, NotSynced},
 };
 
 /// How long a missing kind or other prerequisite is awaited once nothing in the input is still starting.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PREREQUISITE_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Rollout {
-    pub(super) fn compare(&mut self, step: Step, view: &mut View) {
+impl Applier {
+    pub(super) fn compare(&mut self, step: StepId, view: &mut ClusterView) {
         let object = &self.plan.objects[step];
         if self.setting.rehearse && admission::is_served_by_pods(&object.body) {
             return self.leave_out(step, "not registered, since no pod could serve it", view);
@@ -37,10 +37,12 @@ impl Rollout {
         self.locate(step, view);
         self.items[step].stage = Stage::Due;
         let Some(place) = &self.items[step].place else { return self.await_kind(step, view) };
-        match view.cache[place.feed].status() {
-            Status::Current => {}
-            Status::Loading | Status::Lost(_) => return,
-            Status::Refused(error) => return self.on_refusal(step, Refusal::Server(error.clone()), view),
+        match view.cache[place.feed].sync_state() {
+            SyncState::Synced => {}
+            SyncState::Loading | SyncState::Lost(_) => return,
+            SyncState::Refused(error) => {
+                return self.on_refusal(step, WriteError::Server(error.clone()), view);
+            }
         }
         let Ok(mut desired) = self.desired(step, view) else { return };
         let live = self.live(step, view);
@@ -72,7 +74,7 @@ impl Rollout {
                         !self.setting.mode.writes() && *version != live["metadata"]["resourceVersion"]
                     }) =>
             {
-                self.enqueue(step, desired, Intent::Inspect)
+                self.enqueue(step, desired, WriteMode::Inspect)
             }
             _ if !self.setting.mode.writes() => {
                 let reason = match live
@@ -84,23 +86,23 @@ impl Rollout {
                 };
                 self.conclude(step, Verdict::pending(reason), view);
             }
-            _ if self.may_write(step, view) => self.enqueue(step, desired, Intent::Apply),
+            _ if self.may_write(step, view) => self.enqueue(step, desired, WriteMode::Apply),
             _ => {}
         }
     }
 
-    pub(super) fn desired(&self, step: Step, view: &View) -> Result<Desired, NotYet> {
+    pub(super) fn desired(&self, step: StepId, view: &ClusterView) -> Result<Desired, NotSynced> {
         Ok(self.desired_with(step, self.readings(step, view)?))
     }
 
-    pub(super) fn desired_with(&self, step: Step, config: Option<Readings>) -> Desired {
+    pub(super) fn desired_with(&self, step: StepId, config: Option<ConfigDigests>) -> Desired {
         let mut desired =
-            Desired::new(&self.plan.objects[step], &self.items[step].id.namespace, &self.setting.mark);
+            Desired::new(&self.plan.objects[step], &self.items[step].id.namespace, &self.setting.owner_label);
         desired.config = config;
         desired
     }
 
-    fn await_kind(&mut self, step: Step, view: &mut View) {
+    fn await_kind(&mut self, step: StepId, view: &mut ClusterView) {
         view.rediscover();
         let (item, object) = (&self.items[step], &self.plan.objects[step]);
         let (kind, api_version) = (&item.id.kind, object.api_version());
@@ -126,7 +128,7 @@ impl Rollout {
         self.lacks(step, reason, view);
     }
 
-    pub(super) fn leave_out(&mut self, step: Step, why: &str, view: &View) {
+    pub(super) fn leave_out(&mut self, step: StepId, why: &str, view: &ClusterView) {
         self.items[step].stage = Stage::Finished;
         view.reporter.verdict(
             &self.items[step].id,
@@ -140,9 +142,9 @@ impl Rollout {
     }
 
     /// Waits for something that the plan does not provide, for as long as there is hope.
-    pub(super) fn lacks(&mut self, step: Step, reason: String, view: &View) {
+    pub(super) fn lacks(&mut self, step: StepId, reason: String, view: &ClusterView) {
         let since = *self.items[step].past.lacking_since.get_or_insert_with(Instant::now);
-        if self.setting.mode.writes() && since.max(self.last_stir).elapsed() > PATIENCE {
+        if self.setting.mode.writes() && since.max(self.last_stir).elapsed() > PREREQUISITE_TIMEOUT {
             self.refuse(step, reason, view);
         } else if since.elapsed() > TICK * 3 {
             // Most such waits end within moments, and are not worth a line.
@@ -150,7 +152,7 @@ impl Rollout {
         }
     }
 
-    pub(super) fn refuse(&mut self, step: Step, reason: String, view: &View) {
+    pub(super) fn refuse(&mut self, step: StepId, reason: String, view: &ClusterView) {
         self.items[step].stage = Stage::Refused;
         self.conclude(step, Verdict::failed(reason), view);
     }

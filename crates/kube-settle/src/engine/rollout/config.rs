@@ -5,37 +5,37 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde_json::Value;
 use settle_core::{
     ObjectId,
-    config_digest::{self, Readings, Seen},
-    plan::{Plan, Step},
+    config_digest::{self, ConfigDigests, ObservedConfig},
+    plan::{Plan, StepId},
     pod_spec::ConfigRef,
 };
-use settle_kube::{Baselines, Resource, cache::Change};
+use settle_kube::{Baselines, Resource, cache::CacheEvent};
 
-use super::{Rollout, Stage};
-use crate::engine::view::{NotYet, View};
+use super::{Applier, Stage};
+use crate::engine::view::{ClusterView, NotSynced};
 
 /// Config that never stops changing must not restart a workload without end.
-const MOST_REWRITES: usize = 3;
+const MAX_REWRITES: usize = 3;
 
 pub(super) struct Configs {
-    references: HashMap<Step, BTreeMap<ObjectId, Vec<ConfigRef>>>,
-    readers: HashMap<ObjectId, Vec<Step>>,
+    references: HashMap<StepId, BTreeMap<ObjectId, Vec<ConfigRef>>>,
+    readers: HashMap<ObjectId, Vec<StepId>>,
     /// What this run has changed, as it was before.
     before: HashMap<ObjectId, Value>,
     /// The workloads whose records were found current while they were ready, and whose config has not changed since.
-    checked: HashSet<Step>,
-    rewrites: HashMap<Step, usize>,
+    checked: HashSet<StepId>,
+    rewrites: HashMap<StepId, usize>,
 }
 
 impl Configs {
     pub(super) fn new(plan: &Plan) -> Self {
-        let references: HashMap<Step, _> = plan
+        let references: HashMap<StepId, _> = plan
             .objects
             .iter()
             .enumerate()
             .filter_map(|(step, object)| Some((step, config_digest::references(object)?)))
             .collect();
-        let mut readers: HashMap<ObjectId, Vec<Step>> = HashMap::new();
+        let mut readers: HashMap<ObjectId, Vec<StepId>> = HashMap::new();
         for (step, id) in
             references.iter().flat_map(|(step, references)| references.keys().map(|id| (*step, id)))
         {
@@ -51,9 +51,9 @@ impl Configs {
     }
 
     /// Returns the workloads that a change bears on.
-    pub(super) fn on_change(&mut self, change: &Change, view: &View) -> Vec<Step> {
-        let scope = view.cache[change.feed].scope();
-        let readers: Vec<Step> = match &change.key {
+    pub(super) fn on_change(&mut self, change: &CacheEvent, view: &ClusterView) -> Vec<StepId> {
+        let scope = view.cache[change.store].query();
+        let readers: Vec<StepId> = match &change.key {
             Some((namespace, name)) => {
                 let id = ObjectId {
                     kind: scope.resource.kind.clone(),
@@ -82,24 +82,28 @@ impl Configs {
     }
 }
 
-impl Rollout {
-    pub(super) fn readings(&self, step: Step, view: &View) -> Result<Option<Readings>, NotYet> {
+impl Applier {
+    pub(super) fn readings(
+        &self,
+        step: StepId,
+        view: &ClusterView,
+    ) -> Result<Option<ConfigDigests>, NotSynced> {
         let Some(references) = self.configs.references.get(&step) else { return Ok(None) };
         let past = &self.items[step].past;
-        let mut readings = Readings::default();
+        let mut readings = ConfigDigests::default();
         (readings.is_ready, readings.has_just_started) = (past.ready_at.is_some(), past.written_at.is_some());
         // Every feed is asked for before any is missed.
         let configs: Vec<_> = references.keys().map(|id| self.config(id, view)).collect();
         for ((id, uses), config) in references.iter().zip(configs) {
             let is_own = self.plan.is_filled_in_by(step, id, self.steps.get(id).copied());
-            let seen = config?.map(|now| Seen { now, before: self.configs.before.get(id), is_own });
+            let seen = config?.map(|now| ObservedConfig { now, before: self.configs.before.get(id), is_own });
             readings.add(id, uses, seen, self.setting.digest_key.as_deref());
         }
         Ok(Some(readings))
     }
 
     /// The readers of `config` that this set has not applied yet.
-    pub(super) fn baselines(&self, config: &ObjectId, view: &View) -> Baselines {
+    pub(super) fn baselines(&self, config: &ObjectId, view: &ClusterView) -> Baselines {
         let new = self
             .configs
             .readers
@@ -114,18 +118,23 @@ impl Rollout {
     }
 
     /// `None` if this user may not read it.
-    fn config<'v>(&self, id: &ObjectId, view: &'v View) -> Result<Option<Option<&'v Value>>, NotYet> {
+    fn config<'v>(
+        &self,
+        id: &ObjectId,
+        view: &'v ClusterView,
+    ) -> Result<Option<Option<&'v Value>>, NotSynced> {
         match self.steps.get(id).filter(|step| self.items[**step].stage == Stage::Applied) {
             Some(&step) => Ok(Some(self.live(step, view))),
             None => {
-                let feed = view.look(Resource::v1(id.kind.pair()).within(&id.namespace).named(&id.name))?;
+                let feed = view
+                    .get_or_watch(Resource::v1(id.kind.pair()).in_namespace(&id.namespace).named(&id.name))?;
                 Ok(feed.map(|feed| feed.get(&id.namespace, &id.name)))
             }
         }
     }
 
     /// Whether a workload that is ready has the record that its config calls for.
-    pub(super) fn has_current_config(&mut self, step: Step, view: &View) -> Result<bool, NotYet> {
+    pub(super) fn has_current_config(&mut self, step: StepId, view: &ClusterView) -> Result<bool, NotSynced> {
         let reads_config =
             self.configs.references.get(&step).is_some_and(|references| !references.is_empty());
         if !reads_config || !self.setting.waits() || self.configs.checked.contains(&step) {
@@ -137,7 +146,7 @@ impl Rollout {
         }) {
             let rewrites = self.configs.rewrites.entry(step).or_default();
             *rewrites += usize::from(self.setting.mode.writes());
-            if *rewrites <= MOST_REWRITES {
+            if *rewrites <= MAX_REWRITES {
                 return Ok(false);
             }
             self.warn_once(

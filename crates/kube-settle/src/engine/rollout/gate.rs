@@ -14,22 +14,22 @@ use settle_core::{
     admission::{self, Request},
     diagnosis::delete_command,
     kinds,
-    plan::{Backend, Step},
+    plan::{Backend, StepId},
     text::shell_word,
     verdict::Verdict,
 };
 use settle_kube::Resource;
 use tokio::time::Instant;
 
-use super::{Rollout, Stage};
-use crate::engine::view::{Inquiry, NotYet, Serving, View};
+use super::{Applier, Stage};
+use crate::engine::view::{ClusterView, NotSynced, ProbeOptions, WebhookHealth};
 
 /// How long a webhook must have had no pod, while it blocks what would give it one.
 const DEADLOCK: Duration = Duration::from_secs(8);
 
 #[derive(Default)]
-pub(super) struct Gatekeeper {
-    pub(super) gated: BTreeSet<Step>,
+pub(super) struct WebhookCheck {
+    pub(super) gated: BTreeSet<StepId>,
     /// By configuration, with the generation that it was worked out for.
     backends: HashMap<ObjectId, (i64, Backend)>,
     /// Other people's fail-open webhooks that were found broken.
@@ -46,9 +46,9 @@ struct Interception<'v> {
     is_direct: bool,
 }
 
-impl Rollout {
+impl Applier {
     /// If not, the object is gated or refused.
-    pub(super) fn may_write(&mut self, step: Step, view: &View) -> bool {
+    pub(super) fn may_write(&mut self, step: StepId, view: &ClusterView) -> bool {
         let obstacle = self.obstacle(step, view);
         if matches!(obstacle, Ok(None)) {
             self.gatekeeper.gated.remove(&step);
@@ -66,12 +66,12 @@ impl Rollout {
         false
     }
 
-    fn obstacle(&mut self, step: Step, view: &View) -> Result<Option<Verdict>, NotYet> {
+    fn obstacle(&mut self, step: StepId, view: &ClusterView) -> Result<Option<Verdict>, NotSynced> {
         let mut first = Ok(None);
         for Interception { configuration, webhook, is_direct } in self.interceptions(step, view)? {
             let (id, name, fails_open) =
                 (ObjectId::of(configuration), webhook["name"].text(), admission::fails_open(webhook));
-            let is_planned = self.steps.contains_key(&id) || self.setting.mark.is_on(configuration);
+            let is_planned = self.steps.contains_key(&id) || self.setting.owner_label.is_on(configuration);
             let is_dropped = self.setting.dropped.contains(&id);
             let backend = self.backend(configuration);
             let (is_ours, is_exempt) = (
@@ -91,26 +91,26 @@ impl Rollout {
             let obstacle = match view.serving(
                 configuration,
                 webhook,
-                Inquiry { may_probe: true, examples: &self.plan.objects },
+                ProbeOptions { may_probe: true, examples: &self.plan.objects },
             ) {
-                Ok(Serving::Proved) => continue,
-                Ok(Serving::Likely(why) | Serving::Unknown(why)) => {
+                Ok(WebhookHealth::Proved) => continue,
+                Ok(WebhookHealth::Likely(why) | WebhookHealth::Unknown(why)) => {
                     self.warn_once(format!("the webhook {name} was not proved to serve, since {why}"), view);
                     continue;
                 }
                 Ok(broken) if fails_open && (!is_ours || self.setting.rehearse) => {
-                    let why = if let Serving::No(why) = &broken { why } else { "nodes are simulated" };
+                    let why = if let WebhookHealth::No(why) = &broken { why } else { "nodes are simulated" };
                     view.reporter.warn(format!("the webhook {name} of {id} fails open and does not serve: {why}; carrying on without it"));
                     self.gatekeeper.written_off.insert((id, name.into()));
                     continue;
                 }
-                Ok(Serving::No(why)) => {
+                Ok(WebhookHealth::No(why)) => {
                     self.items[step].hint =
                         Some(format!("to go ahead without it, pass --skip-webhook {}", shell_word(name)));
                     Ok(Some(Verdict::pending(format!("waits for the webhook {name}: {why}"))))
                 }
-                Ok(Serving::Never) => Ok(Some(self.never_served(step, name))),
-                Err(NotYet) => Err(NotYet),
+                Ok(WebhookHealth::Never) => Ok(Some(self.never_served(step, name))),
+                Err(NotSynced) => Err(NotSynced),
             };
             if matches!(first, Ok(None)) {
                 first = obstacle;
@@ -119,7 +119,7 @@ impl Rollout {
         first
     }
 
-    pub(super) fn never_served(&mut self, step: Step, webhook: &str) -> Verdict {
+    pub(super) fn never_served(&mut self, step: StepId, webhook: &str) -> Verdict {
         self.items[step].hint =
             Some("delete its configuration, and pass --rehearse to leave it unregistered".into());
         Verdict::failed(format!(
@@ -127,7 +127,11 @@ impl Rollout {
         ))
     }
 
-    fn interceptions<'v>(&mut self, step: Step, view: &'v View) -> Result<Vec<Interception<'v>>, NotYet> {
+    fn interceptions<'v>(
+        &mut self,
+        step: StepId,
+        view: &'v ClusterView,
+    ) -> Result<Vec<Interception<'v>>, NotSynced> {
         let Some(configurations) = view.configurations()? else {
             if !std::mem::replace(&mut self.gatekeeper.is_blind, true) {
                 view.reporter.note(
@@ -165,7 +169,12 @@ impl Rollout {
     }
 
     /// The live namespace, if its labels matter and can be seen.
-    fn namespace<'v>(&self, name: &str, webhook: &Value, view: &'v View) -> Result<Vec<&'v Value>, NotYet> {
+    fn namespace<'v>(
+        &self,
+        name: &str,
+        webhook: &Value,
+        view: &'v ClusterView,
+    ) -> Result<Vec<&'v Value>, NotSynced> {
         if name.is_empty() || webhook["namespaceSelector"].fields().next().is_none() {
             return Ok(Vec::new());
         }
@@ -174,7 +183,7 @@ impl Rollout {
         match ours {
             Some(namespace) => Ok(vec![namespace]),
             None => Ok(view
-                .look(Resource::v1(kinds::NAMESPACE).within("").named(name))?
+                .get_or_watch(Resource::v1(kinds::NAMESPACE).in_namespace("").named(name))?
                 .into_iter()
                 .flat_map(|feed| feed.objects())
                 .collect()),
@@ -195,7 +204,7 @@ impl Rollout {
     }
 
     /// Refuses an object that is stuck behind a webhook whose own backend needs it.
-    pub(super) fn is_deadlocked(&mut self, step: Step, view: &View) -> bool {
+    pub(super) fn is_deadlocked(&mut self, step: StepId, view: &ClusterView) -> bool {
         let interceptions = if view.reporter.is_simulated() {
             Vec::new()
         } else {

@@ -2,8 +2,8 @@
 
 mod compare;
 mod config;
+mod evaluate;
 mod gate;
-mod judge;
 mod report;
 mod writes;
 
@@ -15,29 +15,29 @@ use std::{
 use serde_json::Value;
 use settle_core::{
     GroupKind, Object, ObjectId,
-    config_digest::Readings,
-    desired::Mark,
+    config_digest::ConfigDigests,
+    desired::OwnerLabel,
     inventory::Inventory,
     kinds,
-    plan::{Gate, Plan, Schedule, Step},
+    plan::{Gate, Plan, Schedule, StepId},
     verdict::{self, State, Verdict},
 };
 use settle_kube::{
     Health, Lookup,
-    cache::{FeedId, Key},
+    cache::{Key, StoreId},
     retry::Backoff,
-    write::Intent,
+    write::WriteMode,
 };
 use tokio::{task::JoinSet, time::Instant};
 
 use self::{
     config::Configs,
-    gate::Gatekeeper,
-    writes::{Answer, Urgency},
+    gate::WebhookCheck,
+    writes::{Priority, WriteResult},
 };
 use super::{
-    Mode,
-    view::{News, Place, View},
+    RunMode,
+    view::{ClusterView, ViewUpdate, WatchedResource},
 };
 
 /// How long an operator that has just become ready gets to write a first status.
@@ -68,11 +68,11 @@ enum Stage {
     Refused,
 }
 
-struct Item {
+struct PlannedObject {
     /// The plan's id, less the namespace if its kind turns out to have none.
     id: ObjectId,
     stage: Stage,
-    place: Option<Place>,
+    place: Option<WatchedResource>,
     verdict: Option<Verdict>,
     hint: Option<String>,
     digest: String,
@@ -99,9 +99,9 @@ struct Past {
     may_be_old_failure: bool,
 }
 
-pub(super) struct Setting {
-    pub(super) mode: Mode,
-    pub(super) mark: Mark,
+pub(super) struct ApplyOptions {
+    pub(super) mode: RunMode,
+    pub(super) owner_label: OwnerLabel,
     pub(super) remembered: Inventory,
     /// Objects that this run has already created bare.
     pub(super) begun: Vec<ObjectId>,
@@ -112,33 +112,33 @@ pub(super) struct Setting {
     pub(super) rehearse: bool,
 }
 
-impl Setting {
+impl ApplyOptions {
     fn waits(&self) -> bool {
-        self.mode != Mode::Write
+        self.mode != RunMode::ApplyOnly
     }
 }
 
-pub(super) struct Rollout {
+pub(super) struct Applier {
     plan: Plan,
     schedule: Schedule,
-    setting: Setting,
-    items: Vec<Item>,
-    steps: HashMap<ObjectId, Step>,
+    setting: ApplyOptions,
+    items: Vec<PlannedObject>,
+    steps: HashMap<ObjectId, StepId>,
     /// The objects that are not done: not applied, or not ready if that is asked for.
-    open: BTreeSet<Step>,
-    failed: BTreeSet<Step>,
+    open: BTreeSet<StepId>,
+    failed: BTreeSet<StepId>,
     /// For each kind, how many objects each namespace has.
     namespaces: HashMap<GroupKind, HashMap<String, usize>>,
-    members: HashMap<FeedId, HashMap<Key, Step>>,
+    members: HashMap<StoreId, HashMap<Key, StepId>>,
     /// The objects whose verdicts read other objects.
-    contextual: Vec<Step>,
+    contextual: Vec<StepId>,
     /// The steps to look at next.
-    agenda: VecDeque<Step>,
+    agenda: VecDeque<StepId>,
     /// Where the next tick starts looking.
-    next_turn: Step,
-    queue: BTreeMap<(Urgency, Step), (Option<Readings>, Intent)>,
-    requests: JoinSet<Answer>,
-    gatekeeper: Gatekeeper,
+    next_turn: StepId,
+    queue: BTreeMap<(Priority, StepId), (Option<ConfigDigests>, WriteMode)>,
+    requests: JoinSet<WriteResult>,
+    gatekeeper: WebhookCheck,
     configs: Configs,
     warned: HashSet<String>,
     /// When each kind's CRD was last changed by this run.
@@ -151,8 +151,8 @@ pub(super) struct Rollout {
     last_start: Option<Instant>,
 }
 
-impl Rollout {
-    pub(super) fn start(plan: Plan, setting: Setting, view: &mut View) -> Self {
+impl Applier {
+    pub(super) fn start(plan: Plan, setting: ApplyOptions, view: &mut ClusterView) -> Self {
         let mut namespaces: HashMap<GroupKind, HashMap<String, usize>> = HashMap::new();
         for object in &plan.objects {
             *namespaces
@@ -163,7 +163,7 @@ impl Rollout {
         }
         let item = |id: &ObjectId| {
             let (stage, place, verdict, hint, digest, uid, backoff, past) = Default::default();
-            Item { id: id.clone(), stage, place, verdict, hint, digest, uid, backoff, past }
+            PlannedObject { id: id.clone(), stage, place, verdict, hint, digest, uid, backoff, past }
         };
         let mut rollout = Self {
             schedule: Schedule::new(&plan),
@@ -181,7 +181,7 @@ impl Rollout {
             next_turn: 0,
             queue: BTreeMap::new(),
             requests: JoinSet::new(),
-            gatekeeper: Gatekeeper::default(),
+            gatekeeper: WebhookCheck::default(),
             warned: HashSet::new(),
             redefined: HashMap::new(),
             has_written: false,
@@ -216,7 +216,7 @@ impl Rollout {
         !self.failed.is_empty()
     }
 
-    pub(super) fn is_settled(&self, view: &View) -> bool {
+    pub(super) fn is_settled(&self, view: &ClusterView) -> bool {
         let may_get_status = || {
             self.last_start.is_some_and(|time| time.elapsed() < OPERATOR_GRACE)
                 && self
@@ -225,7 +225,7 @@ impl Rollout {
         };
         self.open.is_empty()
             && (!self.setting.waits()
-                || (self.members.keys().all(|feed| view.cache[*feed].is_current()) && !may_get_status()))
+                || (self.members.keys().all(|feed| view.cache[*feed].is_synced()) && !may_get_status()))
     }
 
     /// Whether there is a verdict on everything.
@@ -235,9 +235,9 @@ impl Rollout {
             .all(|&step| self.items[step].verdict.as_ref().is_some_and(|verdict| !verdict.state.passes()))
     }
 
-    pub(super) fn on_news(&mut self, news: &News, view: &mut View) {
+    pub(super) fn on_news(&mut self, news: &ViewUpdate, view: &mut ClusterView) {
         for change in &news.changes {
-            match (self.members.get(&change.feed), &change.key) {
+            match (self.members.get(&change.store), &change.key) {
                 (Some(members), Some(key)) => self.agenda.extend(members.get(key)),
                 (Some(members), None) => {
                     self.agenda.extend(members.values().copied().collect::<BTreeSet<_>>())
@@ -246,7 +246,7 @@ impl Rollout {
             }
             self.agenda.extend(self.configs.on_change(change, view));
         }
-        if self.setting.mode == Mode::Watch {
+        if self.setting.mode == RunMode::Monitor {
             // Whatever has changed may have drifted.
             for step in &self.agenda {
                 if let stage @ Stage::Applied = &mut self.items[*step].stage {
@@ -263,8 +263,8 @@ impl Rollout {
         self.work(view);
     }
 
-    pub(super) fn on_tick(&mut self, view: &mut View) {
-        let is_starting = |item: &Item| match item.stage {
+    pub(super) fn on_tick(&mut self, view: &mut ClusterView) {
+        let is_starting = |item: &PlannedObject| match item.stage {
             Stage::Writing => item.past.lacking_since.is_none(),
             Stage::Gated => true,
             Stage::Applied => {
@@ -277,9 +277,9 @@ impl Rollout {
         if self.items.iter().any(is_starting) || *view.client.health().borrow() != Health::Ready {
             self.last_stir = Instant::now();
         }
-        let is_timed = |step: &Step| match &self.items[*step] {
-            Item { stage: Stage::Due, place, .. } => place.is_none(),
-            Item {
+        let is_timed = |step: &StepId| match &self.items[*step] {
+            PlannedObject { stage: Stage::Due, place, .. } => place.is_none(),
+            PlannedObject {
                 stage: Stage::Held | Stage::Gated | Stage::Writing | Stage::Finished | Stage::Refused,
                 ..
             } => false,
@@ -289,7 +289,7 @@ impl Rollout {
                     || self.schedule.is_awaited(*step)
             }
         };
-        let timed: Vec<Step> = (self.next_turn..self.len())
+        let timed: Vec<StepId> = (self.next_turn..self.len())
             .chain(0..self.next_turn)
             .filter(is_timed)
             .take(LOOKS_PER_TICK)
@@ -313,21 +313,21 @@ impl Rollout {
         }
     }
 
-    fn work(&mut self, view: &mut View) {
+    fn work(&mut self, view: &mut ClusterView) {
         while let Some(step) = self.agenda.pop_front() {
             let stage = self.items[step].stage;
             match stage {
                 Stage::Due => self.compare(step, view),
                 Stage::Gated if self.may_write(step, view) => self.compare(step, view),
                 Stage::Paused { until } if until <= Instant::now() => self.compare(step, view),
-                Stage::Applied => self.judge(step, view),
+                Stage::Applied => self.evaluate(step, view),
                 _ => {}
             }
         }
         self.send_writes(view);
     }
 
-    fn release(&mut self, steps: Vec<Step>) {
+    fn release(&mut self, steps: Vec<StepId>) {
         let mut steps = VecDeque::from(steps);
         while let Some(step) = steps.pop_front() {
             match self.items.get_mut(step) {
@@ -341,13 +341,13 @@ impl Rollout {
         }
     }
 
-    fn pass(&mut self, step: Step, gate: Gate) {
+    fn pass(&mut self, step: StepId, gate: Gate) {
         let freed = self.schedule.pass(step, gate);
         self.release(freed);
     }
 
     /// Starts watching an object, if its kind is served.
-    fn locate(&mut self, step: Step, view: &mut View) {
+    fn locate(&mut self, step: StepId, view: &mut ClusterView) {
         let (item, object) = (&mut self.items[step], &self.plan.objects[step]);
         let (None, Lookup::Served(resource)) =
             (&item.place, view.discovery.find(&item.id.kind, Some(object.version())))
@@ -359,25 +359,25 @@ impl Rollout {
         }
         let namespaces = &self.namespaces[&item.id.kind];
         let scope = match namespaces.get(&item.id.namespace) {
-            _ if namespaces.len() > NAMESPACED_WATCHES => resource.within(""),
+            _ if namespaces.len() > NAMESPACED_WATCHES => resource.in_namespace(""),
             // For a label alone, the server reads every object of the kind.
-            Some(1) => resource.within(&item.id.namespace).named(&item.id.name),
-            _ => resource.within(&item.id.namespace),
+            Some(1) => resource.in_namespace(&item.id.namespace).named(&item.id.name),
+            _ => resource.in_namespace(&item.id.namespace),
         };
-        let scope = scope.labelled(self.setting.mark.selector());
+        let scope = scope.with_labels(self.setting.owner_label.selector());
         let feed = view.cache.watch(scope);
         self.members.entry(feed).or_default().insert((item.id.namespace.clone(), item.id.name.clone()), step);
-        self.contextual.extend(View::reads_surroundings(&resource.kind).then_some(step));
-        item.place = Some(Place { resource: resource.clone(), feed });
+        self.contextual.extend(ClusterView::reads_surroundings(&resource.kind).then_some(step));
+        item.place = Some(WatchedResource { resource: resource.clone(), feed });
     }
 
     /// The object as it is in the cluster, if it is there and is ours.
-    fn live<'v>(&self, step: Step, view: &'v View) -> Option<&'v Value> {
-        let Item { id, place, .. } = &self.items[step];
+    fn live<'v>(&self, step: StepId, view: &'v ClusterView) -> Option<&'v Value> {
+        let PlannedObject { id, place, .. } = &self.items[step];
         view.cache[place.as_ref()?.feed].get(&id.namespace, &id.name)
     }
 
-    fn warn_once(&mut self, message: String, view: &View) {
+    fn warn_once(&mut self, message: String, view: &ClusterView) {
         if self.warned.insert(message.clone()) {
             view.reporter.warn(message);
         }

@@ -2,28 +2,28 @@
 
 use settle_core::{
     ObjectId, Problem,
-    plan::Step,
+    plan::StepId,
     verdict::{State, Verdict},
 };
-use settle_kube::cache::Status;
+use settle_kube::cache::SyncState;
 
-use super::{Rollout, Stage};
-use crate::engine::{doctor::Patient, view::View};
+use super::{Applier, Stage};
+use crate::engine::{doctor::UnreadyObject, view::ClusterView};
 
-impl Rollout {
+impl Applier {
     pub(in crate::engine) fn verdicts(&self) -> impl Iterator<Item = (&ObjectId, &Verdict)> {
         self.items.iter().filter_map(|item| Some((&item.id, item.verdict.as_ref()?)))
     }
 
-    pub(in crate::engine) fn patients(&self) -> impl Iterator<Item = Patient> {
+    pub(in crate::engine) fn patients(&self) -> impl Iterator<Item = UnreadyObject> {
         let items =
             self.in_the_way().map(|step| &self.items[step]).filter(|item| item.stage == Stage::Applied);
         items.filter_map(|item| {
-            Some(Patient { id: item.id.clone(), feed: item.place.as_ref()?.feed, may_fail: true })
+            Some(UnreadyObject { id: item.id.clone(), feed: item.place.as_ref()?.feed, may_fail: true })
         })
     }
 
-    fn in_the_way(&self) -> impl Iterator<Item = Step> {
+    fn in_the_way(&self) -> impl Iterator<Item = StepId> {
         (0..self.len()).filter(|&step| {
             self.items[step].stage != Stage::Held
                 && (self.open.contains(&step)
@@ -33,7 +33,7 @@ impl Rollout {
     }
 
     /// The objects that are in the way. Those that only wait for them are listed under them.
-    pub(in crate::engine) fn problems(&self, view: &View) -> Vec<Problem> {
+    pub(in crate::engine) fn problems(&self, view: &ClusterView) -> Vec<Problem> {
         self.in_the_way().map(|step| self.problem(step, view)).collect()
     }
 
@@ -42,12 +42,14 @@ impl Rollout {
         self.items.iter().find(|item| item.id == *first)?.hint.clone()
     }
 
-    fn problem(&self, step: Step, view: &View) -> Problem {
+    fn problem(&self, step: StepId, view: &ClusterView) -> Problem {
         let item = &self.items[step];
-        let feed = item.place.as_ref().map(|place| view.cache[place.feed].status());
+        let feed = item.place.as_ref().map(|place| view.cache[place.feed].sync_state());
         let reason = match (&item.verdict, feed) {
             (Some(verdict), _) if verdict.state == State::Failed => verdict.reason.clone(),
-            (_, Some(Status::Lost(error) | Status::Refused(error))) => format!("cannot be observed: {error}"),
+            (_, Some(SyncState::Lost(error) | SyncState::Refused(error))) => {
+                format!("cannot be observed: {error}")
+            }
             (Some(verdict), _) if !verdict.state.passes() => verdict.reason.clone(),
             _ if item.stage == Stage::Gated => "waits for an answer from a webhook".into(),
             _ if item.stage == Stage::Applied => "was applied, but not yet seen ready".into(),

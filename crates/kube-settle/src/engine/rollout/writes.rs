@@ -3,28 +3,28 @@
 use std::time::Duration;
 
 use settle_core::{
-    Json, admission, change::Policy, desired::Desired, event::Action, kinds, plan::Step, pod_spec,
+    Json, admission, change::WritePolicy, desired::Desired, event::Action, kinds, plan::StepId, pod_spec,
     verdict::Verdict,
 };
 use settle_kube::{
     Resource,
-    retry::{self, Meaning},
-    write::{Intent, Outcome, Refusal, Write},
+    retry::{self, RetryClass},
+    write::{Outcome, Write, WriteError, WriteMode},
 };
 use settle_providers::local::NO_CONTAINERS;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Rollout, Stage};
-use crate::engine::{IN_FLIGHT, view::View};
+use super::{Applier, Stage};
+use crate::engine::{IN_FLIGHT, view::ClusterView};
 
 /// How long API servers may still check resources against the schema that a CRD had before.
 const SCHEMA_RELOAD: Duration = Duration::from_secs(3);
 
-pub(in crate::engine) type Answer = (Step, Intent, Result<Outcome, Refusal>);
+pub(in crate::engine) type WriteResult = (StepId, WriteMode, Result<Outcome, WriteError>);
 
 /// Writes that are free to go leave in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Urgency {
+pub(super) enum Priority {
     /// Pods take the longest to become ready.
     AwaitedWorkload,
     Other,
@@ -32,15 +32,19 @@ pub(super) enum Urgency {
     UnawaitedWorkload,
 }
 
-impl Rollout {
+impl Applier {
     /// Safe to cancel.
-    pub(in crate::engine) async fn answer(&mut self) -> Answer {
+    pub(in crate::engine) async fn answer(&mut self) -> WriteResult {
         crate::engine::next(&mut self.requests).await
     }
 
-    pub(in crate::engine) fn on_answer(&mut self, (step, intent, answer): Answer, view: &mut View) {
+    pub(in crate::engine) fn on_answer(
+        &mut self,
+        (step, intent, answer): WriteResult,
+        view: &mut ClusterView,
+    ) {
         match answer {
-            Ok(outcome) if intent == Intent::Inspect && outcome.action != Action::Unchanged => {
+            Ok(outcome) if intent == WriteMode::Inspect && outcome.action != Action::Unchanged => {
                 let item = &mut self.items[step];
                 let version = outcome.before.map(|live| live["metadata"]["resourceVersion"].clone());
                 (item.stage, item.past.differs_at) = (Stage::Due, Some(version.unwrap_or_default()));
@@ -53,7 +57,7 @@ impl Rollout {
     }
 
     /// Hears the answers to the writes in flight, so that the summary counts them.
-    pub(in crate::engine) async fn wind_down(&mut self, view: &mut View, until: Instant) {
+    pub(in crate::engine) async fn wind_down(&mut self, view: &mut ClusterView, until: Instant) {
         self.is_stopping = true;
         while !self.requests.is_empty()
             && let Ok(answer) = timeout_at(until, self.answer()).await
@@ -62,18 +66,18 @@ impl Rollout {
         }
     }
 
-    pub(super) fn enqueue(&mut self, step: Step, desired: Desired, intent: Intent) {
+    pub(super) fn enqueue(&mut self, step: StepId, desired: Desired, intent: WriteMode) {
         self.items[step].stage = Stage::Writing;
         let urgency = match pod_spec::template(desired.body()) {
-            None => Urgency::Other,
-            Some(_) if self.setting.waits() || self.schedule.is_awaited(step) => Urgency::AwaitedWorkload,
-            Some(_) => Urgency::UnawaitedWorkload,
+            None => Priority::Other,
+            Some(_) if self.setting.waits() || self.schedule.is_awaited(step) => Priority::AwaitedWorkload,
+            Some(_) => Priority::UnawaitedWorkload,
         };
         // The body is made again when its turn comes, so that a long queue holds no second copy of the input.
         self.queue.insert((urgency, step), (desired.config, intent));
     }
 
-    pub(super) fn send_writes(&mut self, view: &View) {
+    pub(super) fn send_writes(&mut self, view: &ClusterView) {
         while !(self.is_stopping || (self.has_failed() && self.setting.mode.writes()))
             && self.requests.len() < IN_FLIGHT
             && let Some(((_, step), (config, intent))) = self.queue.pop_first()
@@ -83,8 +87,11 @@ impl Rollout {
             let Some(resource) = self.items[step].place.as_ref().map(|place| place.resource.clone()) else {
                 continue;
             };
-            for missing in
-                desired.config.iter().flat_map(|config| config.missing()).filter(|_| intent == Intent::Apply)
+            for missing in desired
+                .config
+                .iter()
+                .flat_map(|config| config.missing())
+                .filter(|_| intent == WriteMode::Apply)
             {
                 self.warn_once(
                     format!(
@@ -94,8 +101,8 @@ impl Rollout {
                 );
             }
             let has_controller = !seems_new && self.plan.has_controller_for(&id, &resource.plural);
-            let policy = Policy {
-                mark: self.setting.mark.clone(),
+            let policy = WritePolicy {
+                owner_label: self.setting.owner_label.clone(),
                 adopt: self.setting.adopt,
                 is_autoscaled: false,
                 has_controller,
@@ -105,15 +112,16 @@ impl Rollout {
                 resource,
                 desired,
                 policy,
-                intent,
+                mode: intent,
                 baselines: self.baselines(&id, view),
             };
-            self.requests
-                .spawn(async move { (step, intent, write.run(seems_new && intent == Intent::Apply).await) });
+            self.requests.spawn(async move {
+                (step, intent, write.run(seems_new && intent == WriteMode::Apply).await)
+            });
         }
     }
 
-    fn on_written(&mut self, step: Step, outcome: Outcome, view: &mut View) {
+    fn on_written(&mut self, step: StepId, outcome: Outcome, view: &mut ClusterView) {
         let Outcome { mut action, reason, before, after, warnings, .. } = outcome;
         let item = &mut self.items[step];
         let Some(place) = &item.place else { return };
@@ -127,8 +135,8 @@ impl Rollout {
         }
         // The next write must be held for it, however far behind the watch on all configurations is.
         if admission::is_configuration(&item.id.kind) {
-            let all = view.cache.watch(Resource::v1(item.id.kind.pair()).within(""));
-            view.cache.offer(all, after.clone());
+            let all = view.cache.watch(Resource::v1(item.id.kind.pair()).in_namespace(""));
+            view.cache.record_write(all, after.clone());
         }
         let has_new_spec = before
             .as_ref()
@@ -137,7 +145,7 @@ impl Rollout {
             item.past.old_status = after.get("status").cloned();
         }
         item.uid = after.uid().into();
-        view.cache.offer(place.feed, after);
+        view.cache.record_write(place.feed, after);
         self.configs.remember(&item.id, before);
         if self.setting.begun.contains(&item.id) {
             action = Action::Created;
@@ -145,11 +153,11 @@ impl Rollout {
         self.applied(step, action, &reason, view);
     }
 
-    pub(super) fn on_refusal(&mut self, step: Step, refusal: Refusal, view: &View) {
+    pub(super) fn on_refusal(&mut self, step: StepId, refusal: WriteError, view: &ClusterView) {
         let item = &mut self.items[step];
         let error = match refusal {
-            Refusal::Server(error) => error,
-            Refusal::Settle { reason, hint } => {
+            WriteError::Server(error) => error,
+            WriteError::Settle { reason, hint } => {
                 item.hint = Some(hint);
                 return self.refuse(step, reason, view);
             }
@@ -160,16 +168,16 @@ impl Rollout {
 
         let has_new_schema =
             self.redefined.get(&item.id.kind).is_some_and(|time| time.elapsed() < SCHEMA_RELOAD);
-        match retry::meaning(&error) {
-            Meaning::WebhookDown if self.setting.rehearse && reason.contains("conversion webhook") => {
+        match retry::classify(&error) {
+            RetryClass::WebhookDown if self.setting.rehearse && reason.contains("conversion webhook") => {
                 self.leave_out(step, "not applied, since no pod could convert its version", view);
             }
-            Meaning::WebhookDown if reason.contains(NO_CONTAINERS) => {
+            RetryClass::WebhookDown if reason.contains(NO_CONTAINERS) => {
                 let verdict = self.never_served(step, reason.split('"').nth(1).unwrap_or_default());
                 self.refuse(step, verdict.reason, view);
             }
-            Meaning::WebhookDown if self.is_deadlocked(step, view) => {}
-            Meaning::WebhookDown => self.conclude(step, Verdict::pending(reason), view),
+            RetryClass::WebhookDown if self.is_deadlocked(step, view) => {}
+            RetryClass::WebhookDown => self.conclude(step, Verdict::pending(reason), view),
             _ if retry::is_unmet_prerequisite(&error) || has_new_schema => self.lacks(step, reason, view),
             _ if retry::is_lasting(
                 &error,

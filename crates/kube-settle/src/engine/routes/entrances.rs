@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use settle_core::{
-    Json, history, kinds,
+    Json, kinds,
     routes::{self, Backend},
+    timestamps,
 };
 use settle_kube::{Client, Resource, pod_proxy::Endpoint};
 use tokio::sync::{Mutex, OnceCell};
 
 /// A controller that runs on every node is sampled.
-const MOST_PODS: usize = 5;
+const MAX_PODS: usize = 5;
 
 /// The ready pods behind one port of a Service.
 #[derive(Debug, Clone, Default)]
@@ -45,8 +46,9 @@ impl<'a> Finder<'a> {
         if let Some(entrances) = known.get(&key) {
             return entrances.clone();
         }
-        let list =
-            async || self.client.list(&Resource::v1(kinds::SERVICE).within("")).await.unwrap_or_default();
+        let list = async || {
+            self.client.list(&Resource::v1(kinds::SERVICE).in_namespace("")).await.unwrap_or_default()
+        };
         let services = self.services.get_or_init(list).await;
         let has_the_address =
             |service: &&Value| routes::addresses(service).iter().any(|own| addresses.contains(own));
@@ -84,8 +86,8 @@ impl<'a> Finder<'a> {
     }
 
     async fn behind(&self, service: &Value, port: &Value) -> Pods {
-        let slices = Resource::v1(kinds::ENDPOINT_SLICE).within(service.namespace());
-        let slices = slices.labelled(format!("kubernetes.io/service-name={}", service.name()));
+        let slices = Resource::v1(kinds::ENDPOINT_SLICE).in_namespace(service.namespace());
+        let slices = slices.with_labels(format!("kubernetes.io/service-name={}", service.name()));
         let slices = self.client.list(&slices).await.unwrap_or_default();
         let mut endpoints = Vec::new();
         for slice in &slices {
@@ -105,8 +107,8 @@ impl<'a> Finder<'a> {
                 },
             ));
         }
-        endpoints.truncate(MOST_PODS);
-        Pods { endpoints, changed: slices.iter().filter_map(history::last_change).max() }
+        endpoints.truncate(MAX_PODS);
+        Pods { endpoints, changed: slices.iter().filter_map(timestamps::last_change).max() }
     }
 
     async fn may_watch(&self, endpoint: &Endpoint, kind: &Resource) -> bool {

@@ -14,8 +14,8 @@ use serde_json::Value;
 use settle_core::{
     Json, ObjectId,
     event::Reporter,
-    history,
     routes::{self, Sample},
+    timestamps,
     verdict::{State, Verdict},
 };
 use settle_kube::{Client, Resource, pod_proxy::PodProxy};
@@ -24,7 +24,7 @@ use self::entrances::{Finder, Pods};
 use super::TICK;
 
 /// How long a controller may go on answering as if it did not know a route.
-const PATIENCE: Duration = Duration::from_secs(15);
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a route that no answer can prove is given to be loaded. Traefik gathers changes for two seconds.
 const BLIND_HOLD: Duration = Duration::from_secs(3);
 const SAMPLES_PER_ROUTE: usize = 3;
@@ -40,7 +40,7 @@ enum Evidence {
     None,
 }
 
-struct Prober<'a> {
+struct RouteProber<'a> {
     client: &'a Client,
     finder: Finder<'a>,
     proxy: PodProxy,
@@ -53,14 +53,14 @@ pub(super) async fn prove(
     routes: Vec<ObjectId>,
     reporter: &Reporter,
 ) -> Vec<(ObjectId, Verdict)> {
-    let prober = Prober { client, finder: Finder::new(client), proxy: PodProxy::new(client), reporter };
+    let prober = RouteProber { client, finder: Finder::new(client), proxy: PodProxy::new(client), reporter };
     let proofs: Vec<_> = routes.iter().map(|id| prober.prove(id)).collect();
     let verdicts: Vec<Option<Verdict>> = stream::iter(proofs).buffered(ROUTES_AT_ONCE).collect().await;
     let verdicts = routes.into_iter().zip(verdicts).filter_map(|(id, verdict)| Some((id, verdict?)));
     verdicts.filter(|(_, verdict)| verdict.state != State::Ready).collect()
 }
 
-impl Prober<'_> {
+impl RouteProber<'_> {
     /// `None` leaves the route with the verdict that its status has earned.
     async fn prove(&self, id: &ObjectId) -> Option<Verdict> {
         let kind = Resource::v1(id.kind.pair());
@@ -72,7 +72,7 @@ impl Prober<'_> {
         if entrances.is_empty() && addresses.is_empty() {
             return None;
         }
-        let changes = entrances.iter().map(|pods| pods.changed).chain([history::last_change(&route)]);
+        let changes = entrances.iter().map(|pods| pods.changed).chain([timestamps::last_change(&route)]);
         let changed = changes.max().flatten();
 
         let mut verdict = None;
@@ -104,7 +104,7 @@ impl Prober<'_> {
         let changed = changed.max(backend.changed);
         // A timestamp from a clock that runs ahead must not make the wait longer.
         let (age, began) = (
-            changed.map_or(PATIENCE, |time| history::age(time, self.client.now())),
+            changed.map_or(ROUTE_TIMEOUT, |time| timestamps::age(time, self.client.now())),
             tokio::time::Instant::now(),
         );
         let mut has_said_so = false;
@@ -112,7 +112,9 @@ impl Prober<'_> {
             let evidence = self.ask(sample, entrances, &backend).await;
             let (limit, reason) = match evidence {
                 Evidence::Routed => return evidence,
-                Evidence::Unrouted(status) => (PATIENCE, format!("its controller still answers {status}")),
+                Evidence::Unrouted(status) => {
+                    (ROUTE_TIMEOUT, format!("its controller still answers {status}"))
+                }
                 Evidence::None => (BLIND_HOLD, String::new()),
             };
             if age + began.elapsed() >= limit {

@@ -13,26 +13,25 @@ use settle_core::{
     GroupKind, Json, ObjectId, Result,
     admission::{self, MUTATING, VALIDATING},
     event::Reporter,
-    history,
     kinds::{self, CLAIM, CRD, DAEMON_SET, NODE, POD},
-    pod_spec, selector,
-    verdict::{self, Context, Promise, Rules, State, Verdict},
+    pod_spec, selector, timestamps,
+    verdict::{self, Context, Rules, State, StatusContract, Verdict},
 };
 use settle_kube::{
-    Client, Discovery, Resource, Scope,
-    cache::{Cache, Change, Feed, FeedId, Key, Status},
+    Client, Discovery, ListQuery, Resource,
+    cache::{Cache, CacheEvent, Key, Store, StoreId, SyncState},
     retry::Backoff,
 };
 use settle_providers::local::NO_CONTAINERS;
 use tokio::task::JoinSet;
 
-pub(super) use self::webhooks::{Inquiry, Serving};
+pub(super) use self::webhooks::{ProbeOptions, WebhookHealth};
 use self::{
     restarts::Restarts,
-    webhooks::{ENDPOINT_SLICE, Trials},
+    webhooks::{ENDPOINT_SLICE, Prober},
 };
-use super::holdings::Twins;
-use crate::readiness::Criteria;
+use super::holdings::ProbeOwner;
+use crate::readiness::ReadinessPolicy;
 
 const STORAGE_CLASS: (&str, &str) = ("storage.k8s.io", "StorageClass");
 /// The kinds that verdicts on other objects read.
@@ -43,9 +42,9 @@ const POD_SELECTORS: usize = 16;
 /// How long `--strict` gives one of Kubernetes' own controllers. The autoscaler looks every 15 seconds.
 const SLOWEST_CONTROLLER: Duration = Duration::from_secs(20);
 /// The pods of a larger workload are not watched for restarts.
-const MOST_WATCHED_PODS: i64 = 200;
+const MAX_WATCHED_PODS: i64 = 200;
 
-pub(super) struct View {
+pub(super) struct ClusterView {
     pub(super) client: Client,
     pub(super) discovery: Discovery,
     pub(super) cache: Cache,
@@ -55,37 +54,37 @@ pub(super) struct View {
     pub(super) is_strict: bool,
     pub(super) waived: Vec<(String, String)>,
     skipped_webhooks: Vec<String>,
-    trials: Trials,
+    trials: Prober,
     restarts: Restarts,
-    pod_selectors: Mutex<HashSet<Scope>>,
+    pod_selectors: Mutex<HashSet<ListQuery>>,
     rediscovery: JoinSet<Result<Discovery>>,
     rediscovery_backoff: Option<Backoff>,
 }
 
 /// What has changed in the view.
 #[derive(Default)]
-pub(super) struct News {
-    pub(super) changes: Vec<Change>,
+pub(super) struct ViewUpdate {
+    pub(super) changes: Vec<CacheEvent>,
     /// Something changed that verdicts on other objects read.
     pub(super) surroundings: bool,
     pub(super) discovery: bool,
 }
 
 /// A feed that a verdict depends on has nothing to say right now.
-pub(super) struct NotYet;
+pub(super) struct NotSynced;
 
 /// Where an object lives, which is known once its kind is served.
-pub(super) struct Place {
+pub(super) struct WatchedResource {
     pub(super) resource: Resource,
-    pub(super) feed: FeedId,
+    pub(super) feed: StoreId,
 }
 
-impl View {
+impl ClusterView {
     pub(super) fn new(
         client: &Client,
         discovery: Discovery,
-        criteria: &Criteria,
-        twins: Arc<Twins>,
+        criteria: &ReadinessPolicy,
+        twins: Arc<ProbeOwner>,
         reporter: &Reporter,
     ) -> Self {
         let rules = criteria.rules(|word| discovery.resolve(word).map(|resource| resource.kind.to_string()));
@@ -99,7 +98,7 @@ impl View {
             is_strict: criteria.strict,
             waived: criteria.waived.clone(),
             skipped_webhooks: criteria.skipped_webhooks.clone(),
-            trials: Trials::new(twins),
+            trials: Prober::new(twins),
             restarts: Restarts::default(),
             pod_selectors: Mutex::default(),
             rediscovery: JoinSet::new(),
@@ -108,21 +107,21 @@ impl View {
     }
 
     /// Waits until something changes, and takes in at most `most` updates. Safe to cancel.
-    pub(super) async fn news(&mut self, most: usize) -> News {
+    pub(super) async fn news(&mut self, most: usize) -> ViewUpdate {
         tokio::select! {
             changes = self.cache.changed_by(most) => {
-                let kind = |change: &Change| self.cache[change.feed].scope().resource.kind.pair();
+                let kind = |change: &CacheEvent| self.cache[change.store].query().resource.kind.pair();
                 for change in changes.iter().filter(|change| kind(change) == POD) {
-                    self.restarts.update(&self.cache[change.feed], change.key.as_ref());
+                    self.restarts.update(&self.cache[change.store], change.key.as_ref());
                 }
                 let surroundings = changes.iter().any(|change| SURROUNDINGS.contains(&kind(change)));
-                News { changes, surroundings, discovery: false }
+                ViewUpdate { changes, surroundings, discovery: false }
             }
-            () = self.trials.answered.notified() => News { surroundings: true, ..News::default() },
+            () = self.trials.answered.notified() => ViewUpdate { surroundings: true, ..ViewUpdate::default() },
             // If it failed, the kinds stay missing and are asked for again.
             Some(Ok(Ok(discovery))) = self.rediscovery.join_next() => {
                 self.discovery = discovery;
-                News { discovery: true, ..News::default() }
+                ViewUpdate { discovery: true, ..ViewUpdate::default() }
             }
         }
     }
@@ -146,37 +145,38 @@ impl View {
     }
 
     /// The verdict on an object's last known state. `None` while it or its surroundings cannot be seen.
-    pub(super) fn judge(&self, feed: FeedId, key: &Key) -> Option<Verdict> {
-        self.judge_with(feed, key, Inquiry::default())
+    pub(super) fn evaluate(&self, feed: StoreId, key: &Key) -> Option<Verdict> {
+        self.evaluate_with(feed, key, ProbeOptions::default())
     }
 
     /// The same, with a say in how webhooks are tried.
-    pub(super) fn judge_with(
+    pub(super) fn evaluate_with(
         &self,
-        feed: FeedId,
+        feed: StoreId,
         (namespace, name): &Key,
-        inquiry: Inquiry<'_>,
+        inquiry: ProbeOptions<'_>,
     ) -> Option<Verdict> {
-        let feed = Some(&self.cache[feed]).filter(|feed| feed.is_current())?;
+        let feed = Some(&self.cache[feed]).filter(|feed| feed.is_synced())?;
         let (entry, now) = (feed.entry(namespace, name)?, self.client.now());
         let object = &entry.object;
-        let stored_age = history::last_change(object).map(|time| history::age(time, now)).unwrap_or_default();
+        let stored_age =
+            timestamps::last_change(object).map(|time| timestamps::age(time, now)).unwrap_or_default();
         let context = Context {
             age: Some(entry.since.elapsed().max(stored_age)),
-            ..self.context(&feed.scope().resource, object).ok()?
+            ..self.context(&feed.query().resource, object).ok()?
         };
-        let verdict = verdict::judge(object, &context, &self.rules);
+        let verdict = verdict::evaluate(object, &context, &self.rules);
         if verdict.reason.contains(NO_CONTAINERS) {
             return Some(Verdict::failed("a pod serves it, and simulated nodes run no containers"));
         }
-        if admission::is_configuration(&feed.scope().resource.kind)
+        if admission::is_configuration(&feed.query().resource.kind)
             && verdict.state == State::Ready
-            && !entry.is_gone
+            && !entry.is_deleted
         {
-            return self.judge_webhooks(object, inquiry).ok();
+            return self.evaluate_webhooks(object, inquiry).ok();
         }
         let is_young =
-            context.age < Some(SLOWEST_CONTROLLER) && kinds::is_built_in(&feed.scope().resource.kind);
+            context.age < Some(SLOWEST_CONTROLLER) && kinds::is_built_in(&feed.query().resource.kind);
         if self.is_strict && is_young && verdict.is_unaccounted_for() {
             return Some(Verdict::pending(verdict.reason));
         }
@@ -187,17 +187,18 @@ impl View {
     }
 
     /// The verdict on the built-in controller of `object`, if it has one that can be seen.
-    pub(super) fn judge_owner(&self, object: &Value) -> Result<Option<Verdict>, NotYet> {
+    pub(super) fn evaluate_owner(&self, object: &Value) -> Result<Option<Verdict>, NotSynced> {
         let Some(owner) = object.controller().filter(|owner| kinds::is_built_in(&GroupKind::of(owner)))
         else {
             return Ok(None);
         };
         let name = owner["name"].text();
-        let feed =
-            self.look(Resource::v1(GroupKind::of(owner).pair()).within(object.namespace()).named(name))?;
+        let feed = self.get_or_watch(
+            Resource::v1(GroupKind::of(owner).pair()).in_namespace(object.namespace()).named(name),
+        )?;
         Ok(feed
             .and_then(|feed| feed.objects().next())
-            .map(|owner| verdict::judge(owner, &Context::default(), &self.rules)))
+            .map(|owner| verdict::evaluate(owner, &Context::default(), &self.rules)))
     }
 
     pub(super) fn waives(&self, object: &Value) -> bool {
@@ -211,57 +212,62 @@ impl View {
             || matches!(kind.pair(), ("apps", _) | CLAIM | ("", "ReplicationController"))
     }
 
-    fn context(&self, resource: &Resource, object: &Value) -> Result<Context, NotYet> {
+    fn context(&self, resource: &Resource, object: &Value) -> Result<Context, NotSynced> {
         let mut context = Context::default();
         match resource.kind.pair() {
             DAEMON_SET if object["status"]["desiredNumberScheduled"].int() == 0 => {
-                context.has_nodes =
-                    self.look(Scope::nodes_in_brief())?.map(|nodes| nodes.objects().any(has_joined));
+                context.has_nodes = self
+                    .get_or_watch(ListQuery::nodes_in_brief())?
+                    .map(|nodes| nodes.objects().any(has_joined));
             }
             CLAIM if object["status"]["phase"] == "Pending" => {
                 context.awaits_consumer = self.awaits_consumer(object)?
             }
             _ if !kinds::is_built_in(&resource.kind) => {
                 let name = format!("{}.{}", resource.plural, resource.kind.group);
-                let definitions = self.look(Resource::v1(CRD).within("").named(&name))?;
-                context.promise = definitions
+                let definitions = self.get_or_watch(Resource::v1(CRD).in_namespace("").named(&name))?;
+                context.status_contract = definitions
                     .and_then(|feed| feed.get("", &name))
-                    .map(|crd| Promise::of(crd, &resource.version));
+                    .map(|crd| StatusContract::of(crd, &resource.version));
             }
             _ => {}
         }
         Ok(context)
     }
 
-    fn awaits_consumer(&self, claim: &Value) -> Result<Option<bool>, NotYet> {
-        let Some(classes) = self.look(Resource::v1(STORAGE_CLASS).within(""))? else { return Ok(None) };
+    fn awaits_consumer(&self, claim: &Value) -> Result<Option<bool>, NotSynced> {
+        let Some(classes) = self.get_or_watch(Resource::v1(STORAGE_CLASS).in_namespace(""))? else {
+            return Ok(None);
+        };
         let class = classes.get("", claim["spec"]["storageClassName"].text());
         if !class.is_some_and(|class| class["volumeBindingMode"] == "WaitForFirstConsumer") {
             return Ok(Some(false));
         }
         let mounts = |pod: &Value| pod_spec::claims(pod).any(|name| name == claim.name());
-        Ok(self.look(Resource::v1(POD).within(claim.namespace()))?.map(|pods| !pods.objects().any(mounts)))
+        Ok(self
+            .get_or_watch(Resource::v1(POD).in_namespace(claim.namespace()))?
+            .map(|pods| !pods.objects().any(mounts)))
     }
 
     /// A feed that holds the pods which `object` selects, and maybe others.
-    fn pod_feed(&self, object: &Value) -> Result<Option<&Feed>, NotYet> {
+    fn pod_feed(&self, object: &Value) -> Result<Option<&Store>, NotSynced> {
         let Some(selector) = selector::of_pods(object) else { return Ok(None) };
-        let wide = Resource::v1(POD).within(object.namespace());
-        let narrow = wide.clone().labelled(selector::to_query(&selector));
+        let wide = Resource::v1(POD).in_namespace(object.namespace());
+        let narrow = wide.clone().with_labels(selector::to_query(&selector));
         let mut selectors = self.pod_selectors.lock();
         if selectors.len() < POD_SELECTORS {
             selectors.insert(narrow.clone());
         }
-        self.look(if selectors.contains(&narrow) { narrow } else { wide })
+        self.get_or_watch(if selectors.contains(&narrow) { narrow } else { wide })
     }
 
     /// `None` if this user may not see it, which leaves the verdict to do without.
-    pub(super) fn look(&self, scope: Scope) -> Result<Option<&Feed>, NotYet> {
-        let feed = self.cache.peek(scope).ok_or(NotYet)?;
-        match feed.status() {
-            Status::Current => Ok(Some(feed)),
-            Status::Refused(_) => Ok(None),
-            Status::Loading | Status::Lost(_) => Err(NotYet),
+    pub(super) fn get_or_watch(&self, scope: ListQuery) -> Result<Option<&Store>, NotSynced> {
+        let feed = self.cache.peek(scope).ok_or(NotSynced)?;
+        match feed.sync_state() {
+            SyncState::Synced => Ok(Some(feed)),
+            SyncState::Refused(_) => Ok(None),
+            SyncState::Loading | SyncState::Lost(_) => Err(NotSynced),
         }
     }
 }
@@ -271,7 +277,7 @@ fn keeps_pods(object: &Value) -> bool {
     let pods =
         object["spec"]["replicas"].as_i64().unwrap_or(object["status"]["desiredNumberScheduled"].int());
     matches!(GroupKind::of(object).pair(), ("apps", _) | ("", "ReplicationController"))
-        && (1..=MOST_WATCHED_PODS).contains(&pods)
+        && (1..=MAX_WATCHED_PODS).contains(&pods)
 }
 
 /// A new node is tainted until it is ready, and DaemonSets do not count it meanwhile.

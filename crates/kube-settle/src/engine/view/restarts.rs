@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use settle_core::{
-    Json, ObjectId, history, pod_spec,
+    Json, ObjectId, pod_spec,
     restarts::{self, Restart},
-    text,
+    text, timestamps,
 };
-use settle_kube::cache::{Entry, Feed, Key};
+use settle_kube::cache::{CachedObject, Key, Store};
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub(super) struct Restarts(HashMap<ObjectId, BTreeMap<String, Seen>>);
+pub(super) struct Restarts(HashMap<ObjectId, BTreeMap<String, ObservedRestart>>);
 
 #[derive(Clone, Copy)]
-struct Seen {
+struct ObservedRestart {
     restart: Restart,
     is_ready: bool,
     since: Instant,
@@ -24,22 +24,22 @@ struct Seen {
 }
 
 impl Restarts {
-    pub(super) fn update(&mut self, pods: &Feed, changed: Option<&Key>) {
+    pub(super) fn update(&mut self, pods: &Store, changed: Option<&Key>) {
         let keys = changed.into_iter().chain(changed.is_none().then(|| pods.keys()).into_iter().flatten());
         for entry in keys.filter_map(|(namespace, name)| pods.entry(namespace, name)) {
             self.note(entry, changed.is_some());
         }
     }
 
-    fn note(&mut self, entry: &Entry, is_witnessed: bool) {
+    fn note(&mut self, entry: &CachedObject, is_witnessed: bool) {
         let pod = &entry.object;
-        let restart = restarts::latest(pod).filter(|_| !entry.is_gone);
+        let restart = restarts::latest(pod).filter(|_| !entry.is_deleted);
         for holder in pod_spec::workload_of(pod).into_iter().chain([ObjectId::of(pod)]) {
             let Some(restart) = restart else {
                 self.0.get_mut(&holder).map(|pods| pods.remove(pod.name()));
                 continue;
             };
-            let now = Seen {
+            let now = ObservedRestart {
                 restart,
                 is_ready: pod.true_condition("Ready").is_some(),
                 since: Instant::now(),
@@ -54,10 +54,10 @@ impl Restarts {
 
     /// Why a pod or workload that looks ready does not count yet.
     pub(super) fn holding(&self, id: &ObjectId, now: Timestamp) -> Option<String> {
-        let is_recent = |seen: &Seen| {
+        let is_recent = |seen: &ObservedRestart| {
             seen.restart.at.is_none_or(|at| {
                 seen.since.elapsed() < seen.restart.hold
-                    && (seen.is_witnessed || history::age(at, now) < seen.restart.hold)
+                    && (seen.is_witnessed || timestamps::age(at, now) < seen.restart.hold)
             })
         };
         let (name, seen) = self.0.get(id)?.iter().find(|(_, seen)| is_recent(seen))?;

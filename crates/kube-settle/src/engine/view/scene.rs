@@ -6,44 +6,44 @@ use jiff::Timestamp;
 use serde_json::Value;
 use settle_core::{
     Json,
-    diagnosis::{self, Finding, Scene},
+    diagnosis::{self, Finding, ObjectLookup},
     selector,
     verdict::{self, Context, Verdict},
 };
-use settle_kube::{Resource, cache::Feed};
+use settle_kube::{Resource, cache::Store};
 
-use super::{NotYet, View};
+use super::{ClusterView, NotSynced};
 
-struct Glance<'a> {
-    view: &'a View,
+struct CacheLookup<'a> {
+    view: &'a ClusterView,
     is_partial: Cell<bool>,
 }
 
-impl View {
-    pub(in crate::engine) fn examine(&self, object: &Value) -> Result<Vec<Finding>, NotYet> {
-        let glance = Glance { view: self, is_partial: Cell::new(false) };
+impl ClusterView {
+    pub(in crate::engine) fn examine(&self, object: &Value) -> Result<Vec<Finding>, NotSynced> {
+        let glance = CacheLookup { view: self, is_partial: Cell::new(false) };
         let findings = diagnosis::examine(object, &glance);
-        if glance.is_partial.get() { Err(NotYet) } else { Ok(findings) }
+        if glance.is_partial.get() { Err(NotSynced) } else { Ok(findings) }
     }
 }
 
-impl<'a> Glance<'a> {
-    fn feed(&self, looked: Result<Option<&'a Feed>, NotYet>) -> Option<&'a Feed> {
-        looked.inspect_err(|NotYet| self.is_partial.set(true)).ok().flatten()
+impl<'a> CacheLookup<'a> {
+    fn feed(&self, looked: Result<Option<&'a Store>, NotSynced>) -> Option<&'a Store> {
+        looked.inspect_err(|NotSynced| self.is_partial.set(true)).ok().flatten()
     }
 
-    fn objects(&self, looked: Result<Option<&'a Feed>, NotYet>) -> impl Iterator<Item = &'a Value> {
-        self.feed(looked).into_iter().flat_map(Feed::objects)
+    fn objects(&self, looked: Result<Option<&'a Store>, NotSynced>) -> impl Iterator<Item = &'a Value> {
+        self.feed(looked).into_iter().flat_map(Store::objects)
     }
 }
 
-impl Scene for Glance<'_> {
+impl ObjectLookup for CacheLookup<'_> {
     fn all(&self, kind: (&str, &str), namespace: &str) -> Vec<&Value> {
-        self.objects(self.view.look(Resource::v1(kind).within(namespace))).collect()
+        self.objects(self.view.get_or_watch(Resource::v1(kind).in_namespace(namespace))).collect()
     }
 
     fn get(&self, kind: (&str, &str), namespace: &str, name: &str) -> Option<&Value> {
-        self.feed(self.view.look(Resource::v1(kind).within(namespace)))?.get(namespace, name)
+        self.feed(self.view.get_or_watch(Resource::v1(kind).in_namespace(namespace)))?.get(namespace, name)
     }
 
     fn pods(&self, object: &Value) -> Vec<&Value> {
@@ -60,12 +60,13 @@ impl Scene for Glance<'_> {
             _ => "type=Warning",
         };
         let namespace = if object.namespace().is_empty() { "default" } else { object.namespace() };
-        let events = self.view.look(Resource::v1(("", "Event")).within(namespace).with_fields(fields));
+        let events =
+            self.view.get_or_watch(Resource::v1(("", "Event")).in_namespace(namespace).with_fields(fields));
         self.objects(events).filter(|event| event["involvedObject"]["uid"] == object.uid()).collect()
     }
 
     fn verdict(&self, object: &Value) -> Verdict {
-        verdict::judge(object, &Context::default(), &self.view.rules)
+        verdict::evaluate(object, &Context::default(), &self.view.rules)
     }
 
     fn began(&self) -> Timestamp {

@@ -20,20 +20,20 @@ use settle_core::{
 };
 use settle_kube::{
     Lookup, Resource,
-    cache::Feed,
-    proof::{self, Answer},
+    cache::Store,
+    webhook_probe::{self, ProbeResult},
 };
 use tokio::{sync::Notify, task::JoinSet};
 
-use super::{NotYet, View};
-use crate::engine::holdings::Twins;
+use super::{ClusterView, NotSynced};
+use crate::engine::holdings::ProbeOwner;
 
 pub(in crate::engine) const ENDPOINT_SLICE: (&str, &str) = ("discovery.k8s.io", "EndpointSlice");
 /// How long a backend that is up gets to fill in the rules of its configuration.
 const FILLING_IN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq)]
-pub(in crate::engine) enum Serving {
+pub(in crate::engine) enum WebhookHealth {
     Proved,
     /// It has endpoints and a CA bundle, and nothing speaks against it. With why it was not proved.
     Likely(String),
@@ -44,44 +44,46 @@ pub(in crate::engine) enum Serving {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(in crate::engine) struct Inquiry<'a> {
+pub(in crate::engine) struct ProbeOptions<'a> {
     /// Register a twin. Otherwise nothing is written.
     pub(in crate::engine) may_probe: bool,
     /// Objects that can stand for their kind in a trial.
     pub(in crate::engine) examples: &'a [Object],
 }
 
-pub(super) struct Trials {
-    twins: Arc<Twins>,
+pub(super) struct Prober {
+    twins: Arc<ProbeOwner>,
     hasher: RandomState,
     /// By configuration, webhook, and whether a twin is used.
-    all: Mutex<HashMap<(ObjectId, String, bool), Trial>>,
+    all: Mutex<HashMap<(ObjectId, String, bool), ProbeTask>>,
     pub(super) answered: Arc<Notify>,
 }
 
-struct Trial {
+struct ProbeTask {
     /// A digest of all that its answer depends on.
     version: u64,
-    answer: Arc<Mutex<Option<Answer>>>,
+    answer: Arc<Mutex<Option<ProbeResult>>>,
     _task: JoinSet<()>,
 }
 
-impl Trials {
-    pub(super) fn new(twins: Arc<Twins>) -> Self {
+impl Prober {
+    pub(super) fn new(twins: Arc<ProbeOwner>) -> Self {
         Self { twins, hasher: RandomState::new(), all: Mutex::default(), answered: Arc::default() }
     }
 }
 
-impl View {
+impl ClusterView {
     /// Every webhook configuration in the cluster, or `None` if this user may not see them.
-    pub(in crate::engine) fn configurations(&self) -> Result<Option<impl Iterator<Item = &Value>>, NotYet> {
+    pub(in crate::engine) fn configurations(
+        &self,
+    ) -> Result<Option<impl Iterator<Item = &Value>>, NotSynced> {
         let [mutating, validating] =
-            [MUTATING, VALIDATING].map(|kind| self.look(Resource::v1(kind).within("")));
-        let feeds: Vec<&Feed> = mutating?.into_iter().chain(validating?).collect();
+            [MUTATING, VALIDATING].map(|kind| self.get_or_watch(Resource::v1(kind).in_namespace("")));
+        let feeds: Vec<&Store> = mutating?.into_iter().chain(validating?).collect();
         let is_real = |configuration: &&Value| {
             configuration.label(probe::RUN_LABEL).is_none() && !configuration.is_terminating()
         };
-        Ok((!feeds.is_empty()).then(|| feeds.into_iter().flat_map(Feed::objects).filter(is_real)))
+        Ok((!feeds.is_empty()).then(|| feeds.into_iter().flat_map(Store::objects).filter(is_real)))
     }
 
     pub(in crate::engine) fn skips(&self, configuration: &Value, webhook: &Value) -> bool {
@@ -104,7 +106,7 @@ impl View {
     }
 
     /// Whether any pod stands behind a Service, ready or not.
-    pub(in crate::engine) fn has_pods_behind(&self, reference: &Value) -> Result<bool, NotYet> {
+    pub(in crate::engine) fn has_pods_behind(&self, reference: &Value) -> Result<bool, NotSynced> {
         let Some(services) = self.service_feed(reference)? else { return Ok(true) };
         let Some(service) = services.objects().next() else { return Ok(false) };
         let (Some(selector), Some(pods)) = (selector::of_pods(service), self.pod_feed(service)?) else {
@@ -115,34 +117,34 @@ impl View {
             .any(|pod| !pod.is_terminating() && selector::matches(&selector, &pod["metadata"]["labels"])))
     }
 
-    fn service_feed(&self, reference: &Value) -> Result<Option<&Feed>, NotYet> {
-        self.look(
+    fn service_feed(&self, reference: &Value) -> Result<Option<&Store>, NotSynced> {
+        self.get_or_watch(
             Resource::v1(kinds::SERVICE)
-                .within(reference["namespace"].text())
+                .in_namespace(reference["namespace"].text())
                 .named(reference["name"].text()),
         )
     }
 
-    pub(super) fn judge_webhooks(
+    pub(super) fn evaluate_webhooks(
         &self,
         configuration: &Value,
-        inquiry: Inquiry<'_>,
-    ) -> Result<Verdict, NotYet> {
-        let judge = |webhook: &Value| {
+        inquiry: ProbeOptions<'_>,
+    ) -> Result<Verdict, NotSynced> {
+        let evaluate = |webhook: &Value| {
             let name = webhook["name"].text();
             if self.skips(configuration, webhook) {
                 return Ok((2, Verdict::unverified(format!("{WAIVED}: {name} is skipped"))));
             }
             Ok(match self.serving(configuration, webhook, inquiry)? {
-                Serving::Proved => (0, Verdict::ready("proved to serve")),
-                Serving::Likely(why) => {
+                WebhookHealth::Proved => (0, Verdict::ready("proved to serve")),
+                WebhookHealth::Likely(why) => {
                     (1, Verdict::ready(format!("has endpoints and a CA bundle; not probed, since {why}")))
                 }
-                Serving::Unknown(why) => {
+                WebhookHealth::Unknown(why) => {
                     (3, Verdict::unverified(format!("{name} was not proved to serve, since {why}")))
                 }
-                Serving::No(why) => (4, Verdict::pending(format!("{name} does not serve: {why}"))),
-                Serving::Never => (
+                WebhookHealth::No(why) => (4, Verdict::pending(format!("{name} does not serve: {why}"))),
+                WebhookHealth::Never => (
                     5,
                     Verdict::failed(format!(
                         "{name} is served by a pod, and simulated nodes run no containers"
@@ -151,8 +153,8 @@ impl View {
             })
         };
         // Every trial is started before any answer is missed.
-        let verdicts: Vec<Result<(u8, Verdict), NotYet>> =
-            configuration["webhooks"].items().iter().rev().map(judge).collect();
+        let verdicts: Vec<Result<(u8, Verdict), NotSynced>> =
+            configuration["webhooks"].items().iter().rev().map(evaluate).collect();
         let worst =
             verdicts.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().max_by_key(|(rank, _)| *rank);
         Ok(worst.map_or(Verdict::ready(""), |(_, verdict)| verdict))
@@ -162,19 +164,19 @@ impl View {
         &self,
         configuration: &Value,
         webhook: &Value,
-        inquiry: Inquiry<'_>,
-    ) -> Result<Serving, NotYet> {
+        inquiry: ProbeOptions<'_>,
+    ) -> Result<WebhookHealth, NotSynced> {
         let mut endpoints = None;
         if let Some(reference) = admission::service(webhook) {
             if self.reporter.is_simulated() {
-                return Ok(Serving::Never);
+                return Ok(WebhookHealth::Never);
             }
             endpoints = match self.endpoints(reference)? {
                 Ok(endpoints) => endpoints,
-                Err(why) => return Ok(Serving::No(why)),
+                Err(why) => return Ok(WebhookHealth::No(why)),
             };
             if webhook["clientConfig"]["caBundle"].text().len() <= "Cg==".len() {
-                return Ok(Serving::No("its CA bundle is missing".into()));
+                return Ok(WebhookHealth::No("its CA bundle is missing".into()));
             }
         }
         let version = self.trials.hasher.hash_one((webhook, &endpoints));
@@ -185,28 +187,28 @@ impl View {
             .then(|| self.answer(trial(true), version, webhook, inquiry))
             .transpose()?
         {
-            Some(Answer::Serves) => return Ok(Serving::Proved),
-            Some(Answer::Fails(why)) => return Ok(Serving::No(why)),
-            Some(Answer::Unknown(why)) => why,
+            Some(ProbeResult::Serves) => return Ok(WebhookHealth::Proved),
+            Some(ProbeResult::Fails(why)) => return Ok(WebhookHealth::No(why)),
+            Some(ProbeResult::Unknown(why)) => why,
             None => "that takes a write".into(),
         };
         Ok(match self.answer(trial(false), version, webhook, inquiry)? {
-            Answer::Serves => Serving::Proved,
-            Answer::Fails(why) => Serving::No(why),
-            Answer::Unknown(_) if endpoints.is_some() && !webhook["rules"].items().is_empty() => {
-                Serving::Likely(why)
+            ProbeResult::Serves => WebhookHealth::Proved,
+            ProbeResult::Fails(why) => WebhookHealth::No(why),
+            ProbeResult::Unknown(_) if endpoints.is_some() && !webhook["rules"].items().is_empty() => {
+                WebhookHealth::Likely(why)
             }
-            Answer::Unknown(_) => Serving::Unknown(why),
+            ProbeResult::Unknown(_) => WebhookHealth::Unknown(why),
         })
     }
 
     /// The ready addresses behind a Service, if they can be known, or why there are none.
-    fn endpoints(&self, reference: &Value) -> Result<Result<Option<Vec<&Value>>, String>, NotYet> {
+    fn endpoints(&self, reference: &Value) -> Result<Result<Option<Vec<&Value>>, String>, NotSynced> {
         let (namespace, name) = (reference["namespace"].text(), reference["name"].text());
-        let slices = self.look(
+        let slices = self.get_or_watch(
             Resource::v1(ENDPOINT_SLICE)
-                .within(namespace)
-                .labelled(format!("kubernetes.io/service-name={name}")),
+                .in_namespace(namespace)
+                .with_labels(format!("kubernetes.io/service-name={name}")),
         );
         let (Some(services), Some(slices)) = (self.service_feed(reference)?, slices?) else {
             return Ok(Ok(None));
@@ -231,16 +233,16 @@ impl View {
         key: (ObjectId, String, bool),
         version: u64,
         webhook: &Value,
-        inquiry: Inquiry<'_>,
-    ) -> Result<Answer, NotYet> {
+        inquiry: ProbeOptions<'_>,
+    ) -> Result<ProbeResult, NotSynced> {
         let mut trials = self.trials.all.lock();
         if let Some(trial) = trials.get(&key).filter(|trial| trial.version == version) {
-            return trial.answer.lock().clone().ok_or(NotYet);
+            return trial.answer.lock().clone().ok_or(NotSynced);
         }
         let (client, with_twin, name) = (self.client.clone(), key.2, key.1.clone());
-        let (answer, answered) = (Arc::<Mutex<Option<Answer>>>::default(), self.trials.answered.clone());
+        let (answer, answered) = (Arc::<Mutex<Option<ProbeResult>>>::default(), self.trials.answered.clone());
         let slot = answer.clone();
-        let tell = move |answer: Answer| {
+        let tell = move |answer: ProbeResult| {
             if slot.lock().replace(answer.clone()) != Some(answer) {
                 answered.notify_one();
             }
@@ -261,29 +263,30 @@ impl View {
         });
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let on_failure = |why: String| tell(Answer::Fails(why));
+            let on_failure = |why: String| tell(ProbeResult::Fails(why));
             tell(match (sample, probe) {
                 (Some((resource, sample)), Some(probe)) => {
-                    proof::prove(&client, &resource, &probe, sample.is_odd, on_failure).await
+                    webhook_probe::probe(&client, &resource, &probe, sample.may_be_invalid, on_failure).await
                 }
                 (Some((resource, Sample { mut object, .. })), None) if !fails_open || trace.is_some() => {
                     if let Some(home) = home.filter(|_| resource.namespaced) {
                         object["metadata"]["namespace"] = home.into();
                     }
-                    proof::try_out(&client, &resource, &object, &name, trace, on_failure).await
+                    webhook_probe::probe_by_dry_run(&client, &resource, &object, &name, trace, on_failure)
+                        .await
                 }
-                (Some(_), None) => Answer::Unknown(String::new()),
+                (Some(_), None) => ProbeResult::Unknown(String::new()),
                 (None, _) if has_rules => {
-                    Answer::Unknown("the cluster serves no kind that it intercepts".into())
+                    ProbeResult::Unknown("the cluster serves no kind that it intercepts".into())
                 }
                 (None, _) => {
                     tokio::time::sleep(if with_twin { FILLING_IN } else { Duration::ZERO }).await;
-                    Answer::Unknown("it has no rules".into())
+                    ProbeResult::Unknown("it has no rules".into())
                 }
             });
         });
-        trials.insert(key, Trial { version, answer, _task: task });
-        Err(NotYet)
+        trials.insert(key, ProbeTask { version, answer, _task: task });
+        Err(NotSynced)
     }
 
     fn sample(&self, webhook: &Value, examples: &[Object]) -> Option<(Resource, Sample)> {

@@ -10,7 +10,7 @@ mod words;
 
 use serde_json::Value;
 
-use super::{Context, Promise, UNOBSERVED, Verdict, explain, is_stale};
+use super::{Context, StatusContract, UNOBSERVED, Verdict, explain, is_stale};
 use crate::Json;
 
 pub(super) const SILENT: &str = "no controller has reported its status yet";
@@ -51,12 +51,12 @@ impl Evidence {
     }
 }
 
-pub(super) fn judge(object: &Value, context: &Context) -> Verdict {
+pub(super) fn evaluate(object: &Value, context: &Context) -> Verdict {
     match read(object) {
         Some(verdict) => verdict,
         None if is_blank(&object["status"]) => without_status(context),
         // A controller's first write is often an identifier, with the verdict to follow.
-        None if context.promise == Some(Promise::Due) && context.is_in_grace() => {
+        None if context.status_contract == Some(StatusContract::Due) && context.is_in_grace() => {
             Verdict::pending("no verdict yet")
         }
         None => Verdict::unverified("its status does not tell whether it works"),
@@ -87,9 +87,9 @@ pub(super) fn read(object: &Value) -> Option<Verdict> {
 }
 
 fn without_status(context: &Context) -> Verdict {
-    match context.promise {
-        Some(Promise::Nothing) => Verdict::ready(""),
-        Some(Promise::Due) => Verdict::pending(SILENT),
+    match context.status_contract {
+        Some(StatusContract::Nothing) => Verdict::ready(""),
+        Some(StatusContract::Due) => Verdict::pending(SILENT),
         _ if context.is_in_grace() => Verdict::pending("no status yet"),
         _ => Verdict::unverified("no controller has reported its status"),
     }

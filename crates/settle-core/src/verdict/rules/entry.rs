@@ -9,7 +9,7 @@ use crate::{Error, Result, verdict::Expression, yaml::Lines};
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Rule")]
-pub(crate) struct Entry {
+pub(crate) struct RuleSpec {
     kind: String,
     group: Option<String>,
     name: Option<String>,
@@ -32,7 +32,7 @@ enum Source {
     Constant(bool),
 }
 
-impl Entry {
+impl RuleSpec {
     pub(super) fn selector(&self) -> Selector {
         let mut selector = Selector::of_kind(&self.kind);
         selector.group = self.group.clone().or(selector.group);

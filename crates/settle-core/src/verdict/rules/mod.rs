@@ -6,7 +6,7 @@ mod rule;
 
 use std::sync::Arc;
 
-pub(crate) use entry::Entry;
+pub(crate) use entry::RuleSpec;
 use rule::{Action, Rule, Selector};
 use serde::Deserialize;
 use serde_json::Value;
@@ -28,7 +28,7 @@ pub struct Rules {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    rules: Option<Vec<Entry>>,
+    rules: Option<Vec<RuleSpec>>,
 }
 
 impl Default for Rules {
@@ -61,8 +61,9 @@ impl Rules {
     }
 
     /// `pointer` is where the list is in its document.
-    pub(crate) fn compile(entries: &[Entry], lines: &Lines, pointer: &str) -> Result<Self> {
-        let compile = |(index, entry): (usize, &Entry)| entry.compile(lines, &format!("{pointer}/{index}"));
+    pub(crate) fn compile(entries: &[RuleSpec], lines: &Lines, pointer: &str) -> Result<Self> {
+        let compile =
+            |(index, entry): (usize, &RuleSpec)| entry.compile(lines, &format!("{pointer}/{index}"));
         let user = entries.iter().enumerate().map(|entry| compile(entry).map(Arc::new));
         Ok(Self { user: user.collect::<Result<_>>()?, uses_pack: true })
     }
@@ -95,11 +96,11 @@ impl Rules {
     }
 
     pub(super) fn by_user(&self, kind: &GroupKind, object: &Value) -> Option<Verdict> {
-        self.selecting(kind, object).find_map(|rule| rule.judge(object))
+        self.selecting(kind, object).find_map(|rule| rule.evaluate(object))
     }
 
     pub(super) fn by_pack(&self, kind: &GroupKind, object: &Value) -> Option<Verdict> {
-        self.uses_pack.then(|| pack::judge(kind, object))?
+        self.uses_pack.then(|| pack::evaluate(kind, object))?
     }
 }
 

@@ -68,17 +68,17 @@ impl Rule {
     }
 
     /// `None` leaves the object to the next rule.
-    pub(super) fn judge(&self, object: &Value) -> Option<Verdict> {
+    pub(super) fn evaluate(&self, object: &Value) -> Option<Verdict> {
         match &self.action {
             Action::Waive(None) => Some(Verdict::unverified(WAIVED)),
             Action::Waive(Some(note)) => Some(Verdict::unverified(format!("{WAIVED}: {note}"))),
-            Action::Judge(tests) => tests.judge(object),
+            Action::Judge(tests) => tests.evaluate(object),
         }
     }
 }
 
 impl Tests {
-    fn judge(&self, object: &Value) -> Option<Verdict> {
+    fn evaluate(&self, object: &Value) -> Option<Verdict> {
         let is_outdated = |test: &Expression| test.reads_stale(object);
         if is_stale(object, &object["status"]) || self.ready.iter().chain(&self.pending).any(is_outdated) {
             return Some(Verdict::pending(UNOBSERVED));

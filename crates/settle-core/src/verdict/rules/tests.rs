@@ -5,7 +5,7 @@ use super::*;
 use crate::verdict::{
     Context, Expression,
     State::{self, *},
-    judge,
+    evaluate,
     tests::{check, object},
 };
 
@@ -20,7 +20,7 @@ fn widget(status: &str) -> Value {
 }
 
 fn state(rules: &Rules, status: &str) -> State {
-    judge(&widget(status), &Context::default(), rules).state
+    evaluate(&widget(status), &Context::default(), rules).state
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn the_first_rule_to_answer_decides() {
     let (yes, no) = (rules("- {kind: Widget, ready: true}"), rules("- {kind: Widget, ready: false}"));
     assert_eq!(state(&yes.clone().overriding(no.clone()), ""), Ready);
     assert_eq!(state(&rules("- {kind: Widget, pending: false}").overriding(yes), ""), Ready);
-    let verdict = judge(&widget(""), &Context::default(), &no.waive("WIDGET.a.test", "w"));
+    let verdict = evaluate(&widget(""), &Context::default(), &no.waive("WIDGET.a.test", "w"));
     assert_eq!(verdict, Verdict::unverified("waived"));
 }
 
@@ -79,9 +79,9 @@ fn the_pack_knows_what_conventions_cannot() {
     check("argoproj.io/v1alpha1", "Workflow", &[("", "phase: Failed", Failed, "Failed")]);
     let mut stock = object("networking.internal.knative.dev/v1alpha1", "Certificate", "", "");
     stock["metadata"]["name"] = "routing-serving-certs".into();
-    let due = Context { promise: Some(crate::verdict::Promise::Due), ..Context::default() };
+    let due = Context { status_contract: Some(crate::verdict::StatusContract::Due), ..Context::default() };
     let states =
-        [Rules::default(), Rules::default().without_pack()].map(|rules| judge(&stock, &due, &rules).state);
+        [Rules::default(), Rules::default().without_pack()].map(|rules| evaluate(&stock, &due, &rules).state);
     assert_eq!(states, [Unverified, Pending]);
 }
 

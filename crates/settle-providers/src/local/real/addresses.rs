@@ -27,14 +27,14 @@ pub(super) const RESOLVER_PORT: u16 = 5353;
 pub(super) const EGRESS_PORT: u16 = 3128;
 
 /// Each node takes several of the 128 inotify instances that a user has by default.
-pub(in crate::local) const MOST_NODES: usize = 16;
+pub(in crate::local) const MAX_NODES: usize = 16;
 
 /// The number of a node, from which all its addresses follow. The Node's `podCIDR` records it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::local) struct Slot(u8);
 
 impl Slot {
-    /// There are more slots than [`MOST_NODES`], since new nodes come before old ones go.
+    /// There are more slots than [`MAX_NODES`], since new nodes come before old ones go.
     fn all() -> impl Iterator<Item = Self> {
         (1..=200).map(Self)
     }

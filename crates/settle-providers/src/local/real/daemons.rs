@@ -15,7 +15,7 @@ use super::{
     machine::programs::Programs,
     network::{self, Router},
     objects, proxy_digest,
-    state::{Daemon, State},
+    state::{Daemon, NodeRecords},
 };
 use crate::{
     files,
@@ -35,10 +35,10 @@ impl RealNodes {
         supervisor: &mut Supervisor,
     ) -> Result<()> {
         // All others live in the network's namespaces, and are of no use once those have a new holder.
-        if !State::load(&self.dir)?.runs(Daemon::Network) {
+        if !NodeRecords::load(&self.dir)?.runs(Daemon::Network) {
             self.stop(supervisor, false).await?;
         }
-        let mut state = State::load(&self.dir)?;
+        let mut state = NodeRecords::load(&self.dir)?;
         for folder in ["run", "nodes", "volumes"] {
             files::create_private_dir(&self.dir.path(folder))?;
         }
@@ -81,7 +81,7 @@ impl RealNodes {
         state.store(&self.dir)
     }
 
-    pub(super) fn router(&self, state: &State, programs: &Programs) -> Result<Router> {
+    pub(super) fn router(&self, state: &NodeRecords, programs: &Programs) -> Result<Router> {
         let network = state.daemons.get(&Daemon::Network).filter(|process| process.is_alive());
         let network =
             network.ok_or_else(|| Error::failed("the network has stopped").hint("run `settle up` again"))?;
@@ -89,7 +89,12 @@ impl RealNodes {
     }
 
     /// pasta needs a tun device, a recent C library and a security policy that lets it run. The gateway needs none.
-    async fn try_pasta(&self, router: &Router, state: &mut State, supervisor: &mut Supervisor) -> Result<()> {
+    async fn try_pasta(
+        &self,
+        router: &Router,
+        state: &mut NodeRecords,
+        supervisor: &mut Supervisor,
+    ) -> Result<()> {
         if !network::can_use_pasta() {
             state.daemons.remove(&Daemon::Pasta);
             return Ok(());
@@ -117,7 +122,7 @@ impl RealNodes {
         &self,
         (daemon, task): (Daemon, Task),
         settings: &impl Serialize,
-        state: &mut State,
+        state: &mut NodeRecords,
         supervisor: &mut Supervisor,
     ) -> Result<()> {
         if !state.runs(daemon) {
@@ -130,7 +135,7 @@ impl RealNodes {
         &self,
         daemon: Daemon,
         command: &[OsString],
-        state: &mut State,
+        state: &mut NodeRecords,
         supervisor: &mut Supervisor,
     ) -> Result<()> {
         let name = daemon.to_string();

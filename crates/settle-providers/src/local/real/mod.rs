@@ -42,11 +42,11 @@ use sha2::{Digest, Sha256};
 use tokio::net::UnixStream;
 
 use self::{
-    addresses::MOST_NODES,
+    addresses::MAX_NODES,
     images::Store,
     internal::Task,
     published::Published,
-    state::{Daemon, State},
+    state::{Daemon, NodeRecords},
 };
 pub(super) use self::{
     addresses::Slot,
@@ -55,7 +55,7 @@ pub(super) use self::{
 };
 use super::{binaries::Wanted, pools, process::Process, supervisor::Supervisor};
 use crate::{
-    ClusterDir, Surroundings, files,
+    ClusterDir, ProviderContext, files,
     tools::{Package, Toolbox, pins},
 };
 
@@ -78,7 +78,7 @@ pub const SHARED_PACKAGES: [Package; 5] =
 
 pub(super) struct RealNodes {
     dir: ClusterDir,
-    spec: cluster_file::Local,
+    spec: cluster_file::LocalSpec,
     /// The names of the nodes that the file's pools have.
     wanted_nodes: Vec<String>,
     /// Where the cluster file's relative paths start.
@@ -96,22 +96,22 @@ pub(super) struct RealNodes {
 impl RealNodes {
     pub(super) fn new(
         file: &ClusterFile,
-        spec: &cluster_file::Local,
+        spec: &cluster_file::LocalSpec,
         folder: &Path,
-        around: &Surroundings,
+        context: &ProviderContext,
         reporter: &Reporter,
     ) -> Self {
-        let dir = ClusterDir::new(&around.home, &file.name);
+        let dir = ClusterDir::new(&context.home, &file.name);
         Self {
-            store: Store::new(dir.root(), &around.tools.cache),
+            store: Store::new(dir.root(), &context.tools.cache),
             dir,
             spec: spec.clone(),
             wanted_nodes: pools::of(file).iter().flat_map(pools::names).collect(),
             folder: folder.into(),
             images_at: file.locate("/spec/provider/local/images"),
             ports_at: file.locate("/spec/provider/local/ports"),
-            settle: around.program.clone(),
-            tools: around.tools.clone(),
+            settle: context.program.clone(),
+            tools: context.tools.clone(),
             reporter: reporter.clone(),
             system: None,
         }
@@ -147,21 +147,21 @@ impl RealNodes {
 
     /// The ports to publish, each of which has been seen to be free.
     pub(super) fn free_ports(&self) -> Result<Vec<Published>> {
-        let state = State::load(&self.dir)?;
+        let state = NodeRecords::load(&self.dir)?;
         let ports = published::resolve(&self.spec.ports, &state.ports, state.runs(Daemon::Gateway));
         ports.map_err(|error| error.at(&self.ports_at))
     }
 
     /// The processes of the nodes and the network, as they were recorded.
     pub(super) fn processes(&self) -> Result<Vec<Process>> {
-        let state = State::load(&self.dir)?;
+        let state = NodeRecords::load(&self.dir)?;
         let nodes = state.nodes.into_values().filter_map(|node| node.process);
         Ok(state.daemons.into_values().chain(nodes).collect())
     }
 
     /// The shared processes that must be started. From now on, it is a fault if one of the others stops.
     pub(super) fn stopped(&self, supervisor: &mut Supervisor) -> Result<Vec<String>> {
-        let state = State::load(&self.dir)?;
+        let state = NodeRecords::load(&self.dir)?;
         for (daemon, process) in &state.daemons {
             supervisor.watch(&daemon.to_string(), process);
         }
@@ -179,7 +179,7 @@ impl RealNodes {
 
     /// The nodes whose processes are not as their Node objects say.
     pub(super) fn out_of_step(&self, nodes: &[Value]) -> Result<Vec<String>> {
-        let records = State::load(&self.dir)?.nodes;
+        let records = NodeRecords::load(&self.dir)?.nodes;
         let is_served = |node: &&Value| records.get(node.name()).is_some_and(|record| record.serves(node));
         let unserved =
             nodes.iter().filter(|node| Slot::of(node).is_some() && !is_served(node)).map(Value::name);
@@ -191,7 +191,7 @@ impl RealNodes {
     /// For each setting, whether the cluster has it as the file does. Proxy settings belong to the shell that
     /// runs `up`, so a run that only looks does not compare them.
     pub(super) fn settings(&self, is_writing: bool) -> Result<BTreeMap<&'static str, bool>> {
-        let state = State::load(&self.dir)?;
+        let state = NodeRecords::load(&self.dir)?;
         let has_ports = state.ports.len() == self.spec.ports.len()
             && state.ports.iter().zip(&self.spec.ports).all(|(port, wanted)| port.is_for(wanted));
         let has_images =
@@ -219,7 +219,7 @@ impl RealNodes {
     /// Takes in the file's ports and images, and fetches the programs. It starts nothing, and bad input changes nothing.
     pub(super) async fn prepare(&mut self, wanted: &Wanted, version: Version) -> Result<Programs> {
         let (mut state, ports, fingerprints) =
-            (State::load(&self.dir)?, self.free_ports()?, self.fingerprints()?);
+            (NodeRecords::load(&self.dir)?, self.free_ports()?, self.fingerprints()?);
         let is_new = |(_, fingerprint): &(&Image, &String)| !state.images.contains(fingerprint);
         let archives = self.spec.images.iter().map(|image| &image.0).zip(&fingerprints).filter(is_new);
         let archives = archives.filter_map(|(image, _)| match image {
@@ -251,7 +251,7 @@ impl RealNodes {
         supervisor: &mut Supervisor,
     ) -> Result<()> {
         let staged = self.store.stage(archives.into()).await?;
-        let mut state = State::load(&self.dir)?;
+        let mut state = NodeRecords::load(&self.dir)?;
         // If this run is killed, or the cluster is stopped, the next `up` takes the images to the nodes.
         let was_starting = std::mem::replace(&mut state.is_starting, true);
         state.store(&self.dir)?;
@@ -268,12 +268,13 @@ impl RealNodes {
     }
 
     pub(super) async fn announce_ports(&self, client: &Client) -> Result<()> {
-        published::announce(&State::load(&self.dir)?.ports, self.dir.root(), client, &self.reporter).await
+        published::announce(&NodeRecords::load(&self.dir)?.ports, self.dir.root(), client, &self.reporter)
+            .await
     }
 
     /// Kills every process of the nodes and the network. `is_graceful` lets the containers end first.
     pub(super) async fn stop(&self, supervisor: &mut Supervisor, is_graceful: bool) -> Result<()> {
-        let mut state = State::load(&self.dir)?;
+        let mut state = NodeRecords::load(&self.dir)?;
         state.is_starting = true;
         state.store(&self.dir)?;
         let names: Vec<String> = state.nodes.keys().cloned().collect();
@@ -325,9 +326,9 @@ impl RealNodes {
 /// What the file asks for that real nodes cannot give on any machine.
 fn beyond_limits(wanted: &Wanted, version: Version, count: usize) -> Vec<Missing> {
     let mut missing = Vec::new();
-    if count > MOST_NODES {
+    if count > MAX_NODES {
         missing.push(Missing::new(
-            format!("pools of at most {MOST_NODES} nodes in all"),
+            format!("pools of at most {MAX_NODES} nodes in all"),
             format!("the file has {count}"),
         ));
     }

@@ -11,7 +11,7 @@ use super::gateway;
 use crate::local::{ports, supervisor::until};
 
 /// How long kube-proxy gets to make a rule for a Service whose pods are ready.
-const PATIENCE: Duration = Duration::from_secs(10);
+const RULE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -78,7 +78,7 @@ pub(super) async fn announce(
         return Ok(());
     }
     let list = async |kind: (&str, &str)| {
-        let listed = client.list(&Resource::v1(kind).within("")).await;
+        let listed = client.list(&Resource::v1(kind).in_namespace("")).await;
         listed.map_err(|error| error.while_trying_to("look for the published ports"))
     };
     let (services, slices) = (list(kinds::SERVICE).await?, list(kinds::ENDPOINT_SLICE).await?);
@@ -95,7 +95,7 @@ pub(super) async fn announce(
             continue;
         };
         let name = format!("service/{} in {}", service.name(), service.namespace());
-        match tokio::time::timeout(PATIENCE, until(|| gateway::reaches_node_port(folder, node))).await {
+        match tokio::time::timeout(RULE_TIMEOUT, until(|| gateway::reaches_node_port(folder, node))).await {
             Ok(_) => match routes::scheme(port) {
                 Some(scheme) => reporter.note(format!("{name} is at {scheme}://{address}")),
                 None => reporter.note(format!("{name} is at {address}")),

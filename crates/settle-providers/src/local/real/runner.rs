@@ -21,7 +21,7 @@ use super::{
         agent::{self, RefusedImages, Request},
     },
     stale,
-    state::{NodeRecord, State},
+    state::{NodeRecord, NodeRecords},
 };
 use crate::{
     files,
@@ -47,7 +47,7 @@ impl RealNodes {
         client: &Client,
         supervisor: &mut Supervisor,
     ) -> Result<()> {
-        let mut state = State::load(&self.dir)?;
+        let mut state = NodeRecords::load(&self.dir)?;
         state.is_starting = true;
         state.store(&self.dir)?;
         let node_of = |name: &str| nodes.iter().find(|node| node.name() == name);
@@ -118,7 +118,7 @@ impl RealNodes {
     }
 
     /// An image that a node cannot pull is taken out of the cluster again, so that it fails only this one run.
-    pub(super) async fn tell_nodes_to_serve(&self, state: &State) -> Result<()> {
+    pub(super) async fn tell_nodes_to_serve(&self, state: &NodeRecords) -> Result<()> {
         let request = Request::Serve { images: self.store.preloaded()? };
         let running =
             state.nodes.iter().filter(|(_, node)| node.process.as_ref().is_some_and(Process::is_alive));
@@ -137,7 +137,7 @@ impl RealNodes {
     pub(super) async fn stop_nodes(
         &self,
         names: &[String],
-        state: &mut State,
+        state: &mut NodeRecords,
         supervisor: &mut Supervisor,
         is_graceful: bool,
     ) -> Result<()> {
@@ -173,7 +173,7 @@ impl RealNodes {
         &self,
         node: &Value,
         settings: &node::Settings,
-        state: &mut State,
+        state: &mut NodeRecords,
         supervisor: &mut Supervisor,
     ) -> Result<()> {
         let name = node.name();

@@ -40,8 +40,10 @@ pub(super) async fn delete_pods_of(client: &Client, node: &str) -> Result<()> {
 async fn withdraw_pods(client: &Client, node: &str) -> Result<Vec<Value>> {
     let failed = |error: ApiError| error.while_trying_to(&format!("mark the pods of node {node} as stopped"));
     let pods = Resource::v1(kinds::POD);
-    let on_the_node =
-        client.list(&pods.within("").with_fields(format!("spec.nodeName={node}"))).await.map_err(failed)?;
+    let on_the_node = client
+        .list(&pods.in_namespace("").with_fields(format!("spec.nodeName={node}")))
+        .await
+        .map_err(failed)?;
     let status =
         json!({"conditions": [false_condition(client, "Ready"), false_condition(client, "ContainersReady")]});
     let ready = on_the_node.iter().filter(|pod| pod.true_condition("Ready").is_some());
@@ -80,7 +82,7 @@ pub(super) async fn until_controllers_agree(client: &Client) -> Result<()> {
         let summaries = [kinds::DEPLOYMENT, kinds::REPLICA_SET, kinds::STATEFUL_SET, kinds::DAEMON_SET];
         let mut objects = Vec::new();
         for kind in summaries.into_iter().chain([kinds::ENDPOINT_SLICE, kinds::POD]) {
-            let listed = client.list(&Resource::v1(kind).within("")).await;
+            let listed = client.list(&Resource::v1(kind).in_namespace("")).await;
             objects.extend(listed.map_err(|error| error.while_trying_to("look at the workloads"))?);
         }
         if !any_overstates(&objects) {

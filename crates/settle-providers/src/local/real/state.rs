@@ -17,7 +17,7 @@ pub(super) const FILE: &str = "nodes.json";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct State {
+pub(super) struct NodeRecords {
     format: u64,
     /// A run has begun to start something, and has not yet seen all of it work.
     pub(super) is_starting: bool,
@@ -73,7 +73,7 @@ impl NodeRecord {
     }
 }
 
-impl State {
+impl NodeRecords {
     pub(super) fn load(dir: &ClusterDir) -> Result<Self> {
         let (stored, path) = (dir.read(FILE)?, dir.path(FILE));
         settle_core::refuse_newer(path.display(), &stored["format"], FORMAT)?;

@@ -15,26 +15,26 @@ use jiff::Timestamp;
 use serde_json::Value;
 use settle_core::{Json, Result, event::Reporter};
 use settle_kube::{
-    Access, ApiError, Client, Resource,
-    cache::{Cache, FeedId, Key},
+    ApiError, Client, KubeconfigOptions, Resource,
+    cache::{Cache, Key, StoreId},
 };
 use tokio::task::JoinSet;
 
-use self::status::Step;
+use self::status::KubeletAction;
 use super::SIMULATED_LABEL;
 
 const LEASE_RENEWAL: Duration = Duration::from_secs(10);
 const AFTER_REFUSAL: Duration = Duration::from_secs(1);
 const IN_FLIGHT: usize = 32;
 
-type Subject = (FeedId, Key);
+type Subject = (StoreId, Key);
 
 struct Simulator {
     client: Client,
     reporter: Reporter,
     cache: Cache,
-    nodes: FeedId,
-    pods: FeedId,
+    nodes: StoreId,
+    pods: StoreId,
     /// What may need a step, nodes first.
     due: BTreeSet<Subject>,
     busy: HashSet<Subject>,
@@ -43,12 +43,12 @@ struct Simulator {
 }
 
 /// Runs until the process ends.
-pub async fn run(access: &Access, reporter: &Reporter) -> Result<Infallible> {
+pub async fn run(access: &KubeconfigOptions, reporter: &Reporter) -> Result<Infallible> {
     let client = Client::connect(access, reporter).await?;
     let mut cache = Cache::new(&client);
-    let nodes =
-        cache.watch(Resource::v1(("", "Node")).within("").labelled(format!("{SIMULATED_LABEL}=true")));
-    let pods = cache.watch(Resource::v1(("", "Pod")).within("").with_fields("spec.nodeName!="));
+    let nodes = cache
+        .watch(Resource::v1(("", "Node")).in_namespace("").with_labels(format!("{SIMULATED_LABEL}=true")));
+    let pods = cache.watch(Resource::v1(("", "Pod")).in_namespace("").with_fields("spec.nodeName!="));
     let mut simulator = Simulator {
         client,
 
@@ -68,7 +68,7 @@ pub async fn run(access: &Access, reporter: &Reporter) -> Result<Infallible> {
             changes = simulator.cache.changed() => {
                 for change in changes {
                     match change.key {
-                        Some(key) => drop(simulator.due.insert((change.feed, key))),
+                        Some(key) => drop(simulator.due.insert((change.store, key))),
                         None => {
                             simulator.review_all();
                             renewal.reset_immediately();
@@ -91,35 +91,35 @@ pub async fn run(access: &Access, reporter: &Reporter) -> Result<Infallible> {
 
 impl Simulator {
     fn review_all(&mut self) {
-        for feed in [self.nodes, self.pods] {
-            for object in self.cache[feed].objects() {
+        for store in [self.nodes, self.pods] {
+            for object in self.cache[store].objects() {
                 self.addresses.reserve(object);
-                self.due.insert((feed, (object.namespace().into(), object.name().into())));
+                self.due.insert((store, (object.namespace().into(), object.name().into())));
             }
         }
     }
 
     fn finished(&mut self, subject: Subject, written: Option<Value>) {
         if let Some(object) = written {
-            self.cache.offer(subject.0, object);
+            self.cache.record_write(subject.0, object);
         }
         self.busy.remove(&subject);
         self.due.insert(subject);
     }
 
     fn start_steps(&mut self) {
-        while self.cache[self.nodes].is_current()
-            && self.cache[self.pods].is_current()
+        while self.cache[self.nodes].is_synced()
+            && self.cache[self.pods].is_synced()
             && self.busy.len() < IN_FLIGHT
             && let Some(subject) = self.due.pop_first()
         {
-            let (feed, (namespace, name)) = &subject;
+            let (store, (namespace, name)) = &subject;
             let Some(object) =
-                self.cache[*feed].get(namespace, name).filter(|_| !self.busy.contains(&subject))
+                self.cache[*store].get(namespace, name).filter(|_| !self.busy.contains(&subject))
             else {
                 continue;
             };
-            let step = if *feed == self.nodes {
+            let step = if *store == self.nodes {
                 status::node_step(object, &mut self.addresses, Timestamp::now())
             } else {
                 let node = self.cache[self.nodes].get("", object["spec"]["nodeName"].text());
@@ -161,13 +161,15 @@ async fn renew_lease(client: &Client, node: &Value) -> Result<(), ApiError> {
     client.apply(&leases, &status::lease(node, Timestamp::now())).await.map(drop)
 }
 
-async fn take(client: &Client, object: &Value, step: Step) -> Result<Option<Value>, ApiError> {
+async fn take(client: &Client, object: &Value, step: KubeletAction) -> Result<Option<Value>, ApiError> {
     let resource = Resource::v1(("", object["kind"].text()));
     if object["kind"] == "Node" {
         renew_lease(client, object).await?;
     }
     match step {
-        Step::Report(status) => Ok(Some(client.patch_status(&resource, object, status).await?.object)),
-        Step::Remove => client.delete(&resource, object, Some(0)).await.map(|()| None),
+        KubeletAction::Report(status) => {
+            Ok(Some(client.patch_status(&resource, object, status).await?.object))
+        }
+        KubeletAction::Remove => client.delete(&resource, object, Some(0)).await.map(|()| None),
     }
 }

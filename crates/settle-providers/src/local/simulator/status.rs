@@ -8,7 +8,7 @@ use settle_core::Json;
 
 use crate::local::pools::KUBELET_VERSION;
 
-pub(super) enum Step {
+pub(super) enum KubeletAction {
     /// Merge this into the status.
     Report(Value),
     /// Its containers have stopped, so finish deleting it.
@@ -65,7 +65,7 @@ pub(super) fn lease(node: &Value, now: Timestamp) -> Value {
     })
 }
 
-pub(super) fn node_step(node: &Value, addresses: &mut Addresses, now: Timestamp) -> Option<Step> {
+pub(super) fn node_step(node: &Value, addresses: &mut Addresses, now: Timestamp) -> Option<KubeletAction> {
     let version = format!("v{}", node.annotation(KUBELET_VERSION).unwrap_or_default());
     if node.true_condition("Ready").is_some() && node["status"]["nodeInfo"]["kubeletVersion"] == version {
         return None;
@@ -76,7 +76,7 @@ pub(super) fn node_step(node: &Value, addresses: &mut Addresses, now: Timestamp)
     conditions.iter_mut().for_each(|condition| condition["lastHeartbeatTime"] = seconds(now).into());
     let room = json!({"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "250"});
     let address = node_address(node).map_or_else(|| addresses.next(), str::to_owned);
-    Some(Step::Report(json!({
+    Some(KubeletAction::Report(json!({
         "conditions": conditions,
         "capacity": room,
         "allocatable": room,
@@ -91,10 +91,15 @@ pub(super) fn node_step(node: &Value, addresses: &mut Addresses, now: Timestamp)
     })))
 }
 
-pub(super) fn pod_step(pod: &Value, node: &Value, addresses: &mut Addresses, now: Timestamp) -> Option<Step> {
+pub(super) fn pod_step(
+    pod: &Value,
+    node: &Value,
+    addresses: &mut Addresses,
+    now: Timestamp,
+) -> Option<KubeletAction> {
     let (spec, status) = (&pod["spec"], &pod["status"]);
     if pod.is_terminating() && pod["metadata"]["deletionGracePeriodSeconds"] != 0 {
-        return Some(Step::Remove);
+        return Some(KubeletAction::Remove);
     }
     let gates_are_open = spec["readinessGates"]
         .items()
@@ -123,7 +128,7 @@ pub(super) fn pod_step(pod: &Value, node: &Value, addresses: &mut Addresses, now
         spec[list].items().iter().map(|entry| container(entry, runs(entry), &started, now)).collect()
     };
     let reason = if has_finished { "PodCompleted" } else { "" };
-    Some(Step::Report(json!({
+    Some(KubeletAction::Report(json!({
         "phase": if has_finished { "Succeeded" } else { "Running" },
         "observedGeneration": pod["metadata"]["generation"],
         "startTime": started,

@@ -14,8 +14,8 @@ use std::{
 use serde_json::{Value, json};
 use settle_core::{Json, Result, event::Reporter, kinds};
 use settle_kube::{
-    Access, Client, Resource,
-    cache::{Cache, FeedId},
+    Client, KubeconfigOptions, Resource,
+    cache::{Cache, StoreId},
 };
 use tokio::{sync::watch, time::timeout};
 
@@ -38,19 +38,19 @@ const RETRY: Duration = Duration::from_secs(5);
 struct Controllers {
     client: Client,
     cache: Cache,
-    nodes: FeedId,
-    services: FeedId,
-    claims: FeedId,
-    volumes: FeedId,
-    classes: FeedId,
+    nodes: StoreId,
+    services: StoreId,
+    claims: StoreId,
+    volumes: StoreId,
+    classes: StoreId,
 }
 
 /// Returns the addresses of the nodes, which stay current, and the controllers' work, which never ends.
 pub(super) async fn start() -> Result<(watch::Receiver<Vec<Ipv4Addr>>, impl Future<Output = ()> + use<>)> {
-    let client = Client::connect(&Access::file("kubeconfig".into()), &Reporter::silent()).await?;
-    client.rest();
+    let client = Client::connect(&KubeconfigOptions::file("kubeconfig".into()), &Reporter::silent()).await?;
+    client.slow_heartbeat();
     let mut cache = Cache::new(&client);
-    let mut watch = |kind: (&str, &str)| cache.watch(Resource::v1(kind).within(""));
+    let mut watch = |kind: (&str, &str)| cache.watch(Resource::v1(kind).in_namespace(""));
     let (nodes, services, claims) = (watch(kinds::NODE), watch(kinds::SERVICE), watch(kinds::CLAIM));
     let (volumes, classes) = (watch(VOLUME), watch(("storage.k8s.io", "StorageClass")));
     let mut controllers = Controllers { client, cache, nodes, services, claims, volumes, classes };
@@ -58,8 +58,8 @@ pub(super) async fn start() -> Result<(watch::Receiver<Vec<Ipv4Addr>>, impl Futu
     let work = async move {
         loop {
             let _changed_or_due = timeout(RETRY, controllers.cache.changed()).await;
-            let slots = controllers.cache[controllers.nodes].objects().filter_map(Slot::of);
-            addresses.send_replace(slots.map(Slot::address).collect());
+            let concurrency_limit = controllers.cache[controllers.nodes].objects().filter_map(Slot::of);
+            addresses.send_replace(concurrency_limit.map(Slot::address).collect());
             controllers.reconcile().await;
         }
     };

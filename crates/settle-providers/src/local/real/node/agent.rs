@@ -39,7 +39,7 @@ use crate::{
 const SOCKET: &str = "agent.sock";
 /// How long containers get to end by themselves when the node stops.
 const GRACE: Duration = Duration::from_secs(10);
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(5);
+const MAX_ATTEMPT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Settings {
@@ -217,7 +217,7 @@ async fn until_services_work() {
         match timeout(patience, TcpStream::connect("kubernetes.default.svc.cluster.local.:443")).await {
             Ok(Ok(_)) => return,
             Ok(Err(_)) => tokio::time::sleep(patience / 10).await,
-            Err(_) => patience = LONGEST_ATTEMPT.min(patience.mul_f64(1.5)),
+            Err(_) => patience = MAX_ATTEMPT.min(patience.mul_f64(1.5)),
         }
     }
 }

@@ -20,7 +20,7 @@ const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 /// Registries take no larger manifest either.
 const LARGEST_JSON: u64 = 4 << 20;
-const MOST_FILES: usize = 10_000;
+const MAX_FILES: usize = 10_000;
 const DEEPEST_INDEX: usize = 4;
 
 /// The cause, as a sentence about the archive.
@@ -58,9 +58,9 @@ impl<'a> Archive<'a> {
         let not_whole = |_: io::Error| "it is not a whole tar archive, plain or with gzip".to_owned();
         let (mut files, mut links) = (BTreeMap::new(), Vec::new());
         for (count, entry) in tar::Archive::new(tarball).entries().map_err(not_whole)?.enumerate() {
-            if count == MOST_FILES {
+            if count == MAX_FILES {
                 return Err(format!(
-                    "it holds more than {MOST_FILES} files, and so is not an archive of images"
+                    "it holds more than {MAX_FILES} files, and so is not an archive of images"
                 ));
             }
             let mut entry = entry.map_err(not_whole)?;

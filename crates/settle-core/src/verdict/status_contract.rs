@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::Json;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Promise {
+pub enum StatusContract {
     /// The kind has no status: it is plain data.
     Nothing,
     /// A status is declared, but a controller may never write one.
@@ -14,7 +14,7 @@ pub enum Promise {
     Due,
 }
 
-impl Promise {
+impl StatusContract {
     pub fn of(crd: &Value, version: &str) -> Self {
         let Some(version) = crd["spec"]["versions"].items().iter().find(|entry| entry["name"] == version)
         else {

@@ -4,22 +4,22 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use settle_core::{
     Error, Json, Result,
-    phase::{Phase, Status},
+    phase::{ClusterStatus, Phase},
 };
 use settle_kube::{Client, Resource};
-use settle_providers::Ledger;
+use settle_providers::StatusStore;
 
 use super::{NAME, clusters};
 
 const FINALIZER: &str = "kubesettle.dev/down";
 
-pub(super) struct ResourceLedger {
+pub(super) struct ResourceStatusStore {
     client: Client,
     /// As it was last read or written.
     resource: Value,
 }
 
-impl ResourceLedger {
+impl ResourceStatusStore {
     /// Reads it afresh, since the watch may not have seen our last status yet. `None` if it has moved on.
     pub(super) async fn open(client: &Client, known: &Value) -> Result<Option<Self>> {
         let resource = client
@@ -64,7 +64,7 @@ impl ResourceLedger {
         }
     }
 
-    async fn record_event(&self, status: &Status) {
+    async fn record_event(&self, status: &ClusterStatus) {
         let (resource, phase, now) =
             (&self.resource, format!("{:?}", status.phase()), format!("{:.0}", self.client.now()));
         let event = json!({
@@ -79,16 +79,16 @@ impl ResourceLedger {
 }
 
 #[async_trait]
-impl Ledger for ResourceLedger {
+impl StatusStore for ResourceStatusStore {
     fn generation(&self) -> Option<i64> {
         self.resource["metadata"]["generation"].as_i64()
     }
 
-    async fn load(&self) -> Result<Status> {
-        Status::read(&self.resource["status"], "its status")
+    async fn load(&self) -> Result<ClusterStatus> {
+        ClusterStatus::read(&self.resource["status"], "its status")
     }
 
-    async fn store(&mut self, status: &Status) -> Result<()> {
+    async fn store(&mut self, status: &ClusterStatus) -> Result<()> {
         let (earlier, mut intended) = (self.load().await?, json!(status));
         settle_core::desired::drop_nulls(&mut intended);
         loop {

@@ -15,12 +15,12 @@ use settle_core::{
 /// Which cluster to talk to. The default is the current context of `KUBECONFIG` or `~/.kube/config`,
 /// and failing that the cluster that this process runs in.
 #[derive(Debug, Clone, Default)]
-pub struct Access {
+pub struct KubeconfigOptions {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
 }
 
-impl Access {
+impl KubeconfigOptions {
     pub fn file(kubeconfig: PathBuf) -> Self {
         Self { kubeconfig: Some(kubeconfig), context: None }
     }

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::{GroupKind, Json, Object, ObjectId, desired::Mark, kinds, ownership, pod_spec};
+use crate::{GroupKind, Json, Object, ObjectId, desired::OwnerLabel, kinds, ownership, pod_spec};
 
 /// `"true"` on an object does for it what `--delete-data` does for all.
 pub const DISPOSABLE: &str = "kubesettle.dev/delete-data";
 
 #[derive(Clone)]
-pub struct Terms {
-    pub mark: Mark,
+pub struct PruneOptions {
+    pub owner_label: OwnerLabel,
     /// Delete Namespaces, CRDs, claims and volumes too.
     pub deletes_data: bool,
     /// What stays in the cluster on purpose: the input, the inventory, and what is kept.
@@ -36,12 +36,12 @@ pub fn required_config(objects: &[Object]) -> HashMap<ObjectId, ObjectId> {
 
 pub struct Keep {
     pub reason: String,
-    pub afterwards: Afterwards,
+    pub afterwards: InventoryAction,
 }
 
 /// What the inventory makes of a member that was to go.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Afterwards {
+pub enum InventoryAction {
     Forgotten,
     /// It is considered again only when data is to be deleted.
     Spared,
@@ -50,35 +50,35 @@ pub enum Afterwards {
 }
 
 /// Gives the reason to keep an object, if it has one.
-type Guard = fn(&Value, &Terms) -> Option<String>;
+type PruneFilter = fn(&Value, &PruneOptions) -> Option<String>;
 
-const GUARDS: [(Guard, Afterwards); 5] = [
-    (not_provably_ours, Afterwards::Forgotten),
-    (marked_to_keep, Afterwards::Spared),
-    (still_read, Afterwards::Member),
-    (still_needed, Afterwards::Spared),
-    (holds_other_data, Afterwards::Spared),
+const GUARDS: [(PruneFilter, InventoryAction); 5] = [
+    (not_provably_ours, InventoryAction::Forgotten),
+    (marked_to_keep, InventoryAction::Spared),
+    (still_read, InventoryAction::Member),
+    (still_needed, InventoryAction::Spared),
+    (holds_other_data, InventoryAction::Spared),
 ];
 
-pub fn keep(live: &Value, terms: &Terms) -> Option<Keep> {
+pub fn keep(live: &Value, terms: &PruneOptions) -> Option<Keep> {
     GUARDS
         .iter()
         .find_map(|(guard, afterwards)| Some(Keep { reason: guard(live, terms)?, afterwards: *afterwards }))
 }
 
-fn still_read(live: &Value, terms: &Terms) -> Option<String> {
+fn still_read(live: &Value, terms: &PruneOptions) -> Option<String> {
     terms
         .required
         .get(&ObjectId::of(live))
         .map(|reader| format!("the pods of {} cannot start without it", reader.short()))
 }
 
-fn not_provably_ours(live: &Value, terms: &Terms) -> Option<String> {
-    (!terms.mark.is_on(live) || ownership::our_fields(live).is_none())
+fn not_provably_ours(live: &Value, terms: &PruneOptions) -> Option<String> {
+    (!terms.owner_label.is_on(live) || ownership::our_fields(live).is_none())
         .then(|| "it is not in this set any more".into())
 }
 
-fn marked_to_keep(live: &Value, _: &Terms) -> Option<String> {
+fn marked_to_keep(live: &Value, _: &PruneOptions) -> Option<String> {
     keep_marker(live).map(|marker| format!("it is marked {marker}"))
 }
 
@@ -98,7 +98,7 @@ pub(crate) fn keep_marker(live: &Value) -> Option<String> {
     Some(format!("{key}: {value}"))
 }
 
-fn still_needed(live: &Value, terms: &Terms) -> Option<String> {
+fn still_needed(live: &Value, terms: &PruneOptions) -> Option<String> {
     let needs = |id: &&ObjectId| match GroupKind::of(live).pair() {
         kinds::NAMESPACE => id.namespace == live.name(),
         kinds::CRD => id.kind == kinds::defined_by(live),
@@ -107,7 +107,7 @@ fn still_needed(live: &Value, terms: &Terms) -> Option<String> {
     terms.staying.iter().filter(needs).min().map(|id| format!("{id} would go with it"))
 }
 
-fn holds_other_data(live: &Value, terms: &Terms) -> Option<String> {
+fn holds_other_data(live: &Value, terms: &PruneOptions) -> Option<String> {
     let contents = match GroupKind::of(live).pair() {
         _ if terms.deletes_data || live.annotation(DISPOSABLE) == Some("true") => return None,
         kinds::NAMESPACE => "everything in it",

@@ -14,7 +14,7 @@ use settle_core::{
 };
 use settle_kube::{
     ApiError, Client, Resource,
-    cache::{Cache, FeedId},
+    cache::{Cache, StoreId},
 };
 use tokio::time::sleep;
 
@@ -23,19 +23,19 @@ use crate::engine::IN_FLIGHT;
 
 const RETRY: Duration = Duration::from_secs(2);
 
-pub(super) struct Keeper<'a> {
+pub(super) struct Controller<'a> {
     injector: &'a Injector,
     cache: Cache,
-    configuration: FeedId,
-    namespaces: FeedId,
-    accounts: FeedId,
-    secrets: [FeedId; SECRETS.len()],
+    configuration: StoreId,
+    namespaces: StoreId,
+    accounts: StoreId,
+    secrets: [StoreId; SECRETS.len()],
 }
 
 /// A request, and the feed that its answer belongs in.
-type Chore<'a> = BoxFuture<'a, Result<Option<(FeedId, Value)>, ApiError>>;
+type PendingWrite<'a> = BoxFuture<'a, Result<Option<(StoreId, Value)>, ApiError>>;
 
-pub(super) async fn store(client: &Client, secret: &Value) -> Result<Value, ApiError> {
+pub(super) async fn store_secret(client: &Client, secret: &Value) -> Result<Value, ApiError> {
     let mut mask = Mask::default();
     mask.add(secret);
     client
@@ -45,10 +45,10 @@ pub(super) async fn store(client: &Client, secret: &Value) -> Result<Value, ApiE
         .map_err(|error| error.masked(&mask))
 }
 
-impl<'a> Keeper<'a> {
+impl<'a> Controller<'a> {
     pub(super) fn new(injector: &'a Injector) -> Self {
         let mut cache = Cache::new(&injector.client);
-        let all = |kind: (&str, &str)| Resource::v1(kind).within("");
+        let all = |kind: (&str, &str)| Resource::v1(kind).in_namespace("");
         Self {
             injector,
             configuration: cache.watch(all(MUTATING).named(NAME)),
@@ -63,7 +63,7 @@ impl<'a> Keeper<'a> {
         [self.configuration, self.namespaces, self.accounts]
             .iter()
             .chain(&self.secrets)
-            .all(|feed| self.cache[*feed].is_current())
+            .all(|store| self.cache[*store].is_synced())
     }
 
     /// The first round.
@@ -92,11 +92,11 @@ impl<'a> Keeper<'a> {
     }
 
     async fn round(&mut self) -> bool {
-        let answers: Vec<_> = stream::iter(self.chores()).buffer_unordered(IN_FLIGHT).collect().await;
+        let answers: Vec<_> = stream::iter(self.pending_writes()).buffer_unordered(IN_FLIGHT).collect().await;
         let went_well = answers.iter().all(Result::is_ok);
         for answer in answers {
             match answer {
-                Ok(Some((feed, object))) => self.cache.offer(feed, object),
+                Ok(Some((store, object))) => self.cache.record_write(store, object),
                 Err(error) if !matches!(error.code(), Some(404 | 409)) => {
                     self.injector.reporter.warn(error.to_string())
                 }
@@ -107,10 +107,10 @@ impl<'a> Keeper<'a> {
     }
 
     /// There are none without the configuration, so that nothing comes back while the addon is being removed.
-    fn chores(&self) -> Vec<Chore<'_>> {
+    fn pending_writes(&self) -> Vec<PendingWrite<'_>> {
         let Injector { client, settings, token, .. } = self.injector;
         let Some(configuration) = self.cache[self.configuration].objects().next() else { return Vec::new() };
-        let mut chores = Vec::from_iter(self.publish(configuration));
+        let mut pending_writes = Vec::from_iter(self.publish(configuration));
         let is_eligible = |namespace: &str| {
             self.cache[self.namespaces].get("", namespace).map(|namespace| settings.is_eligible(namespace))
         };
@@ -122,16 +122,18 @@ impl<'a> Keeper<'a> {
             } else {
                 Vec::new()
             };
-            for (name, feed) in SECRETS.into_iter().zip(self.secrets) {
+            for (name, store) in SECRETS.into_iter().zip(self.secrets) {
                 match (
                     wanted.iter().find(|secret| secret.name() == name).cloned(),
-                    self.cache[feed].get(namespace.name(), name),
+                    self.cache[store].get(namespace.name(), name),
                 ) {
                     (_, Some(live)) if live.label(MARK).is_none() => {}
                     (Some(secret), live) if live.is_none_or(|live| live["data"] != secret["data"]) => {
-                        chores.push(async move { Ok(Some((feed, store(client, &secret).await?))) }.boxed());
+                        pending_writes.push(
+                            async move { Ok(Some((store, store_secret(client, &secret).await?))) }.boxed(),
+                        );
                     }
-                    (None, Some(live)) => chores.push(
+                    (None, Some(live)) => pending_writes.push(
                         async move {
                             client.delete(&Resource::v1(kinds::SECRET), live, None).await.map(|()| None)
                         }
@@ -149,15 +151,15 @@ impl<'a> Keeper<'a> {
                 continue;
             };
             let pull_secrets = credentials::pull_secrets(account, is_eligible && settings.registry.is_some());
-            chores.extend(
+            pending_writes.extend(
                 pull_secrets
                     .map(|list| self.patch(self.accounts, account, json!({"imagePullSecrets": list}))),
             );
         }
-        chores
+        pending_writes
     }
 
-    fn publish<'s>(&'s self, configuration: &'s Value) -> Option<Chore<'s>> {
+    fn publish<'s>(&'s self, configuration: &'s Value) -> Option<PendingWrite<'s>> {
         let mut webhooks = configuration["webhooks"].clone();
         for client in
             webhooks.as_array_mut()?.iter_mut().filter_map(|webhook| webhook.get_mut("clientConfig"))
@@ -170,9 +172,9 @@ impl<'a> Keeper<'a> {
             .then(|| self.patch(self.configuration, configuration, json!({"webhooks": webhooks})))
     }
 
-    fn patch<'s>(&'s self, feed: FeedId, live: &'s Value, mut patch: Value) -> Chore<'s> {
+    fn patch<'s>(&'s self, store: StoreId, live: &'s Value, mut patch: Value) -> PendingWrite<'s> {
         patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-        let (client, resource) = (&self.injector.client, self.cache[feed].scope().resource.clone());
-        async move { Ok(Some((feed, client.patch(&resource, live, patch).await?.object))) }.boxed()
+        let (client, resource) = (&self.injector.client, self.cache[store].query().resource.clone());
+        async move { Ok(Some((store, client.patch(&resource, live, patch).await?.object))) }.boxed()
     }
 }

@@ -9,16 +9,16 @@ use serde_json::Value;
 use settle_core::Json;
 use tokio::time::Instant;
 
-use crate::{ApiError, Scope, retry};
+use crate::{ApiError, ListQuery, retry};
 
 /// Namespace and name.
 pub type Key = (String, String);
 
 #[derive(Debug, Clone)]
-pub enum Status {
+pub enum SyncState {
     /// Not listed yet.
     Loading,
-    Current,
+    Synced,
     /// The watch broke. The objects are as they last were, and are no evidence.
     Lost(ApiError),
     /// A ready server will not list this. The feed keeps asking.
@@ -26,62 +26,62 @@ pub enum Status {
 }
 
 #[derive(Debug)]
-pub struct Entry {
+pub struct CachedObject {
     pub object: Value,
     /// It was deleted, and `object` is its last state.
-    pub is_gone: bool,
+    pub is_deleted: bool,
     /// When this generation of it was first seen.
     pub since: Instant,
 }
 
 #[derive(Debug)]
-pub(super) enum Update {
+pub(super) enum StoreUpdate {
     Listed { items: Vec<Value>, version: String },
     Changed(Value),
     Deleted(Value),
-    Status(Status),
+    Status(SyncState),
 }
 
 #[derive(Debug)]
-pub struct Feed {
-    scope: Scope,
-    status: Status,
+pub struct Store {
+    query: ListQuery,
+    status: SyncState,
     /// When the status last became a different one.
     status_since: Instant,
-    entries: BTreeMap<Key, Entry>,
+    entries: BTreeMap<Key, CachedObject>,
 }
 
-impl Feed {
-    pub(super) fn new(scope: Scope) -> Self {
-        Self { scope, status: Status::Loading, status_since: Instant::now(), entries: BTreeMap::new() }
+impl Store {
+    pub(super) fn new(query: ListQuery) -> Self {
+        Self { query, status: SyncState::Loading, status_since: Instant::now(), entries: BTreeMap::new() }
     }
 
-    pub fn scope(&self) -> &Scope {
-        &self.scope
+    pub fn query(&self) -> &ListQuery {
+        &self.query
     }
 
-    pub fn status(&self) -> &Status {
+    pub fn sync_state(&self) -> &SyncState {
         &self.status
     }
 
-    pub fn is_current(&self) -> bool {
-        matches!(self.status, Status::Current)
+    pub fn is_synced(&self) -> bool {
+        matches!(self.status, SyncState::Synced)
     }
 
     /// Why the feed is refused, once that can no longer be a passing thing.
     pub fn lasting_refusal(&self) -> Option<&ApiError> {
         match &self.status {
-            Status::Refused(error) if retry::is_lasting(error, self.status_since.elapsed()) => Some(error),
+            SyncState::Refused(error) if retry::is_lasting(error, self.status_since.elapsed()) => Some(error),
             _ => None,
         }
     }
 
-    pub fn entry(&self, namespace: &str, name: &str) -> Option<&Entry> {
+    pub fn entry(&self, namespace: &str, name: &str) -> Option<&CachedObject> {
         self.entries.get(&(namespace.to_owned(), name.to_owned()))
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Value> {
-        self.entry(namespace, name).filter(|entry| !entry.is_gone).map(|entry| &entry.object)
+        self.entry(namespace, name).filter(|entry| !entry.is_deleted).map(|entry| &entry.object)
     }
 
     /// Those of deleted objects too.
@@ -90,27 +90,28 @@ impl Feed {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
-        self.entries.values().filter(|entry| !entry.is_gone).map(|entry| &entry.object)
+        self.entries.values().filter(|entry| !entry.is_deleted).map(|entry| &entry.object)
     }
 
     /// Returns the key of the one object that changed, if only one did.
-    pub(super) fn update(&mut self, update: Update) -> Option<Key> {
+    pub(super) fn update(&mut self, update: StoreUpdate) -> Option<Key> {
         match update {
-            Update::Changed(object) => return Some(self.store(object, false)),
-            Update::Deleted(object) => return Some(self.store(object, true)),
-            Update::Status(status) => {
+            StoreUpdate::Changed(object) => return Some(self.store(object, false)),
+            StoreUpdate::Deleted(object) => return Some(self.store(object, true)),
+            StoreUpdate::Status(status) => {
                 if mem::discriminant(&status) != mem::discriminant(&self.status) {
                     self.status_since = Instant::now();
                 }
                 self.status = status;
             }
-            Update::Listed { items, version } => {
+            StoreUpdate::Listed { items, version } => {
                 let listed: HashSet<Key> = items.into_iter().map(|item| self.store(item, false)).collect();
                 for (key, entry) in &mut self.entries {
                     // Our own write can be newer than the list.
-                    entry.is_gone |= !listed.contains(key) && !is_older(&version, version_of(&entry.object));
+                    entry.is_deleted |=
+                        !listed.contains(key) && !is_older(&version, version_of(&entry.object));
                 }
-                self.status = Status::Current;
+                self.status = SyncState::Synced;
             }
         }
         None
@@ -120,13 +121,13 @@ impl Feed {
         let key = (object.namespace().to_owned(), object.name().to_owned());
         let known = self.entries.get(&key);
         if !known.is_some_and(|known| is_older(version_of(&object), version_of(&known.object))) {
-            let same = |known: &&Entry| {
+            let same = |known: &&CachedObject| {
                 ["uid", "generation"]
                     .iter()
                     .all(|field| known.object["metadata"][field] == object["metadata"][field])
             };
             let since = known.filter(same).map_or_else(Instant::now, |known| known.since);
-            self.entries.insert(key.clone(), Entry { object, is_gone, since });
+            self.entries.insert(key.clone(), CachedObject { object, is_deleted: is_gone, since });
         }
         key
     }
@@ -147,8 +148,8 @@ mod tests {
 
     use super::*;
 
-    fn feed() -> Feed {
-        Feed::new(crate::Resource::v1(settle_core::kinds::NODE).within(""))
+    fn store() -> Store {
+        Store::new(crate::Resource::v1(settle_core::kinds::NODE).in_namespace(""))
     }
 
     fn at(version: &str) -> Value {
@@ -157,20 +158,20 @@ mod tests {
 
     #[test]
     fn a_lagging_watch_or_list_cannot_undo_our_write() {
-        let mut feed = feed();
-        feed.update(Update::Changed(at("10")));
-        feed.update(Update::Changed(at("9")));
-        feed.update(Update::Listed { items: vec![], version: "9".into() });
-        assert_eq!(feed.get("", "a"), Some(&at("10")));
-        feed.update(Update::Listed { items: vec![], version: "11".into() });
-        assert_eq!(feed.get("", "a"), None);
+        let mut store = store();
+        store.update(StoreUpdate::Changed(at("10")));
+        store.update(StoreUpdate::Changed(at("9")));
+        store.update(StoreUpdate::Listed { items: vec![], version: "9".into() });
+        assert_eq!(store.get("", "a"), Some(&at("10")));
+        store.update(StoreUpdate::Listed { items: vec![], version: "11".into() });
+        assert_eq!(store.get("", "a"), None);
     }
 
     #[test]
     fn a_late_answer_to_our_write_cannot_undo_a_deletion() {
-        let mut feed = feed();
-        feed.update(Update::Deleted(at("12")));
-        feed.update(Update::Changed(at("10")));
-        assert!(feed.entry("", "a").unwrap().is_gone);
+        let mut store = store();
+        store.update(StoreUpdate::Deleted(at("12")));
+        store.update(StoreUpdate::Changed(at("10")));
+        assert!(store.entry("", "a").unwrap().is_deleted);
     }
 }

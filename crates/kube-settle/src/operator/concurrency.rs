@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
-pub(super) struct Slots {
+pub(super) struct ConcurrencyLimit {
     free: Semaphore,
     waiting: watch::Sender<usize>,
 }
@@ -17,7 +17,7 @@ impl Drop for Waiting<'_> {
     }
 }
 
-impl Slots {
+impl ConcurrencyLimit {
     pub(super) fn new(count: usize) -> Self {
         Self { free: Semaphore::new(count), waiting: watch::Sender::new(0) }
     }

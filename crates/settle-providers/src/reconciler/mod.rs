@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use settle_core::{
     Class, Error, Result,
     event::Reporter,
-    lifecycle::{Change, Verb},
-    phase::{self, Facts, Identity, Operation, Phase, Status},
+    lifecycle::{ChangeKind, ClusterChange},
+    phase::{self, ClusterStatus, Facts, Identity, Operation, Phase},
 };
 use tokio::time::Instant;
 
@@ -19,20 +19,20 @@ use crate::{Observation, Progress, Provider, Started, pauses::Pauses};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// How often a change that has been made may still be listed, since reads can lag. It comes to about a minute.
-const MOST_ECHOES: usize = 14;
+const MAX_ECHOES: usize = 14;
 
 /// Where a cluster's status is kept.
 #[async_trait]
-pub trait Ledger: Send + Sync {
+pub trait StatusStore: Send + Sync {
     /// That of the spec, if something else than the driver counts them.
     fn generation(&self) -> Option<i64> {
         None
     }
 
-    async fn load(&self) -> Result<Status>;
+    async fn load(&self) -> Result<ClusterStatus>;
 
     /// It must fail if another run has stored a status since ours was loaded.
-    async fn store(&mut self, status: &Status) -> Result<()>;
+    async fn store(&mut self, status: &ClusterStatus) -> Result<()>;
 
     async fn erase(&mut self) -> Result<()>;
 
@@ -45,31 +45,31 @@ pub trait Approval: Sync {
     async fn to(&self, action: String) -> Result<()>;
 }
 
-pub struct Driver {
-    ledger: Box<dyn Ledger>,
-    stored: Status,
-    status: Status,
+pub struct Reconciler {
+    store: Box<dyn StatusStore>,
+    stored: ClusterStatus,
+    status: ClusterStatus,
     facts: Facts,
     reporter: Reporter,
     /// Nothing has come up that makes the stored status untrue, so a run that changes nothing leaves it alone.
     is_quiet: bool,
     /// It is stored once the cluster exists, or may.
     identity: Option<Identity>,
-    agreed: Vec<Change>,
+    agreed: Vec<ClusterChange>,
     /// For the error at the deadline.
     pub doing: String,
     pub has_changed: bool,
 }
 
-impl Driver {
+impl Reconciler {
     /// It stores nothing yet.
-    pub async fn open(ledger: Box<dyn Ledger>, reporter: &Reporter) -> Result<Self> {
-        let stored = ledger.load().await?;
+    pub async fn open(status_store: Box<dyn StatusStore>, reporter: &Reporter) -> Result<Self> {
+        let stored = status_store.load().await?;
         let facts =
             Facts { exists: stored.phase() != Phase::Pending, is_new: stored.is_new(), ..Facts::default() };
         let status = stored.clone();
-        let mut driver = Self {
-            ledger,
+        let mut reconciler = Self {
+            store: status_store,
             stored,
             status,
             facts,
@@ -80,18 +80,20 @@ impl Driver {
             doing: "looking at the cluster".into(),
             has_changed: false,
         };
-        if let Some(generation) =
-            driver.ledger.generation().filter(|generation| *generation != driver.status.observed_generation)
+        if let Some(generation) = reconciler
+            .store
+            .generation()
+            .filter(|generation| *generation != reconciler.status.observed_generation)
         {
-            (driver.status.observed_generation, driver.facts.is_untried) = (generation, true);
+            (reconciler.status.observed_generation, reconciler.facts.is_untried) = (generation, true);
         }
-        Ok(driver)
+        Ok(reconciler)
     }
 
     /// Takes in the digest of the spec and its addons.
     fn aim(&mut self, digest: &str) {
         if self.status.digest != digest {
-            self.status.observed_generation += i64::from(self.ledger.generation().is_none());
+            self.status.observed_generation += i64::from(self.store.generation().is_none());
             (self.status.digest, self.facts.is_untried) = (digest.into(), true);
         }
     }
@@ -110,7 +112,7 @@ impl Driver {
     }
 
     /// Stores that it is not ready, and goes on with the run.
-    pub async fn doubt(&mut self, mut error: Error) -> Result<()> {
+    pub async fn mark_degraded(&mut self, mut error: Error) -> Result<()> {
         error.class = Class::NotReady;
         self.conclude(Some(Err(error))).await?;
         (self.facts.verdict, self.is_quiet) = (None, true);
@@ -118,9 +120,9 @@ impl Driver {
     }
 
     /// Stops unless this is the cluster that the file settled before.
-    pub async fn recognise(&mut self, provider: &mut dyn Provider) -> Result<()> {
+    pub async fn verify_identity(&mut self, provider: &mut dyn Provider) -> Result<()> {
         let now = provider.identify().await?;
-        let start_over = self.ledger.how_to_start_over();
+        let start_over = self.store.how_to_start_over();
         match &self.status.identity {
             Some(earlier) if earlier.provider != now.provider => Err(Error::input(format!(
                 "this cluster was brought up with another provider, `{}`",
@@ -140,7 +142,7 @@ impl Driver {
     }
 
     /// Returns when an observation leaves no change to make.
-    pub async fn deliver(
+    pub async fn reconcile(
         &mut self,
         provider: &mut dyn Provider,
         approval: &dyn Approval,
@@ -163,7 +165,7 @@ impl Driver {
                 (None, None) => return self.publish().await,
                 (None, Some(change)) if made.as_ref() == Some(change) => {
                     echoes += 1;
-                    if echoes > MOST_ECHOES {
+                    if echoes > MAX_ECHOES {
                         return Err(provider
                             .fault()
                             .unwrap_or_else(|| Error::failed(format!("it had no effect to {change}"))));
@@ -206,7 +208,7 @@ impl Driver {
         provider: &mut dyn Provider,
         is_in_use: bool,
     ) -> Result<Option<Error>> {
-        let stored = self.ledger.load().await?;
+        let stored = self.store.load().await?;
         self.status = stored.clone();
         self.aim(digest);
         let is_at_work =
@@ -261,7 +263,7 @@ impl Driver {
 
     /// Stores that the cluster is not ready, because the user has stopped it.
     pub async fn record_stop(&mut self) -> Result<()> {
-        self.facts.changes = vec![Change::of_cluster(Verb::Start)];
+        self.facts.changes = vec![ClusterChange::of_cluster(ChangeKind::Start)];
         self.conclude(Some(Err(Error::new(Class::NotReady, "the cluster is stopped")))).await.map(drop)
     }
 
@@ -271,7 +273,7 @@ impl Driver {
     }
 
     pub async fn erase(&mut self) -> Result<()> {
-        self.ledger.erase().await
+        self.store.erase().await
     }
 
     async fn observe(&mut self, provider: &mut dyn Provider) -> Result<Observation> {
@@ -288,14 +290,16 @@ impl Driver {
         Ok(seen)
     }
 
-    async fn agree(&mut self, changes: &[Change], approval: &dyn Approval) -> Result<()> {
-        let removals: Vec<Change> = changes
+    async fn agree(&mut self, changes: &[ClusterChange], approval: &dyn Approval) -> Result<()> {
+        let removals: Vec<ClusterChange> = changes
             .iter()
-            .filter(|change| change.verb == Verb::Remove && !self.agreed.contains(change))
+            .filter(|change| change.kind == ChangeKind::Remove && !self.agreed.contains(change))
             .cloned()
             .collect();
         if !removals.is_empty() {
-            approval.to(removals.iter().map(Change::to_string).collect::<Vec<_>>().join(", and ")).await?;
+            approval
+                .to(removals.iter().map(ClusterChange::to_string).collect::<Vec<_>>().join(", and "))
+                .await?;
         }
         self.agreed.extend(removals);
         Ok(())
@@ -305,7 +309,7 @@ impl Driver {
     async fn make(
         &mut self,
         provider: &mut dyn Provider,
-        change: &Change,
+        change: &ClusterChange,
         deadline: Instant,
     ) -> Result<bool> {
         self.status.identity = self.identity.clone().or(self.status.identity.take());
@@ -316,9 +320,9 @@ impl Driver {
         let had_changed = std::mem::replace(&mut self.has_changed, true);
         let started = provider.start(change, deadline).await;
         // A creation that was refused binds the file to no address.
-        self.status
-            .identity
-            .take_if(|identity| started.is_err() && change.verb == Verb::Create && !identity.id.is_empty());
+        self.status.identity.take_if(|identity| {
+            started.is_err() && change.kind == ChangeKind::Create && !identity.id.is_empty()
+        });
         match started.inspect_err(|error| self.has_changed = had_changed || error.class != Class::Input)? {
             Started::Finished => {}
             Started::Deferred(why) => {
@@ -368,9 +372,9 @@ impl Driver {
         // Bad input for a cluster that never was leaves no trace on this machine.
         let is_worth_keeping = phase::derive(&self.facts) != Phase::Pending
             || !self.stored.is_blank()
-            || self.ledger.generation().is_some();
+            || self.store.generation().is_some();
         if self.status != self.stored && is_worth_keeping {
-            self.ledger.store(&self.status).await?;
+            self.store.store(&self.status).await?;
             let earlier = std::mem::replace(&mut self.stored, self.status.clone());
             if (earlier.conditions(), earlier.changes()) != (self.status.conditions(), self.status.changes())
             {

@@ -11,10 +11,10 @@ use settle_core::{
     lifecycle::{Part, Planner, Shape},
     phase::Identity,
 };
-use settle_kube::Access;
+use settle_kube::KubeconfigOptions;
 
 use super::*;
-use crate::pauses::LONGEST_PAUSE;
+use crate::pauses::MAX_PAUSE;
 
 const HISTORIES: u64 = 10_000;
 const TROUBLED_STEPS: usize = 120;
@@ -35,7 +35,7 @@ struct World {
     started: usize,
     /// What a lagging replica would answer. It catches up when it is read.
     lagging: Option<Sizes>,
-    status: Status,
+    status: ClusterStatus,
 }
 
 impl World {
@@ -105,7 +105,7 @@ impl Provider for Model {
         })
     }
 
-    async fn start(&mut self, change: &Change, _: Instant) -> Result<Started> {
+    async fn start(&mut self, change: &ClusterChange, _: Instant) -> Result<Started> {
         next_step().await;
         let mut world = self.world.lock();
         assert!(world.status.phase() != Phase::Ready, "a change began before the status said so");
@@ -136,8 +136,8 @@ impl Provider for Model {
         })
     }
 
-    async fn access(&mut self) -> Result<Access> {
-        Ok(Access::default())
+    async fn access(&mut self) -> Result<KubeconfigOptions> {
+        Ok(KubeconfigOptions::default())
     }
 
     fn describe_down(&self) -> String {
@@ -146,17 +146,17 @@ impl Provider for Model {
 }
 
 #[async_trait]
-impl Ledger for Model {
+impl StatusStore for Model {
     fn generation(&self) -> Option<i64> {
         Some(self.generation)
     }
 
-    async fn load(&self) -> Result<Status> {
+    async fn load(&self) -> Result<ClusterStatus> {
         Ok(self.world.lock().status.clone())
     }
 
     /// A write may be refused, or be made and have its answer lost.
-    async fn store(&mut self, status: &Status) -> Result<()> {
+    async fn store(&mut self, status: &ClusterStatus) -> Result<()> {
         next_step().await;
         let is_refused = self.world.lock().chance(5);
         if !is_refused {
@@ -188,20 +188,20 @@ impl Approval for Model {
 
 /// As `converge` uses the driver. Without the guard, the verdict is not followed by an observation.
 async fn run(mut model: Model, has_guard: bool) -> Result<Phase> {
-    let (approval, mut driver) =
-        (model.clone(), Driver::open(Box::new(model.clone()), &Reporter::silent()).await?);
+    let (approval, mut reconciler) =
+        (model.clone(), Reconciler::open(Box::new(model.clone()), &Reporter::silent()).await?);
     let verdict = async {
-        driver.begin(&format!("{:?}", model.spec), &mut model).await?;
+        reconciler.begin(&format!("{:?}", model.spec), &mut model).await?;
         loop {
-            driver.deliver(&mut model, &approval, Instant::now()).await?;
-            driver.facts.is_fresh = !has_guard;
-            if !has_guard || driver.confirm(&mut model).await? {
+            reconciler.reconcile(&mut model, &approval, Instant::now()).await?;
+            reconciler.facts.is_fresh = !has_guard;
+            if !has_guard || reconciler.confirm(&mut model).await? {
                 return Ok(());
             }
         }
     };
     let verdict = verdict.await;
-    driver.conclude(Some(verdict)).await
+    reconciler.conclude(Some(verdict)).await
 }
 
 /// Whether the status said Ready for the present spec only while that was true.
@@ -221,7 +221,7 @@ async fn is_truthful(seed: u64, has_guard: bool) -> bool {
         let mut run = pin!(run(Model { world: world.clone(), spec, generation }, has_guard));
         loop {
             let has_ended = futures::poll!(&mut run).is_ready();
-            tokio::time::advance(LONGEST_PAUSE).await;
+            tokio::time::advance(MAX_PAUSE).await;
             let mut world = world.lock();
             let says_ready =
                 world.status.phase() == Phase::Ready && world.status.observed_generation == world.generation;

@@ -8,21 +8,21 @@ use settle_core::{
     desired::DIGEST_ANNOTATION,
     event::Action,
     kinds,
-    plan::{Gate, Step},
+    plan::{Gate, StepId},
     pod_spec,
     verdict::{self, State, Verdict},
 };
 use tokio::time::Instant;
 
-use super::{Item, OPERATOR_GRACE, Rollout, Stage};
-use crate::engine::view::{Inquiry, NotYet, View};
+use super::{Applier, OPERATOR_GRACE, PlannedObject, Stage};
+use crate::engine::view::{ClusterView, NotSynced, ProbeOptions};
 
 /// How long a workload that may register webhooks gets to do so, once it is ready and at the most.
 const REGISTERING: Duration = Duration::from_secs(10);
-const LONGEST_REGISTERING: Duration = Duration::from_secs(120);
+const MAX_REGISTERING: Duration = Duration::from_secs(120);
 
-impl Rollout {
-    pub(super) fn applied(&mut self, step: Step, action: Action, reason: &str, view: &View) {
+impl Applier {
+    pub(super) fn applied(&mut self, step: StepId, action: Action, reason: &str, view: &ClusterView) {
         let item = &mut self.items[step];
         // A later write in the same run only brings its config digests up to date.
         let is_first = item.past.written_at.is_none() && item.past.ready_at.is_none();
@@ -47,7 +47,7 @@ impl Rollout {
         self.pass(step, Gate::Applied);
     }
 
-    pub(super) fn judge(&mut self, step: Step, view: &mut View) {
+    pub(super) fn evaluate(&mut self, step: StepId, view: &mut ClusterView) {
         if self.live(step, view).is_some_and(pod_spec::has_made_a_pod) {
             self.pass(step, Gate::Created);
         } else if self.is_deadlocked(step, view) {
@@ -79,7 +79,7 @@ impl Rollout {
             match self.has_current_config(step, view) {
                 Ok(true) => {}
                 Ok(false) => return self.look_again(step),
-                Err(NotYet) => return self.open.extend([step]),
+                Err(NotSynced) => return self.open.extend([step]),
             }
         }
         self.conclude(step, verdict, view);
@@ -88,24 +88,24 @@ impl Rollout {
         }
     }
 
-    fn look_again(&mut self, step: Step) {
+    fn look_again(&mut self, step: StepId) {
         self.items[step].stage = Stage::Due;
         self.open.insert(step);
         self.agenda.push_back(step);
     }
 
-    fn observe(&self, step: Step, view: &View) -> Option<Verdict> {
-        let Item { id, place, past, .. } = &self.items[step];
-        let mut inquiry = Inquiry { may_probe: false, examples: &self.plan.objects };
+    fn observe(&self, step: StepId, view: &ClusterView) -> Option<Verdict> {
+        let PlannedObject { id, place, past, .. } = &self.items[step];
+        let mut inquiry = ProbeOptions { may_probe: false, examples: &self.plan.objects };
         if let Some(backend) = self.plan.exemptions.backends.get(&step) {
             if !self.matters(step) {
                 return None;
             }
-            let is_new = |step: &Step| self.items[*step].past.written_at.is_some();
+            let is_new = |step: &StepId| self.items[*step].past.written_at.is_some();
             inquiry.may_probe = is_new(&step) || backend.exempt.iter().any(is_new);
             // Until then an old pod might answer, with old rules.
             let is_starting =
-                |item: &&Item| !item.verdict.as_ref().is_some_and(|verdict| verdict.state.passes());
+                |item: &&PlannedObject| !item.verdict.as_ref().is_some_and(|verdict| verdict.state.passes());
             let starting = backend.workloads.iter().map(|step| &self.items[*step]).find(is_starting);
             let is_skipped =
                 |body: &Value| body["webhooks"].items().iter().all(|webhook| view.skips(body, webhook));
@@ -116,7 +116,7 @@ impl Rollout {
             }
         }
         let verdict =
-            view.judge_with(place.as_ref()?.feed, &(id.namespace.clone(), id.name.clone()), inquiry)?;
+            view.evaluate_with(place.as_ref()?.feed, &(id.namespace.clone(), id.name.clone()), inquiry)?;
         if verdict.state == State::Ready
             && self.live(step, view).is_some_and(|live| Some(&live["status"]) == past.old_status.as_ref())
         {
@@ -145,8 +145,8 @@ impl Rollout {
         Some(verdict)
     }
 
-    fn has_had_time_to_register(&self, step: Step, view: &View) -> bool {
-        let Item { id, past, .. } = &self.items[step];
+    fn has_had_time_to_register(&self, step: StepId, view: &ClusterView) -> bool {
+        let PlannedObject { id, past, .. } = &self.items[step];
         let Some(written_at) = past.written_at.filter(|_| !view.reporter.is_simulated()) else { return true };
         let is_its_own = |webhook: &Value| {
             admission::service(webhook).is_some_and(|service| service["namespace"] == *id.namespace)
@@ -155,12 +155,12 @@ impl Rollout {
             let configurations = view.configurations().ok().flatten().into_iter().flatten();
             configurations.flat_map(|configuration| configuration["webhooks"].items()).any(is_its_own)
         };
-        written_at.elapsed() > LONGEST_REGISTERING
+        written_at.elapsed() > MAX_REGISTERING
             || past.ready_at.is_some_and(|at| at.elapsed() > REGISTERING || has_registered())
     }
 
     /// A hook is part of the order, so it is waited for even when nothing else is.
-    fn must_be_ready(&self, step: Step) -> bool {
+    fn must_be_ready(&self, step: StepId) -> bool {
         self.setting.waits()
             || self.plan.objects[step].hook.as_ref().is_some_and(|hook| !hook.is_also_ordinary)
     }
@@ -184,13 +184,13 @@ impl Rollout {
     }
 
     /// Whether anything depends on this object's verdict.
-    fn matters(&self, step: Step) -> bool {
+    fn matters(&self, step: StepId) -> bool {
         self.must_be_ready(step)
             || !matches!(self.items[step].stage, Stage::Applied | Stage::Finished)
             || self.schedule.is_awaited(step)
     }
 
-    pub(super) fn conclude(&mut self, step: Step, verdict: Verdict, view: &View) {
+    pub(super) fn conclude(&mut self, step: StepId, verdict: Verdict, view: &ClusterView) {
         let (matters, must_be_ready, state) = (self.matters(step), self.must_be_ready(step), verdict.state);
         let item = &mut self.items[step];
         if matters && item.verdict.as_ref() != Some(&verdict) {
@@ -208,13 +208,13 @@ impl Rollout {
 }
 
 /// What someone else has done to an object since it was applied.
-fn interference(item: &Item, verdict: &Verdict, view: &View) -> Option<&'static str> {
+fn interference(item: &PlannedObject, verdict: &Verdict, view: &ClusterView) -> Option<&'static str> {
     let entry = view.cache[item.place.as_ref()?.feed].entry(&item.id.namespace, &item.id.name)?;
     if entry.object.uid() != item.uid {
         Some("someone else replaced it during the run")
-    } else if entry.is_gone && item.id.kind.pair() != kinds::JOB {
+    } else if entry.is_deleted && item.id.kind.pair() != kinds::JOB {
         Some("someone else deleted it, or took it out of this set, during the run")
-    } else if entry.is_gone && verdict.state == State::Pending {
+    } else if entry.is_deleted && verdict.state == State::Pending {
         Some("it was deleted before it was seen to finish")
     } else {
         let is_other = entry.object.annotation(DIGEST_ANNOTATION).is_some_and(|now| now != item.digest);

@@ -33,14 +33,14 @@ use crate::{
 };
 
 /// API servers allow 100 streams on a connection, and a watch holds one for good.
-const STREAMS_PER_LANE: usize = 80;
+const STREAMS_PER_CONNECTION: usize = 80;
 const BEAT: Duration = Duration::from_millis(500);
 const RESTING_BEAT: Duration = Duration::from_secs(30);
 /// How long a heartbeat may take before a fresh connection is tried. It grows on a slow network.
-const PATIENCE: Duration = Duration::from_millis(600);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(8);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(600);
+const MAX_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long the old connection has to answer after a fresh one did.
-const PHOTO_FINISH: Duration = Duration::from_millis(150);
+const FAILOVER_GRACE: Duration = Duration::from_millis(150);
 /// How much silence is reported as an outage.
 const SILENCE: Duration = Duration::from_secs(3);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,11 +53,11 @@ pub enum Health {
     /// It answers, but not that it is ready.
     Unready(String),
     /// It does not answer.
-    Away(String),
+    Unreachable(String),
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Call {
+pub(crate) struct ApiRequest {
     pub(crate) method: Method,
     pub(crate) path: String,
     pub(crate) accept: &'static str,
@@ -65,7 +65,7 @@ pub(crate) struct Call {
     pub(crate) body: Bytes,
 }
 
-impl Call {
+impl ApiRequest {
     pub(crate) fn get(path: impl Into<String>) -> Self {
         const JSON: &str = "application/json";
         Self { method: Method::GET, path: path.into(), accept: JSON, content_type: JSON, body: Bytes::new() }
@@ -73,17 +73,17 @@ impl Call {
 }
 
 /// A successful answer, whose body is still to be read.
-pub(crate) struct Answer {
+pub(crate) struct StreamingResponse {
     pub(crate) code: u16,
     pub(crate) headers: HeaderMap,
     pub(crate) is_multiplexed: bool,
     body: Incoming,
-    lane: Option<watch::Receiver<Http>>,
+    connection: Option<watch::Receiver<Http>>,
 }
 
-impl Answer {
+impl StreamingResponse {
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, ApiError> {
-        let frame = unless_replaced(self.lane.as_mut(), self.body.frame()).await?;
+        let frame = unless_replaced(self.connection.as_mut(), self.body.frame()).await?;
         let frame = frame.transpose().map_err(ApiError::from_transport)?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
@@ -97,15 +97,15 @@ impl Answer {
     }
 }
 
-struct Lane {
+struct Connection {
     /// Each request in flight holds a receiver, and hears through it when the pool is replaced.
     pool: watch::Sender<Http>,
     answers: AtomicU64,
 }
 
-pub(crate) struct Link {
+pub(crate) struct Transport {
     pub(crate) dialer: Arc<Dialer>,
-    lanes: Mutex<Vec<Arc<Lane>>>,
+    connections: Mutex<Vec<Arc<Connection>>>,
     pub(crate) health: watch::Sender<Health>,
     pub(crate) is_resting: AtomicBool,
     /// The latest `Date` header, and when it came.
@@ -113,11 +113,11 @@ pub(crate) struct Link {
     reporter: Reporter,
 }
 
-impl Link {
+impl Transport {
     pub(crate) fn new(dialer: Arc<Dialer>, reporter: Reporter) -> Arc<Self> {
         Arc::new(Self {
             dialer,
-            lanes: Mutex::default(),
+            connections: Mutex::default(),
             health: watch::Sender::new(Health::Unknown),
             is_resting: false.into(),
             date: Mutex::default(),
@@ -126,14 +126,14 @@ impl Link {
     }
 
     /// One attempt.
-    pub(crate) async fn send(self: &Arc<Self>, call: &Call) -> Result<Answer, ApiError> {
-        let (lane, mut pool) = self.lane();
+    pub(crate) async fn send(self: &Arc<Self>, request: &ApiRequest) -> Result<StreamingResponse, ApiError> {
+        let (connection, mut pool) = self.connection();
         let http = pool.borrow_and_update().clone();
-        let answer = unless_replaced(Some(&mut pool), exchange(http, call)).await?;
+        let answer = unless_replaced(Some(&mut pool), exchange(http, request)).await?;
         if !matches!(answer, Err(ApiError::Unreachable(_))) {
-            lane.answers.fetch_add(1, Relaxed);
+            connection.answers.fetch_add(1, Relaxed);
         }
-        let answer = Answer { lane: Some(pool), ..answer? };
+        let answer = StreamingResponse { connection: Some(pool), ..answer? };
         if let Some(date) =
             answer.headers.get(header::DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok())
         {
@@ -156,33 +156,39 @@ impl Link {
 
     /// Asks now, rather than trust the last heartbeat.
     pub(crate) async fn probe(self: &Arc<Self>) -> Health {
-        let (_, mut pool) = self.lane();
+        let (_, mut pool) = self.connection();
         let http = pool.borrow_and_update().clone();
         unless_replaced(Some(&mut pool), probe(http))
             .await
-            .unwrap_or_else(|error| Health::Away(error.to_string()))
+            .unwrap_or_else(|error| Health::Unreachable(error.to_string()))
     }
 
-    fn lane(self: &Arc<Self>) -> (Arc<Lane>, watch::Receiver<Http>) {
-        let mut lanes = self.lanes.lock();
-        let free = lanes.iter().find(|lane| lane.pool.receiver_count() < STREAMS_PER_LANE).cloned();
-        let lane = free.unwrap_or_else(|| {
-            let lane =
-                Arc::new(Lane { pool: watch::Sender::new(self.dialer.pool()), answers: AtomicU64::new(0) });
-            tokio::spawn(heartbeat(Arc::downgrade(self), lane.clone(), lanes.is_empty()));
-            lanes.push(lane.clone());
-            lane
+    fn connection(self: &Arc<Self>) -> (Arc<Connection>, watch::Receiver<Http>) {
+        let mut connections = self.connections.lock();
+        let free = connections
+            .iter()
+            .find(|connection| connection.pool.receiver_count() < STREAMS_PER_CONNECTION)
+            .cloned();
+        let connection = free.unwrap_or_else(|| {
+            let connection = Arc::new(Connection {
+                pool: watch::Sender::new(self.dialer.pool()),
+                answers: AtomicU64::new(0),
+            });
+            tokio::spawn(heartbeat(Arc::downgrade(self), connection.clone(), connections.is_empty()));
+            connections.push(connection.clone());
+            connection
         });
-        let pool = lane.pool.subscribe();
-        (lane, pool)
+        let pool = connection.pool.subscribe();
+        (connection, pool)
     }
 
     fn publish(&self, health: Health) {
         self.health.send_if_modified(|known| {
             match (&*known, &health) {
-                (Health::Unready(_) | Health::Away(_), Health::Ready) => self.reporter.api(true, ""),
-                (Health::Unready(_), Health::Unready(_)) | (Health::Away(_), Health::Away(_)) => {}
-                (_, Health::Unready(why) | Health::Away(why)) => self.reporter.api(false, why),
+                (Health::Unready(_) | Health::Unreachable(_), Health::Ready) => self.reporter.api(true, ""),
+                (Health::Unready(_), Health::Unready(_))
+                | (Health::Unreachable(_), Health::Unreachable(_)) => {}
+                (_, Health::Unready(why) | Health::Unreachable(why)) => self.reporter.api(false, why),
                 _ => {}
             }
             std::mem::replace(known, health.clone()) != health
@@ -202,20 +208,25 @@ async fn unless_replaced<T>(
     }
 }
 
-async fn exchange(http: Http, call: &Call) -> Result<Answer, ApiError> {
-    let request = Request::builder()
-        .method(&call.method)
-        .uri(&call.path)
-        .header(header::ACCEPT, call.accept)
-        .header(header::CONTENT_TYPE, call.content_type)
+async fn exchange(http: Http, request: &ApiRequest) -> Result<StreamingResponse, ApiError> {
+    let http_request = Request::builder()
+        .method(&request.method)
+        .uri(&request.path)
+        .header(header::ACCEPT, request.accept)
+        .header(header::CONTENT_TYPE, request.content_type)
         .header(header::USER_AGENT, concat!("settle/", env!("CARGO_PKG_VERSION")))
-        .body(Full::new(call.body.clone()))
+        .body(Full::new(request.body.clone()))
         .map_err(|error| ApiError::Status { code: 400, message: error.to_string(), retry_after: None })?;
-    let (head, body) = http.oneshot(request).await.map_err(ApiError::from_transport)?.into_parts();
-    tracing::debug!("{} {} {}", call.method, call.path, head.status.as_u16());
+    let (head, body) = http.oneshot(http_request).await.map_err(ApiError::from_transport)?.into_parts();
+    tracing::debug!("{} {} {}", request.method, request.path, head.status.as_u16());
     let is_multiplexed = head.version == Version::HTTP_2;
-    let mut answer =
-        Answer { code: head.status.as_u16(), headers: head.headers, is_multiplexed, body, lane: None };
+    let mut answer = StreamingResponse {
+        code: head.status.as_u16(),
+        headers: head.headers,
+        is_multiplexed,
+        body,
+        connection: None,
+    };
     if head.status.is_success() {
         return Ok(answer);
     }
@@ -224,7 +235,7 @@ async fn exchange(http: Http, call: &Call) -> Result<Answer, ApiError> {
 }
 
 async fn probe(http: Http) -> Health {
-    let ask = async |path: &str| exchange(http.clone(), &Call::get(path)).await?.bytes().await;
+    let ask = async |path: &str| exchange(http.clone(), &ApiRequest::get(path)).await?.bytes().await;
     let answer = timeout(PROBE_TIMEOUT, async {
         match ask("/readyz").await {
             // Some gateways hide `/readyz`. A server that is merely starting refuses discovery too.
@@ -237,18 +248,18 @@ async fn probe(http: Http) -> Health {
         // That says nothing of the server, and each request reports it.
         Ok(Err(error)) if error.code() == Some(401) => Health::Unknown,
         Ok(Err(error @ ApiError::Status { .. })) => Health::Unready(error.to_string()),
-        Ok(Err(error)) => Health::Away(error.to_string()),
-        Err(_) => Health::Away("no answer".into()),
+        Ok(Err(error)) => Health::Unreachable(error.to_string()),
+        Err(_) => Health::Unreachable("no answer".into()),
     }
 }
 
 /// Runs until the link is dropped. The first lane's heartbeat speaks for the server.
-async fn heartbeat(link: Weak<Link>, lane: Arc<Lane>, speaks: bool) {
-    let mut patience = PATIENCE;
-    while let Some(link) = link.upgrade() {
+async fn heartbeat(transport: Weak<Transport>, connection: Arc<Connection>, speaks: bool) {
+    let mut patience = HEARTBEAT_TIMEOUT;
+    while let Some(transport) = transport.upgrade() {
         let started = Instant::now();
-        let answers = lane.answers.load(Relaxed);
-        let current = lane.pool.borrow().clone();
+        let answers = connection.answers.load(Relaxed);
+        let current = connection.pool.borrow().clone();
         let mut own = Box::pin(probe(current));
         let mut rivals = FuturesUnordered::new();
         let mut next_rival = Box::pin(sleep(patience));
@@ -256,36 +267,36 @@ async fn heartbeat(link: Weak<Link>, lane: Arc<Lane>, speaks: bool) {
             tokio::select! {
                 biased;
                 health = &mut own => {
-                    patience = patience.mul_f64(0.8).max(PATIENCE);
+                    patience = patience.mul_f64(0.8).max(HEARTBEAT_TIMEOUT);
                     break health;
                 }
                 Some((pool, health)) = rivals.next() => {
-                    let is_dead = timeout(PHOTO_FINISH, &mut own).await.is_err() && lane.answers.load(Relaxed) == answers;
+                    let is_dead = timeout(FAILOVER_GRACE, &mut own).await.is_err() && connection.answers.load(Relaxed) == answers;
                     if is_dead {
-                        lane.pool.send_replace(pool);
-                        patience = (patience * 2).min(LONGEST_PATIENCE);
+                        connection.pool.send_replace(pool);
+                        patience = (patience * 2).min(MAX_HEARTBEAT_TIMEOUT);
                     }
                     break health;
                 }
                 () = &mut next_rival => {
-                    let pool = link.dialer.pool();
+                    let pool = transport.dialer.pool();
                     rivals.push(async move { (pool.clone(), probe(pool).await) });
                     next_rival.set(sleep(BEAT));
-                    if speaks && started.elapsed() > SILENCE && lane.answers.load(Relaxed) == answers {
-                        link.publish(Health::Away("no answer".into()));
+                    if speaks && started.elapsed() > SILENCE && connection.answers.load(Relaxed) == answers {
+                        transport.publish(Health::Unreachable("no answer".into()));
                     }
                 }
             }
         };
         let pause = match health {
-            Health::Ready if link.is_resting.load(Relaxed) => RESTING_BEAT,
+            Health::Ready if transport.is_resting.load(Relaxed) => RESTING_BEAT,
             Health::Ready => BEAT,
             _ => BEAT / 3,
         };
         if speaks {
-            link.publish(health);
+            transport.publish(health);
         }
-        drop((link, own, rivals));
+        drop((transport, own, rivals));
         sleep(pause).await;
     }
 }
