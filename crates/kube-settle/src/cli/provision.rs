@@ -13,7 +13,7 @@ use settle_core::{
     event::Reporter,
     text::{did_you_mean, printable},
 };
-use settle_node::{EntryState, Guard, Machine, Provisioner, STATE_DIR, Task};
+use settle_provision::{EntryState, Guard, Machine, Provisioner, STATE_DIR, Task};
 
 use super::{
     args::{Cli, ClusterArgs, OutputArgs},

@@ -15,7 +15,7 @@ use settle_core::{
     },
     lifecycle::Version,
 };
-use settle_node::{EntryState, MachineSnapshot, Provisioner, Task};
+use settle_provision::{EntryState, MachineSnapshot, Provisioner, Task};
 
 pub(super) const JOIN: &str = "kubeadm-join";
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";

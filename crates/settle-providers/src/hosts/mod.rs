@@ -21,7 +21,7 @@ use settle_core::{
     phase::Identity,
 };
 use settle_kube::{Client, KubeconfigOptions};
-use settle_node::{Machine, MachineSnapshot, Provisioner, Task};
+use settle_provision::{Machine, MachineSnapshot, Provisioner, Task};
 use tokio::time::{Duration, Instant};
 
 use crate::{ClusterDir, Observation, Provider, Started, nodes::LabelsAndTaints};

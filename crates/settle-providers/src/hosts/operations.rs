@@ -3,7 +3,7 @@
 use serde_json::json;
 use settle_core::{Class, Error, Json, Result, cluster_file::hosts, lifecycle::Version};
 use settle_kube::{Client, drain};
-use settle_node::{Machine, MachineSnapshot, Provisioner};
+use settle_provision::{Machine, MachineSnapshot, Provisioner};
 use tokio::time::Instant;
 
 use super::{

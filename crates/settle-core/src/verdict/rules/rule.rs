@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use crate::{
     GroupKind, Json,
-    verdict::WAIVED,
-    verdict::{Expression, State, UNOBSERVED, Verdict, conventions, is_secret, is_stale},
+    verdict::{Expression, State, UNOBSERVED, Verdict, WAIVED, conventions, is_secret, is_stale},
 };
 
 #[derive(Debug)]
