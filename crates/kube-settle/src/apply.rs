@@ -9,15 +9,16 @@ use settle_core::{
     plan::Addon,
     text::{DNS_LABEL_RULE, is_dns_label},
 };
+use settle_io::tools::Toolbox;
 use settle_kube::{Client, KubeconfigOptions};
-use settle_providers::tools::Toolbox;
+use settle_sources::{Loader, ManifestFile};
 
 use crate::{
     Readiness,
     deadline::{DEFAULT_TIMEOUT, Deadline},
-    engine::{self, RunMode, RunOptions},
+    engine,
+    engine::{RunMode, RunOptions},
     interrupt::Interrupt,
-    sources::{self, Loader, ManifestFile},
 };
 
 /// What to [`apply`], and where.
@@ -99,7 +100,7 @@ impl Apply {
             return Err(Error::input("--prune needs --name").hint("only a set remembers what was applied"));
         }
         let deadline = Deadline::after(self.timeout);
-        let objects = sources::decode(self.read(deadline, reporter).await?, reporter)?;
+        let objects = settle_sources::decode(self.read(deadline, reporter).await?, reporter)?;
         let criteria = self.readiness.policy(None)?;
         let access = KubeconfigOptions { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
         let client = deadline.bound("getting credentials", Client::connect(&access, reporter)).await?;

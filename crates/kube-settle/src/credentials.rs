@@ -18,10 +18,7 @@ use settle_core::{
 use settle_kube::{ApiError, Client, Resource};
 use settle_providers::Provider;
 
-use crate::{
-    engine::{IN_FLIGHT, KindRef, NameOrSelector, Target},
-    sources,
-};
+use crate::engine::{IN_FLIGHT, KindRef, NameOrSelector, Target};
 
 const MAX_NAMED: usize = 50;
 const LISTING: Duration = Duration::from_secs(10);
@@ -55,7 +52,7 @@ impl Credentials {
         };
         let (location, is_private) =
             (file.locate(&format!("/spec/addons/{index}/credentials")), provider.injector_url().is_some());
-        let read = |path: &Path| std::fs::File::open(path).and_then(sources::read_bounded);
+        let read = |path: &Path| std::fs::File::open(path).and_then(settle_sources::read_bounded);
         let folder = std::path::absolute(folder.join(".")).unwrap_or_else(|_| folder.into());
         let settings =
             spec.settings(&folder, developer, is_private, read).map_err(|error| error.at(&location))?;

@@ -32,7 +32,6 @@ mod operator;
 mod preview;
 mod readiness;
 mod removal;
-mod sources;
 mod teardown;
 mod wait;
 

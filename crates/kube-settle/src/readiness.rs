@@ -9,7 +9,7 @@ use settle_core::{
     verdict::{self, Context, Rules, Verdict, WAIVED},
 };
 
-use crate::{engine::ClusterRequirements, sources};
+use crate::engine::ClusterRequirements;
 
 /// How a run judges. Each field is the command-line flag of the same name.
 #[derive(Debug, Clone, Default)]
@@ -55,7 +55,7 @@ impl Readiness {
     pub(crate) fn policy(&self, file: Option<&ClusterFile>) -> Result<ReadinessPolicy> {
         let mut rules = file.map(|file| file.rules.clone()).unwrap_or_default();
         for path in self.rules.iter().rev() {
-            let source = sources::read_file(path)?;
+            let source = settle_sources::read_file(path)?;
             rules = Rules::parse(&source.name, &source.bytes)?.overriding(rules);
         }
         let waived = self.waive.iter().map(|text| match text.split_once('/') {

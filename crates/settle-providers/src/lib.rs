@@ -5,15 +5,11 @@
 
 pub mod aks;
 mod existing;
-pub mod files;
 mod hosts;
 pub mod local;
 mod nodes;
-mod pauses;
 mod reconciler;
 mod state;
-pub mod tools;
-pub mod web;
 
 use std::{
     collections::BTreeMap,
@@ -29,6 +25,7 @@ use settle_core::{
     lifecycle::{ClusterChange, Version},
     phase::Identity,
 };
+use settle_io::tools;
 use settle_kube::{Client, KubeconfigOptions};
 pub use state::ClusterDir;
 use tokio::time::Instant;

@@ -8,9 +8,10 @@ use std::{
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use settle_core::{Error, Result, event::Reporter, phase::ClusterStatus};
+use settle_io::files;
 use settle_kube::KubeconfigOptions;
 
-use crate::{StatusStore, files};
+use crate::StatusStore;
 
 const STATUS: &str = "status.json";
 

@@ -9,11 +9,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{
-    Running, Sandbox, eventually,
-    images::{self, Image},
-    manifests, tools,
-};
+use crate::{Running, Sandbox, eventually, images, images::Image, manifests, tools};
 
 pub struct Cluster {
     sandbox: Sandbox,

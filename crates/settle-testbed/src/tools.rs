@@ -3,11 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use settle_core::event::Reporter;
-pub use settle_providers::tools::pins::{CADDY, COREDNS, ETCD, HELM, KUSTOMIZE, TRAEFIK};
-use settle_providers::{
-    local::real::SHARED_PACKAGES,
-    tools::{Package, Toolbox, pins},
-};
+pub use settle_io::tools::pins::{CADDY, COREDNS, ETCD, HELM, KUSTOMIZE, TRAEFIK};
+use settle_io::tools::{Package, Toolbox, pins};
+use settle_providers::local::real::SHARED_PACKAGES;
 
 use crate::{images::BUSYBOX, skip};
 
@@ -58,8 +56,8 @@ pub fn archive(package: &Package) -> Vec<u8> {
     let path = toolbox().cache.join(package.file);
     std::fs::read(&path).unwrap_or_else(|_| {
         let archive = block_on(toolbox().download(package, &Reporter::silent()));
-        settle_providers::files::create_private_dir(&toolbox().cache).unwrap();
-        settle_providers::files::write_private(&path, &archive).unwrap();
+        settle_io::files::create_private_dir(&toolbox().cache).unwrap();
+        settle_io::files::write_private(&path, &archive).unwrap();
         archive
     })
 }

@@ -13,9 +13,9 @@ use settle_core::{
     event::Reporter,
     text::{DNS_LABEL_RULE, count, is_dns_label, shell_word},
 };
+use settle_sources::{discovery, discovery::Found};
 
 use super::environment;
-use crate::sources::discovery::{self, Found};
 
 const NO_ADDONS: &str = "    # - name: app
     #   manifests: [k8s/]

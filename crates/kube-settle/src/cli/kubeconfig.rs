@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use settle_core::{Error, Json, Result, event::Reporter, yaml};
-use settle_providers::files;
+use settle_io::files;
 
 use super::{
     args::Cli,

@@ -20,7 +20,6 @@ use crate::{
     apply::loose_addon,
     deadline::Deadline,
     preview::{DiffKind, Preview},
-    sources,
 };
 
 pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Result<()> {
@@ -31,7 +30,7 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
         Preview { set: None, home: String::new(), adopt, deletes_data, skipped_webhooks, deadline, reporter };
     let sources = args.input.request().read(deadline, reporter).await?;
     let (addons, client);
-    if let Some(path) = sources::cluster_file(&sources) {
+    if let Some(path) = settle_sources::cluster_file(&sources) {
         let request = environment::converge(cli, path)?;
         let file = request.parse(&sources[0])?;
         let mut provider = request.provider(&file, reporter)?;
@@ -60,7 +59,7 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
         addons = input.render(&mut *provider, client.as_ref(), deadline, reporter).await?.0;
         preview.set = Some(request.set(&file));
     } else {
-        let (objects, access) = (sources::decode(sources, reporter)?, cli.access());
+        let (objects, access) = (settle_sources::decode(sources, reporter)?, cli.access());
         client = if args.offline {
             None
         } else {

@@ -7,16 +7,13 @@ use settle_core::{
     inventory::{Inventory, Set},
     plan::Addon,
 };
+use settle_io::tools::Toolbox;
 use settle_kube::Client;
-use settle_providers::{Provider, tools::Toolbox};
+use settle_providers::Provider;
+use settle_sources::{Addons, Loader, RenderContext};
 use sha2::{Digest, Sha256};
 
-use crate::{
-    Converge,
-    credentials::Credentials,
-    deadline::Deadline,
-    sources::{Addons, Loader, RenderContext},
-};
+use crate::{Converge, credentials::Credentials, deadline::Deadline};
 
 pub(crate) struct ClusterSources<'a> {
     pub(super) addons: Addons<'a>,

@@ -14,14 +14,15 @@ use settle_core::{
     event::Reporter,
     inventory::Set,
 };
+use settle_io::tools::Toolbox;
 use settle_kube::KubeconfigOptions;
-use settle_providers::{ClusterDir, Provider, ProviderContext, Reconciler, aks, tools::Toolbox};
+use settle_providers::{ClusterDir, Provider, ProviderContext, Reconciler, aks};
+use settle_sources::ManifestFile;
 
 use crate::{
     Converge,
     deadline::{DEFAULT_TIMEOUT, Deadline},
     engine::ClusterRequirements,
-    sources::{self, ManifestFile},
 };
 
 /// For providers that wait for machines.
@@ -47,7 +48,8 @@ impl Converge {
     pub(crate) fn read_file(&self) -> Result<ClusterFile> {
         let Some(tenant) = &self.tenant else {
             return self.parse(
-                &sources::read_file(&self.file).map_err(|error| error.hint("name a cluster file with -f"))?,
+                &settle_sources::read_file(&self.file)
+                    .map_err(|error| error.hint("name a cluster file with -f"))?,
             );
         };
         let file = ClusterFile::parse(&self.file.to_string_lossy(), tenant.document.as_bytes(), None)?;

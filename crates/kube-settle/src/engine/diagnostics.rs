@@ -12,8 +12,8 @@ use settle_core::{
     mask::{MASKED, Mask},
     pod_spec,
 };
+use settle_io::files;
 use settle_kube::{Client, Health, Resource, evidence};
-use settle_providers::files;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const LOG_LINES: usize = 1000;

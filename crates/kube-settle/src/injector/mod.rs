@@ -15,7 +15,7 @@ use settle_kube::{Client, KubeconfigOptions};
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 
 use self::{certificate::Certificates, controller::Controller};
-use crate::{interrupt::Interrupt, sources};
+use crate::interrupt::Interrupt;
 
 /// How long it goes on serving once told to stop, while its Service still sends requests.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -36,7 +36,7 @@ pub(crate) async fn run(
     interrupt: &Interrupt,
     reporter: &Reporter,
 ) -> Result<()> {
-    let source = sources::read_file(settings)?;
+    let source = settle_sources::read_file(settings)?;
     let settings = Settings::from_bytes(&source.bytes)
         .map_err(|why| Error::input(format!("cannot use the settings in {}: {why}", source.name)))?;
     let (client, certificates) =

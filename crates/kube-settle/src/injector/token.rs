@@ -13,7 +13,7 @@ use rustls::{
 };
 use serde_json::{Value, json};
 use settle_core::{Error, Json, Result, credentials::TokenSource};
-use settle_providers::web;
+use settle_io::web;
 use tokio::{
     process::Command,
     time::{sleep, timeout},

@@ -5,14 +5,15 @@ use std::{collections::BTreeMap, path::Path};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use settle_core::{Error, Json, ObjectId, Result, cluster_file, kinds, text::is_dns_label};
+use settle_io::files;
 use settle_kube::{
     Client, Resource,
     cache::{Cache, StoreId},
 };
-use settle_providers::files;
+use settle_sources::ManifestFile;
 
 use super::Settings;
-use crate::{Converge, cluster::ClusterResource, sources::ManifestFile};
+use crate::{Converge, cluster::ClusterResource};
 
 pub(super) struct Inputs {
     cache: Cache,

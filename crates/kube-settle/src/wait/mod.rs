@@ -13,15 +13,16 @@ use settle_core::{
     event::{Event, Reporter, Summary},
     expectation::Expectation,
 };
+use settle_io::tools::Toolbox;
 use settle_kube::{Client, KubeconfigOptions};
-use settle_providers::tools::Toolbox;
+use settle_sources::{Loader, ManifestFile};
 use tokio::time::Instant;
 
 use crate::{
     Converge, Readiness, credentials,
     deadline::{DEFAULT_TIMEOUT, Deadline, outage},
-    engine::{self, ClusterRequirements, RunMode, RunOptions},
-    sources::{self, Loader, ManifestFile},
+    engine,
+    engine::{ClusterRequirements, RunMode, RunOptions},
 };
 
 /// How long one look outlasts an outage. Wrong credentials take less to be recognised.
@@ -115,7 +116,7 @@ impl Wait {
             Ok(sources) => sources,
             Err(error) => return reporter.finish(Err(error), None),
         };
-        let Some(path) = sources::cluster_file(&sources) else {
+        let Some(path) = settle_sources::cluster_file(&sources) else {
             return reporter.finish(self.objects(sources, mode, deadline, reporter).await, None);
         };
         let opened = for_cluster(path).and_then(|request| {
@@ -159,7 +160,8 @@ impl Wait {
     ) -> Result<()> {
         let (expectations, criteria) = (self.expectations()?, self.readiness.policy(None)?);
         let access = KubeconfigOptions { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
-        let objects = if sources.is_empty() { Vec::new() } else { sources::decode(sources, reporter)? };
+        let objects =
+            if sources.is_empty() { Vec::new() } else { settle_sources::decode(sources, reporter)? };
         let client = deadline.bound("getting credentials", Client::connect(&access, reporter)).await?;
         let targets = targets::of(self, objects, client.namespace())?;
 

@@ -12,7 +12,7 @@ use settle_core::{
 };
 
 use super::Wait;
-use crate::{deadline::Deadline, readiness, sources};
+use crate::{deadline::Deadline, readiness};
 
 impl Wait {
     pub(crate) async fn offline(&self, reporter: &Reporter) -> Result<()> {
@@ -26,10 +26,10 @@ impl Wait {
         }
         let (expectations, criteria) = (self.expectations()?, self.readiness.policy(None)?);
         let sources = self.read(Deadline::after(self.timeout), reporter).await?;
-        if sources::cluster_file(&sources).is_some() {
+        if settle_sources::cluster_file(&sources).is_some() {
             return Err(Error::input("a cluster file has no status to judge").hint("leave out --offline"));
         }
-        let objects = sources::decode_with(manifest::decode_as_is, sources, reporter)?;
+        let objects = settle_sources::decode_with(manifest::decode_as_is, sources, reporter)?;
         let definitions = objects.iter().filter(|object| object.id.kind.pair() == kinds::CRD);
         let definitions: HashMap<GroupKind, &Value> =
             definitions.map(|crd| (kinds::defined_by(&crd.body), &crd.body)).collect();

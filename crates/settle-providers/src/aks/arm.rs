@@ -247,7 +247,7 @@ impl Arm {
                 next => {
                     return Err(Error::failed(format!(
                         "will not follow a list to {}, which is not {}",
-                        crate::web::shown(next),
+                        settle_io::web::shown(next),
                         self.base
                     )));
                 }

@@ -9,6 +9,7 @@ use settle_core::{
     cluster_file::{Pool, aks::OWNER_TAG},
     lifecycle::{ChangeKind, ClusterChange},
 };
+use settle_io::pauses::Pauses;
 
 use super::{
     Aks,
@@ -16,7 +17,7 @@ use super::{
     document::{self, overlay},
     reading::{self, ProvisioningState},
 };
-use crate::{Progress, Started, pauses::Pauses};
+use crate::{Progress, Started};
 
 /// Azure refuses for good in the same words as for being busy. After this many in a row with nothing busy,
 /// which takes half a minute, it is the former. A 400 is asked again only once.

@@ -11,8 +11,7 @@ use settle_core::{
     event::Reporter,
     lifecycle::Version,
 };
-
-use crate::tools::{Package, Toolbox, pins};
+use settle_io::tools::{Package, Toolbox, pins};
 
 #[derive(Clone, Default)]
 pub(super) struct Binaries {

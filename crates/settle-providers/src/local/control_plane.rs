@@ -8,19 +8,20 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use settle_core::{Error, Result, event::Reporter, lifecycle::Version};
+use settle_io::{files, process::Process};
 use settle_kube::{Client, Health, KubeconfigOptions};
 use tokio::net::TcpStream;
 
 use super::{
     binaries::Binaries,
-    component::{self, Component},
+    component,
+    component::Component,
     kind::NodeKind,
-    pki, pools,
-    ports::{self, Ports},
-    process::Process,
+    pki, pools, ports,
+    ports::Ports,
     supervisor::{Supervisor, until},
 };
-use crate::{ClusterDir, files};
+use crate::ClusterDir;
 
 const FORMAT: u64 = 1;
 const STATE: &str = "state.json";

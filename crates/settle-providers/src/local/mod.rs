@@ -8,7 +8,6 @@ mod kind;
 mod pki;
 mod pools;
 mod ports;
-mod process;
 pub mod real;
 pub mod simulator;
 mod supervisor;
@@ -26,6 +25,7 @@ use settle_core::{
     lifecycle::{ChangeKind, ClusterChange, Part, Planner, Shape, Version},
     phase::Identity,
 };
+use settle_io::{process, tools::Toolbox};
 use settle_kube::{Client, KubeconfigOptions};
 use tokio::time::Instant;
 
@@ -36,7 +36,7 @@ use self::{
     kind::{Choice, NodeKind},
     real::RealNodes,
 };
-use crate::{ClusterDir, Observation, Provider, ProviderContext, Started, nodes, tools::Toolbox};
+use crate::{ClusterDir, Observation, Provider, ProviderContext, Started, nodes};
 
 const PLANNER: Planner = Planner { noun: "pool", immutable: &[] };
 

@@ -9,9 +9,10 @@ use rcgen::{
     IsCa, KeyPair, KeyUsagePurpose,
 };
 use settle_core::{Error, Result};
+use settle_io::files;
 
 use super::real::API_SERVER_NAMES;
-use crate::{ClusterDir, files};
+use crate::ClusterDir;
 
 type Authority = CertifiedIssuer<'static, KeyPair>;
 /// File names and their PEM text.

@@ -8,10 +8,8 @@ use std::{
 };
 
 use settle_core::{Error, Result, event::Reporter};
+use settle_io::{files, process, process::Process};
 use tokio::process::Child;
-
-use super::process::{self, Process};
-use crate::files;
 
 const POLL: Duration = Duration::from_millis(25);
 

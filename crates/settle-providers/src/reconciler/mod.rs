@@ -13,9 +13,10 @@ use settle_core::{
     lifecycle::{ChangeKind, ClusterChange},
     phase::{self, ClusterStatus, Facts, Identity, Operation, Phase},
 };
+use settle_io::pauses::Pauses;
 use tokio::time::Instant;
 
-use crate::{Observation, Progress, Provider, Started, pauses::Pauses};
+use crate::{Observation, Progress, Provider, Started};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// How often a change that has been made may still be listed, since reads can lag. It comes to about a minute.

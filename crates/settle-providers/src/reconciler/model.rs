@@ -11,10 +11,10 @@ use settle_core::{
     lifecycle::{Part, Planner, Shape},
     phase::Identity,
 };
+use settle_io::pauses::MAX_PAUSE;
 use settle_kube::KubeconfigOptions;
 
 use super::*;
-use crate::pauses::MAX_PAUSE;
 
 const HISTORIES: u64 = 10_000;
 const TROUBLED_STEPS: usize = 120;

@@ -15,10 +15,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 pub use self::resources::Resources;
-use crate::{
-    Identity, Sandbox, eventually,
-    web::{self, Request},
-};
+use crate::{Identity, Sandbox, eventually, web, web::Request};
 
 pub const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000000";
 pub const SECRET: &str = "the-client-secret";

@@ -5,6 +5,7 @@ use std::{ffi::OsString, fs};
 use serde::Serialize;
 use serde_json::json;
 use settle_core::{Error, Result};
+use settle_io::files;
 use settle_kube::Client;
 
 use super::{
@@ -17,12 +18,9 @@ use super::{
     objects, proxy_digest,
     state::{Daemon, NodeRecords},
 };
-use crate::{
-    files,
-    local::{
-        pki,
-        supervisor::{Supervisor, until},
-    },
+use crate::local::{
+    pki,
+    supervisor::{Supervisor, until},
 };
 
 impl RealNodes {

@@ -16,13 +16,13 @@ use nix::{
 };
 use serde::de::DeserializeOwned;
 use settle_core::{Error, Result};
+use settle_io::files;
 
 use super::{
     cannot, gateway,
     machine::{Missing, ids::IdMaps},
     network, node,
 };
-use crate::files;
 
 /// The first argument of all these processes.
 pub const COMMAND: &str = "local-process";

@@ -37,6 +37,11 @@ use settle_core::{
     event::Reporter,
     lifecycle::Version,
 };
+use settle_io::{
+    files,
+    process::Process,
+    tools::{Package, Toolbox, pins},
+};
 use settle_kube::Client;
 use sha2::{Digest, Sha256};
 use tokio::net::UnixStream;
@@ -53,11 +58,8 @@ pub(super) use self::{
     machine::{Missing, programs::Programs},
     runner::process_name,
 };
-use super::{binaries::Wanted, pools, process::Process, supervisor::Supervisor};
-use crate::{
-    ClusterDir, ProviderContext, files,
-    tools::{Package, Toolbox, pins},
-};
+use super::{binaries::Wanted, pools, supervisor::Supervisor};
+use crate::{ClusterDir, ProviderContext};
 
 /// The kubeconfig of the processes on the cluster's network, which reach the API server through the gateway.
 const INNER_KUBECONFIG: &str = "run/kubeconfig";

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use settle_core::{Error, Json, Result, lifecycle::Version};
+use settle_io::{files, process::Process};
 use settle_kube::Client;
 use sha2::{Digest, Sha256};
 
@@ -24,8 +25,7 @@ use super::{
     state::{NodeRecord, NodeRecords},
 };
 use crate::{
-    files,
-    local::{binaries::Wanted, pools::KUBELET_VERSION, process::Process, supervisor::Supervisor},
+    local::{binaries::Wanted, pools::KUBELET_VERSION, supervisor::Supervisor},
     nodes,
 };
 

@@ -5,12 +5,10 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use settle_core::{Error, Json, Result};
+use settle_io::process::Process;
 
 use super::published::Published;
-use crate::{
-    ClusterDir,
-    local::{pools::KUBELET_VERSION, process::Process},
-};
+use crate::{ClusterDir, local::pools::KUBELET_VERSION};
 
 const FORMAT: u64 = 1;
 pub(super) const FILE: &str = "nodes.json";

@@ -13,20 +13,14 @@ use std::{
 
 use serde_json::{Value, json};
 use settle_core::{Json, Result, event::Reporter, kinds};
+use settle_io::files;
 use settle_kube::{
     Client, KubeconfigOptions, Resource,
     cache::{Cache, StoreId},
 };
 use tokio::{sync::watch, time::timeout};
 
-use crate::{
-    files,
-    local::real::{
-        addresses::{self, Slot},
-        cannot,
-        node::root::VOLUMES,
-    },
-};
+use crate::local::real::{addresses, addresses::Slot, cannot, node::root::VOLUMES};
 
 pub(in crate::local::real) const PROVISIONER: &str = "kubesettle.dev/local";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";

@@ -8,13 +8,13 @@ use std::{
 
 use serde_json::json;
 use settle_core::{Result, cluster_file::local::BuiltinImage, event::Reporter};
-
-use super::{Loaded, Names, OCI_CONFIG, OCI_LAYER, OCI_MANIFEST, Store, blobs::Blobs};
-use crate::{
+use settle_io::{
     files,
-    local::real::{cannot, internal},
     tools::{Package, Toolbox, pins},
 };
+
+use super::{Loaded, Names, OCI_CONFIG, OCI_LAYER, OCI_MANIFEST, Store, blobs::Blobs};
+use crate::local::real::{cannot, internal};
 
 /// Go programs that are built to be position-independent need this file, though they need no library.
 const LOADER: &str = "lib64/ld-linux-x86-64.so.2";

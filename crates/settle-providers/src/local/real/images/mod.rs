@@ -22,10 +22,10 @@ use settle_core::{
     cluster_file::local::{BuiltinImage, Image},
     event::Reporter,
 };
+use settle_io::{files, tools::Toolbox};
 
 use self::blobs::{Blobs, Digest};
 use super::{cannot, machine::ids::IdMaps};
-use crate::{files, tools::Toolbox};
 
 pub(super) const PAUSE_IMAGE: &str = "settle.local/pause:1";
 const FORMAT: u64 = 1;

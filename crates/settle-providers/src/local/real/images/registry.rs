@@ -23,6 +23,7 @@ use hyper::{body::Frame, ext::ReasonPhrase, server::conn::http1, service::servic
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use settle_core::Result;
+use settle_io::files;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use super::{
@@ -31,7 +32,7 @@ use super::{
     is_registry, is_repository, is_tag,
     upstream::{Failure, Pull, Upstream, unavailable},
 };
-use crate::{files, local::real::cannot};
+use crate::local::real::cannot;
 
 const DIGEST_HEADER: &str = "docker-content-digest";
 const LARGEST_MANIFEST: usize = 4 << 20;

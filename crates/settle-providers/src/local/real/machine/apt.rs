@@ -11,11 +11,12 @@ use std::{
 };
 
 use settle_core::{Error, Result, event::Reporter};
+use settle_io::files;
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
 use super::programs;
-use crate::{files, local::real::cannot};
+use crate::local::real::cannot;
 
 pub(super) fn is_available() -> bool {
     ["apt-get", "dpkg-deb"].iter().all(|program| programs::find(program).is_some())

@@ -11,8 +11,7 @@ use std::{
 use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 use settle_core::Result;
-
-use crate::files;
+use settle_io::files;
 
 pub(in crate::local::real) const MOUNT_POINT: &str = "/sys/fs/cgroup";
 /// The kubelet does not run without these.

@@ -8,10 +8,10 @@ pub(in crate::local) mod programs;
 use std::{fmt, fs, path::Path};
 
 use settle_core::{Error, Result, event::Reporter};
+use settle_io::tools::Toolbox;
 
 use self::{ids::IdMaps, programs::Programs};
 use super::internal::Task;
-use crate::tools::Toolbox;
 
 /// Something that real nodes need, and how to get it.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -11,12 +11,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use settle_core::{Error, Result, event::Reporter};
+use settle_io::tools::{Package, Toolbox};
 
 use super::{Missing, apt};
-use crate::{
-    local::real::cannot,
-    tools::{Package, Toolbox},
-};
+use crate::local::real::cannot;
 
 /// A program that comes from the distribution.
 struct SystemProgram {

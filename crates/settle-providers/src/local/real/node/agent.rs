@@ -18,6 +18,7 @@ use nix::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use settle_core::{Error, Result};
+use settle_io::{files, process};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpStream, UnixListener, UnixStream},
@@ -27,13 +28,9 @@ use tokio::{
 };
 
 use super::{config, root};
-use crate::{
-    files,
-    local::{
-        process,
-        real::{cannot, connect_within, internal},
-        supervisor::until,
-    },
+use crate::local::{
+    real::{cannot, connect_within, internal},
+    supervisor::until,
 };
 
 const SOCKET: &str = "agent.sock";

@@ -4,20 +4,17 @@ use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 use settle_core::Result;
+use settle_io::{files, tools::pins};
 use sha2::{Digest, Sha256};
 
 use super::{
     Settings,
     root::{self, CREDENTIALS, PROGRAMS},
 };
-use crate::{
-    files,
-    local::real::{
-        addresses::{POD_NETWORK, REGISTRY_PORT, ROUTER},
-        images::PAUSE_IMAGE,
-        machine::cgroups::Cgroups,
-    },
-    tools::pins,
+use crate::local::real::{
+    addresses::{POD_NETWORK, REGISTRY_PORT, ROUTER},
+    images::PAUSE_IMAGE,
+    machine::cgroups::Cgroups,
 };
 
 pub(super) const CONTAINERD: &str = "/etc/containerd/config.toml";

@@ -23,6 +23,7 @@ use nix::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use settle_core::{Error, Result};
+use settle_io::{files, process::Process};
 
 use super::{
     addresses::Slot,
@@ -31,7 +32,6 @@ use super::{
     machine::cgroups::Cgroups,
     network::Router,
 };
-use crate::{files, local::process::Process};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -17,18 +17,13 @@ use nix::{
     unistd::pivot_root,
 };
 use settle_core::Result;
+use settle_io::files;
 
 use super::Settings;
-use crate::{
-    files,
-    local::real::{
-        cannot,
-        internal::{COMMAND, Task},
-        machine::{
-            cgroups::{self, Cgroups},
-            programs,
-        },
-    },
+use crate::local::real::{
+    cannot,
+    internal::{COMMAND, Task},
+    machine::{cgroups, cgroups::Cgroups, programs},
 };
 
 /// Holds the node's programs and its CNI plugins.

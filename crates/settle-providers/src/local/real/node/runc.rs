@@ -5,12 +5,10 @@ use std::{ffi::OsString, fs, os::unix::process::CommandExt, path::Path, process:
 
 use serde_json::Value;
 use settle_core::Result;
+use settle_io::files;
 
 use super::root::RUNC_FOLDER;
-use crate::{
-    files,
-    local::real::{cannot, internal},
-};
+use crate::local::real::{cannot, internal};
 
 pub(in crate::local::real) fn run(arguments: &[OsString]) -> Result<()> {
     if let Some(bundle) = arguments.iter().skip_while(|argument| *argument != "--bundle").nth(1) {

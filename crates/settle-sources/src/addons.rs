@@ -15,7 +15,7 @@ use settle_core::{
     yaml::Variables,
 };
 
-use super::{
+use crate::{
     Loader, RenderContext, decode_with,
     helm::{Chart, Rendering},
 };
@@ -24,7 +24,7 @@ use super::{
 const MAX_PASSES: usize = 3;
 const OTHER_TIME_ZONE: &str = "Etc/GMT-13";
 
-pub(crate) struct Addons<'a> {
+pub struct Addons<'a> {
     file: &'a ClusterFile,
     /// With their positions in the file.
     plain: Vec<(usize, Vec<Object>)>,
@@ -38,7 +38,7 @@ enum Read {
 
 impl<'a> Addons<'a> {
     /// All that are enabled, or those of them in `only`. The credentials addon is not read here.
-    pub(crate) async fn read(
+    pub async fn read(
         file: &'a ClusterFile,
         only: &[String],
         reader: Loader<'_>,
@@ -70,16 +70,16 @@ impl<'a> Addons<'a> {
     }
 
     /// All that was read, for a digest.
-    pub(crate) fn contents(&self) -> impl Iterator<Item = String> {
+    pub fn contents(&self) -> impl Iterator<Item = String> {
         let plain = self.plain.iter().flat_map(|(_, objects)| objects).map(|object| object.body.to_string());
         plain.chain(self.charts.iter().map(|(_, chart)| chart.digest.clone()))
     }
 
-    pub(crate) fn has_charts(&self) -> bool {
+    pub fn has_charts(&self) -> bool {
         !self.charts.is_empty()
     }
 
-    pub(crate) async fn render(&self, site: &RenderContext, reporter: &Reporter) -> Result<Vec<Addon>> {
+    pub async fn render(&self, site: &RenderContext, reporter: &Reporter) -> Result<Vec<Addon>> {
         let name = |index: usize| self.file.spec.addons[index].name.as_str();
         let releases =
             join_all(self.charts.iter().map(|(index, chart)| site.release(name(*index), chart))).await;

@@ -40,7 +40,7 @@ pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-pub(crate) fn remove_dir_if_present(path: &Path) -> Result<()> {
+pub fn remove_dir_if_present(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(cannot("remove", path)(error)),
         _ => Ok(()),
@@ -48,7 +48,7 @@ pub(crate) fn remove_dir_if_present(path: &Path) -> Result<()> {
 }
 
 /// Holds an exclusive lock until the file is dropped or the process dies. The holder may delete the file.
-pub(crate) async fn lock(path: &Path, on_wait: impl FnOnce()) -> Result<File> {
+pub async fn lock(path: &Path, on_wait: impl FnOnce()) -> Result<File> {
     let mut on_wait = Some(on_wait);
     loop {
         create_private_dir(path.parent().unwrap_or(path))?;

@@ -13,12 +13,12 @@ use settle_core::{
     event::Reporter,
     yaml::{self, Variables},
 };
+use settle_io::{files, web};
 use settle_kube::KubeconfigOptions;
-use settle_providers::{files, web};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::{
+use crate::{
     Loader,
     programs::{command, output},
     read_file, tidy,
@@ -27,31 +27,31 @@ use super::{
 /// Keeps each argument far below the kernel's limit.
 const APIS_PER_ARGUMENT: usize = 200;
 
-pub(super) struct Chart {
+pub(crate) struct Chart {
     program: PathBuf,
     path: PathBuf,
     shown: String,
-    pub(super) release: String,
-    pub(super) namespace: String,
+    pub(crate) release: String,
+    pub(crate) namespace: String,
     /// Private copies, since values are often secret.
     values: Vec<PathBuf>,
     /// Of the chart, its values and its names.
-    pub(super) digest: String,
+    pub(crate) digest: String,
     _scratch: TempDir,
 }
 
 /// What a chart is rendered for.
 #[derive(Clone, Copy)]
-pub(super) struct Rendering<'a> {
-    pub(super) version: Option<&'a str>,
-    pub(super) apis: &'a BTreeSet<String>,
+pub(crate) struct Rendering<'a> {
+    pub(crate) version: Option<&'a str>,
+    pub(crate) apis: &'a BTreeSet<String>,
     /// The cluster for `lookup`.
-    pub(super) access: Option<&'a KubeconfigOptions>,
-    pub(super) is_upgrade: bool,
+    pub(crate) access: Option<&'a KubeconfigOptions>,
+    pub(crate) is_upgrade: bool,
 }
 
 impl Chart {
-    pub(super) async fn prepare(
+    pub(crate) async fn prepare(
         reader: Loader<'_>,
         addon: &AddonSpec,
         helm: &Helm,
@@ -100,7 +100,7 @@ impl Chart {
     }
 
     /// `time_zone` makes a second render differ where a chart prints the time.
-    pub(super) async fn render(
+    pub(crate) async fn render(
         &self,
         rendering: Rendering<'_>,
         time_zone: Option<&str>,

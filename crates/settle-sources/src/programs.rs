@@ -6,24 +6,24 @@ use std::{
 };
 
 use settle_core::{Error, Result};
-use settle_providers::{
+use settle_io::{
     tools::{Package, pins},
     web,
 };
 use tokio::process::Command;
 
-use super::{Loader, MAX_FILE, ManifestFile, tidy};
+use crate::{Loader, MAX_FILE, ManifestFile, tidy};
 
 const MAX_LINES: usize = 30;
 
-pub(super) fn command(program: impl AsRef<Path>) -> Command {
+pub(crate) fn command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
     command.stdin(Stdio::null()).kill_on_drop(true);
     command
 }
 
 /// What it prints. If it fails, the error has its own words, after `failure`.
-pub(super) async fn output(command: &mut Command, failure: &str) -> Result<Vec<u8>> {
+pub(crate) async fn output(command: &mut Command, failure: &str) -> Result<Vec<u8>> {
     let output = command.output().await.map_err(|error| Error::input(format!("{failure}: {error}")))?;
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
@@ -57,7 +57,7 @@ impl Loader<'_> {
     }
 
     /// Helm 3.13 or a later 3. Helm 4 is the last resort: see [`pins::HELM`].
-    pub(super) async fn helm(self) -> Result<PathBuf> {
+    pub(crate) async fn helm(self) -> Result<PathBuf> {
         let version = version("helm", &["version", "--short"]).await.unwrap_or_default();
         let mut numbers = version.trim_start_matches('v').split('.').map(|number| number.parse::<u32>().ok());
         let advice = "install Helm 3.13 or later, as https://helm.sh/docs/intro/install/ shows";
@@ -68,7 +68,7 @@ impl Loader<'_> {
         }
     }
 
-    pub(super) async fn kustomize(self, place: &Path) -> Result<ManifestFile> {
+    pub(crate) async fn kustomize(self, place: &Path) -> Result<ManifestFile> {
         let (target, name) = match place.to_str().filter(|url| url.contains("://") || url.starts_with("git@"))
         {
             Some(url) if web::has_password(url) => {

@@ -1,14 +1,14 @@
 //! Manifests from a URL. One with a checksum is verified, and fetched only once.
 
 use settle_core::{Error, Result};
-use settle_providers::{files, web};
+use settle_io::{files, web};
 use sha2::{Digest, Sha256};
 
-use super::{Loader, MAX_FILE, ManifestFile};
+use crate::{Loader, MAX_FILE, ManifestFile};
 
 impl Loader<'_> {
     /// The checksum may also follow the URL as `#sha256=…`.
-    pub(super) async fn download(self, url: &str, sha256: Option<&str>) -> Result<ManifestFile> {
+    pub(crate) async fn download(self, url: &str, sha256: Option<&str>) -> Result<ManifestFile> {
         let (url, fragment) = url.split_once("#sha256=").map_or((url, None), |(url, sum)| (url, Some(sum)));
         let (name, expected) = (web::shown(url), sha256.or(fragment).map(str::to_ascii_lowercase));
         if expected

@@ -9,7 +9,7 @@ use std::{
 use serde_json::Value;
 use settle_core::{Error, Json, Result, cluster_file, event::Reporter, yaml};
 
-use super::{EXTENSIONS, read_file};
+use crate::{EXTENSIONS, read_file};
 
 const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// These hold other people's code, what a build has made, or input for tests.
@@ -19,22 +19,22 @@ const MAX_FOLDERS: usize = 10_000;
 
 /// Every path is relative to the project's folder, which itself is the empty path.
 #[derive(Debug, Default)]
-pub(crate) struct Found {
-    pub(crate) charts: Vec<PathBuf>,
-    pub(crate) kustomizations: Vec<Kustomization>,
+pub struct Found {
+    pub charts: Vec<PathBuf>,
+    pub kustomizations: Vec<Kustomization>,
     /// Files, or folders that hold nothing but manifests, by the top folder that they are in.
-    pub(crate) manifests: BTreeMap<PathBuf, Vec<PathBuf>>,
+    pub manifests: BTreeMap<PathBuf, Vec<PathBuf>>,
 }
 
 /// A kustomization that no other one builds on.
 #[derive(Debug)]
-pub(crate) struct Kustomization {
-    pub(crate) folder: PathBuf,
+pub struct Kustomization {
+    pub folder: PathBuf,
     /// An earlier one that builds on the same base, and so makes the same objects.
-    pub(crate) rival: Option<PathBuf>,
+    pub rival: Option<PathBuf>,
 }
 
-pub(crate) fn find(root: &Path, reporter: &Reporter) -> Result<Found> {
+pub fn find(root: &Path, reporter: &Reporter) -> Result<Found> {
     let mut found = Found::default();
     let mut kustomizations: BTreeMap<PathBuf, BTreeSet<PathBuf>> = BTreeMap::new();
     let mut plain_folders: Vec<(PathBuf, Vec<PathBuf>)> = Vec::new();

@@ -4,21 +4,23 @@ use std::time::Duration;
 
 use reqwest::{Client, StatusCode, Url};
 use settle_core::text::cause_chain;
-use settle_kube::retry::Backoff;
+
+use crate::pauses::Pauses;
 
 const ATTEMPTS: usize = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const STALL: Duration = Duration::from_secs(30);
 
 /// The body at `url`. `progress` hears how many bytes have arrived. The error is the bare cause.
 pub async fn download(url: &str, limit: u64, progress: impl Fn(u64)) -> Result<Vec<u8>, String> {
-    settle_kube::install_tls_provider();
+    install_tls_provider();
     let client = Client::builder()
         .user_agent(concat!("settle/", env!("CARGO_PKG_VERSION")))
         .https_only(url.starts_with("https:"))
         .connect_timeout(STALL)
         .read_timeout(STALL);
     let client = client.build().map_err(|error| cause_chain(&error))?;
-    let mut backoff = Backoff::default();
+    let mut pauses = Pauses(FIRST_PAUSE);
     let mut attempts = 1;
     loop {
         match attempt(&client, url, limit, &progress).await {
@@ -29,7 +31,7 @@ pub async fn download(url: &str, limit: u64, progress: impl Fn(u64)) -> Result<V
             Err(error) if attempts == ATTEMPTS || is_final(&error) => {
                 return Err(cause_chain(&error.without_url()));
             }
-            Err(_) => tokio::time::sleep(backoff.pause()).await,
+            Err(_) => pauses.next().await,
         }
         attempts += 1;
     }
@@ -49,7 +51,7 @@ async fn attempt(client: &Client, url: &str, limit: u64, progress: impl Fn(u64))
 
 /// The status and the body of the answer to a form. The error is the bare cause.
 pub async fn post_form(url: &str, fields: &[(&str, &str)]) -> Result<(u16, Vec<u8>), String> {
-    settle_kube::install_tls_provider();
+    install_tls_provider();
     let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
     let exchange = async {
         let client = Client::builder().timeout(STALL).redirect(reqwest::redirect::Policy::none()).build()?;
@@ -72,6 +74,11 @@ pub fn has_password(url: &str) -> bool {
 /// Whether what is sent to `url` is safe from eavesdroppers: it is https, or on this machine.
 pub fn is_private(url: &str) -> bool {
     Url::parse(url).is_ok_and(|url| url.scheme() == "https" || url.host_str() == Some("127.0.0.1"))
+}
+
+/// Makes AWS-LC the process's TLS provider. That fails if the program has chosen one already, which then stays.
+fn install_tls_provider() {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }
 
 fn is_final(error: &reqwest::Error) -> bool {

@@ -28,7 +28,7 @@ const PENDING_KILL: u64 = 1 << 8;
 
 /// A process id alone can come to mean another process. With its start time and the boot, it cannot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Process {
+pub struct Process {
     pid: i32,
     /// Clock ticks since boot.
     started: u64,
@@ -37,7 +37,7 @@ pub(super) struct Process {
 
 impl Process {
     /// The process that has this id now, unless it has exited.
-    pub(super) fn with_id(pid: i32) -> Option<Self> {
+    pub fn with_id(pid: i32) -> Option<Self> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         // The fields after the name, which may hold spaces: see proc_pid_stat(5).
         let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
@@ -49,11 +49,11 @@ impl Process {
         (!has_exited).then_some(Self { pid, started, boot })
     }
 
-    pub(super) fn id(&self) -> u32 {
+    pub fn id(&self) -> u32 {
         self.pid.cast_unsigned()
     }
 
-    pub(super) fn is_alive(&self) -> bool {
+    pub fn is_alive(&self) -> bool {
         Self::with_id(self.pid).as_ref() == Some(self)
     }
 
@@ -85,7 +85,7 @@ impl Process {
 
 /// A killed process takes a moment to go. Until it has, it looks alive and holds its ports, so it can be neither
 /// relied on nor replaced.
-pub(super) async fn until_none_is_dying(processes: &[Process]) {
+pub async fn until_none_is_dying(processes: &[Process]) {
     let began = Instant::now();
     while processes.iter().any(Process::is_dying) && began.elapsed() < MAX_EXIT {
         tokio::time::sleep(EXIT_POLL).await;
@@ -93,7 +93,7 @@ pub(super) async fn until_none_is_dying(processes: &[Process]) {
 }
 
 /// Only etcd holds state, and it is made for crashes. A graceful API server would wait for its watchers.
-pub(super) async fn stop_all(processes: &[(String, Process)]) -> Result<()> {
+pub async fn stop_all(processes: &[(String, Process)]) -> Result<()> {
     for (name, process) in processes.iter().rev() {
         process.kill().map_err(|error| Error::failed(format!("cannot stop {name}: {error}")))?;
     }
@@ -105,13 +105,13 @@ pub(super) async fn stop_all(processes: &[(String, Process)]) -> Result<()> {
 
 /// A process that has its id but does not run its program yet. If it is never released, it exits, so
 /// that a run killed before it could record the id leaves nothing behind.
-pub(super) struct Held {
-    pub(super) process: Process,
+pub struct Held {
+    pub process: Process,
     child: Child,
 }
 
 impl Held {
-    pub(super) async fn release(mut self) -> Child {
+    pub async fn release(mut self) -> Child {
         if let Some(mut gate) = self.child.stdin.take() {
             let _seen_as_a_dead_process = gate.write_all(b"\n").await;
         }
@@ -120,12 +120,7 @@ impl Held {
 }
 
 /// Of this process's environment it gets only `PATH`, and those of `variables` that are set.
-pub(super) fn spawn_held(
-    command: &[OsString],
-    folder: &Path,
-    log: &Path,
-    variables: &[&str],
-) -> Result<Held> {
+pub fn spawn_held(command: &[OsString], folder: &Path, log: &Path, variables: &[&str]) -> Result<Held> {
     let _no_earlier_log = fs::rename(log, log.with_extension("previous.log"));
     let output = || {
         File::options().create(true).append(true).mode(0o600).open(log).map_err(files::cannot("open", log))
@@ -148,7 +143,7 @@ pub(super) fn spawn_held(
 }
 
 /// The end of a log, or the start of the Go panic that it ends with.
-pub(super) fn last_words(log: &Path) -> Vec<String> {
+pub fn last_words(log: &Path) -> Vec<String> {
     const LINES: usize = 5;
     let mut tail = Vec::new();
     let _a_missing_log_says_nothing = File::open(log).and_then(|mut file| {

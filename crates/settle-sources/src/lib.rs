@@ -1,7 +1,7 @@
 //! Where objects come from: files, folders, standard input, URLs, kustomizations and charts.
 
 mod addons;
-pub(crate) mod discovery;
+pub mod discovery;
 mod download;
 mod helm;
 mod programs;
@@ -16,37 +16,37 @@ use std::{
 
 use futures::future::try_join_all;
 use settle_core::{Error, Object, Result, cluster_file, event::Reporter, manifest};
-use settle_providers::tools::Toolbox;
+use settle_io::tools::Toolbox;
 
-pub(crate) use self::{addons::Addons, releases::RenderContext};
+pub use self::{addons::Addons, releases::RenderContext};
 
 const MAX_FILE: u64 = 64 << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 #[derive(Debug, Clone)]
-pub(crate) struct ManifestFile {
-    pub(crate) name: String,
-    pub(crate) bytes: Vec<u8>,
+pub struct ManifestFile {
+    pub name: String,
+    pub bytes: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Loader<'a> {
+pub struct Loader<'a> {
     /// Where relative paths start.
-    pub(crate) base: &'a Path,
+    pub base: &'a Path,
     /// Without it, nothing is fetched to render with, and no download is kept.
-    pub(crate) tools: Option<&'a Toolbox>,
+    pub tools: Option<&'a Toolbox>,
     /// The keys of those that a Cluster resource names.
-    pub(crate) config_maps: Option<&'a BTreeMap<String, Vec<ManifestFile>>>,
-    pub(crate) reporter: &'a Reporter,
+    pub config_maps: Option<&'a BTreeMap<String, Vec<ManifestFile>>>,
+    pub reporter: &'a Reporter,
 }
 
 impl<'a> Loader<'a> {
-    pub(crate) fn here(tools: Option<&'a Toolbox>, reporter: &'a Reporter) -> Self {
+    pub fn here(tools: Option<&'a Toolbox>, reporter: &'a Reporter) -> Self {
         Self { base: Path::new(""), tools, config_maps: None, reporter }
     }
 
     /// What `-f` and `-k` name.
-    pub(crate) async fn all(
+    pub async fn all(
         self,
         paths: &[PathBuf],
         recursive: bool,
@@ -73,17 +73,17 @@ impl<'a> Loader<'a> {
 }
 
 /// The path of the only source, if that is meant as a cluster file.
-pub(crate) fn cluster_file(sources: &[ManifestFile]) -> Option<&Path> {
+pub fn cluster_file(sources: &[ManifestFile]) -> Option<&Path> {
     let [ManifestFile { name, bytes }] = sources else { return None };
     cluster_file::is_cluster_file(bytes).then(|| Path::new(name))
 }
 
-pub(crate) fn decode(sources: Vec<ManifestFile>, reporter: &Reporter) -> Result<Vec<Object>> {
+pub fn decode(sources: Vec<ManifestFile>, reporter: &Reporter) -> Result<Vec<Object>> {
     decode_with(manifest::decode, sources, reporter)
 }
 
 /// Input with no object in it is far more often a broken pipeline than a wish.
-pub(crate) fn decode_with(
+pub fn decode_with(
     decode: impl Fn(&str, &[u8], &Reporter) -> Result<Vec<Object>>,
     sources: Vec<ManifestFile>,
     reporter: &Reporter,
@@ -99,7 +99,7 @@ pub(crate) fn decode_with(
     Ok(objects)
 }
 
-pub(crate) fn read_file(path: &Path) -> Result<ManifestFile> {
+pub fn read_file(path: &Path) -> Result<ManifestFile> {
     let name = path.display().to_string();
     fs::File::open(path)
         .and_then(read_bounded)
@@ -114,7 +114,7 @@ async fn standard_input() -> Result<ManifestFile> {
     Ok(ManifestFile { name: "<stdin>".into(), bytes: read.map_err(unreadable("standard input"))? })
 }
 
-pub(crate) fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
+pub fn read_bounded(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if reader.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE {
         return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE >> 20)));

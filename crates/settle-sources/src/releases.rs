@@ -12,23 +12,23 @@ use settle_core::{
 };
 use settle_kube::{Client, Discovery, KubeconfigOptions, Lookup, Resource, StoredInventory};
 
-use super::helm::Chart;
+use crate::helm::Chart;
 
 /// The cluster that charts are rendered for. By default there is none yet.
 #[derive(Default)]
-pub(crate) struct RenderContext {
-    pub(super) version: Option<String>,
-    pub(crate) inventory: Inventory,
+pub struct RenderContext {
+    pub(crate) version: Option<String>,
+    pub inventory: Inventory,
     discovery: Discovery,
     connection: Option<(Client, KubeconfigOptions)>,
 }
 
 impl RenderContext {
-    pub(crate) fn without_cluster(version: Option<String>) -> Self {
+    pub fn without_cluster(version: Option<String>) -> Self {
         Self { version, ..Self::default() }
     }
 
-    pub(crate) async fn of(client: &Client, access: KubeconfigOptions, set: &Set) -> Result<Self> {
+    pub async fn of(client: &Client, access: KubeconfigOptions, set: &Set) -> Result<Self> {
         let version = async {
             client
                 .get_path("/version")
@@ -42,11 +42,11 @@ impl RenderContext {
         Ok(Self { version, inventory: stored.get().clone(), discovery, connection })
     }
 
-    pub(super) fn access(&self) -> Option<&KubeconfigOptions> {
+    pub(crate) fn access(&self) -> Option<&KubeconfigOptions> {
         self.connection.as_ref().map(|(_, access)| access)
     }
 
-    pub(super) fn apis(&self) -> BTreeSet<String> {
+    pub(crate) fn apis(&self) -> BTreeSet<String> {
         self.discovery
             .resources()
             .iter()
@@ -55,7 +55,7 @@ impl RenderContext {
     }
 
     /// The addon's next release, and whether its hooks are due.
-    pub(super) async fn release(&self, addon: &str, chart: &Chart) -> (Release, bool) {
+    pub(crate) async fn release(&self, addon: &str, chart: &Chart) -> (Release, bool) {
         let earlier = self.inventory.releases.get(addon);
         let helms = Resource::v1(kinds::SECRET)
             .in_namespace(&chart.namespace)
@@ -68,7 +68,7 @@ impl RenderContext {
     }
 
     /// `home` is the namespace if `id` has none. Not to be able to read it is an error, or a password would change.
-    pub(super) async fn live(&self, id: &ObjectId, version: &str, home: &str) -> Result<Option<Value>> {
+    pub(crate) async fn live(&self, id: &ObjectId, version: &str, home: &str) -> Result<Option<Value>> {
         let (Some((client, _)), Lookup::Served(resource)) =
             (&self.connection, self.discovery.find(&id.kind, Some(version)))
         else {
@@ -82,7 +82,7 @@ impl RenderContext {
     }
 
     /// One render, with the cluster's values in place of those that differ between the two.
-    pub(super) async fn keep_generated_values(
+    pub(crate) async fn keep_generated_values(
         &self,
         addon: &str,
         home: &str,

@@ -1,0 +1,8 @@
+//! What Settle needs from the machine that it runs on: private files, downloads, pinned programs and child processes.
+//! Nothing here knows about Kubernetes.
+
+pub mod files;
+pub mod pauses;
+pub mod process;
+pub mod tools;
+pub mod web;
