@@ -6,7 +6,7 @@ use settle_core::{
     Error, Object, ObjectId, Problem, Result,
     cluster_file::ClusterFile,
     text::count,
-    verdict::{self, Context, Rules, Verdict, WAIVED},
+    verdict::{self, Context, Rules, Verdict},
 };
 
 use crate::engine::ClusterRequirements;
@@ -97,7 +97,7 @@ impl Readiness {
 
 impl ReadinessPolicy {
     pub(crate) fn waives(&self, object: &Object) -> bool {
-        verdict::evaluate(&object.body, &Context::default(), &self.rules(|_| None)).reason.starts_with(WAIVED)
+        verdict::evaluate(&object.body, &Context::default(), &self.rules(|_| None)).is_waived
     }
 
     /// `resolve` gives the kind that a word such as `svc` stands for.

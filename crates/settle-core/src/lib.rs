@@ -4,6 +4,7 @@
 //! [`verdict::Verdict`], and all that happens is told as [`event::Event`]s.
 
 pub mod admission;
+mod bundle;
 pub mod change;
 pub mod chart;
 pub mod cluster_file;
@@ -30,12 +31,14 @@ pub mod prune;
 pub mod restarts;
 pub mod routes;
 pub mod selector;
+pub mod simulated_nodes;
 mod stored;
 pub mod text;
 pub mod timestamps;
 pub mod verdict;
 pub mod yaml;
 
+pub use bundle::Bundle;
 pub use error::{Cause, Class, Error, Location, Problem, Result};
 pub use id::{GroupKind, ObjectId};
 pub use json::Json;

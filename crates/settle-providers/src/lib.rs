@@ -119,6 +119,11 @@ pub trait Provider: Send + Sync {
         None
     }
 
+    /// Returns true if the cluster's pods are only reported as running, and no container runs.
+    fn has_simulated_nodes(&self) -> bool {
+        false
+    }
+
     /// Where the credentials injector serves, if this provider runs it itself instead of in a pod.
     fn injector_url(&self) -> Option<String> {
         None

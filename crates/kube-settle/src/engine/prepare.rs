@@ -10,10 +10,11 @@ use settle_core::{
     kinds,
     plan::Plan,
     prune::required_config,
+    simulated_nodes::SIMULATED_LABEL,
     text::count,
 };
 use settle_kube::{Client, Discovery, Resource, StoredInventory, digest_key, evidence, webhook_probe};
-use settle_providers::{Approval, local::SIMULATED_LABEL};
+use settle_providers::Approval;
 
 use super::{
     OUTDATED, RunMode, RunOptions,

@@ -4,11 +4,8 @@ use std::{collections::HashSet, time::Duration};
 
 use futures::FutureExt;
 use settle_core::{
-    Class, Error, ObjectId, Problem, Result,
-    diagnosis::describe_command,
-    routes::is_route,
-    text::count,
-    verdict::{State, WAIVED},
+    Class, Error, ObjectId, Problem, Result, diagnosis::describe_command, routes::is_route, text::count,
+    verdict::State,
 };
 use settle_kube::{Health, cache::BACKLOG};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout_at};
@@ -90,7 +87,7 @@ impl EventLoop {
     pub(super) async fn until_routed(&mut self, fault: AbortCheck<'_>) -> Result<()> {
         let verdicts = self.rollout.verdicts().chain(self.watchlist.verdicts());
         let routes: Vec<ObjectId> = verdicts
-            .filter(|(id, verdict)| is_route(&id.kind) && !verdict.reason.starts_with(WAIVED))
+            .filter(|(id, verdict)| is_route(&id.kind) && !verdict.is_waived)
             .map(|(id, _)| id.clone())
             .collect();
         if routes.is_empty() || self.view.reporter.is_simulated() {
@@ -206,7 +203,7 @@ impl EventLoop {
     fn refuse_unverified(&self) -> Result<()> {
         let of_cluster = self.cluster.iter().flat_map(|cluster| cluster.system.verdicts());
         let verdicts = self.rollout.verdicts().chain(self.watchlist.verdicts()).chain(of_cluster);
-        let unverified = verdicts.filter(|(_, verdict)| self.view.is_strict && verdict.is_unaccounted_for());
+        let unverified = verdicts.filter(|(_, verdict)| self.view.is_strict && verdict.fails_strict());
         crate::readiness::refuse_unverified(unverified)
     }
 
@@ -239,7 +236,7 @@ impl EventLoop {
     fn warn_of_idle_exceptions(&self) {
         let verdicts = || self.rollout.verdicts().chain(self.watchlist.verdicts());
         for (kind, name) in &self.view.waived {
-            if !verdicts().any(|(id, verdict)| id.name == *name && verdict.reason.starts_with(WAIVED))
+            if !verdicts().any(|(id, verdict)| id.name == *name && verdict.is_waived)
                 && self.cluster.is_none()
             {
                 self.view.reporter.warn(format!("--waive {kind}/{name} has matched no object"));

@@ -48,9 +48,7 @@ impl Wait {
             });
             reporter.verdict(id, verdict.state, &verdict.reason, false);
             match verdict.state {
-                _ if criteria.strict && verdict.is_unaccounted_for() => {
-                    unverified.push((id, verdict.clone()))
-                }
+                _ if criteria.strict && verdict.fails_strict() => unverified.push((id, verdict.clone())),
                 State::Failed => class = Class::Failed,
                 _ => {}
             }

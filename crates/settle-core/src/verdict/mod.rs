@@ -51,38 +51,51 @@ impl fmt::Display for State {
     }
 }
 
+/// Says whether an object is ready, and why.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Verdict {
     pub state: State,
-    /// Empty only when the object is ready and its kind has no notion of readiness.
+    /// This is empty only when the object is ready and its kind has no notion of readiness.
     pub reason: String,
+    /// The user chose not to wait for this object.
+    pub is_waived: bool,
 }
 
 impl Verdict {
+    pub fn new(state: State, reason: impl Into<String>) -> Self {
+        Self { state, reason: reason.into(), is_waived: false }
+    }
+
     pub fn ready(reason: impl Into<String>) -> Self {
-        Self { state: State::Ready, reason: reason.into() }
+        Self::new(State::Ready, reason)
     }
 
     pub fn pending(reason: impl Into<String>) -> Self {
-        Self { state: State::Pending, reason: reason.into() }
+        Self::new(State::Pending, reason)
     }
 
     pub fn failed(reason: impl Into<String>) -> Self {
-        Self { state: State::Failed, reason: reason.into() }
+        Self::new(State::Failed, reason)
     }
 
     pub fn unverified(reason: impl Into<String>) -> Self {
-        Self { state: State::Unverified, reason: reason.into() }
+        Self::new(State::Unverified, reason)
     }
 
-    /// Whether `--strict` refuses it: it is unverified, and not because someone chose so.
-    pub fn is_unaccounted_for(&self) -> bool {
-        self.state == State::Unverified && !self.reason.starts_with(WAIVED)
+    /// Returns the verdict on an object that the user chose not to wait for, with their note if they gave one.
+    pub fn waived(note: Option<&str>) -> Self {
+        let reason = match note {
+            Some(note) => format!("waived: {note}"),
+            None => "waived".to_owned(),
+        };
+        Self { is_waived: true, ..Self::unverified(reason) }
+    }
+
+    /// Returns true if `--strict` refuses this verdict: it is unverified, and the user has not waived the object.
+    pub fn fails_strict(&self) -> bool {
+        self.state == State::Unverified && !self.is_waived
     }
 }
-
-/// Starts the reason of every verdict that a waiver gave.
-pub const WAIVED: &str = "waived";
 
 /// What a verdict may depend on besides the object. `None` means that it cannot be known.
 #[derive(Debug, Clone, Default)]

@@ -4,11 +4,10 @@ use std::{ffi::OsString, fmt, path::Path};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use settle_core::simulated_nodes::NO_CONTAINERS;
 
 use super::{binaries::Binaries, kind::NodeKind, ports::Ports, real::TUNNEL_SOCKET};
 
-/// Appears in the error of any call from a local API server to a pod or a node.
-pub const NO_CONTAINERS: &str = "simulated-nodes-run-no-containers";
 pub(super) const INJECTOR_FILE: &str = "injector.json";
 pub(super) const EGRESS_FILE: &str = "egress.json";
 

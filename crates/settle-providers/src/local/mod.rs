@@ -15,8 +15,6 @@ mod supervisor;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-pub use component::NO_CONTAINERS;
-pub use pools::SIMULATED_LABEL;
 use serde_json::Value;
 use settle_core::{
     Error, Result,
@@ -220,10 +218,14 @@ impl Provider for Local {
 
     async fn connect(&mut self, reporter: &Reporter) -> Result<Client> {
         let client = Client::connect(&self.access().await?, reporter).await?;
-        if !self.real.exist() {
+        if self.has_simulated_nodes() {
             reporter.nodes_are_simulated();
         }
         Ok(client)
+    }
+
+    fn has_simulated_nodes(&self) -> bool {
+        !self.real.exist()
     }
 
     async fn announce(&mut self, client: &Client) -> Result<()> {

@@ -10,6 +10,7 @@ use settle_core::{
     event::Reporter,
     kinds,
     lifecycle::{Part, Version},
+    simulated_nodes::SIMULATED_LABEL,
 };
 use settle_kube::{Client, Resource, drain::drain, retry::Backoff};
 use tokio::time::Instant;
@@ -18,7 +19,6 @@ use super::real::Slot;
 use crate::nodes::{self, LabelsAndTaints};
 
 /// `true` on every simulated node.
-pub const SIMULATED_LABEL: &str = "kubesettle.dev/simulated";
 pub(super) const POOL_LABEL: &str = "kubesettle.dev/pool";
 /// The version that the node's kubelet is to have.
 pub(super) const KUBELET_VERSION: &str = "kubesettle.dev/kubelet-version";

@@ -21,7 +21,7 @@ pub(super) struct Board {
 impl Board {
     pub(super) fn take_in(&mut self, event: &Event) {
         let mut set = |subject, state: &State, reason: &String| {
-            drop(self.verdicts.insert(subject, Verdict { state: *state, reason: reason.clone() }))
+            drop(self.verdicts.insert(subject, Verdict::new(*state, reason.clone())))
         };
         match event {
             Event::Verdict { object, verdict, reason, .. } => set(Some(object.clone()), verdict, reason),

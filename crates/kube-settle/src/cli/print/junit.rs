@@ -36,7 +36,7 @@ pub(super) fn render(board: &Board, took: Duration) -> String {
         "run".to_owned(),
         board.error.as_ref().map(|error| failure(&error.to_string(), &error.details)),
     )];
-    for (subject, Verdict { state, reason }) in &verdicts {
+    for (subject, Verdict { state, reason, .. }) in &verdicts {
         let problem = problems.clone().find(|problem| Some(&problem.object) == subject.as_ref());
         let outcome = match state {
             State::Ready => None,

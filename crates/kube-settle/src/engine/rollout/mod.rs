@@ -221,7 +221,7 @@ impl Applier {
             self.last_start.is_some_and(|time| time.elapsed() < OPERATOR_GRACE)
                 && self
                     .verdicts()
-                    .any(|(id, verdict)| verdict.is_unaccounted_for() && !kinds::is_built_in(&id.kind))
+                    .any(|(id, verdict)| verdict.fails_strict() && !kinds::is_built_in(&id.kind))
         };
         self.open.is_empty()
             && (!self.setting.waits()

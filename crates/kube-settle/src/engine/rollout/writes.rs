@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use settle_core::{
     Json, admission, change::WritePolicy, desired::Desired, event::Action, kinds, plan::StepId, pod_spec,
-    verdict::Verdict,
+    simulated_nodes::NO_CONTAINERS, verdict::Verdict,
 };
 use settle_kube::{
     Resource,
     retry::{self, RetryClass},
     write::{Outcome, Write, WriteError, WriteMode},
 };
-use settle_providers::local::NO_CONTAINERS;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Applier, Stage};

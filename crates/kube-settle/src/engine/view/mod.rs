@@ -14,7 +14,9 @@ use settle_core::{
     admission::{self, MUTATING, VALIDATING},
     event::Reporter,
     kinds::{self, CLAIM, CRD, DAEMON_SET, NODE, POD},
-    pod_spec, selector, timestamps,
+    pod_spec, selector,
+    simulated_nodes::NO_CONTAINERS,
+    timestamps,
     verdict::{self, Context, Rules, State, StatusContract, Verdict},
 };
 use settle_kube::{
@@ -22,7 +24,6 @@ use settle_kube::{
     cache::{Cache, CacheEvent, Key, Store, StoreId, SyncState},
     retry::Backoff,
 };
-use settle_providers::local::NO_CONTAINERS;
 use tokio::task::JoinSet;
 
 pub(super) use self::webhooks::{ProbeOptions, WebhookHealth};
@@ -177,7 +178,7 @@ impl ClusterView {
         }
         let is_young =
             context.age < Some(SLOWEST_CONTROLLER) && kinds::is_built_in(&feed.query().resource.kind);
-        if self.is_strict && is_young && verdict.is_unaccounted_for() {
+        if self.is_strict && is_young && verdict.fails_strict() {
             return Some(Verdict::pending(verdict.reason));
         }
         let restarted =

@@ -16,7 +16,7 @@ use settle_core::{
         probe::{self, Probe, Sample},
     },
     credentials, kinds, selector,
-    verdict::{Verdict, WAIVED},
+    verdict::Verdict,
 };
 use settle_kube::{
     Lookup, Resource,
@@ -133,7 +133,7 @@ impl ClusterView {
         let evaluate = |webhook: &Value| {
             let name = webhook["name"].text();
             if self.skips(configuration, webhook) {
-                return Ok((2, Verdict::unverified(format!("{WAIVED}: {name} is skipped"))));
+                return Ok((2, Verdict::waived(Some(&format!("{name} is skipped")))));
             }
             Ok(match self.serving(configuration, webhook, inquiry)? {
                 WebhookHealth::Proved => (0, Verdict::ready("proved to serve")),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     GroupKind, Json,
-    verdict::{Expression, State, UNOBSERVED, Verdict, WAIVED, conventions, is_secret, is_stale},
+    verdict::{Expression, State, UNOBSERVED, Verdict, conventions, is_secret, is_stale},
 };
 
 #[derive(Debug)]
@@ -69,8 +69,7 @@ impl Rule {
     /// `None` leaves the object to the next rule.
     pub(super) fn evaluate(&self, object: &Value) -> Option<Verdict> {
         match &self.action {
-            Action::Waive(None) => Some(Verdict::unverified(WAIVED)),
-            Action::Waive(Some(note)) => Some(Verdict::unverified(format!("{WAIVED}: {note}"))),
+            Action::Waive(note) => Some(Verdict::waived(note.as_deref())),
             Action::Judge(tests) => tests.evaluate(object),
         }
     }
@@ -107,7 +106,7 @@ impl Tests {
     fn why_not(&self, object: &Value, finding: String) -> String {
         let expects_status = || self.ready.iter().chain(&self.pending).any(Expression::reads_status);
         self.reason(object).unwrap_or_else(|| match conventions::read(object) {
-            Some(Verdict { state: State::Pending | State::Failed, reason }) => reason,
+            Some(Verdict { state: State::Pending | State::Failed, reason, .. }) => reason,
             None if object["status"].fields().next().is_none() && expects_status() => {
                 conventions::SILENT.into()
             }

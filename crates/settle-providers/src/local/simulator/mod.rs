@@ -13,7 +13,7 @@ use std::{
 
 use jiff::Timestamp;
 use serde_json::Value;
-use settle_core::{Json, Result, event::Reporter};
+use settle_core::{Json, Result, event::Reporter, simulated_nodes::SIMULATED_LABEL};
 use settle_kube::{
     ApiError, Client, KubeconfigOptions, Resource,
     cache::{Cache, Key, StoreId},
@@ -21,7 +21,6 @@ use settle_kube::{
 use tokio::task::JoinSet;
 
 use self::status::KubeletAction;
-use super::SIMULATED_LABEL;
 
 const LEASE_RENEWAL: Duration = Duration::from_secs(10);
 const AFTER_REFUSAL: Duration = Duration::from_secs(1);

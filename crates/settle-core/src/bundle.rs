@@ -1,0 +1,20 @@
+//! The input of a run, once every source has been read and rendered.
+
+use crate::{inventory::Inventory, plan::Addon};
+
+/// The rendered addons. Sources make a bundle, and the engine applies it without knowing where it came from.
+#[derive(Debug, Clone, Default)]
+pub struct Bundle {
+    pub addons: Vec<Addon>,
+    /// The namespaces that addons ask to be installed in. They are created if they are missing.
+    pub namespaces: Vec<String>,
+    /// The inventory that charts were rendered against, if there are any. A chart renders differently for an install and
+    /// an upgrade, so the bundle is out of date once the inventory changes.
+    pub rendered_for: Option<Inventory>,
+}
+
+impl From<Addon> for Bundle {
+    fn from(addon: Addon) -> Self {
+        Self { addons: vec![addon], ..Self::default() }
+    }
+}
