@@ -81,8 +81,10 @@ impl<'a> Addons<'a> {
 
     pub async fn render(&self, site: &RenderContext, reporter: &Reporter) -> Result<Vec<Addon>> {
         let name = |index: usize| self.file.spec.addons[index].name.as_str();
-        let releases =
-            join_all(self.charts.iter().map(|(index, chart)| site.release(name(*index), chart))).await;
+        let releases = try_join_all(self.charts.iter().map(|(index, chart)| async move {
+            site.release(name(*index), chart, reporter).await.map_err(placed(self.file, *index, "helm"))
+        }))
+        .await?;
         // What the file itself installs counts, so that the first run renders what later ones will.
         let mut apis = site.apis();
         apis.extend(self.plain.iter().flat_map(|(_, objects)| chart::capabilities_defined(objects)));

@@ -7,6 +7,7 @@ use serde_json::Value;
 use settle_core::{
     Json, Object, ObjectId, Result,
     chart::{self, Release, volatile::Renders},
+    event::Reporter,
     inventory::{Inventory, Set},
     kinds,
 };
@@ -21,6 +22,8 @@ pub struct RenderContext {
     pub inventory: Inventory,
     discovery: Discovery,
     connection: Option<(Client, KubeconfigOptions)>,
+    /// Whether the run is to take over releases that Helm has installed.
+    adopt: bool,
 }
 
 impl RenderContext {
@@ -28,7 +31,7 @@ impl RenderContext {
         Self { version, ..Self::default() }
     }
 
-    pub async fn of(client: &Client, access: KubeconfigOptions, set: &Set) -> Result<Self> {
+    pub async fn of(client: &Client, access: KubeconfigOptions, set: &Set, adopt: bool) -> Result<Self> {
         let version = async {
             client
                 .get_path("/version")
@@ -39,7 +42,7 @@ impl RenderContext {
             futures::try_join!(version, Discovery::fetch(client), StoredInventory::load(client, set))?;
         let (version, connection) =
             (version["gitVersion"].as_str().map(Into::into), Some((client.clone(), access)));
-        Ok(Self { version, inventory: stored.get().clone(), discovery, connection })
+        Ok(Self { version, inventory: stored.get().clone(), discovery, connection, adopt })
     }
 
     pub(crate) fn access(&self) -> Option<&KubeconfigOptions> {
@@ -55,16 +58,36 @@ impl RenderContext {
     }
 
     /// The addon's next release, and whether its hooks are due.
-    pub(crate) async fn release(&self, addon: &str, chart: &Chart) -> (Release, bool) {
+    pub(crate) async fn release(
+        &self,
+        addon: &str,
+        chart: &Chart,
+        reporter: &Reporter,
+    ) -> Result<(Release, bool)> {
         let earlier = self.inventory.releases.get(addon);
-        let helms = Resource::v1(kinds::SECRET)
-            .in_namespace(&chart.namespace)
-            .with_labels(format!("owner=helm,name={},status=deployed", chart.release));
-        let is_helms = match self.connection.as_ref().filter(|_| earlier.is_none()) {
-            Some((client, _)) => client.any(&helms).await.unwrap_or(false),
-            None => false,
+        let installed_by_helm = earlier.is_none() && self.has_helm_release(chart, reporter).await?;
+        Ok(Release::next(earlier, &chart.digest, installed_by_helm))
+    }
+
+    /// Returns true if Helm has deployed this release, which it records in a Secret.
+    ///
+    /// If the Secrets cannot be listed, a run that is to adopt stops, because it might run install hooks over a
+    /// live release. Any other run only warns, since it refuses to write to Helm's objects anyway.
+    async fn has_helm_release(&self, chart: &Chart, reporter: &Reporter) -> Result<bool> {
+        let Some((client, _)) = &self.connection else { return Ok(false) };
+        let Chart { release, namespace, .. } = chart;
+        let records = Resource::v1(kinds::SECRET)
+            .in_namespace(namespace)
+            .with_labels(format!("owner=helm,name={release},status=deployed"));
+        let error = match client.any(&records).await {
+            Ok(exists) => return Ok(exists),
+            Err(error) => error.while_trying_to(&format!("read the Helm release {release} in {namespace}")),
         };
-        Release::next(earlier, &chart.digest, is_helms)
+        if self.adopt {
+            return Err(error);
+        }
+        reporter.warn(format!("{}; rendering the chart as a first install", error.message));
+        Ok(false)
     }
 
     /// `home` is the namespace if `id` has none. Not to be able to read it is an error, or a password would change.

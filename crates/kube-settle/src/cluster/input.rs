@@ -19,6 +19,8 @@ pub(crate) struct ClusterSources<'a> {
     pub(super) addons: Addons<'a>,
     pub(super) credentials: Option<Credentials>,
     pub(super) set: Set,
+    /// Whether the run is to take over releases that Helm has installed.
+    adopt: bool,
     /// Of the spec and the addons.
     pub(crate) digest: String,
 }
@@ -50,6 +52,7 @@ impl Converge {
             addons,
             credentials,
             set: self.set(file),
+            adopt: self.adopt,
             digest: hex::encode(&digest.finalize()[..16]),
         })
     }
@@ -69,7 +72,7 @@ impl ClusterSources<'_> {
             Some(client) => {
                 deadline
                     .bound_requests(client, async {
-                        RenderContext::of(client, provider.access().await?, &self.set).await
+                        RenderContext::of(client, provider.access().await?, &self.set, self.adopt).await
                     })
                     .await?
             }
