@@ -2,7 +2,7 @@
 
 #![cfg(test)]
 
-use std::{env, fs, io::Write, path::Path};
+use std::{env, fs, path::Path};
 
 use serde_json::Value;
 use settle_core::{
@@ -31,13 +31,8 @@ impl Sample {
     }
 }
 
-fn samples() -> Option<Vec<Sample>> {
-    let Some(root) = env::var_os("SETTLE_TEST_DATA") else {
-        let reason = "SETTLE_TEST_DATA is not set";
-        // Written directly, because the harness hides what a passing test prints.
-        let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name()?);
-        return None;
-    };
+fn samples() -> Vec<Sample> {
+    let root = env::var_os("SETTLE_TEST_DATA").expect("SETTLE_TEST_DATA must name the third-party data");
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(root).join("corpus/status");
     let index = fs::read_to_string(folder.join("expected.tsv")).expect("the corpus has an index");
     let read = |(path, label): (&str, &str)| {
@@ -47,7 +42,7 @@ fn samples() -> Option<Vec<Sample>> {
     };
     let rows = index.lines().filter_map(|line| line.split_once('\t'));
     let labelled = rows.filter(|(_, label)| ["Healthy", "Progressing", "Degraded"].contains(label));
-    Some(labelled.map(read).filter(|sample| sample.object["status"].fields().next().is_some()).collect())
+    labelled.map(read).filter(|sample| sample.object["status"].fields().next().is_some()).collect()
 }
 
 /// The percentages of unhealthy objects that pass, and of healthy ones that are held back.
@@ -65,7 +60,7 @@ fn measure<'a>(title: &str, samples: impl Iterator<Item = &'a Sample> + Clone, r
 }
 
 fn check(title: &str, rules: &Rules, limits: [f64; 2]) {
-    let Some(samples) = samples() else { return };
+    let samples = samples();
     for sample in &samples {
         let verdict = evaluate(&sample.object, &Context::default(), rules);
         if verdict.state.passes() != sample.is_healthy() {
@@ -90,18 +85,21 @@ fn check(title: &str, rules: &Rules, limits: [f64; 2]) {
 }
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn verdicts_agree_with_the_corpus() {
     check("with the pack", &Rules::default(), [5.0, 8.0]);
 }
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn conventions_alone_come_close() {
     check("without the pack", &Rules::default().without_pack(), [10.0, 15.0]);
 }
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn nothing_healthy_ends_a_run() {
-    for sample in samples().unwrap_or_default().iter().filter(|sample| sample.is_healthy()) {
+    for sample in samples().iter().filter(|sample| sample.is_healthy()) {
         let verdict = evaluate(&sample.object, &Context::default(), &Rules::default());
         assert_ne!(verdict.state, State::Failed, "{}: {}", sample.path, verdict.reason);
     }

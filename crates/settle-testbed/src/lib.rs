@@ -61,10 +61,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 /// Says that the current test is skipped, or fails it under `SETTLE_TEST_STRICT`.
 pub fn skip<T>(reason: &str) -> Option<T> {
     assert!(env::var_os("SETTLE_TEST_STRICT").is_none(), "this test may not be skipped, but {reason}");
-    say_skipped(reason)
-}
 
-fn say_skipped<T>(reason: &str) -> Option<T> {
     // Written directly, because the harness hides what a passing test prints.
     let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
     std::io::stderr().write_all(line.as_bytes()).unwrap();
@@ -76,14 +73,16 @@ pub fn rounds(sample: usize) -> usize {
     env::var("SETTLE_TEST_ROUNDS").map_or(sample, |rounds| rounds.parse().unwrap())
 }
 
-/// A path in the third-party data, which is not part of this repository.
-pub fn data(path: &str) -> Option<PathBuf> {
-    match env::var_os("SETTLE_TEST_DATA") {
-        Some(root) => Some(tools::workspace().join(root).join(path)),
-        None => say_skipped("SETTLE_TEST_DATA is not set"),
-    }
+/// Returns a path in the third-party data, which is not part of this repository.
+///
+/// Panics unless `SETTLE_TEST_DATA` is set, so mark a test that calls this `#[ignore]`. `scripts/test` runs
+/// such tests when the data is there.
+pub fn data(path: &str) -> PathBuf {
+    let root = env::var_os("SETTLE_TEST_DATA").expect("SETTLE_TEST_DATA must name the third-party data");
+    tools::workspace().join(root).join(path)
 }
 
-pub fn corpus(path: &str) -> Option<PathBuf> {
+/// Returns a path in the corpus of upstream addons, charts and statuses. It panics as [`data`] does.
+pub fn corpus(path: &str) -> PathBuf {
     data(&format!("corpus/{path}"))
 }

@@ -13,8 +13,9 @@ use settle_testbed::{Outcome, Sandbox, data};
 use crate::{SETTLE, aks::Cloud};
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn every_recorded_response_is_read_rightly() {
-    let Some(folder) = data("aks/recordings") else { return };
+    let folder = data("aks/recordings");
     let files: Vec<String> = fs::read_dir(folder)
         .unwrap()
         .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap())
@@ -178,8 +179,9 @@ impl Documents {
 }
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn every_request_about_a_cluster_is_valid() {
-    let Some(folder) = data("aks/openapi") else { return };
+    let folder = data("aks/openapi");
     let read = |name: &str| serde_json::from_slice(&fs::read(folder.join(name)).unwrap()).unwrap();
     let (documents, cloud) = (
         Documents { main: read("managedClusters.json"), common: read("common-v5-types.json") },

@@ -74,8 +74,10 @@ fn an_ingress_answers_as_soon_as_it_is_called_ready() {
 }
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn the_charts_of_traefik_and_coredns_serve_a_gateway_and_a_zone() {
-    let Some((crds, charts)) = corpus("addons/gateway-api").zip(corpus("charts")) else { return };
+    let crds = corpus("addons/gateway-api");
+    let charts = corpus("charts");
     let Some(machine) = Machine::new(SETTLE) else { return };
     tools::install(&tools::HELM);
     let traefik = json!({

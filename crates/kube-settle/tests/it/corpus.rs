@@ -23,8 +23,9 @@ fn children(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn usage_comes_after_the_webhooks_of_its_addon() {
-    let Some(addons) = corpus("addons") else { return };
+    let addons = corpus("addons");
     let sandbox = Sandbox::new(SETTLE);
     let mut waiting = Vec::new();
     for addon in children(&addons) {
@@ -43,8 +44,9 @@ fn usage_comes_after_the_webhooks_of_its_addon() {
 }
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn every_pair_plans_and_no_network_plugin_waits_for_a_webhook() {
-    let Some(addons) = corpus("addons") else { return };
+    let addons = corpus("addons");
     let (addons, reporter) = (children(&addons), Reporter::silent());
     let read = |addon: &PathBuf| {
         let files = children(addon)
@@ -100,8 +102,9 @@ fn every_pair_plans_and_no_network_plugin_waits_for_a_webhook() {
 }
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn every_addon_applies_on_the_first_try_and_then_needs_no_write() {
-    let Some(addons) = corpus("addons") else { return };
+    let addons = corpus("addons");
     let mut addons = children(&addons);
     // Each needs a cluster of its own. These come first, since they have the most ways to go wrong.
     addons.sort_by_key(|addon| {

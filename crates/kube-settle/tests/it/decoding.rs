@@ -78,8 +78,9 @@ fn oddities_decode_as_in_kubectl() {
 }
 
 #[test]
+#[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn the_corpus_decodes_as_in_kubectl() {
-    let Some(folder) = corpus("") else { return };
+    let folder = corpus("");
     let sandbox = Sandbox::new(SETTLE);
     assert_eq!(assert_same_as_kubectl(&sandbox, &files_in(&folder.join("addons"))), 0);
     let objects = files_in(&folder.join("status"));
