@@ -204,3 +204,29 @@ fn a_chart_sees_the_cluster_and_its_values_wherever_it_comes_from() {
     cluster.settle("up -f rendered.yaml --no-wait").exits(2).says("the licence is not accepted");
     assert_eq!(cluster.get("cm archive")["data"], expected);
 }
+
+#[test]
+fn a_helm_release_that_cannot_be_read_stops_an_adoption_and_is_otherwise_a_warning() {
+    let cluster = Cluster::shared(SETTLE, "unlisted");
+    let install_hook = config_map("first-install, annotations: {helm.sh/hook: pre-install}", "");
+    chart(&cluster, &[("templates/all.yaml", &(config_map("app", "") + &install_hook))]);
+    cluster
+        .put(&secret("sh.helm.release.v1.shop.v1, labels: {owner: helm, name: shop, status: deployed}", ""));
+    cluster.addons("unlisted", "{name: shop, namespace: unlisted, helm: {chart: ./shop}}");
+
+    // This user may do all that the run needs, except read Secrets.
+    let resources = "configmaps,namespaces,nodes,leases.coordination.k8s.io";
+    cluster.kubeconfig_with_role("limited", "[]");
+    cluster.kubectl(&format!("create clusterrole unlisted --verb * --resource {resources}"));
+    cluster.kubectl(
+        "create clusterrolebinding unlisted --clusterrole unlisted --serviceaccount unlisted:limited",
+    );
+
+    let up = "up -f unlisted.yaml --no-wait --kubeconfig limited";
+    let unreadable = "cannot read the Helm release shop in unlisted";
+    cluster.settle(&format!("{up} --adopt")).exits(1).says(unreadable);
+    assert!(!cluster.has("cm first-install") && !cluster.has("cm app"));
+
+    cluster.settle(up).exits(0).says(unreadable).says("as a first install");
+    assert!(cluster.has("cm first-install") && cluster.has("cm app"));
+}
