@@ -23,6 +23,7 @@ fn values_that_the_server_rewrites_are_not_written_again() {
         config_map("odd", r#"text: "\x7f \N \L é 😀""#),
     ];
     cluster.write("in.yaml", input.concat());
+    let applies_at_start = cluster.applies();
     cluster.settle("apply -f in.yaml --name odd").exits(0).says("8 created");
     assert_eq!(cluster.get("statefulset s")["status"]["readyReplicas"], 2);
     assert_eq!(cluster.get("daemonset ds")["status"]["numberReady"], 1);
@@ -30,6 +31,7 @@ fn values_that_the_server_rewrites_are_not_written_again() {
     assert_eq!(cluster.get("configmap odd")["data"]["text"], "\x7f \u{85} \u{2028} é 😀");
 
     let applies = cluster.applies();
+    assert!(applies >= applies_at_start + 8, "the API server must count the first run's applies");
     cluster.settle("apply -f in.yaml --name odd").exits(0).says("no writes, 8 unchanged");
     assert_eq!(cluster.applies(), applies);
 }

@@ -22,6 +22,17 @@ fn children(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// Returns how many applies the API server has counted, less those to Jobs. A Job that deletes itself before it
+/// is seen to finish is rightly applied again.
+fn applies_except_to_jobs(cluster: &Cluster) -> u64 {
+    let labels = ["apiserver_request_total{", r#"verb="APPLY""#, r#"resource="jobs""#, r#"subresource="""#];
+    let metrics = cluster.kubectl("get --raw /metrics");
+    let job_counters = metrics.lines().filter(|line| labels.iter().all(|label| line.contains(label)));
+    let to_jobs: u64 =
+        job_counters.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum();
+    cluster.applies().saturating_sub(to_jobs)
+}
+
 #[test]
 #[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn usage_comes_after_the_webhooks_of_its_addon() {
@@ -121,16 +132,17 @@ fn every_addon_applies_on_the_first_try_and_then_needs_no_write() {
         };
         // Its own resources need its webhook.
         let flags = if addon.ends_with("knative-serving") { "--no-wait --rehearse" } else { "--no-wait" };
+        let applies_at_start = applies_except_to_jobs(&cluster);
         apply(flags).exits(0);
+        let applies = applies_except_to_jobs(&cluster);
+        assert!(applies > applies_at_start, "the API server must count the first run's applies");
 
-        let applies = cluster.applies();
         let second = apply(if addon.ends_with("argo-cd") { "" } else { flags }).exits(0);
         let is_write = |event: &Value| event["event"] == "object" && event["action"] != "unchanged";
         let written: Vec<_> = second.events().into_iter().filter(is_write).collect();
         // A Job may have deleted itself before it was seen to finish.
         assert!(written.iter().all(|event| event["kind"] == "Job"), "{}: {written:?}", addon.display());
-        let has_jobs = second.stdout.contains(r#""kind":"Job""#);
-        assert!(has_jobs || cluster.applies() == applies, "{}", addon.display());
+        assert_eq!(applies_except_to_jobs(&cluster), applies, "{}", addon.display());
 
         // On simulated nodes, only a rehearsal gets its usage past its webhooks.
         cluster.kubectl("delete mutatingwebhookconfigurations,validatingwebhookconfigurations --all");
