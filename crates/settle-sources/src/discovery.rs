@@ -9,20 +9,24 @@ use std::{
 use serde_json::Value;
 use settle_core::{Error, Json, Result, cluster_file, event::Reporter, yaml};
 
-use crate::{EXTENSIONS, read_file};
+use crate::file::{has_manifest_extension, read_file};
 
+/// The names under which kustomize looks for a kustomization in a folder.
 const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-/// These hold other people's code, what a build has made, or input for tests.
+/// Folders that are not searched, because they hold other people's code, build output or input for tests.
 const SKIPPED_FOLDERS: [&str; 10] =
     ["build", "dist", "fixtures", "node_modules", "target", "test", "testdata", "tests", "vendor", "venv"];
+/// The search gives up beyond this many folders, since it was then probably started above the project.
 const MAX_FOLDERS: usize = 10_000;
 
-/// Every path is relative to the project's folder, which itself is the empty path.
+/// The sources that a project holds. Every path is relative to the project's folder, which is itself the
+/// empty path.
 #[derive(Debug, Default)]
 pub struct Found {
     pub charts: Vec<PathBuf>,
     pub kustomizations: Vec<Kustomization>,
-    /// Files, or folders that hold nothing but manifests, by the top folder that they are in.
+    /// Manifests that belong to no chart or kustomization, grouped by their top-level folder. A folder that
+    /// holds nothing but manifests is listed in place of its files.
     pub manifests: BTreeMap<PathBuf, Vec<PathBuf>>,
 }
 
@@ -30,67 +34,87 @@ pub struct Found {
 #[derive(Debug)]
 pub struct Kustomization {
     pub folder: PathBuf,
-    /// An earlier one that builds on the same base, and so makes the same objects.
+    /// An earlier kustomization that builds on the same base, and so would make the same objects.
     pub rival: Option<PathBuf>,
 }
 
+/// Searches the folder `root` and all below it.
 pub fn find(root: &Path, reporter: &Reporter) -> Result<Found> {
-    let mut found = Found::default();
-    let mut kustomizations: BTreeMap<PathBuf, BTreeSet<PathBuf>> = BTreeMap::new();
+    let mut charts = Vec::new();
+    let mut inputs = InputsByKustomization::new();
     let mut plain_folders: Vec<(PathBuf, Vec<PathBuf>)> = Vec::new();
-    let (mut queue, mut visited) = (BTreeSet::from([PathBuf::new()]), 0);
+    let mut queue = BTreeSet::from([PathBuf::new()]);
+    let mut visited = 0;
     while let Some(folder) = queue.pop_first() {
         visited += 1;
         if visited > MAX_FOLDERS {
             return Err(Error::input(format!("there are more than {MAX_FOLDERS} folders here"))
                 .hint("run `settle init` in the folder of one project"));
         }
-        let (files, subfolders) = list(root, &folder);
-        let has = |name: &&str| files.contains(&folder.join(name));
-        if has(&"Chart.yaml") {
-            found.charts.push(folder);
+        let Listing { files, subfolders } = list(root, &folder);
+        let has = |name: &str| files.contains(&folder.join(name));
+        if has("Chart.yaml") {
+            charts.push(folder);
             continue;
         }
         queue.extend(subfolders);
-        if let Some(name) = KUSTOMIZATION_FILES.into_iter().find(has) {
-            let inputs = inputs_of(root, &folder, name);
-            kustomizations.insert(folder, inputs);
+        if let Some(name) = KUSTOMIZATION_FILES.into_iter().find(|name| has(name)) {
+            let direct = inputs_of(root, &folder, name);
+            inputs.insert(folder, direct);
         } else {
             plain_folders.push((folder, files));
         }
     }
 
-    let is_input = |path: &Path| kustomizations.values().flatten().any(|input| path == input);
-    for (folder, files) in plain_folders {
-        let candidates: Vec<PathBuf> =
-            files.into_iter().filter(|file| has_manifest_extension(file)).collect();
-        let is_loose = |file: &&PathBuf| !is_input(file) && is_manifest(&root.join(file), reporter);
-        let manifests: Vec<PathBuf> = candidates.iter().filter(is_loose).cloned().collect();
-        let top: PathBuf = folder.components().take(1).collect();
-        // The project's own folder is about to hold the cluster file too.
-        let is_all_manifests = manifests.len() == candidates.len() && !folder.as_os_str().is_empty();
-        if !manifests.is_empty() {
-            found.manifests.entry(top).or_default().extend(if is_all_manifests {
-                vec![folder]
-            } else {
-                manifests
-            });
+    let mut manifests: BTreeMap<PathBuf, Vec<PathBuf>> = BTreeMap::new();
+    for (folder, mut files) in plain_folders {
+        files.retain(|file| has_manifest_extension(file));
+        let candidates = files.len();
+        files.retain(|file| !is_input(file, &inputs) && is_manifest(&root.join(file), reporter));
+        if files.is_empty() {
+            continue;
         }
+        // The project's own folder is never listed whole, since it is about to hold the cluster file too.
+        let is_all_manifests = files.len() == candidates && !folder.as_os_str().is_empty();
+        let top: PathBuf = folder.components().take(1).collect();
+        let paths = if is_all_manifests { vec![folder] } else { files };
+        manifests.entry(top).or_default().extend(paths);
     }
-    for folder in kustomizations.keys().filter(|folder| !is_input(folder)) {
-        let bases = all_inputs(folder, &kustomizations);
-        let shares_a_base = |other: &&Kustomization| {
-            other.rival.is_none() && !all_inputs(&other.folder, &kustomizations).is_disjoint(&bases)
-        };
-        let rival = found.kustomizations.iter().find(shares_a_base).map(|other| other.folder.clone());
-        found.kustomizations.push(Kustomization { folder: folder.clone(), rival });
-    }
-    Ok(found)
+    Ok(Found { charts, kustomizations: top_kustomizations(&inputs), manifests })
 }
 
-/// The files and the subfolders of a folder, in order. Links to folders are not followed.
-fn list(root: &Path, folder: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let (mut files, mut subfolders) = (Vec::new(), Vec::new());
+/// For the folder of each kustomization, the files and folders that it names.
+type InputsByKustomization = BTreeMap<PathBuf, BTreeSet<PathBuf>>;
+
+/// Returns true if any kustomization names this file or folder.
+fn is_input(path: &Path, inputs: &InputsByKustomization) -> bool {
+    inputs.values().any(|direct| direct.contains(path))
+}
+
+/// Returns the kustomizations that no other one builds on.
+fn top_kustomizations(inputs: &InputsByKustomization) -> Vec<Kustomization> {
+    let mut found: Vec<Kustomization> = Vec::new();
+    for folder in inputs.keys().filter(|folder| !is_input(folder, inputs)) {
+        let bases = all_inputs(folder, inputs);
+        let shares_a_base = |other: &&Kustomization| {
+            other.rival.is_none() && !all_inputs(&other.folder, inputs).is_disjoint(&bases)
+        };
+        let rival = found.iter().find(shares_a_base).map(|other| other.folder.clone());
+        found.push(Kustomization { folder: folder.clone(), rival });
+    }
+    found
+}
+
+/// The entries of one folder, as paths relative to the project's folder.
+struct Listing {
+    files: Vec<PathBuf>,
+    subfolders: Vec<PathBuf>,
+}
+
+/// Lists a folder, with its files sorted. Hidden entries, skipped folders and links to folders are left out.
+fn list(root: &Path, folder: &Path) -> Listing {
+    let mut files = Vec::new();
+    let mut subfolders = Vec::new();
     for entry in fs::read_dir(root.join(folder)).into_iter().flatten().flatten() {
         // A cluster file is text, and cannot name a path that is not.
         let Some(name) = entry.file_name().into_string().ok().filter(|name| !name.starts_with('.')) else {
@@ -105,14 +129,11 @@ fn list(root: &Path, folder: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
         }
     }
     files.sort();
-    (files, subfolders)
+    Listing { files, subfolders }
 }
 
-fn has_manifest_extension(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
-}
-
-/// Whether the file holds Kubernetes objects and nothing else. One that seems meant to, and cannot be read, is named.
+/// Returns true if the file holds Kubernetes objects and nothing else. It warns of a file that looks like a
+/// manifest but does not parse.
 fn is_manifest(path: &Path, reporter: &Reporter) -> bool {
     let Ok(source) = read_file(path) else { return false };
     let is_object = |document: &Value| {
@@ -132,7 +153,8 @@ fn is_manifest(path: &Path, reporter: &Reporter) -> bool {
     }
 }
 
-/// The files and folders that a kustomization names. Any text in it may be a path, so all are taken for one.
+/// Returns the files and folders of the project that a kustomization names. Many of its fields can hold a
+/// path, so every string in it is tried as one.
 fn inputs_of(root: &Path, folder: &Path, file: &str) -> BTreeSet<PathBuf> {
     let source = read_file(&root.join(folder).join(file));
     let documents = source.and_then(|source| yaml::parse(&source.name, &source.bytes, 0)).unwrap_or_default();
@@ -140,20 +162,20 @@ fn inputs_of(root: &Path, folder: &Path, file: &str) -> BTreeSet<PathBuf> {
     let mut inputs = BTreeSet::new();
     while let Some(value) = values.pop() {
         values.extend(value.items().iter().chain(value.fields().map(|(_, field)| field)));
-        let real_path = value.as_str().and_then(|text| root.join(folder).join(text).canonicalize().ok());
-        let within_root = real_path
-            .zip(root.canonicalize().ok())
-            .and_then(|(path, root)| path.strip_prefix(root).ok().map(Path::to_owned));
-        inputs.extend(within_root.filter(|input| input != folder));
+        if let Some(text) = value.as_str()
+            && let Ok(real_path) = root.join(folder).join(text).canonicalize()
+            && let Ok(real_root) = root.canonicalize()
+            && let Ok(input) = real_path.strip_prefix(real_root)
+            && input != folder
+        {
+            inputs.insert(input.to_owned());
+        }
     }
     inputs
 }
 
-/// What a kustomization builds on, directly or through others.
-fn all_inputs<'a>(
-    folder: &Path,
-    kustomizations: &'a BTreeMap<PathBuf, BTreeSet<PathBuf>>,
-) -> BTreeSet<&'a PathBuf> {
+/// Returns every file and folder that a kustomization builds on, directly or through other kustomizations.
+fn all_inputs<'a>(folder: &Path, kustomizations: &'a InputsByKustomization) -> BTreeSet<&'a PathBuf> {
     let mut queue: Vec<&PathBuf> = kustomizations.get(folder).into_iter().flatten().collect();
     let mut inputs = BTreeSet::new();
     while let Some(input) = queue.pop() {

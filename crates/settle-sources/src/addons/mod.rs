@@ -1,0 +1,93 @@
+//! Loads the addons of a cluster file in two stages.
+//!
+//! Reading needs no cluster, so bad input is found before one is created. Rendering comes later, because a
+//! chart depends on the cluster that it is for.
+
+mod entry;
+mod read;
+mod render;
+
+use futures::future::join_all;
+use settle_core::{
+    Error, Object, Result,
+    cluster_file::{AddonSpec, ClusterFile},
+    event::Reporter,
+    plan::Addon,
+    text::did_you_mean,
+    yaml::Variables,
+};
+
+use self::{entry::Entry, read::Contents};
+use crate::{
+    helm::{Chart, RenderContext},
+    loader::Loader,
+};
+
+/// The addons of a cluster file, read but not yet rendered.
+pub struct Addons<'a> {
+    /// The addons that are not charts, whose objects are already final.
+    plain: Vec<(Entry<'a>, Vec<Object>)>,
+    charts: Vec<(Entry<'a>, Chart)>,
+}
+
+impl<'a> Addons<'a> {
+    /// Reads the enabled addons, all at the same time. If `only` names any, the others are left out. So is
+    /// the credentials addon, which has no source.
+    pub async fn read(
+        file: &'a ClusterFile,
+        only: &[String],
+        loader: Loader<'_>,
+        variables: Variables<'_>,
+    ) -> Result<Self> {
+        let names = || file.spec.addons.iter().map(|addon| addon.name.as_str());
+        if let Some(name) = only.iter().find(|name| !names().any(|other| other == *name)) {
+            return Err(
+                Error::input(format!("there is no addon `{name}`")).maybe_hint(did_you_mean(name, names()))
+            );
+        }
+        let is_wanted = |addon: &AddonSpec| {
+            addon.enabled && addon.credentials.is_none() && (only.is_empty() || only.contains(&addon.name))
+        };
+        let entries: Vec<Entry<'a>> = Entry::all(file).filter(|entry| is_wanted(entry.spec())).collect();
+
+        // Every read is awaited, so that the error shown is the first in the file and not the quickest.
+        let results = join_all(entries.iter().map(|entry| read::addon(*entry, loader, variables))).await;
+        let mut addons = Self { plain: Vec::new(), charts: Vec::new() };
+        for (entry, contents) in entries.into_iter().zip(results) {
+            match contents? {
+                Contents::Objects(objects) => addons.plain.push((entry, objects)),
+                Contents::Chart(chart) => addons.charts.push((entry, *chart)),
+            }
+        }
+        Ok(addons)
+    }
+
+    /// Returns the text of every object and the digest of every chart, from which the caller makes a digest
+    /// of all the input.
+    pub fn contents(&self) -> impl Iterator<Item = String> {
+        let plain = self.plain.iter().flat_map(|(_, objects)| objects).map(|object| object.body.to_string());
+        plain.chain(self.charts.iter().map(|(_, chart)| chart.digest.clone()))
+    }
+
+    pub fn has_charts(&self) -> bool {
+        !self.charts.is_empty()
+    }
+
+    /// Renders the charts for a cluster, and returns every addon in the order of the file.
+    pub async fn render(&self, context: &RenderContext, reporter: &Reporter) -> Result<Vec<Addon>> {
+        // The file's own CRDs count as served, so that the first run renders what later ones will.
+        let mut apis = context.apis();
+        for (_, objects) in &self.plain {
+            apis.extend(settle_core::chart::capabilities_defined(objects));
+        }
+        let rendered = render::charts(&self.charts, apis, context, reporter).await?;
+
+        let chart_positions = self.charts.iter().map(|(entry, _)| entry.index);
+        let mut addons: Vec<(usize, Addon)> = chart_positions.zip(rendered).collect();
+        for (entry, objects) in &self.plain {
+            addons.push((entry.index, entry.addon(objects.clone())));
+        }
+        addons.sort_by_key(|(index, _)| *index);
+        Ok(addons.into_iter().map(|(_, addon)| addon).collect())
+    }
+}

@@ -1,0 +1,66 @@
+//! Chooses the kind of source that a path or URL stands for, and reads it.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use futures::future::try_join_all;
+use settle_core::{Error, Result, event::Reporter};
+use settle_io::tools::Toolbox;
+
+use crate::{file, kustomize, manifest_file::ManifestFile, url};
+
+/// Reads manifests from files, folders, standard input, URLs and kustomizations.
+#[derive(Clone, Copy)]
+pub struct Loader<'a> {
+    /// The folder that relative paths start from.
+    pub base: &'a Path,
+    /// The cache of programs and downloads. Without one, a missing `helm` or `kustomize` is not fetched, and
+    /// no download is kept.
+    pub tools: Option<&'a Toolbox>,
+    /// The ConfigMaps that a Cluster resource's addons name, by name, with one file for each key. Only the
+    /// operator has them.
+    pub config_maps: Option<&'a BTreeMap<String, Vec<ManifestFile>>>,
+    pub reporter: &'a Reporter,
+}
+
+impl<'a> Loader<'a> {
+    /// Returns a loader whose relative paths start from the working directory.
+    pub fn here(tools: Option<&'a Toolbox>, reporter: &'a Reporter) -> Self {
+        Self { base: Path::new(""), tools, config_maps: None, reporter }
+    }
+
+    /// Reads the `paths` given with `-f` and builds the `kustomizations` given with `-k`, all at the same time.
+    pub async fn all(
+        self,
+        paths: &[PathBuf],
+        recursive: bool,
+        kustomizations: &[PathBuf],
+    ) -> Result<Vec<ManifestFile>> {
+        let reads = try_join_all(paths.iter().map(|path| self.read(path, None, recursive)));
+        let builds = try_join_all(kustomizations.iter().map(|path| self.kustomize(path)));
+        let (files, built) = futures::try_join!(reads, builds)?;
+        Ok(files.into_iter().flatten().chain(built).collect())
+    }
+
+    /// Reads a URL, a file, a folder, or standard input if `path` is `-`. Only a URL may have a checksum.
+    pub(crate) async fn read(
+        self,
+        path: &Path,
+        sha256: Option<&str>,
+        recursive: bool,
+    ) -> Result<Vec<ManifestFile>> {
+        match path.to_str() {
+            Some(url) if url.contains("://") => Ok(vec![url::download(url, sha256, self.tools).await?]),
+            _ if sha256.is_some() => Err(Error::input("`sha256` is only for URLs")),
+            Some("-") => Ok(vec![file::read_stdin().await?]),
+            _ => file::read_path(&file::resolve(self.base, path), recursive),
+        }
+    }
+
+    /// Builds the kustomization in a folder or at a URL.
+    pub(crate) async fn kustomize(self, path: &Path) -> Result<ManifestFile> {
+        kustomize::build(path, self.base, self.tools, self.reporter).await
+    }
+}

@@ -1,0 +1,45 @@
+//! The text that a source yields, and its decoding into objects.
+
+use std::path::Path;
+
+use settle_core::{Error, Object, Result, cluster_file, event::Reporter, manifest};
+
+/// The most bytes that are read from one file, download or program.
+pub(crate) const MAX_FILE_SIZE: u64 = 64 << 20;
+
+/// The undecoded contents of one file, download or kustomize build.
+#[derive(Debug, Clone)]
+pub struct ManifestFile {
+    /// The path, URL or other name that messages call it by.
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+/// Returns the path of the cluster file, if `sources` is exactly one file and that is meant as a cluster file.
+pub fn cluster_file(sources: &[ManifestFile]) -> Option<&Path> {
+    let [ManifestFile { name, bytes }] = sources else { return None };
+    cluster_file::is_cluster_file(bytes).then(|| Path::new(name))
+}
+
+/// Decodes the files into objects, and checks that each is fit to apply. Finding no object is an error.
+pub fn decode(sources: Vec<ManifestFile>, reporter: &Reporter) -> Result<Vec<Object>> {
+    decode_with(manifest::decode, sources, reporter)
+}
+
+/// Decodes each file with `decode`. Finding no object is an error, since a broken pipeline is by far the
+/// likeliest cause.
+pub fn decode_with(
+    decode: impl Fn(&str, &[u8], &Reporter) -> Result<Vec<Object>>,
+    sources: Vec<ManifestFile>,
+    reporter: &Reporter,
+) -> Result<Vec<Object>> {
+    let names: Vec<String> = sources.iter().take(3).map(|source| source.name.clone()).collect();
+    let mut objects = Vec::new();
+    for source in sources {
+        objects.extend(decode(&source.name, &source.bytes, reporter)?);
+    }
+    if objects.is_empty() {
+        return Err(Error::input(format!("there are no objects in {}", names.join(", "))));
+    }
+    Ok(objects)
+}
