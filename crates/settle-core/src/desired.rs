@@ -1,7 +1,7 @@
-//! The body that is sent for an object, and whether a live object already matches it.
+//! Builds the body that is sent for an object, and tells whether a live object already matches it.
 //!
-//! Two things can make a write necessary. The manifest may have changed, which a digest in an
-//! annotation shows. Or someone may have changed a field that we set, which [`ownership`] shows.
+//! Two things can make a write necessary. The manifest may have changed, which a digest in an annotation
+//! shows. Or someone may have changed a field that we set, which [`ownership`] shows.
 
 use std::borrow::Cow;
 
@@ -9,24 +9,29 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+pub use crate::owner_label::{OwnerLabel, PART_OF};
 use crate::{
     Json, Object, chart,
     config_digest::{self, ConfigDigests},
     kinds,
     mask::Mask,
-    ownership,
+    ownership, pointer,
 };
 
+/// The annotation that holds a digest of the manifest from which the object was last applied.
 pub const DIGEST_ANNOTATION: &str = "kubesettle.dev/applied";
-/// Leads every digest. A release that hashes differently changes it, and so rewrites each object once.
+/// The prefix of every digest. A release that hashes differently must change it, and then rewrites each
+/// object once.
 const DIGEST_VERSION: &str = "v1";
 
-/// What `kubectl get -o yaml` adds, and an apply must not carry.
+/// The metadata that the API server sets. It appears in the output of `kubectl get -o yaml`, and must not be
+/// applied.
 pub const SERVER_METADATA: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
 
-/// What tools and controllers have noted on an object that was read from a cluster.
-const RECORDS: [(&str, &str); 5] = [
+/// Labels and annotations that tools and controllers add to a live object. They are dropped from a manifest,
+/// which may have been exported from a cluster.
+const NOTES_OF_TOOLS: [(&str, &str); 5] = [
     ("annotations", "deployment.kubernetes.io/revision"),
     ("annotations", "deprecated.daemonset.template.generation"),
     ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
@@ -34,59 +39,43 @@ const RECORDS: [(&str, &str); 5] = [
     ("labels", PART_OF),
 ];
 
-pub const PART_OF: &str = "applyset.kubernetes.io/part-of";
-
-/// The label that marks an object as ours, and scopes the watches.
-#[derive(Debug, Clone)]
-pub struct OwnerLabel {
-    pub key: &'static str,
-    pub value: String,
-}
-
-impl OwnerLabel {
-    /// For objects that belong to no set.
-    pub fn unnamed() -> Self {
-        Self { key: "kubesettle.dev/managed", value: "true".into() }
-    }
-
-    pub fn selector(&self) -> String {
-        format!("{}={}", self.key, self.value)
-    }
-
-    pub fn is_on(&self, object: &Value) -> bool {
-        object.label(self.key) == Some(&self.value)
-    }
-}
-
+/// An object as Settle wants it to be: its manifest, cleaned up, with the owner label and the digest added.
 #[derive(Clone)]
 pub struct Desired {
     body: Value,
-    /// For a workload that restarts when its config changes.
+    /// The digests of the ConfigMaps and Secrets that it reads, if it is a workload that restarts when they change.
     pub config: Option<ConfigDigests>,
 }
 
 impl Desired {
-    /// `namespace` is empty for a cluster-scoped object, whatever its manifest says.
+    /// Prepares `object` to be applied in `namespace`, which overrides the manifest's and is empty for a
+    /// cluster-scoped object.
     pub fn new(object: &Object, namespace: &str, owner_label: &OwnerLabel) -> Self {
         let mut body = object.body.clone();
         drop_nulls(&mut body);
         remove(&mut body, "status");
         let metadata = &mut body["metadata"];
-        SERVER_METADATA.iter().chain(&["namespace"]).for_each(|field| drop(remove(metadata, field)));
+        for field in SERVER_METADATA {
+            remove(metadata, field);
+        }
+        remove(metadata, "namespace");
         if !namespace.is_empty() {
             metadata["namespace"] = namespace.into();
         }
-        for (map, key) in RECORDS {
-            metadata.get_mut(map).map(|map| remove(map, key));
+        for (map, key) in NOTES_OF_TOOLS {
+            if let Some(map) = metadata.get_mut(map) {
+                remove(map, key);
+            }
         }
         metadata["labels"][owner_label.key] = owner_label.value.as_str().into();
+        // A digest that the manifest brings along must not feed into the new one.
         metadata["annotations"][DIGEST_ANNOTATION] = "".into();
 
         match object.id.kind.pair() {
-            ("", "Secret") => fold_string_data(&mut body),
+            kinds::SECRET => fold_string_data(&mut body),
             // A controller fills in these rules, and applying the manifest's would empty them again.
             (kinds::RBAC, "ClusterRole") if body["aggregationRule"].is_object() => {
-                drop(remove(&mut body, "rules"))
+                remove(&mut body, "rules");
             }
             _ => {}
         }
@@ -102,19 +91,21 @@ impl Desired {
         self.body.annotation(DIGEST_ANNOTATION).unwrap_or_default()
     }
 
-    /// The body to send over `live`, and the names of the config that restarts it.
+    /// Returns the body to send, with the config digests added, and the names of any changed config that
+    /// restarts `live`. It fails if a newer Settle has recorded the digests on `live`.
     pub fn stamped(&self, live: Option<&Value>) -> Result<(Cow<'_, Value>, Vec<String>), String> {
-        let mut body = Cow::Borrowed(&self.body);
-        let causes = self.config.as_ref().map(|config| config.stamp(body.to_mut(), live)).transpose()?;
-        Ok((body, causes.unwrap_or_default()))
+        let Some(config) = &self.config else { return Ok((Cow::Borrowed(&self.body), Vec::new())) };
+        let mut body = self.body.clone();
+        let changed = config.stamp(&mut body, live)?;
+        Ok((Cow::Owned(body), changed))
     }
 
-    /// Whether changed config would restart `live`.
+    /// Returns true if applying this would restart the pods of `live` because their config has changed.
     pub fn restarts(&self, live: &Value) -> bool {
         self.stamped(Some(live)).is_ok_and(|(_, changed)| !changed.is_empty())
     }
 
-    /// Whether `live` was written from this manifest and this config. It may have drifted since.
+    /// Returns true if `live` was last written from this manifest and this config. It may have drifted since.
     pub fn was_applied_to(&self, live: &Value) -> bool {
         live.annotation(DIGEST_ANNOTATION) == Some(self.digest())
             && !chart::must_run_again(&self.body, live)
@@ -123,37 +114,42 @@ impl Desired {
                 .is_ok_and(|(body, _)| self.config.is_none() || config_digest::same_record(&body, live))
     }
 
-    /// Whether applying this is sure to leave `live` as it is.
+    /// Returns true if applying this is sure to leave `live` as it is.
     pub fn is_met_by(&self, live: &Value) -> bool {
         self.was_applied_to(live)
             && self.stamped(Some(live)).is_ok_and(|(body, _)| differences(&body, live).is_empty())
     }
 
-    /// Masks this object's secret values, and those that it has in the cluster.
+    /// Returns a mask for the values that this object has in its manifest and in the cluster. It is empty
+    /// unless the object is a Secret.
     pub fn mask(&self, live: Option<&Value>) -> Mask {
         let mut mask = Mask::default();
-        live.into_iter()
-            .chain([&self.body])
-            .filter(|body| is_secret(body))
-            .for_each(|secret| mask.add(secret));
+        for body in live.into_iter().chain([&self.body]) {
+            if is_secret(body) {
+                mask.add(body);
+            }
+        }
         mask
     }
 }
 
-/// Where `live` may not be as `body` has it, as JSON pointers into `body`. A Secret's values are not in
-/// its digest, so they are compared as well.
+/// Returns the fields of `body` in which `live` may differ, as JSON pointers. These are the fields that we no
+/// longer own, and any changed values of a Secret, which its digest does not cover.
 pub(crate) fn differences(body: &Value, live: &Value) -> Vec<String> {
     let mut pointers = ownership::lost(body, live);
-    let values = secret_data(body).filter(|(key, value)| live["data"][key].text() != value.text());
-    let values: Vec<String> = values
-        .map(|(key, _)| format!("/data/{}", ownership::escape(key)))
-        .filter(|pointer| !pointers.contains(pointer))
-        .collect();
-    pointers.extend(values);
+    for (key, value) in secret_data(body) {
+        if live["data"][key].text() != value.text() {
+            let changed = pointer::child("/data", key);
+            if !pointers.contains(&changed) {
+                pointers.push(changed);
+            }
+        }
+    }
     pointers
 }
 
-/// Templates leave nulls behind. kubectl drops them, and server-side apply would refuse or keep them.
+/// Removes null fields at every depth. Templates leave them behind and kubectl drops them, but server-side
+/// apply would refuse or store them.
 pub fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -173,21 +169,26 @@ pub(crate) fn is_secret(body: &Value) -> bool {
     body["kind"] == "Secret" && body["apiVersion"] == "v1"
 }
 
+/// Returns the entries of a Secret's `data`, and none for any other kind.
 fn secret_data(body: &Value) -> impl Iterator<Item = (&String, &Value)> {
     body["data"].fields().filter(|_| is_secret(body))
 }
 
-/// Server-side apply does not track `stringData`: a key dropped from it would stay in the Secret.
+/// Moves a Secret's `stringData` into `data`, and strips line breaks from the base64. Server-side apply does
+/// not track `stringData`, so a key that is dropped from it would stay in the Secret.
 fn fold_string_data(secret: &mut Value) {
     if let Some(data) = secret.get_mut("data").and_then(Value::as_object_mut) {
-        data.values_mut().for_each(|value| *value = value.text().replace(['\r', '\n'], "").into());
+        for value in data.values_mut() {
+            *value = value.text().replace(['\r', '\n'], "").into();
+        }
     }
     for (key, value) in remove(secret, "stringData").unwrap_or_default().fields() {
         secret["data"][key] = BASE64_STANDARD.encode(value.text()).into();
     }
 }
 
-/// A Secret's digest leaves out its values, so that it cannot be used to guess them.
+/// Returns the digest of a manifest. That of a Secret covers its keys but not its values, so that it cannot
+/// be used to guess them.
 fn digest(body: &Value) -> String {
     let text = if is_secret(body) {
         let mut shape = body.clone();

@@ -1,4 +1,4 @@
-//! The one error type: a cause, where it is, and what to try.
+//! The error type that all of Settle uses. It holds a message, the place in the input, and a hint at what to try.
 
 use std::{fmt, sync::Arc};
 
@@ -8,21 +8,21 @@ use crate::ObjectId;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What a caller can do about an error. Each class has its own exit code.
+/// Sorts errors by what the caller can do about them. Each class has its own exit code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Class {
-    /// Waiting would not help.
+    /// Something has failed, and waiting longer would not help.
     Failed,
-    /// Bad usage or input. Nothing was changed.
+    /// The usage or the input is wrong. Nothing was changed.
     Input,
-    /// Not ready at the deadline.
+    /// The deadline passed before everything was ready.
     NotReady,
 }
 
 impl Class {
-    /// What the `settle` program exits with.
+    /// Returns the code that the `settle` program exits with for this class.
     pub fn exit_code(self) -> u8 {
         match self {
             Self::Failed => 1,
@@ -46,20 +46,21 @@ impl fmt::Display for Location {
     }
 }
 
-/// One object that kept a run from settling.
+/// An object that kept a run from succeeding, and the reason.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Problem {
     #[serde(flatten)]
     pub object: ObjectId,
+    /// Where the object is defined, if it is part of the input.
     #[serde(flatten)]
     pub location: Option<Location>,
     pub reason: String,
-    /// What lies underneath the reason.
+    /// The related objects that explain the reason, such as the pod that crashes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<Cause>,
-    /// What was not applied because it needs this object.
+    /// The objects that were not applied because they wait for this one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub held_back: Vec<ObjectId>,
 }
@@ -71,14 +72,14 @@ impl Problem {
     }
 }
 
-/// One step on the way from a problem to its root: a pod, a claim, a node.
+/// A related object that explains a [`Problem`], such as a crashing pod, an unbound claim or a node that is down.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Cause {
     #[serde(flatten)]
     pub object: ObjectId,
     pub reason: String,
-    /// The last lines that a container wrote.
+    /// The last lines of the container's log, if the cause is a container.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
 }
@@ -90,19 +91,22 @@ impl Cause {
     }
 }
 
-/// Why a run did not settle.
+/// Says why a run did not succeed.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Error {
     pub class: Class,
     pub message: String,
+    /// The line of the input that the error is about.
     #[serde(flatten)]
     pub location: Option<Box<Location>>,
-    /// Evidence, one line each: a log's tail, the edges of a cycle.
+    /// Lines of evidence, such as the end of a log or the edges of a cycle.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<String>,
+    /// The objects that failed or did not become ready.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
+    /// What the user could try next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
 }
@@ -127,7 +131,7 @@ impl Error {
         self
     }
 
-    /// Puts what it is about before the message.
+    /// Prefixes the message with `subject` and a colon.
     pub fn about(self, subject: &str) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
@@ -136,12 +140,13 @@ impl Error {
         self.maybe_hint(Some(hint.into()))
     }
 
+    /// Sets the hint if one is given, and otherwise keeps the present one.
     pub fn maybe_hint(mut self, hint: Option<String>) -> Self {
         self.hint = hint.or(self.hint);
         self
     }
 
-    /// This error with these problems, if there are any.
+    /// Returns `Ok` if there are no problems, and otherwise this error with the problems attached.
     pub fn unless_empty(self, problems: Vec<Problem>) -> Result<()> {
         if problems.is_empty() { Ok(()) } else { Err(Self { problems, ..self }) }
     }

@@ -1,4 +1,4 @@
-//! The identity of kinds and objects. API versions are no part of it.
+//! Identifies kinds and objects. The API version is left out, since every version refers to the same object.
 
 use std::fmt;
 
@@ -19,20 +19,21 @@ impl GroupKind {
         Self { group: group.into(), kind: kind.into() }
     }
 
+    /// Returns the kind of an object, or of a reference that has `apiVersion` and `kind`.
     #[doc(hidden)]
     pub fn of(object: &Value) -> Self {
         let group = object["apiVersion"].text().split_once('/').map_or("", |(group, _)| group);
         Self::new(group, object["kind"].text())
     }
 
-    /// Reads what `Display` writes.
+    /// Parses `Kind` or `Kind.group`, which is the form that `Display` writes.
     #[doc(hidden)]
     pub fn parse(text: &str) -> Self {
         let (kind, group) = text.split_once('.').unwrap_or((text, ""));
         Self::new(group, kind)
     }
 
-    /// The group and the kind, for matching.
+    /// Returns the group and the kind as strings, so that they can be matched against the constants in `kinds`.
     #[doc(hidden)]
     pub fn pair(&self) -> (&str, &str) {
         (&self.group, &self.kind)
@@ -48,14 +49,14 @@ impl fmt::Display for GroupKind {
     }
 }
 
-/// One object in a cluster.
+/// Identifies one object in a cluster by its kind, namespace and name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct ObjectId {
     #[serde(flatten)]
     pub kind: GroupKind,
-    /// Empty for cluster-scoped objects.
+    /// This is empty for a cluster-scoped object.
     pub namespace: String,
-    /// Empty where a selector stands for its objects, having found none.
+    /// This is empty if the ID is a placeholder for a selector that has matched no object.
     pub name: String,
 }
 
@@ -69,7 +70,7 @@ impl ObjectId {
         Self { kind: GroupKind::of(object), namespace: object.namespace().into(), name: object.name().into() }
     }
 
-    /// `deployment/api`, without the namespace.
+    /// Returns the kind and the name as kubectl writes them, such as `deployment/api`.
     #[doc(hidden)]
     pub fn short(&self) -> String {
         let slash = if self.name.is_empty() { "" } else { "/" };

@@ -1,7 +1,8 @@
-//! What a set has applied, stored as an ApplySet whose parent is a ConfigMap.
+//! Records what a set has applied, so that objects which leave the input can be pruned.
 //!
-//! The labels and annotations are those of the ApplySet convention. The convention finds members by
-//! label alone, but controllers copy labels, so the ConfigMap's data also lists every member.
+//! The record is an ApplySet whose parent is a ConfigMap, with the labels and annotations of that convention.
+//! The convention finds members by label alone, but controllers copy labels, so the ConfigMap's data also
+//! lists every member.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,24 +14,26 @@ use sha2::{Digest, Sha256};
 use crate::{
     Error, GroupKind, Json, ObjectId, Result,
     chart::Release,
-    desired::{OwnerLabel, PART_OF},
+    owner_label::{OwnerLabel, PART_OF},
     plan::Plan,
     prune::InventoryAction,
     text::{DNS_LABEL_RULE, is_dns_label},
 };
 
+/// The version of the stored inventory that this release writes.
 const FORMAT: u64 = 1;
 const DATA_KEY: &str = "inventory.json";
 const ID_LABEL: &str = "applyset.kubernetes.io/id";
 
-/// Names a set by its parent ConfigMap.
+/// A named group of objects that are applied and pruned together.
 #[derive(Debug, Clone)]
 pub struct Set {
+    /// The ConfigMap that stores the set's inventory.
     pub parent: ObjectId,
 }
 
 impl Set {
-    /// The set of `apply --name`.
+    /// Returns the set that `apply --name` refers to.
     pub fn named(name: &str, namespace: &str) -> Result<Self> {
         if !is_dns_label(name) {
             return Err(Error::input(format!("`{name}` cannot be the name of a set")).hint(DNS_LABEL_RULE));
@@ -38,45 +41,54 @@ impl Set {
         Ok(Self { parent: ObjectId::new("", "ConfigMap", namespace, &format!("settle-set-{name}")) })
     }
 
-    /// The one set that holds all the addons of a cluster file, so that objects can move between them.
+    /// Returns the set of a cluster file. All its addons share one, so that an object can move from one addon
+    /// to another.
     pub fn of_cluster(name: &str) -> Self {
         Self { parent: ObjectId::new("", "ConfigMap", "kube-system", &format!("settle-cluster-{name}")) }
     }
 
+    /// Returns the set's ID, computed as the ApplySet convention prescribes.
     fn id(&self) -> String {
         let digest = Sha256::digest(format!("{}.{}.ConfigMap.", self.parent.name, self.parent.namespace));
         format!("applyset-{}-v1", BASE64_URL_SAFE_NO_PAD.encode(digest))
     }
 
+    /// Returns the label that every member of this set has.
     pub fn owner_label(&self) -> OwnerLabel {
         OwnerLabel { key: PART_OF, value: self.id() }
     }
 }
 
+/// The objects and chart releases that belong to a set.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Inventory {
     /// Every object that the set applied or was about to apply.
     pub members: BTreeMap<ObjectId, Member>,
-    /// The charts that have settled, by addon.
+    /// For each chart addon, by name, the last release that was applied successfully.
     pub releases: BTreeMap<String, Release>,
 }
 
+/// What the inventory remembers about one object.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Member {
+    /// The addon that it came from. This is empty if the input is not a cluster file.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub addon: String,
-    /// For a Job that deletes itself: the digest of the manifest that was seen to complete.
+    /// The digest of the manifest with which this Job was seen to complete. It keeps a Job that deletes
+    /// itself from being run again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub completed: Option<String>,
-    /// It has left the input, and was spared because other data would go with it.
+    /// Whether it has left the input but was not pruned, because data would be lost with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spared: bool,
-    /// It is a chart's hook, which is in the input only when it is due.
+    /// Whether it is a chart's hook. A hook is in the input only when it is due, so its absence is no reason
+    /// to prune it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hook: bool,
 }
 
-/// Members by kind, namespace and name, which keeps large sets well under a ConfigMap's limit.
+/// The inventory as it is stored. Nesting the members by kind, namespace and name keeps large sets well under
+/// a ConfigMap's size limit.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u64,
@@ -86,6 +98,8 @@ struct Stored {
 }
 
 impl Inventory {
+    /// Reads the inventory from the set's ConfigMap. It refuses one that is damaged, or that another tool or
+    /// a newer Settle wrote.
     pub fn from_parent(set: &Set, parent: &Value) -> Result<Self> {
         let refuse = |why: String| Error::input(format!("cannot use {} as an inventory: {why}", set.parent));
         if parent.label(ID_LABEL) != Some(&set.id()) {
@@ -107,7 +121,7 @@ impl Inventory {
         Ok(Self { members, releases: stored.releases })
     }
 
-    /// Drops the namespace of members whose kind has turned out to have none.
+    /// Clears the namespace of members whose kind has turned out to be cluster-scoped.
     pub fn rescope(&mut self, is_namespaced: impl Fn(&GroupKind) -> Option<bool>) {
         let is_stray = |id: &ObjectId| !id.namespace.is_empty() && is_namespaced(&id.kind) == Some(false);
         let strays: Vec<_> = self.members.extract_if(.., |id, _| is_stray(id)).collect();
@@ -116,37 +130,45 @@ impl Inventory {
         }
     }
 
-    /// Lists every object of `plan`, before any is written, so that a killed run loses track of none.
+    /// Adds every object of `plan` as a member. This is done before any is written, so that a run that is
+    /// killed loses track of none.
     pub fn intend(&mut self, plan: &Plan) {
         for object in &plan.objects {
             let member = self.members.entry(object.id.clone()).or_default();
-            (member.addon, member.spared) = (object.addon.to_string(), false);
+            member.addon = object.addon.to_string();
+            member.spared = false;
             member.hook = object.hook.as_ref().is_some_and(|hook| !hook.is_also_ordinary);
         }
     }
 
-    /// The members that `plan` no longer has, of the addons in `only` if it names any. Those spared before
-    /// count only if data is to be deleted.
+    /// Returns the members that are no longer in `plan`, which are the candidates for pruning. If `only`
+    /// names addons, just their members count. Members that were spared before count only if `deletes_data`
+    /// is set.
     pub fn dropped(&self, plan: &Plan, only: &[String], deletes_data: bool) -> Vec<ObjectId> {
         let planned: BTreeSet<&ObjectId> = plan.objects.iter().map(|object| &object.id).collect();
         let addons: BTreeSet<&str> = plan.objects.iter().map(|object| &*object.addon).collect();
         let is_dropped = |(id, member): &(&ObjectId, &Member)| {
-            let is_resting = member.hook && addons.contains(member.addon.as_str());
+            let is_idle_hook = member.hook && addons.contains(member.addon.as_str());
             !planned.contains(id)
-                && !is_resting
+                && !is_idle_hook
                 && (deletes_data || !member.spared)
                 && (only.is_empty() || only.contains(&member.addon))
         };
         self.members.iter().filter(is_dropped).map(|(id, _)| id.clone()).collect()
     }
 
-    /// Forgets `members`, except for those that were `kept`, and with its last member a release.
+    /// Updates the inventory after `members` were pruned. `kept` says what becomes of those that were not
+    /// deleted. A release is forgotten once its addon has no members left but spared ones.
     pub fn forget(&mut self, members: &[ObjectId], kept: &BTreeMap<ObjectId, InventoryAction>) {
         for id in members {
             match kept.get(id) {
-                None | Some(InventoryAction::Forgotten) => drop(self.members.remove(id)),
+                None | Some(InventoryAction::Forgotten) => {
+                    self.members.remove(id);
+                }
                 Some(InventoryAction::Spared) => {
-                    self.members.get_mut(id).into_iter().for_each(|member| member.spared = true)
+                    if let Some(member) = self.members.get_mut(id) {
+                        member.spared = true;
+                    }
                 }
                 Some(InventoryAction::Member) => {}
             }
@@ -155,11 +177,13 @@ impl Inventory {
             .retain(|addon, _| self.members.values().any(|member| member.addon == *addon && !member.spared));
     }
 
+    /// Returns the ConfigMap that stores this inventory.
     pub fn to_parent(&self, set: &Set) -> Value {
         let mut stored = Stored { format: FORMAT, members: BTreeMap::new(), releases: self.releases.clone() };
         for (id, member) in &self.members {
-            let names = stored.members.entry(id.kind.to_string()).or_default().entry(id.namespace.clone());
-            names.or_default().insert(id.name.clone(), member.clone());
+            let namespaces = stored.members.entry(id.kind.to_string()).or_default();
+            let names = namespaces.entry(id.namespace.clone()).or_default();
+            names.insert(id.name.clone(), member.clone());
         }
         let kinds: Vec<&str> = stored.members.keys().map(String::as_str).collect();
         let namespaces: BTreeSet<&str> = (self.members.keys().map(|id| id.namespace.as_str()))

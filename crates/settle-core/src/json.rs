@@ -1,20 +1,27 @@
-//! Reading untyped objects the way Go does: a missing field is its zero value.
+//! Accessors for Kubernetes objects that are held as untyped JSON.
 
 use jiff::Timestamp;
 use serde_json::Value;
 
+/// Reads JSON as Go would: a field that is missing, or has another type, gives its zero value and not an error.
 pub trait Json {
+    /// Returns the string, or an empty one.
     fn text(&self) -> &str;
+    /// Returns the integer, or zero.
     fn int(&self) -> i64;
+    /// Returns the items of a list, or none.
     fn items(&self) -> &[Value];
+    /// Returns the entries of a mapping, or none.
     fn fields(&self) -> impl Iterator<Item = (&String, &Value)>;
+    /// Returns the items of a list of strings.
     fn texts(&self) -> impl Iterator<Item = &str> {
         self.items().iter().map(Json::text)
     }
-    /// Whether this list of a rule has `wanted`, or `*`.
+    /// Returns true if this list, such as the `verbs` of an RBAC rule, holds `wanted` or the wildcard `*`.
     fn covers(&self, wanted: &str) -> bool {
         self.texts().any(|entry| entry == "*" || entry == wanted)
     }
+    /// Parses an RFC 3339 timestamp.
     fn time(&self) -> Option<Timestamp> {
         self.text().parse().ok()
     }
@@ -22,14 +29,15 @@ pub trait Json {
     fn name(&self) -> &str;
     fn namespace(&self) -> &str;
     fn uid(&self) -> &str;
-    /// The owner reference of the controller that manages this object.
+    /// Returns the owner reference of the controller that manages this object.
     fn controller(&self) -> Option<&Value>;
     fn label(&self, key: &str) -> Option<&str>;
     fn annotation(&self, key: &str) -> Option<&str>;
+    /// Returns true if the object has a `deletionTimestamp`.
     fn is_terminating(&self) -> bool;
-    /// The entry of `status.conditions` with this type.
+    /// Returns the entry of `status.conditions` that has this type.
     fn condition(&self, kind: &str) -> Option<&Value>;
-    /// The same entry, if its status is `True`.
+    /// Returns the entry of `status.conditions` that has this type, if its status is `True`.
     fn true_condition(&self, kind: &str) -> Option<&Value> {
         self.condition(kind).filter(|condition| condition["status"] == "True")
     }

@@ -1,4 +1,6 @@
-//! What is known of kinds before any cluster is asked.
+//! What is known about Kubernetes' own kinds without asking a cluster.
+//!
+//! A kind is written as a pair of its API group and its name, to be matched against [`GroupKind::pair`].
 
 use serde_json::Value;
 
@@ -19,7 +21,9 @@ pub const REPLICA_SET: (&str, &str) = ("apps", "ReplicaSet");
 pub const STATEFUL_SET: (&str, &str) = ("apps", "StatefulSet");
 pub const DAEMON_SET: (&str, &str) = ("apps", "DaemonSet");
 pub const JOB: (&str, &str) = ("batch", "Job");
+/// The API group of webhook configurations and admission policies.
 pub const ADMISSION: &str = "admissionregistration.k8s.io";
+/// The API group of roles and their bindings.
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The groups that kube-apiserver serves, each with its cluster-scoped kinds.
@@ -59,22 +63,23 @@ const BUILT_IN: &[(&str, &[&str])] = &[
     ),
 ];
 
-/// Whether no addon can install this kind, because its group belongs to Kubernetes.
+/// Returns true if the kind's API group belongs to Kubernetes itself, so that no addon can install it.
 pub fn is_built_in(kind: &GroupKind) -> bool {
     built_in_is_namespaced(kind).is_some()
 }
 
+/// Returns whether a built-in kind is namespaced, or `None` if the kind is not built in.
 pub fn built_in_is_namespaced(kind: &GroupKind) -> Option<bool> {
     let (_, cluster_scoped) = BUILT_IN.iter().find(|(group, _)| *group == kind.group)?;
     Some(!cluster_scoped.contains(&kind.kind.as_str()))
 }
 
-/// The kind that a CustomResourceDefinition defines.
+/// Returns the kind that a CustomResourceDefinition defines.
 pub fn defined_by(crd: &Value) -> GroupKind {
     GroupKind::new(crd["spec"]["group"].text(), crd["spec"]["names"]["kind"].text())
 }
 
-/// The resource name of a kind by Kubernetes' own convention, which every built-in kind follows.
+/// Returns a kind's resource name, such as `ingresses`, by the convention that every built-in kind follows.
 pub fn conventional_plural(kind: &str) -> String {
     let singular = kind.to_lowercase();
     match singular.strip_suffix('y') {

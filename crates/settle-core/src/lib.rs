@@ -1,7 +1,8 @@
-//! What Settle knows without asking anyone. No I/O, no clock, no async.
+//! Settle's pure logic. This crate does no I/O, reads no clock and has no async code.
 //!
-//! Text becomes [`Object`]s ([`manifest`]), objects become a [`plan::Plan`], live objects get a
-//! [`verdict::Verdict`], and all that happens is told as [`event::Event`]s.
+//! [`manifest`] decodes text into [`Object`]s, and a [`plan::Plan`] puts them in order. [`change`] decides
+//! whether a live object needs a write, [`verdict`] says whether it is ready, and [`diagnosis`] finds out why
+//! not. All that happens in a run is reported as [`event::Event`]s.
 
 pub mod admission;
 mod bundle;
@@ -15,6 +16,8 @@ pub mod diagnosis;
 mod error;
 pub mod event;
 pub mod expectation;
+mod field_set;
+mod hook;
 mod id;
 pub mod inventory;
 mod json;
@@ -23,10 +26,12 @@ pub mod lifecycle;
 pub mod manifest;
 pub mod mask;
 mod object;
+mod owner_label;
 pub mod ownership;
 pub mod phase;
 pub mod plan;
 pub mod pod_spec;
+mod pointer;
 pub mod prune;
 pub mod restarts;
 pub mod routes;

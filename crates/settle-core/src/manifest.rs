@@ -1,4 +1,4 @@
-//! Files to objects: lists are flattened, and what can be checked without a cluster is checked.
+//! Decodes manifest files into objects. It flattens lists, and checks all that can be checked without a cluster.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
@@ -6,21 +6,22 @@ use serde_json::Value;
 use crate::{
     Error, Json, Object, Result,
     event::Reporter,
+    kinds,
     text::{DNS_LABEL_RULE, is_dns_label},
     yaml::{self, Lines, Variables},
 };
 
-/// Deep enough to give each item of a `List` its own line.
+/// How many levels deep line numbers are recorded. Two are enough to give each item of a `List` its own line.
 const LINE_DEPTH: usize = 2;
 
-/// The objects of a file that is to be applied.
+/// Decodes a file whose objects are to be applied, and runs [`check`] on each.
 pub fn decode(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
     let objects = read(file, bytes, None, reporter)?;
     objects.iter().try_for_each(check)?;
     Ok(objects)
 }
 
-/// The objects of a file that is only to be judged. They need a kind, and nothing else.
+/// Decodes a file whose objects are only to be evaluated. They need an `apiVersion` and a `kind`, and nothing else.
 pub fn decode_as_is(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
     let objects = read(file, bytes, None, reporter)?;
     for object in &objects {
@@ -32,7 +33,7 @@ pub fn decode_as_is(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec
     Ok(objects)
 }
 
-/// The objects of a file, which are yet to pass [`check`].
+/// Decodes a file without checking its objects, so that the caller can patch them before it calls [`check`].
 pub fn read(
     file: &str,
     bytes: &[u8],
@@ -49,6 +50,8 @@ pub fn read(
     Ok(objects)
 }
 
+/// Adds `body` to `objects`, or each of its items if it is a list such as `RoleList`. `pointer` is its place
+/// in the document.
 fn flatten(mut body: Value, pointer: &str, lines: &Lines, objects: &mut Vec<Object>) -> Result<()> {
     let location = lines.locate(pointer);
     if !body.is_object() {
@@ -65,7 +68,10 @@ fn flatten(mut body: Value, pointer: &str, lines: &Lines, objects: &mut Vec<Obje
         _ => return Err(Error::input("`items` must be a list").at(&location)),
     };
     for (index, mut item) in items.into_iter().enumerate() {
-        if let Some(fields) = item.as_object_mut().filter(|_| !item_kind.is_empty()) {
+        // The items of a typed list may leave out their kind, which the list's own kind implies.
+        if !item_kind.is_empty()
+            && let Some(fields) = item.as_object_mut()
+        {
             fields.entry("kind").or_insert_with(|| item_kind.as_str().into());
             fields.entry("apiVersion").or_insert_with(|| body["apiVersion"].clone());
         }
@@ -74,18 +80,19 @@ fn flatten(mut body: Value, pointer: &str, lines: &Lines, objects: &mut Vec<Obje
     Ok(())
 }
 
+/// Checks that an object is fit to apply, as far as that can be told without a cluster.
 pub fn check(object: &Object) -> Result<()> {
-    let checked = check_identity(&object.body).and_then(|()| {
-        let is_secret = object.id.kind.pair() == ("", "Secret");
-        check_maps(&object.body, is_secret).map_err(|error| error.about(&object.id.short()))
-    });
-    checked.map_err(|error| error.at(&object.location))
+    check_identity(&object.body).map_err(|error| error.at(&object.location))?;
+    let is_secret = object.id.kind.pair() == kinds::SECRET;
+    check_maps(&object.body, is_secret).map_err(|error| error.about(&object.id.short()).at(&object.location))
 }
 
+/// Checks the API version, the kind, the name and the namespace. Kustomizations and `Chart.yaml` files get an
+/// error that says what they are.
 fn check_identity(body: &Value) -> Result<()> {
-    let is_headless =
+    let is_bare_kustomization =
         body["apiVersion"].is_null() && body["metadata"].is_null() && body["resources"].is_array();
-    if is_headless || body["apiVersion"].text().starts_with("kustomize.config.k8s.io/") {
+    if is_bare_kustomization || body["apiVersion"].text().starts_with("kustomize.config.k8s.io/") {
         return Err(Error::input("this is a kustomization, not a manifest")
             .hint("pass its folder with -k, or as an addon's `kustomize`"));
     }
@@ -102,7 +109,8 @@ fn check_identity(body: &Value) -> Result<()> {
         return Err(Error::input("this is a Helm chart, not a manifest")
             .hint("name its folder as an addon's `helm.chart`"));
     }
-    let (name, namespace) = (&body["metadata"]["name"], &body["metadata"]["namespace"]);
+    let name = &body["metadata"]["name"];
+    let namespace = &body["metadata"]["namespace"];
     for (field, value) in
         [("apiVersion", &body["apiVersion"]), ("kind", &body["kind"]), ("metadata.name", name)]
     {
@@ -132,7 +140,8 @@ fn check_identity(body: &Value) -> Result<()> {
     Ok(())
 }
 
-/// A Secret's values are checked here because the server would quote them in its refusal.
+/// Checks that labels, annotations and a Secret's data hold only text. The API server would check a Secret
+/// too, but would quote its values in the error.
 fn check_maps(body: &Value, is_secret: bool) -> Result<()> {
     let metadata = &body["metadata"];
     let mut maps =

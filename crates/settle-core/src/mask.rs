@@ -1,4 +1,4 @@
-//! Takes the values of Secrets out of text. Servers quote what they refuse, and programs log their settings.
+//! Hides the values of Secrets in text, because servers quote what they refuse and programs log their settings.
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
@@ -7,34 +7,50 @@ use serde_json::Value;
 
 use crate::Json;
 
+/// The text that is shown in place of a secret value.
 pub const MASKED: &str = "***";
-/// Masking every "1" or "no" would garble the text and give the value away.
+/// Values shorter than this are not masked. Replacing every "1" or "no" would garble the text, and so give
+/// the value away.
 pub const SHORTEST: usize = 4;
 
+/// A set of secret values to hide.
 #[derive(Default)]
 pub struct Mask {
-    /// Longest first, so that no value is broken up by masking a part of it.
+    /// The values, longest first, so that masking a short one never breaks up a longer one that contains it.
     secrets: BTreeSet<(Reverse<usize>, String)>,
 }
 
 impl Mask {
-    /// Adds a Secret's values: encoded, plain, as Go quotes them, and line by line.
+    /// Adds a Secret's values in each form that they may be printed in: base64, plain, quoted as Go does, and
+    /// line by line.
     pub fn add(&mut self, secret: &Value) {
-        let encoded = secret["data"]
-            .fields()
-            .map(|(_, value)| (value, BASE64_STANDARD.decode(value.text()).unwrap_or_default()));
-        for (value, plain) in
-            encoded.chain(secret["stringData"].fields().map(|(_, value)| (value, value.text().into())))
-        {
-            let plain = String::from_utf8_lossy(&plain);
-            let quoted = Value::from(plain.trim()).to_string();
-            let spellings =
-                [value.text(), &plain, &quoted[1..quoted.len() - 1]].into_iter().chain(plain.lines());
-            let worth_masking = spellings.map(str::trim).filter(|text| text.len() >= SHORTEST);
-            self.secrets.extend(worth_masking.map(|text| (Reverse(text.len()), text.to_owned())));
+        for (_, value) in secret["data"].fields() {
+            let decoded = BASE64_STANDARD.decode(value.text()).unwrap_or_default();
+            self.add_spelling(value.text());
+            self.add_plain(&String::from_utf8_lossy(&decoded));
+        }
+        for (_, value) in secret["stringData"].fields() {
+            self.add_plain(value.text());
         }
     }
 
+    fn add_plain(&mut self, plain: &str) {
+        self.add_spelling(plain);
+        let quoted = Value::from(plain.trim()).to_string();
+        self.add_spelling(&quoted[1..quoted.len() - 1]);
+        for line in plain.lines() {
+            self.add_spelling(line);
+        }
+    }
+
+    fn add_spelling(&mut self, text: &str) {
+        let text = text.trim();
+        if text.len() >= SHORTEST {
+            self.secrets.insert((Reverse(text.len()), text.to_owned()));
+        }
+    }
+
+    /// Returns `text` with every secret value replaced.
     pub fn text(&self, text: &str) -> String {
         self.secrets.iter().fold(text.to_owned(), |text, (_, secret)| text.replace(secret, MASKED))
     }

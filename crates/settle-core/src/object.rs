@@ -1,20 +1,24 @@
+//! A Kubernetes object of the input, as opposed to a live one, which is plain JSON.
+
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{Json, Location, ObjectId, chart::Hook};
+use crate::{Json, Location, ObjectId, hook::Hook};
 
-/// An object of the input, and where it came from.
+/// One object from a manifest or a chart, with the place that it came from.
 #[derive(Debug, Clone)]
 pub struct Object {
-    /// Its namespace is as written until [`crate::plan::Plan::new`] resolves it.
+    /// Its kind, namespace and name. The namespace is as written, so possibly empty, until
+    /// [`crate::plan::Plan::new`] resolves it.
     pub id: ObjectId,
-    /// Always a mapping. Once it has been checked, so is its `metadata`.
+    /// The manifest. It is always a mapping, and so is its `metadata` once [`crate::manifest::check`] has
+    /// passed it.
     pub body: Value,
     pub location: Location,
-    /// Empty outside a cluster file.
+    /// The name of the addon that it belongs to. It is empty if the input is not a cluster file.
     pub addon: Arc<str>,
-    /// Its place among the hooks of its chart, if they are to run.
+    /// This is set if the object is a chart's hook that is due to run.
     pub hook: Option<Hook>,
 }
 
@@ -27,7 +31,7 @@ impl Object {
         self.body["apiVersion"].text()
     }
 
-    /// The version without its group.
+    /// Returns the API version without its group, such as `v1` for `apps/v1`.
     pub fn version(&self) -> &str {
         self.api_version().rsplit('/').next().unwrap_or_default()
     }

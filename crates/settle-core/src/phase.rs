@@ -1,4 +1,4 @@
-//! Where a cluster stands, in one word, and the status that is stored around it.
+//! Derives a cluster's phase, such as `Ready` or `Updating`, and defines the status that is stored with it.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,65 +9,82 @@ use crate::{
     lifecycle::{ChangeKind, ClusterChange},
 };
 
+/// The version of the stored status that this release writes.
 const FORMAT: u64 = 1;
-/// A condition's message may not be longer in a Cluster resource.
-const MAX_MESSAGE: usize = 2000;
+/// A condition's message is cut to this many characters, so that it fits in a Cluster resource.
+const MAX_MESSAGE_LENGTH: usize = 2000;
 
-/// Where a cluster stands with respect to its spec.
+/// Sums up in one word how a cluster compares with its spec.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Phase {
-    /// Nothing has been started.
+    /// The cluster does not exist, and nothing has been started to create it.
     #[default]
     Pending,
+    /// The cluster is being brought up for the first time.
     Creating,
     /// A change is under way, or has yet to be made.
     Updating,
+    /// The cluster matches its spec, and everything in it is ready.
     Ready,
-    /// No change is left, and something is not ready.
+    /// No change is left to make, but something is stopped or not ready.
     Degraded,
+    /// Something is wrong that waiting will not mend.
     Failed,
     Deleting,
 }
 
-/// All that a phase depends on.
+/// Everything that [`derive()`] needs to know in order to choose a phase.
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
     pub is_deleting: bool,
     pub exists: bool,
-    /// It has not had a verdict yet.
+    /// Whether the cluster is still being created, which it is until it has first been `Ready` or `Degraded`.
     pub is_new: bool,
-    /// The spec's generation is one that no run has worked on.
+    /// Whether the spec has changed since a run last worked on it.
     pub is_untried: bool,
+    /// The changes that are still to be made, in order.
     pub changes: Vec<ClusterChange>,
-    /// What is in flight, ours or someone else's.
+    /// The operation in flight, whether Settle or someone else started it.
     pub operation: Option<String>,
-    /// `changes` come from an observation made after the last operation had ended, and after the verdict.
+    /// Whether `changes` come from an observation that was made after both the last operation and the verdict.
     pub is_fresh: bool,
+    /// The outcome of waiting for the cluster and its addons, once there is one.
     pub verdict: Option<Result<()>>,
 }
 
-/// The only source of a phase.
+/// Chooses the phase for these facts. Nothing else sets a phase, so that all commands and the operator agree.
 pub fn derive(facts: &Facts) -> Phase {
     let Facts { changes, operation, .. } = facts;
     let is_outstanding = operation.is_some() || !changes.is_empty();
-    let needs =
-        |verb: ChangeKind| operation.is_none() && changes.first().is_some_and(|change| change.kind == verb);
-    match facts.verdict.as_ref().map(|verdict| verdict.as_ref().map_err(|error| error.class)) {
-        _ if facts.is_deleting => Phase::Deleting,
-        Some(Ok(())) if facts.is_fresh && !is_outstanding => Phase::Ready,
-        Some(Err(Class::Failed)) => Phase::Failed,
+    let is_next =
+        |kind: ChangeKind| operation.is_none() && changes.first().is_some_and(|change| change.kind == kind);
+    let error_class = facts.error().map(|error| error.class);
+    let has_verdict = facts.verdict.is_some();
+
+    if facts.is_deleting {
+        return Phase::Deleting;
+    }
+    match error_class {
+        None if has_verdict && facts.is_fresh && !is_outstanding => Phase::Ready,
+        Some(Class::Failed) => Phase::Failed,
         _ if !facts.exists && operation.is_none() => Phase::Pending,
-        Some(Err(Class::Input)) => Phase::Failed,
-        Some(_) if needs(ChangeKind::Repair) => Phase::Failed,
-        Some(_) if needs(ChangeKind::Start) => Phase::Degraded,
-        Some(Err(Class::NotReady)) if !is_outstanding && !facts.is_untried => Phase::Degraded,
+        Some(Class::Input) => Phase::Failed,
+        _ if has_verdict && is_next(ChangeKind::Repair) => Phase::Failed,
+        _ if has_verdict && is_next(ChangeKind::Start) => Phase::Degraded,
+        Some(Class::NotReady) if !is_outstanding && !facts.is_untried => Phase::Degraded,
         _ if facts.is_new => Phase::Creating,
         _ => Phase::Updating,
     }
 }
 
-/// One of `Ready`, `Reconciling` and `Stalled`, as Kubernetes writes conditions.
+impl Facts {
+    fn error(&self) -> Option<&Error> {
+        self.verdict.as_ref()?.as_ref().err()
+    }
+}
+
+/// One of a cluster's conditions, `Ready`, `Reconciling` or `Stalled`, in the form that Kubernetes uses.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -80,27 +97,30 @@ pub struct Condition {
     pub last_transition_time: String,
 }
 
+/// A change that a provider has started. It is stored so that a later run can go on waiting for it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Operation {
+    /// The change, as it is shown to the user.
     pub change: String,
-    /// What its provider can poll it by. It is kept out of events and logs.
+    /// What the provider polls the operation by. It is kept out of events and logs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handle: Option<String>,
 }
 
-/// Which cluster a file has settled.
+/// Identifies the cluster that a file was applied to, so that a later run notices if it reaches another one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub provider: String,
     pub id: String,
-    /// For messages.
+    /// Where the cluster is, in words for messages.
     pub place: String,
 }
 
+/// What is remembered about a cluster between runs. For a Cluster resource, this is its `status`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
-    /// Zero if nothing has been stored.
+    /// The version of the stored format, or zero if nothing has been stored yet.
     format: u64,
     phase: Phase,
     pub observed_generation: i64,
@@ -108,13 +128,13 @@ pub struct ClusterStatus {
     changes: Vec<String>,
     pub operation: Option<Operation>,
     pub identity: Option<Identity>,
-    /// Of the spec and its addons at that generation.
+    /// A digest of the spec and its addons at `observed_generation`.
     pub digest: String,
     is_new: bool,
 }
 
 impl ClusterStatus {
-    /// `name` says where it is stored.
+    /// Parses a stored status, or returns a blank one for null. `name` says in errors where it is stored.
     pub fn read(stored: &Value, name: &str) -> Result<Self> {
         crate::refuse_newer(name, &stored["format"], FORMAT)?;
         Option::deserialize(stored)
@@ -122,10 +142,12 @@ impl ClusterStatus {
             .map_err(|error| Error::failed(format!("{name} is damaged: {error}")))
     }
 
+    /// Returns true if no status has been stored yet.
     pub fn is_blank(&self) -> bool {
         self.format == 0
     }
 
+    /// Returns true if the cluster has never been `Ready` or `Degraded`.
     pub fn is_new(&self) -> bool {
         self.is_new || self.is_blank()
     }
@@ -142,14 +164,15 @@ impl ClusterStatus {
         &self.changes
     }
 
+    /// Returns the message that all the conditions share: the error, or else the operation in flight.
     pub fn message(&self) -> &str {
         self.conditions.first().map_or("", |condition| &condition.message)
     }
 
-    /// Sets the phase and all that follows from it.
+    /// Derives the phase from `facts`, and sets the conditions and the list of changes to match.
     pub fn update(&mut self, facts: &Facts, now: Timestamp) {
         let phase = derive(facts);
-        let error = facts.verdict.as_ref().and_then(|verdict| verdict.as_ref().err());
+        let error = facts.error();
         let message = error.map(summarise).or(facts.operation.clone()).unwrap_or_default();
         let conditions = [
             ("Ready", phase == Phase::Ready),
@@ -164,7 +187,7 @@ impl ClusterStatus {
                 r#type: name.into(),
                 status: status.into(),
                 reason: phase,
-                message: message.chars().take(MAX_MESSAGE).collect(),
+                message: message.chars().take(MAX_MESSAGE_LENGTH).collect(),
                 observed_generation: self.observed_generation,
                 last_transition_time: earlier
                     .map_or_else(|| format!("{now:.0}"), |earlier| earlier.last_transition_time.clone()),
@@ -172,21 +195,25 @@ impl ClusterStatus {
         };
         self.conditions = conditions.map(condition).into();
         self.changes = facts.changes.iter().map(ClusterChange::to_string).collect();
-        (self.format, self.phase, self.is_new) =
-            (FORMAT, phase, facts.is_new && !matches!(phase, Phase::Ready | Phase::Degraded));
+        self.format = FORMAT;
+        self.phase = phase;
+        self.is_new = facts.is_new && !matches!(phase, Phase::Ready | Phase::Degraded);
     }
 }
 
-/// An error on one line, with its first cause. Logs are left out, since more people may read a status.
+/// Puts an error on one line, with its first problem and that problem's root cause. Container logs are left
+/// out, since more people may read a status than a log.
 fn summarise(error: &Error) -> String {
-    let problem = error.problems.first();
-    let causes = problem
-        .and_then(|problem| problem.causes.last())
-        .map(|cause| format!("{}: {}", cause.object.short(), cause.reason));
-    let parts = [error.to_string()].into_iter().chain(error.details.iter().take(3).cloned());
-    let parts = parts
-        .chain(problem.map(|problem| format!("{}: {}", problem.object, problem.reason)))
-        .chain(causes)
-        .chain(error.hint.clone());
-    parts.collect::<Vec<_>>().join("; ")
+    let mut parts = vec![error.to_string()];
+    parts.extend(error.details.iter().take(3).cloned());
+    if let Some(problem) = error.problems.first() {
+        parts.push(format!("{}: {}", problem.object, problem.reason));
+        if let Some(cause) = problem.causes.last() {
+            parts.push(format!("{}: {}", cause.object.short(), cause.reason));
+        }
+    }
+    if let Some(hint) = &error.hint {
+        parts.push(hint.clone());
+    }
+    parts.join("; ")
 }

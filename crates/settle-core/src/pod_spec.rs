@@ -1,24 +1,27 @@
-//! The pods that an object stands for, and what they refer to.
+//! Reads pods and pod templates: their containers, and the ConfigMaps, Secrets and claims that they refer to.
 
 use serde_json::Value;
 
 use crate::{GroupKind, Json, ObjectId, kinds};
 
-/// Where a pod template can be: a Pod itself, a workload, a CronJob, a PodTemplate.
+/// The JSON pointers at which a Pod, a workload, a CronJob and a PodTemplate have their pod template.
 const TEMPLATES: [&str; 4] = ["", "/spec/template", "/spec/jobTemplate/spec/template", "/template"];
 
-/// The pod template of any kind that has one in a usual place, custom kinds included.
+/// Returns the pod template of any kind that has one in a usual place, custom kinds included. A Pod is its
+/// own template.
 pub fn template(object: &Value) -> Option<&Value> {
     object.pointer(template_pointer(object)?)
 }
 
+/// Returns the JSON pointer to the object's pod template. It is empty if the object is itself a pod.
 pub fn template_pointer(object: &Value) -> Option<&'static str> {
     TEMPLATES
         .into_iter()
         .find(|at| object.pointer(at).is_some_and(|template| template["spec"]["containers"].is_array()))
 }
 
-/// Whether a live workload has made a pod from its present template. True of any other object.
+/// Returns true if a live workload has created a pod from its current template, or wants none. It is true for
+/// every other kind.
 pub fn has_made_a_pod(live: &Value) -> bool {
     let counters: &[&str] = match GroupKind::of(live).pair() {
         kinds::DEPLOYMENT | kinds::STATEFUL_SET => &["updatedReplicas"],
@@ -35,11 +38,12 @@ pub fn has_made_a_pod(live: &Value) -> bool {
         && (wants_none || counters.iter().any(|counter| status[counter].int() > 0))
 }
 
-/// Init containers, then the others.
+/// Returns a pod spec's init containers, followed by its other containers.
 pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     spec["initContainers"].items().iter().chain(spec["containers"].items())
 }
 
+/// Returns the name of the service account that a pod spec runs as.
 pub fn service_account(spec: &Value) -> &str {
     let names = [spec["serviceAccountName"].text(), spec["serviceAccount"].text()];
     names.into_iter().find(|name| !name.is_empty()).unwrap_or("default")
@@ -49,14 +53,16 @@ pub fn service_account(spec: &Value) -> &str {
 #[derive(Debug, PartialEq)]
 pub struct ConfigRef {
     pub id: ObjectId,
-    /// The pod can start without it.
+    /// Whether the pod can start without it.
     pub optional: bool,
-    /// The keys that its containers see. `None` means all, and a pull secret has none.
+    /// The keys that the containers see, or `None` if they see all. The list is empty for a pull secret,
+    /// which no container sees.
     pub keys: Option<Vec<String>>,
-    /// The pod cannot start without each of them, as it can when only a `subPath` names them.
+    /// Whether the pod cannot start if one of `keys` is missing. It can if only a `subPath` names them.
     pub needs_its_keys: bool,
 }
 
+/// Returns every use of a ConfigMap or Secret by a pod spec: in variables, in volumes, and as a pull secret.
 pub fn config_refs(spec: &Value, namespace: &str) -> Vec<ConfigRef> {
     let mut refs = Vec::new();
     let mut add = |kind: &str, source: &Value, keys: Option<Vec<String>>| {
@@ -97,51 +103,66 @@ pub fn config_refs(spec: &Value, namespace: &str) -> Vec<ConfigRef> {
     refs
 }
 
-/// A volume's `items` and its mounts' `subPath`s both narrow what is seen. A volume that no container
-/// mounts may be for one that a webhook adds.
+/// Returns the keys of a volume's `source` that containers see, or `None` if they see all. Both the source's
+/// `items` and the mounts' `subPath`s narrow them. A volume that no container mounts counts as mounted whole,
+/// since a webhook may add a container that does.
 fn mounted_keys(spec: &Value, volume: &Value, source: &Value) -> Option<Vec<String>> {
-    let mounts = containers(spec)
+    let sub_paths: Vec<&str> = containers(spec)
         .flat_map(|container| container["volumeMounts"].items())
-        .filter(|mount| mount["name"] == volume["name"]);
-    let paths: Option<Vec<&str>> =
-        mounts.map(|mount| mount["subPath"].as_str().filter(|path| !path.is_empty())).collect();
-    let paths = paths.filter(|paths| !paths.is_empty());
+        .filter(|mount| mount["name"] == volume["name"])
+        .map(|mount| mount["subPath"].text())
+        .collect();
+    let is_mounted_whole = sub_paths.is_empty() || sub_paths.contains(&"");
     match source["items"].items() {
-        [] => paths.map(|paths| paths.into_iter().map(Into::into).collect()),
+        [] if is_mounted_whole => None,
+        [] => Some(sub_paths.into_iter().map(Into::into).collect()),
         items => {
             let is_mounted = |item: &&Value| {
-                paths.iter().all(|paths| paths.iter().any(|path| item["path"].text().starts_with(path)))
+                is_mounted_whole || sub_paths.iter().any(|path| item["path"].text().starts_with(path))
             };
             Some(items.iter().filter(is_mounted).map(|item| item["key"].text().into()).collect())
         }
     }
 }
 
-/// The statuses of a pod's init containers, then of the others.
+/// Returns true if the container `name` is an init container that runs to completion, as opposed to a sidecar.
+pub(crate) fn is_plain_init_container(spec: &Value, name: &Value) -> bool {
+    spec["initContainers"]
+        .items()
+        .iter()
+        .any(|container| container["name"] == *name && container["restartPolicy"] != "Always")
+}
+
+/// Returns the statuses of a pod's init containers, followed by those of its other containers.
 pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
     pod["status"]["initContainerStatuses"].items().iter().chain(pod["status"]["containerStatuses"].items())
 }
 
-/// The claims that a pod mounts, by name.
+/// Returns the names of the PersistentVolumeClaims that a pod mounts, including those made for its ephemeral
+/// volumes.
 pub fn claims(pod: &Value) -> impl Iterator<Item = String> {
     pod["spec"]["volumes"].items().iter().filter_map(|volume| {
-        match volume["persistentVolumeClaim"]["claimName"].as_str() {
-            Some(name) => Some(name.to_owned()),
-            None => {
-                volume["ephemeral"].is_object().then(|| format!("{}-{}", pod.name(), volume["name"].text()))
-            }
+        if let Some(name) = volume["persistentVolumeClaim"]["claimName"].as_str() {
+            Some(name.to_owned())
+        } else if volume["ephemeral"].is_object() {
+            Some(format!("{}-{}", pod.name(), volume["name"].text()))
+        } else {
+            None
         }
     })
 }
 
-/// The workload that a pod belongs to. A Deployment's ReplicaSet is passed over.
+/// Returns the workload that controls a pod. For a Deployment's pod, that is the Deployment and not its ReplicaSet.
 pub fn workload_of(pod: &Value) -> Option<ObjectId> {
     let owner = pod.controller()?;
-    let (kind, name) = (GroupKind::of(owner), owner["name"].text());
-    let deployment =
-        pod.label("pod-template-hash").and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
-    Some(match deployment.filter(|_| kind.pair() == kinds::REPLICA_SET) {
-        Some(name) => ObjectId::new("apps", "Deployment", pod.namespace(), name),
-        None => ObjectId { kind, namespace: pod.namespace().into(), name: name.into() },
-    })
+    let kind = GroupKind::of(owner);
+    let name = owner["name"].text();
+    // A Deployment names each ReplicaSet after itself and the hash of the template.
+    if kind.pair() == kinds::REPLICA_SET
+        && let Some(hash) = pod.label("pod-template-hash")
+        && let Some(deployment) = name.strip_suffix(hash).and_then(|rest| rest.strip_suffix('-'))
+    {
+        return Some(ObjectId::new("apps", "Deployment", pod.namespace(), deployment));
+    }
+    Some(ObjectId { kind, namespace: pod.namespace().into(), name: name.into() })
 }

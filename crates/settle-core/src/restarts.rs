@@ -1,5 +1,6 @@
-//! A container that keeps crashing is ready for a moment each time that it starts. So a pod that has
-//! restarted counts only once it has stayed up for a while.
+//! Works out how long a restarted pod must stay up before it counts as ready.
+//!
+//! A container that keeps crashing is ready for a moment each time that it starts, so that moment proves nothing.
 
 use std::time::Duration;
 
@@ -8,49 +9,53 @@ use serde_json::Value;
 
 use crate::{Json, pod_spec};
 
-const SHORTEST_HOLD: Duration = Duration::from_secs(10);
-/// A container that lasted longer than this was not in a crash loop.
-const MAX_LOOP: Duration = Duration::from_secs(60);
+/// The least time that a restarted container must stay up.
+const MIN_HOLD: Duration = Duration::from_secs(10);
+/// A container that ran for longer than this before it ended was not in a crash loop.
+const MAX_CRASH_LOOP_RUN: Duration = Duration::from_secs(60);
+/// How much longer than its previous run a restarted container must stay up.
 const MARGIN: Duration = Duration::from_secs(5);
 
+/// The restart of one container.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Restart {
-    /// When the container came back. `None` while it is down.
+    /// When the container started again, or `None` while it is still down.
     pub at: Option<Timestamp>,
-    /// How long it must stay up: for longer than it did before.
+    /// How long it must stay up to count as ready. If its previous run was short, this is longer than that run.
     pub hold: Duration,
 }
 
-/// Whether a `terminated` state is containerd's report of a container that went down with its node, which is no
-/// crash of its own.
+/// Returns true if a `terminated` state is how containerd reports a container that went down with its node.
+/// That is not a crash of the container.
 pub(crate) fn ended_with_its_node(ended: &Value) -> bool {
     ended["reason"] == "Unknown" && ended["exitCode"] == 255
 }
 
-/// The latest restart of a container that is meant to keep running.
+/// Returns the most recent restart among the pod's containers that are meant to keep running. One that is
+/// still down counts as the most recent.
 pub fn latest(pod: &Value) -> Option<Restart> {
     if pod.is_terminating() || pod["status"]["phase"] != "Running" || pod["spec"]["restartPolicy"] != "Always"
     {
         return None;
     }
-    let is_long_running = |status: &&Value| {
-        let is_plain_init =
-            |spec: &Value| spec["name"] == status["name"] && spec["restartPolicy"] != "Always";
-        !pod["spec"]["initContainers"].items().iter().any(is_plain_init)
+    pod_spec::container_statuses(pod)
+        .filter(|status| !pod_spec::is_plain_init_container(&pod["spec"], &status["name"]))
+        .filter_map(last_restart)
+        .max_by_key(|restart| (restart.at.is_none(), restart.at))
+}
+
+/// Returns the last restart that a container's status shows, if it has ever crashed.
+fn last_restart(status: &Value) -> Option<Restart> {
+    let ended = status["state"].get("terminated").or(status["lastState"].get("terminated"))?;
+    if ended_with_its_node(ended) {
+        return None;
+    }
+    let previous_run = match (ended["startedAt"].time(), ended["finishedAt"].time()) {
+        (Some(start), Some(end)) => Duration::try_from(end.duration_since(start)).unwrap_or_default(),
+        _ => Duration::ZERO,
     };
-    let restart = |status: &Value| {
-        let ended =
-            [&status["state"], &status["lastState"]].into_iter().find_map(|state| state.get("terminated"))?;
-        if ended_with_its_node(ended) {
-            return None;
-        }
-        let lasted = ended["finishedAt"].time().zip(ended["startedAt"].time());
-        let lasted = lasted.and_then(|(end, start)| Duration::try_from(end.duration_since(start)).ok());
-        let hold = lasted.filter(|lasted| *lasted < MAX_LOOP).unwrap_or_default() + MARGIN;
-        Some(Restart { at: status["state"]["running"]["startedAt"].time(), hold: hold.max(SHORTEST_HOLD) })
-    };
-    let restarts = pod_spec::container_statuses(pod).filter(is_long_running).filter_map(restart);
-    restarts.max_by_key(|restart| (restart.at.is_none(), restart.at))
+    let hold = if previous_run < MAX_CRASH_LOOP_RUN { MIN_HOLD.max(previous_run + MARGIN) } else { MIN_HOLD };
+    Some(Restart { at: status["state"]["running"]["startedAt"].time(), hold })
 }
 
 #[cfg(test)]
@@ -62,7 +67,8 @@ mod tests {
     #[test]
     fn the_hold_outlasts_the_previous_run_unless_that_was_long() {
         let hold = |finished: &str| {
-            let ended = json!({"terminated": {"startedAt": "2025-01-01T00:00:00Z", "finishedAt": format!("2025-01-01T{finished}Z")}});
+            let finished = format!("2025-01-01T{finished}Z");
+            let ended = json!({"terminated": {"startedAt": "2025-01-01T00:00:00Z", "finishedAt": finished}});
             let status = json!({"phase": "Running", "containerStatuses": [{"lastState": ended}]});
             latest(&json!({"spec": {"restartPolicy": "Always"}, "status": status})).unwrap().hold.as_secs()
         };

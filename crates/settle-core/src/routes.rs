@@ -1,7 +1,7 @@
-//! Requests that an Ingress or an HTTPRoute promises to route, and what their answers show.
+//! Derives test requests from an Ingress or an HTTPRoute, and interprets the answers to them.
 //!
-//! A controller writes a route's status apart from loading the route, and a stored status outlives the controller
-//! that wrote it. So only an answer to a real request shows that a route works.
+//! A controller writes a route's status separately from loading the route, and a stored status outlives the
+//! controller that wrote it. So only the answer to a real request shows that a route works.
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use crate::{GroupKind, Json};
 pub const INGRESS: (&str, &str) = ("networking.k8s.io", "Ingress");
 pub const HTTP_ROUTE: (&str, &str) = ("gateway.networking.k8s.io", "HTTPRoute");
 pub const GATEWAY: (&str, &str) = ("gateway.networking.k8s.io", "Gateway");
-/// The host to ask for where a route takes any.
+/// The host to request if a route accepts any.
 const ANY_HOST: &str = "localhost";
 
 /// A request that a route covers, and the Service that it should reach.
@@ -21,11 +21,12 @@ pub struct Sample {
     pub backend: Backend,
 }
 
+/// The port of a Service that a route sends requests to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Backend {
     pub namespace: String,
     pub service: String,
-    /// Its number or its name.
+    /// The port's number or its name.
     pub port: Value,
 }
 
@@ -33,12 +34,14 @@ pub fn is_route(kind: &GroupKind) -> bool {
     [INGRESS, HTTP_ROUTE].contains(&kind.pair())
 }
 
-/// What a controller answers when it knows no such route, or cannot reach its backend. An application may too.
+/// Returns true if this HTTP status is one that a controller gives when it knows no such route or cannot
+/// reach the backend. The application itself may give it too.
 pub fn may_be_unrouted(status: u16) -> bool {
     matches!(status, 404 | 500..)
 }
 
-/// A request for each rule that a plain GET can match. `gateways` are the parents of an HTTPRoute.
+/// Returns a request for each of the route's rules that a plain GET to a literal path can match. For an
+/// HTTPRoute, `gateways` are its parents.
 pub fn samples(route: &Value, gateways: &[Value]) -> Vec<Sample> {
     let all = if route["kind"] == INGRESS.1 { of_ingress(route) } else { of_http_route(route, gateways) };
     let is_literal = |path: &str| {
@@ -58,7 +61,11 @@ fn of_ingress(ingress: &Value) -> Vec<Sample> {
             service: service["name"].as_str()?.into(),
             port,
         };
-        Some(Sample { host: concrete(host.as_str()), path: path.as_str().unwrap_or("/").into(), backend })
+        Some(Sample {
+            host: host_to_request(host.as_str()),
+            path: path.as_str().unwrap_or("/").into(),
+            backend,
+        })
     };
     let mut samples = Vec::new();
     for rule in ingress["spec"]["rules"].items() {
@@ -87,16 +94,17 @@ fn of_http_route(route: &Value, gateways: &[Value]) -> Vec<Sample> {
             port: reference["port"].clone(),
         };
         let path = rule["matches"].items().iter().find(needs_only_a_path)?["path"]["value"].text().into();
-        Some(Sample { host: concrete(host), path, backend })
+        Some(Sample { host: host_to_request(host), path, backend })
     };
     route["spec"]["rules"].items().iter().filter_map(sample).collect()
 }
 
-fn concrete(host: Option<&str>) -> String {
+/// Returns a host name that matches a route's `host`, which may be missing or have a wildcard.
+fn host_to_request(host: Option<&str>) -> String {
     host.filter(|host| !host.is_empty()).unwrap_or(ANY_HOST).replacen('*', "settle-probe", 1)
 }
 
-/// The addresses that a controller has published for an Ingress, a Gateway or a Service.
+/// Returns the IP addresses and host names at which an Ingress, a Gateway or a Service says that it can be reached.
 pub fn addresses(object: &Value) -> Vec<&str> {
     let balancers = object["status"]["loadBalancer"]["ingress"].items();
     let of_balancers = balancers.iter().flat_map(|entry| [&entry["ip"], &entry["hostname"]]);
@@ -105,12 +113,14 @@ pub fn addresses(object: &Value) -> Vec<&str> {
     of_balancers.chain(of_gateway).chain(of_service).filter_map(Value::as_str).collect()
 }
 
-/// `http` or `https`, if a Service's port is for the web, as far as its number and its names tell.
+/// Guesses from its number and its names whether a Service's port serves websites, and returns `http` or
+/// `https` if so.
 pub fn scheme(port: &Value) -> Option<&'static str> {
-    let names = [port["appProtocol"].text(), port["name"].text()];
+    let name = port["name"].text();
+    let protocol = port["appProtocol"].text();
     let is_called =
-        |words: [&str; 2]| names.iter().any(|name| words.iter().any(|word| name.starts_with(word)));
-    if port["protocol"] == "UDP" || ["metrics", "webhook"].iter().any(|word| names[1].contains(word)) {
+        |words: [&str; 2]| words.iter().any(|word| name.starts_with(word) || protocol.starts_with(word));
+    if port["protocol"] == "UDP" || name.contains("metrics") || name.contains("webhook") {
         None
     } else if port["port"] == 443 || is_called(["https", "websecure"]) {
         Some("https")
@@ -133,7 +143,8 @@ mod tests {
 
     #[test]
     fn an_ingress_is_asked_for_each_literal_path() {
-        let path = |path: &str| json!({"path": path, "backend": {"service": {"name": "web", "port": {"number": 80}}}});
+        let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+        let path = |path: &str| json!({"path": path, "backend": backend});
         let rules = json!([
             {"host": "*.shop.test", "http": {"paths": [path("/api"), path("/v(1|2)/.*"), path("/../x")]}},
             {"http": {"paths": [path("/"), {"path": "/files", "backend": {"resource": {}}}]}},

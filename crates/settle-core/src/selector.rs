@@ -1,15 +1,17 @@
-//! Label selectors.
+//! Evaluates and formats Kubernetes label selectors.
 
 use serde_json::{Value, json};
 
 use crate::Json;
 
-/// Whether `labels` satisfy a `LabelSelector`. An empty or missing one selects everything.
+/// Returns true if `labels` satisfy a `LabelSelector`. An empty or missing selector matches everything.
 pub fn matches(selector: &Value, labels: &Value) -> bool {
     may_match(selector, |key| Some(labels[key].as_str()))
 }
 
-/// The same, where `label` gives `None` for a label that may or may not be there.
+/// Returns false only if a `LabelSelector` is sure not to match an object whose labels are partly known. For
+/// a key, `label` returns `Some(Some(value))` if it is set, `Some(None)` if it is not, and `None` if that is
+/// unknown.
 pub fn may_match<'a>(selector: &Value, label: impl Fn(&str) -> Option<Option<&'a str>>) -> bool {
     let holds = |expression: &Value| {
         let Some(label) = label(expression["key"].text()) else { return true };
@@ -27,12 +29,12 @@ pub fn may_match<'a>(selector: &Value, label: impl Fn(&str) -> Option<Option<&'a
         && selector["matchExpressions"].items().iter().all(holds)
 }
 
-/// A `LabelSelector` as a list request takes it.
+/// Formats a `LabelSelector` as the `labelSelector` parameter of a list request.
 pub fn to_query(selector: &Value) -> String {
     let equalities = selector["matchLabels"].fields().map(|(key, value)| format!("{key}={}", value.text()));
     let expressions = selector["matchExpressions"].items().iter().map(|expression| {
-        let (key, values) =
-            (expression["key"].text(), expression["values"].texts().collect::<Vec<_>>().join(","));
+        let key = expression["key"].text();
+        let values = expression["values"].texts().collect::<Vec<_>>().join(",");
         match expression["operator"].text() {
             "In" => format!("{key} in ({values})"),
             "NotIn" => format!("{key} notin ({values})"),
@@ -43,11 +45,18 @@ pub fn to_query(selector: &Value) -> String {
     equalities.chain(expressions).collect::<Vec<_>>().join(",")
 }
 
-/// How a built-in workload or a Service chooses its pods, as a `LabelSelector`.
+/// Returns the `LabelSelector` by which a built-in workload or a Service chooses its pods, or `None` if it
+/// has none.
 pub fn of_pods(object: &Value) -> Option<Value> {
     let selector = &object["spec"]["selector"];
-    selector.fields().next()?;
-    Some(if object["apiVersion"] == "v1" { json!({"matchLabels": selector}) } else { selector.clone() })
+    if selector.fields().count() == 0 {
+        None
+    } else if object["apiVersion"] == "v1" {
+        // A Service or a ReplicationController has a bare map of labels.
+        Some(json!({"matchLabels": selector}))
+    } else {
+        Some(selector.clone())
+    }
 }
 
 #[cfg(test)]

@@ -1,13 +1,13 @@
-//! Small pieces of wording that every message shares.
+//! Helpers for text that users write or read: counts, durations, names, suggestions and escaping.
 
 use std::{borrow::Cow, time::Duration};
 
-/// `1 object`, `2 objects`.
+/// Returns a number with its noun in the singular or plural, such as `1 object` or `2 objects`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-/// `0.3s`, `12s`, `2m0s`.
+/// Formats a duration for messages, such as `0.3s`, `12s` or `2m0s`.
 pub fn duration(span: Duration) -> String {
     match span.as_secs() {
         0..10 => format!("{:.1}s", span.as_secs_f64()).replace(".0s", "s"),
@@ -16,7 +16,7 @@ pub fn duration(span: Duration) -> String {
     }
 }
 
-/// Reads `90s`, `1m30s` or `0`.
+/// Parses a duration of up to a year, such as `90s`, `1m30s` or `0`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     match humantime::parse_duration(text) {
@@ -26,7 +26,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// A hint that names the candidate which `word` is probably a misspelling of.
+/// Returns a hint that names the candidate of which `word` is probably a misspelling, if any is close enough.
 pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let word = word.to_lowercase();
     let distance = |candidate: &str| strsim::damerau_levenshtein(&word, &candidate.to_lowercase());
@@ -34,24 +34,30 @@ pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str
     (distance(nearest) <= word.len().div_ceil(3)).then(|| format!("did you mean `{nearest}`?"))
 }
 
-/// Text from a file or a cluster, made safe for one line of a terminal or a CI log.
+/// Escapes text from a file or a cluster, so that it stays on one line and cannot control a terminal or a CI
+/// runner.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    // The two ranges hold line separators, and the characters that change the direction of text.
+    let is_control =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     // CI runners take `::name` at the start of a line, and `##[` or `##vso[` anywhere, for a command.
-    if !text.contains(acts) && !text.contains("##") && !text.trim_start().starts_with("::") {
+    if !text.contains(is_control) && !text.contains("##") && !text.trim_start().starts_with("::") {
         return text.into();
     }
-    let shown = |c: char| match c {
+    let escape = |c: char| match c {
         '\n' | '\t' => " ".to_owned(),
-        _ if acts(c) => c.escape_default().to_string(),
+        _ if is_control(c) => c.escape_default().to_string(),
         _ => c.to_string(),
     };
-    let text =
-        text.chars().map(shown).collect::<String>().replace("##[", "## [").replace("##vso[", "## vso[");
-    if text.trim_start().starts_with("::") { text.replacen("::", ": :", 1) } else { text }.into()
+    let escaped: String = text.chars().map(escape).collect();
+    let mut escaped = escaped.replace("##[", "## [").replace("##vso[", "## vso[");
+    if escaped.trim_start().starts_with("::") {
+        escaped = escaped.replacen("::", ": :", 1);
+    }
+    escaped.into()
 }
 
-/// `text` as one word of a command that the user may paste into a shell.
+/// Quotes `text` where needed, so that it stays one word in a command that the user pastes into a shell.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
     if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=".contains(c)) {
         return text.into();
@@ -59,7 +65,7 @@ pub fn shell_word(text: &str) -> Cow<'_, str> {
     format!("'{}'", text.replace('\'', r"'\''")).into()
 }
 
-/// Whether `name` is an RFC 1123 label, which also makes it safe in a path.
+/// Returns true if `name` is an RFC 1123 label, which also makes it safe to use in a path.
 pub fn is_dns_label(name: &str) -> bool {
     (1..=63).contains(&name.len())
         && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
@@ -67,10 +73,12 @@ pub fn is_dns_label(name: &str) -> bool {
         && !name.ends_with('-')
 }
 
+/// The hint for a name that [`is_dns_label`] refuses.
 pub const DNS_LABEL_RULE: &str =
     "use at most 63 lower-case letters, digits and `-`, starting and ending with a letter or digit";
 
-/// An error and its sources on one line, without the repeats that wrapping errors add.
+/// Joins the messages of an error and its sources into one line. One that an outer error has already quoted
+/// is left out.
 pub fn cause_chain(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = String::new();
     for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string) {

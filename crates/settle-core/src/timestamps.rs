@@ -1,4 +1,4 @@
-//! What an object's timestamps show about its past.
+//! Works out from an object's timestamps how long it has been unchanged.
 
 use std::time::Duration;
 
@@ -7,24 +7,21 @@ use serde_json::Value;
 
 use crate::{GroupKind, Json, kinds};
 
-/// How long ago `time` was at the least, given that stored times are cut to the second.
+/// Returns how long ago `time` was at the least. A second is taken off, because Kubernetes rounds stored
+/// times down to the second.
 pub fn age(time: Timestamp, now: Timestamp) -> Duration {
     Duration::try_from(now.duration_since(time)).unwrap_or_default().saturating_sub(Duration::from_secs(1))
 }
 
-/// When anything that bears on an object's verdict last changed.
+/// Returns the last time that anything changed which could affect the object's verdict.
 pub fn last_change(object: &Value) -> Option<Timestamp> {
-    let condition = match GroupKind::of(object).pair() {
-        // Heartbeats rewrite their status.
-        kinds::NODE | kinds::POD => object.condition("Ready"),
-        kinds::API_SERVICE => object.condition("Available"),
+    let last_transition = |condition: &str| object.condition(condition)?["lastTransitionTime"].time();
+    match GroupKind::of(object).pair() {
+        // Heartbeats keep rewriting the status of these kinds, so the time of the last write says nothing.
+        kinds::NODE | kinds::POD => last_transition("Ready"),
+        kinds::API_SERVICE => last_transition("Available"),
         _ => {
-            return object["metadata"]["managedFields"]
-                .items()
-                .iter()
-                .filter_map(|entry| entry["time"].time())
-                .max();
+            object["metadata"]["managedFields"].items().iter().filter_map(|entry| entry["time"].time()).max()
         }
-    };
-    condition?["lastTransitionTime"].time()
+    }
 }

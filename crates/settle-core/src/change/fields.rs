@@ -1,111 +1,137 @@
-//! Fields that a manifest sets, and that are yet someone else's to decide.
+//! Finds the fields that a manifest sets but that someone else decides, such as the replica count of an
+//! autoscaled Deployment. An update leaves them as they are.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::WritePolicy;
-use crate::{Json, desired, ownership};
+pub(super) use crate::pointer::live_value;
+use crate::{Json, desired, ownership, pointer};
 
-/// Paths with commas between, such as `spec.replicas` or `/data/last.run`. `*` is any key or item.
+/// The annotation that lists fields to leave to others. It holds paths separated by commas, such as
+/// `spec.replicas` or `/data/last.run`, in which `*` stands for any key or item.
 pub const IGNORE_ANNOTATION: &str = "kubesettle.dev/ignore-fields";
-/// Managers whose changes are a person's, and so are drift.
-const BY_HAND: [&str; 6] = ["kubectl", "helm", "k9s", "curl", "Mozilla", "before-first-apply"];
+/// How the names of field managers start when a person is making the change. Their changes count as drift.
+const MANUAL_TOOLS: [&str; 6] = ["kubectl", "helm", "k9s", "curl", "Mozilla", "before-first-apply"];
 
-pub(super) struct Left {
+/// A field of the manifest that someone else decides.
+pub(super) struct ForeignField {
     pub(super) pointer: String,
-    to: String,
+    /// Who decides it, in words for a message.
+    owner: String,
 }
 
-impl Left {
-    /// Whether a difference at `pointer` comes down to this field.
+impl ForeignField {
+    /// Returns true if this field explains a difference at `pointer`: the difference lies within it, or lies
+    /// in an enclosing value that now matches `live`.
     pub(super) fn covers(&self, pointer: &str, body: &Value, live: &Value) -> bool {
         let is_under = |inner: &str, outer: &str| {
             inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        let is_equal = || {
-            body.pointer(pointer)
-                .zip(live_value(pointer, body, live))
-                .is_some_and(|(ours, now)| ownership::resembles(ours, now))
+        let is_equal = || match (body.pointer(pointer), live_value(pointer, body, live)) {
+            (Some(ours), Some(now)) => ownership::resembles(ours, now),
+            _ => false,
         };
         is_under(pointer, &self.pointer) || (is_under(&self.pointer, pointer) && is_equal())
     }
 }
 
-pub(super) fn describe(left: &[Left]) -> String {
-    left.first().map(|Left { pointer, to }| format!("leaves {} to {to}", path(pointer))).unwrap_or_default()
+/// Returns a note that names the first of these fields and who decides it, or an empty string if there is none.
+pub(super) fn describe(fields: &[ForeignField]) -> String {
+    match fields.first() {
+        Some(ForeignField { pointer, owner }) => format!("leaves {} to {owner}", path(pointer)),
+        None => String::new(),
+    }
 }
 
-/// Makes `body` agree with `live` about those fields, and returns them.
+/// Finds the fields that someone else decides, edits `body` so that applying it leaves them as they are in
+/// `live`, and returns them. `is_as_applied` says that the manifest has not changed since the last apply.
 pub(super) fn leave_to_others(
     body: &mut Value,
     live: &Value,
     policy: &WritePolicy,
     is_as_applied: bool,
-) -> Vec<Left> {
-    let mut left: Vec<Left> = Vec::new();
-    let mut leave = |pointers: Vec<String>, to: &str| {
-        left.extend(pointers.into_iter().map(|pointer| Left { pointer, to: to.into() }))
-    };
-    leave(ignored(body, body), "others, as asked");
+) -> Vec<ForeignField> {
+    let mut foreign = Vec::new();
+    let mut leave =
+        |pointer: String, owner: &str| foreign.push(ForeignField { pointer, owner: owner.into() });
+    for pointer in ignored(body, body) {
+        leave(pointer, "others, as asked");
+    }
     if policy.is_autoscaled {
-        leave(expand("spec.replicas", body), "its autoscaler");
+        let replicas = "/spec/replicas";
+        if body.pointer(replicas).is_some() {
+            leave(replicas.into(), "its autoscaler");
+        }
         // A count that leaves the manifest while it is still ours would fall back to one.
         if body["spec"].is_object() && body["spec"]["replicas"].is_null() {
             body["spec"]["replicas"] = live["spec"]["replicas"].clone();
-            if ownership::lost(body, live).iter().any(|pointer| pointer == "/spec/replicas") {
-                leave(expand("spec.replicas", body), "its autoscaler");
+            if ownership::lost(body, live).iter().any(|pointer| pointer == replicas) {
+                leave(replicas.into(), "its autoscaler");
             }
         }
     }
-    let lost = ownership::lost(body, live);
-    for pointer in
-        ["webhooks.*.clientConfig.caBundle", "spec.caBundle", "spec.conversion.webhook.clientConfig.caBundle"]
-            .iter()
-            .flat_map(|pattern| expand(pattern, body))
-    {
-        let is_certificate = |bundle: Option<&Value>| {
-            bundle
-                .and_then(|bundle| BASE64_STANDARD.decode(bundle.text()).ok())
-                .is_some_and(|pem| pem.windows(10).any(|word| word == b"-----BEGIN"))
-        };
-        if !is_certificate(body.pointer(&pointer)) && is_certificate(live_value(&pointer, body, live)) {
-            leave(vec![pointer], "whatever injects it");
-        }
+    for pointer in injected_ca_bundles(body, live) {
+        leave(pointer, "whatever injects it");
     }
+    let lost = ownership::lost(body, live);
     for pointer in &lost {
         let Some(manager) = ownership::other_manager(pointer, body, live) else { continue };
         let is_placeholder = desired::is_secret(body)
             && pointer.starts_with("/data/")
             && body.pointer(pointer).is_some_and(|value| value == "");
         // After a change to the manifest, there is no telling whether it was this field that changed.
-        let is_controllers = policy.has_controller
+        let is_set_by_controller = policy.has_controller
             && is_as_applied
             && !desired::is_secret(body)
-            && !BY_HAND.iter().any(|tool| manager.starts_with(tool));
-        let is_injectors =
+            && !MANUAL_TOOLS.iter().any(|tool| manager.starts_with(tool));
+        let is_set_by_injector =
             is_as_applied && pointer == "/imagePullSecrets" && manager.starts_with(ownership::FIELD_MANAGER);
-        if is_placeholder || is_controllers || is_injectors {
-            leave(vec![pointer.clone()], manager);
+        if is_placeholder || is_set_by_controller || is_set_by_injector {
+            leave(pointer.clone(), manager);
         }
     }
 
-    for Left { pointer, .. } in &left {
-        let now = live_value(pointer, body, live).cloned();
-        let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
-        let key = ownership::steps(&format!("/{key}")).next().unwrap_or_default();
-        // Leaving out a field that we own would remove it.
-        match (body.pointer_mut(parent), now) {
-            (Some(Value::Object(fields)), now) if now.is_none() || lost.contains(pointer) => {
-                drop(fields.remove(&key))
-            }
-            (_, Some(now)) => body.pointer_mut(pointer).into_iter().for_each(|ours| ours.clone_from(&now)),
-            _ => {}
-        }
+    for field in &foreign {
+        keep_live_value(body, live, &field.pointer, lost.contains(&field.pointer));
     }
-    left
+    foreign
 }
 
-/// The fields of `object` that the annotation on `body` names.
+/// Returns pointers to the `caBundle` fields that hold a placeholder in `body` and a real certificate in `live`.
+fn injected_ca_bundles(body: &Value, live: &Value) -> Vec<String> {
+    const PATHS: [&str; 3] = [
+        "webhooks.*.clientConfig.caBundle",
+        "spec.caBundle",
+        "spec.conversion.webhook.clientConfig.caBundle",
+    ];
+    const PEM_START: &[u8] = b"-----BEGIN";
+    let is_certificate = |bundle: Option<&Value>| {
+        let pem = bundle.and_then(|bundle| BASE64_STANDARD.decode(bundle.text()).ok());
+        pem.is_some_and(|pem| pem.windows(PEM_START.len()).any(|bytes| bytes == PEM_START))
+    };
+    let mut bundles: Vec<String> = PATHS.iter().flat_map(|path| expand(path, body)).collect();
+    bundles.retain(|at| !is_certificate(body.pointer(at)) && is_certificate(live_value(at, body, live)));
+    bundles
+}
+
+/// Edits `body` so that applying it does not change the field at `at`. A field that we have lost is left out.
+/// One that we still own gets the live value, since leaving it out would remove it.
+fn keep_live_value(body: &mut Value, live: &Value, at: &str, is_lost: bool) {
+    let live_value = live_value(at, body, live).cloned();
+    let (parent, key) = at.rsplit_once('/').unwrap_or_default();
+    if (is_lost || live_value.is_none())
+        && let Some(Value::Object(fields)) = body.pointer_mut(parent)
+    {
+        fields.remove(&pointer::unescape(key));
+    } else if let Some(live_value) = live_value
+        && let Some(field) = body.pointer_mut(at)
+    {
+        *field = live_value;
+    }
+}
+
+/// Returns pointers to the fields of `object` that the ignore-fields annotation on `body` names.
 pub(super) fn ignored(body: &Value, object: &Value) -> Vec<String> {
     body.annotation(IGNORE_ANNOTATION)
         .unwrap_or_default()
@@ -114,72 +140,59 @@ pub(super) fn ignored(body: &Value, object: &Value) -> Vec<String> {
         .collect()
 }
 
+/// Returns true if this path, written as in the ignore-fields annotation, matches a field of `body`.
 pub fn names_any_field(pattern: &str, body: &Value) -> bool {
     !expand(pattern, body).is_empty()
 }
 
-/// The pointers to the fields of `body` that a path names.
+/// Returns pointers to the fields of `body` that a path matches. The object's identity never matches, and nor
+/// do Settle's own labels and annotations.
 fn expand(pattern: &str, body: &Value) -> Vec<String> {
-    let steps: Vec<String> = match pattern.starts_with('/') {
-        true => ownership::steps(pattern).collect(),
-        false => pattern.split(['.', '[', ']']).filter(|step| !step.is_empty()).map(Into::into).collect(),
+    let segments: Vec<String> = if pattern.starts_with('/') {
+        pointer::segments(pattern).collect()
+    } else {
+        pattern.split(['.', '[', ']']).filter(|segment| !segment.is_empty()).map(Into::into).collect()
     };
     let is_identity = matches!(
-        steps.iter().map(String::as_str).collect::<Vec<_>>()[..],
+        segments.iter().map(String::as_str).collect::<Vec<_>>()[..],
         [] | ["apiVersion" | "kind" | "metadata" | "*"] | ["metadata", "name" | "namespace"]
     );
-    let mut found = if is_identity { Vec::new() } else { vec![(String::new(), body)] };
-    for step in &steps {
-        let children = |(pointer, value): (String, &Value)| -> Vec<String> {
-            let keys = value
-                .fields()
-                .map(|(key, _)| key.clone())
-                .chain((0..value.items().len()).map(|index| index.to_string()));
-            keys.filter(|key| step == "*" || key == step)
-                .map(|key| format!("{pointer}/{}", ownership::escape(&key)))
-                .collect()
-        };
-        found = found
-            .into_iter()
-            .flat_map(children)
-            .filter_map(|pointer| Some((pointer.clone(), body.pointer(&pointer)?)))
-            .collect();
+    if is_identity {
+        return Vec::new();
     }
-    // Our own labels and annotations are never anyone else's, so their maps are left key by key.
-    let split = |(pointer, value): (String, &Value)| match pointer.as_str() {
-        "/metadata/labels" | "/metadata/annotations" => {
-            value.fields().map(|(key, _)| format!("{pointer}/{}", ownership::escape(key))).collect()
+
+    let mut matched = vec![String::new()];
+    for segment in &segments {
+        matched = matched.iter().flat_map(|parent| children(body, parent, segment)).collect();
+    }
+    let mut pointers = Vec::new();
+    for at in matched {
+        // These maps also hold Settle's own keys, so they are matched key by key and never as a whole.
+        if at == "/metadata/labels" || at == "/metadata/annotations" {
+            pointers.extend(children(body, &at, "*"));
+        } else {
+            pointers.push(at);
         }
-        _ => vec![pointer],
-    };
-    found
-        .into_iter()
-        .flat_map(split)
-        .filter(|pointer| {
-            !["/kubesettle.dev~1", "/applyset.kubernetes.io~1"].iter().any(|ours| pointer.contains(ours))
-        })
+    }
+    pointers.retain(|at| !at.contains("/kubesettle.dev~1") && !at.contains("/applyset.kubernetes.io~1"));
+    pointers
+}
+
+/// Returns pointers to those fields or items of the value at `parent` that `segment` matches.
+fn children(body: &Value, parent: &str, segment: &str) -> Vec<String> {
+    let Some(value) = body.pointer(parent) else { return Vec::new() };
+    let keys = value.fields().map(|(key, _)| key.clone());
+    let indices = (0..value.items().len()).map(|index| index.to_string());
+    keys.chain(indices)
+        .filter(|key| segment == "*" || key == segment)
+        .map(|key| pointer::child(parent, &key))
         .collect()
 }
 
-/// The live counterpart of the field of `body` at `pointer`. Items are matched by name where they have one.
-pub(crate) fn live_value<'a>(pointer: &str, mut body: &Value, mut live: &'a Value) -> Option<&'a Value> {
-    for step in ownership::steps(pointer) {
-        (body, live) = match (body, step.parse::<usize>()) {
-            (Value::Array(items), Ok(index)) => match items.get(index)? {
-                item if item["name"].is_string() => {
-                    (item, live.items().iter().find(|other| other["name"] == item["name"])?)
-                }
-                item => (item, live.get(index)?),
-            },
-            _ => (&body[&step], live.get(&step)?),
-        };
-    }
-    Some(live)
-}
-
-/// A pointer as people write it: `spec.containers[0].image`.
-pub(super) fn path(pointer: &str) -> String {
-    let shown =
-        |step: String| if step.parse::<usize>().is_ok() { format!("[{step}]") } else { format!(".{step}") };
-    ownership::steps(pointer).map(shown).collect::<String>().trim_start_matches('.').into()
+/// Formats a JSON pointer as people write a path, such as `spec.containers[0].image`.
+pub(super) fn path(at: &str) -> String {
+    let format = |segment: String| {
+        if segment.parse::<usize>().is_ok() { format!("[{segment}]") } else { format!(".{segment}") }
+    };
+    pointer::segments(at).map(format).collect::<String>().trim_start_matches('.').into()
 }

@@ -5,7 +5,6 @@ mod takeover;
 
 use serde_json::Value;
 
-pub(crate) use self::fields::live_value;
 pub use self::{
     fields::{IGNORE_ANNOTATION, names_any_field},
     takeover::{other_owner, without_inherited},

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Release;
 use crate::{
     Error, Json, Location, Object, ObjectId, Result,
+    hook::{Hook, HookPhase},
     verdict::{self, Context, Rules, State},
 };
 
@@ -17,25 +18,6 @@ const OCCASION: &str = "kubesettle.dev/hook-run";
 const RECORD_TYPE: &str = "kubesettle.dev/delete-hooks";
 const RECORD_KEY: &str = "hooks.json";
 const FORMAT: u64 = 1;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum HookPhase {
-    Pre,
-    /// Once the rest of the chart is ready.
-    Post,
-    /// Once the rest of the chart is applied.
-    EarlyPost,
-}
-
-#[derive(Debug, Clone)]
-pub struct Hook {
-    pub phase: HookPhase,
-    pub weight: i64,
-    pub goes_on_success: bool,
-    pub goes_on_failure: bool,
-    /// The chart also has it as an ordinary object, which it is from then on.
-    pub is_also_ordinary: bool,
-}
 
 pub(super) fn is_hook(body: &Value) -> bool {
     body.annotation(EVENTS).is_some()

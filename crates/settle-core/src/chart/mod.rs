@@ -9,7 +9,8 @@ pub mod volatile;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::hooks::{DeleteHooks, Hook, HookPhase, arrange, must_run_again};
+pub use self::hooks::{DeleteHooks, arrange, must_run_again};
+pub use crate::hook::{Hook, HookPhase};
 use crate::{GroupKind, Json, Object, ObjectId, Result, event::Reporter, kinds, manifest};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

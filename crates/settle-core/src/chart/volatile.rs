@@ -9,7 +9,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::hooks::is_hook;
-use crate::{Json, Object, ObjectId, change::live_value, ownership};
+use crate::{
+    Json, Object, ObjectId,
+    pointer::{self, live_value},
+};
 
 /// A shorter value could be found inside others by chance.
 const SHORTEST: usize = 5;
@@ -175,7 +178,7 @@ fn differences(one: &Value, other: &Value, pointer: String, found: &mut Vec<Stri
             if fields.keys().eq(others.keys()) || pointer.len() <= "/metadata".len() =>
         {
             fields.iter().for_each(|(key, value)| {
-                differences(value, &other[key], format!("{pointer}/{}", ownership::escape(key)), found)
+                differences(value, &other[key], pointer::child(&pointer, key), found)
             });
         }
         (Value::Array(items), _) if items.len() == other.items().len() => {

@@ -1,0 +1,49 @@
+//! Builds and follows JSON pointers (RFC 6901), which name a field as in `/spec/containers/0/image`.
+
+use serde_json::Value;
+
+use crate::Json;
+
+/// Returns the keys and list indices of a pointer, unescaped.
+pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(unescape)
+}
+
+/// Escapes a key for use in a pointer.
+pub(crate) fn escape(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
+pub(crate) fn unescape(segment: &str) -> String {
+    segment.replace("~1", "/").replace("~0", "~")
+}
+
+/// Returns the pointer to the field `key` of the value at `parent`.
+pub(crate) fn child(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", escape(key))
+}
+
+/// Returns the list item whose index a segment gives, or null if there is none.
+pub(crate) fn item_at<'a>(items: &'a [Value], segment: &str) -> &'a Value {
+    segment.parse().ok().and_then(|index: usize| items.get(index)).unwrap_or(&Value::Null)
+}
+
+/// Returns the value that `live` has for the field of `body` at `pointer`. List items that have a name are
+/// matched by it, since their order may differ.
+pub(crate) fn live_value<'a>(pointer: &str, mut body: &Value, mut live: &'a Value) -> Option<&'a Value> {
+    for segment in segments(pointer) {
+        if let Value::Array(items) = body
+            && let Ok(index) = segment.parse::<usize>()
+        {
+            body = items.get(index)?;
+            live = match &body["name"] {
+                name @ Value::String(_) => live.items().iter().find(|item| item["name"] == *name)?,
+                _ => live.get(index)?,
+            };
+        } else {
+            body = &body[&segment];
+            live = live.get(&segment)?;
+        }
+    }
+    Some(live)
+}
