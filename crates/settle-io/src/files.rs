@@ -1,8 +1,10 @@
-//! Files that stay whole through a crash and private to their owner.
+//! Helpers for files that only their owner may read, and that a crash never leaves half written.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
-    io::{self, Write},
+    fs,
+    fs::{DirBuilder, File, TryLockError},
+    io,
+    io::Write,
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::Path,
     time::Duration,
@@ -10,18 +12,21 @@ use std::{
 
 use settle_core::{Error, Result};
 
+/// How often [`lock`] tries again while another process holds the lock.
 const LOCK_POLL: Duration = Duration::from_millis(50);
 
-/// For `map_err`: "cannot {doing} {path}: {cause}".
+/// Returns a function for `map_err` that turns an I/O error into "cannot {doing} {path}: {cause}".
 pub fn cannot<'a>(doing: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
     move |error| Error::failed(format!("cannot {doing} {}: {error}", path.display()))
 }
 
+/// Creates a folder and its missing parents, accessible only to their owner. An existing folder is left
+/// alone.
 pub fn create_private_dir(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(cannot("create", path))
 }
 
-/// Replaces `path` in one step, with a file that only its owner can read.
+/// Replaces the file at `path` atomically with one that only its owner can read.
 pub fn write_private(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
@@ -32,7 +37,7 @@ pub fn write_private(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     write().map_err(cannot("write", path))
 }
 
-/// `None` if there is no such file.
+/// Returns the contents of a file, or `None` if the file does not exist.
 pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -40,6 +45,7 @@ pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
+/// Removes a folder with all its contents. It is not an error if the folder does not exist.
 pub fn remove_dir_if_present(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(cannot("remove", path)(error)),
@@ -47,7 +53,10 @@ pub fn remove_dir_if_present(path: &Path) -> Result<()> {
     }
 }
 
-/// Holds an exclusive lock until the file is dropped or the process dies. The holder may delete the file.
+/// Waits for an exclusive lock on the file at `path`, and calls `on_wait` once if it cannot be had at once.
+///
+/// The lock is held until the returned file is dropped or the process dies. The holder may delete the file: a
+/// waiter that locks a deleted file notices, and opens the path again.
 pub async fn lock(path: &Path, on_wait: impl FnOnce()) -> Result<File> {
     let mut on_wait = Some(on_wait);
     loop {
@@ -56,7 +65,11 @@ pub async fn lock(path: &Path, on_wait: impl FnOnce()) -> Result<File> {
             File::options().create(true).append(true).mode(0o600).open(path).map_err(cannot("open", path))?;
         match file.try_lock() {
             Ok(()) if file.metadata().is_ok_and(|metadata| metadata.nlink() > 0) => return Ok(file),
-            Ok(()) | Err(TryLockError::WouldBlock) => on_wait.take().into_iter().for_each(|say| say()),
+            Ok(()) | Err(TryLockError::WouldBlock) => {
+                if let Some(on_wait) = on_wait.take() {
+                    on_wait();
+                }
+            }
             Err(TryLockError::Error(error)) => return Err(cannot("lock", path)(error)),
         }
         tokio::time::sleep(LOCK_POLL).await;

@@ -1,5 +1,5 @@
-//! What Settle needs from the machine that it runs on: private files, downloads, pinned programs and child processes.
-//! Nothing here knows about Kubernetes.
+//! What Settle needs from the machine that it runs on: private files, downloads, pinned programs and child
+//! processes. Nothing here knows about Kubernetes.
 
 pub mod files;
 pub mod pauses;

@@ -1,9 +1,12 @@
-//! Processes that outlive the run that started them, and can be found again without mistake.
+//! Child processes that outlive the run that started them, and that a later run can find and stop without
+//! mistaking another process for them.
 
 use std::{
     ffi::OsString,
-    fs::{self, File},
-    io::{self, Read, Seek, SeekFrom},
+    fs,
+    fs::File,
+    io,
+    io::{Read, Seek, SeekFrom},
     os::unix::fs::OpenOptionsExt,
     path::Path,
     process::Stdio,
@@ -20,28 +23,33 @@ use tokio::{
 
 use crate::files;
 
+/// How often to check whether a killed process has gone.
 const EXIT_POLL: Duration = Duration::from_millis(10);
-/// A killed process that takes longer than this to go is stuck in the kernel.
+/// How long to wait for a killed process to go. One that takes longer is stuck in the kernel.
 const MAX_EXIT: Duration = Duration::from_secs(10);
-/// SIGKILL, in a set of pending signals.
+/// The bit that stands for SIGKILL in the set of pending signals in `/proc/PID/status`.
 const PENDING_KILL: u64 = 1 << 8;
 
-/// A process id alone can come to mean another process. With its start time and the boot, it cannot.
+/// Identifies one process for good, in a form that can be stored. The kernel reuses process ids, so the start
+/// time and the boot id are recorded too.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pid: i32,
-    /// Clock ticks since boot.
+    /// When the process started, in clock ticks since boot.
     started: u64,
+    /// The kernel's random id of the boot during which the process started.
     boot: String,
 }
 
 impl Process {
-    /// The process that has this id now, unless it has exited.
+    /// Returns the process that has this id now, or `None` if there is none or it has exited.
     pub fn with_id(pid: i32) -> Option<Self> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        // The fields after the name, which may hold spaces: see proc_pid_stat(5).
+        // The name may contain spaces, so fields are counted from its end. See proc_pid_stat(5).
         let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-        let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?.parse().ok()?);
+        let state = *fields.first()?;
+        let threads = *fields.get(17)?;
+        let started = fields.get(19)?.parse().ok()?;
         // A zombie's other threads can still hold its ports and files.
         let has_exited = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
         let boot =
@@ -53,11 +61,13 @@ impl Process {
         self.pid.cast_unsigned()
     }
 
+    /// Returns true if this very process still runs, and not merely another one with its id.
     pub fn is_alive(&self) -> bool {
         Self::with_id(self.pid).as_ref() == Some(self)
     }
 
-    /// Whether it has been killed, and has not yet gone. The signal stays in the process's shared set to the end.
+    /// Returns true if the process has been sent SIGKILL but has not exited yet. The signal stays in the
+    /// process's set of pending signals until the very end.
     fn is_dying(&self) -> bool {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap_or_default();
         let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
@@ -83,8 +93,10 @@ impl Process {
     }
 }
 
-/// A killed process takes a moment to go. Until it has, it looks alive and holds its ports, so it can be neither
-/// relied on nor replaced.
+/// Waits, for at most [`MAX_EXIT`], until those of `processes` that have been killed are gone.
+///
+/// Until a killed process has exited, it looks alive and holds its ports, so it can be neither relied on nor
+/// replaced.
 pub async fn until_none_is_dying(processes: &[Process]) {
     let began = Instant::now();
     while processes.iter().any(Process::is_dying) && began.elapsed() < MAX_EXIT {
@@ -92,7 +104,10 @@ pub async fn until_none_is_dying(processes: &[Process]) {
     }
 }
 
-/// Only etcd holds state, and it is made for crashes. A graceful API server would wait for its watchers.
+/// Kills the named processes with SIGKILL, the last one first, and waits until all are gone.
+///
+/// A graceful stop would gain nothing for a control plane: only etcd holds state, and it is built to survive
+/// crashes, while the API server would wait for its watchers.
 pub async fn stop_all(processes: &[(String, Process)]) -> Result<()> {
     for (name, process) in processes.iter().rev() {
         process.kill().map_err(|error| Error::failed(format!("cannot stop {name}: {error}")))?;
@@ -103,25 +118,33 @@ pub async fn stop_all(processes: &[(String, Process)]) -> Result<()> {
     Ok(())
 }
 
-/// A process that has its id but does not run its program yet. If it is never released, it exits, so
-/// that a run killed before it could record the id leaves nothing behind.
+/// A process that already has its id but waits for [`Held::release`] before it runs its program.
+///
+/// If it is never released, it exits. So a run that is killed before it has recorded the id leaves nothing
+/// behind.
 pub struct Held {
     pub process: Process,
     child: Child,
 }
 
 impl Held {
+    /// Lets the process run its program, and returns the handle from which its exit status can be read.
     pub async fn release(mut self) -> Child {
-        if let Some(mut gate) = self.child.stdin.take() {
-            let _seen_as_a_dead_process = gate.write_all(b"\n").await;
+        if let Some(mut input) = self.child.stdin.take() {
+            // The write fails only if the process has died, which the caller finds out when it checks on it.
+            let _ = input.write_all(b"\n").await;
         }
         self.child
     }
 }
 
-/// Of this process's environment it gets only `PATH`, and those of `variables` that are set.
+/// Starts `command` in `folder` as a [`Held`] process, in a process group of its own and with its output in
+/// `log`. The log of the previous start is kept beside it.
+///
+/// Of this process's environment, the child gets only `PATH` and the variables named in `variables`.
 pub fn spawn_held(command: &[OsString], folder: &Path, log: &Path, variables: &[&str]) -> Result<Held> {
-    let _no_earlier_log = fs::rename(log, log.with_extension("previous.log"));
+    // There is no log to keep at the first start.
+    let _ = fs::rename(log, log.with_extension("previous.log"));
     let output = || {
         File::options().create(true).append(true).mode(0o600).open(log).map_err(files::cannot("open", log))
     };
@@ -129,7 +152,7 @@ pub fn spawn_held(command: &[OsString], folder: &Path, log: &Path, variables: &[
         .args(["-c", r#"read -r _ && exec "$@" </dev/null"#, "settle"])
         .args(command)
         .current_dir(folder)
-        // No proxy settings, no ETCD_* variables, and none of a CI job's secrets.
+        // The child must not inherit proxy settings, ETCD_* variables or a CI job's secrets.
         .env_clear()
         .envs(["PATH"].iter().chain(variables).filter_map(|name| Some((name, std::env::var_os(name)?))))
         .process_group(0)
@@ -142,11 +165,13 @@ pub fn spawn_held(command: &[OsString], folder: &Path, log: &Path, variables: &[
     Ok(Held { process: process.ok_or_else(|| Error::failed("cannot find a new process in /proc"))?, child })
 }
 
-/// The end of a log, or the start of the Go panic that it ends with.
-pub fn last_words(log: &Path) -> Vec<String> {
+/// Returns the few lines of a log that best explain why its program ended: the start of a Go panic if there
+/// is one near the end, and otherwise the last lines.
+pub fn log_tail(log: &Path) -> Vec<String> {
     const LINES: usize = 5;
     let mut tail = Vec::new();
-    let _a_missing_log_says_nothing = File::open(log).and_then(|mut file| {
+    // A log that cannot be read yields no lines.
+    let _ = File::open(log).and_then(|mut file| {
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(64 << 10)))?;
         file.read_to_end(&mut tail)
     });
@@ -202,7 +227,7 @@ mod tests {
     #[tokio::test]
     async fn a_process_that_was_never_recorded_never_runs() {
         let folder = tempfile::tempdir().unwrap();
-        // Waiting closes the gate's pipe, as our own death would.
+        // Waiting closes the child's standard input, as the death of this process would.
         assert!(!hold(folder.path(), &["touch", "ran"]).child.wait().await.unwrap().success());
         assert!(!folder.path().join("ran").exists());
     }

@@ -1,64 +1,55 @@
-//! Programs that Settle fetches for itself: conda-forge's builds, pinned by checksum.
+//! Downloads and caches the programs that Settle runs. They are conda-forge's builds, pinned by checksum.
 
+mod package;
 pub mod pins;
 mod unpack;
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use rattler_conda_types::{Channel, ChannelConfig};
 use settle_core::{Error, Result, event::Reporter};
 use sha2::{Digest, Sha256};
 
+pub use self::package::Package;
 use crate::{files, web};
 
+/// The conda channel that all packages come from.
 const CHANNEL: &str = "conda-forge";
+/// The channel's folder for Linux on x86-64, the only platform for which packages are pinned.
 const PLATFORM: &str = "linux-64";
 
-#[derive(Debug, Clone, Copy)]
-pub struct Package {
-    pub file: &'static str,
-    pub size: u64,
-    pub sha256: &'static str,
-    /// Only these are unpacked, all into one folder. A bare name is that of a file in `bin`.
-    pub programs: &'static [&'static str],
-}
-
-impl Package {
-    /// `etcd-3.4.16`.
-    pub fn name(&self) -> &'static str {
-        self.file.rsplit_once('-').map_or(self.file, |(name, _build)| name)
-    }
-
-    /// The names that its programs have in the folder that they are unpacked into.
-    pub fn file_names(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.programs.iter().map(|path| path.rsplit_once('/').map_or(*path, |(_folder, name)| name))
-    }
-}
-
+/// Installs pinned packages into a cache that all of a user's runs share.
 #[derive(Debug, Clone)]
 pub struct Toolbox {
+    /// The root folder of the cache.
     pub cache: PathBuf,
-    /// The URL of a copy of the channel, to use instead of it.
+    /// The URL of a mirror to download from instead of conda-forge.
     pub mirror: Option<String>,
 }
 
 impl Toolbox {
+    /// Returns the folder that holds the package's programs once it is installed.
     pub fn folder(&self, package: &Package) -> PathBuf {
         self.cache.join("tools").join(format!("{}-{}", package.name(), &package.sha256[..8]))
     }
 
-    /// The folder that holds the package's programs. They appear there all at once, and only verified.
+    /// Installs the package unless the cache has it, and returns the folder that holds its programs. The
+    /// programs appear there all at once, and only after the checksum has been verified.
     pub async fn install(&self, package: &Package, reporter: &Reporter) -> Result<PathBuf> {
         let folder = self.folder(package);
         let is_installed = || package.file_names().all(|name| folder.join(name).is_file());
         if is_installed() {
             return Ok(folder);
         }
-        let say = || reporter.note(format!("waiting for another run to download {}", package.name()));
-        let _lock = files::lock(&folder.with_added_extension("lock"), say).await?;
+        let on_wait = || reporter.note(format!("waiting for another run to download {}", package.name()));
+        let _lock = files::lock(&folder.with_added_extension("lock"), on_wait).await?;
         if !is_installed() {
             let archive = self.download(package, reporter).await?;
-            let (package, target) = (*package, folder.clone());
+            let package = *package;
+            let target = folder.clone();
             let unpacked =
                 tokio::task::spawn_blocking(move || unpack::programs(&package, &archive, &target)).await;
             unpacked.map_err(|error| Error::failed(format!("cannot unpack {}: {error}", package.file)))??;
@@ -66,7 +57,7 @@ impl Toolbox {
         Ok(folder)
     }
 
-    /// The package's archive, verified.
+    /// Downloads the package's file, and returns it if its checksum is the pinned one.
     pub async fn download(&self, package: &Package, reporter: &Reporter) -> Result<Vec<u8>> {
         const OWN_BINARIES: &str = "or name a folder of your own programs in `provider.local.binaries`";
         if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
@@ -80,10 +71,10 @@ impl Toolbox {
         let url = format!("{}/{PLATFORM}/{}", channel.trim_end_matches('/'), package.file);
 
         // One event for each percent is enough for any progress bar.
-        let reported = std::sync::atomic::AtomicU64::new(u64::MAX);
+        let reported = AtomicU64::new(u64::MAX);
         let progress = |received: u64| {
             let percent = received * 100 / package.size;
-            if reported.swap(percent, std::sync::atomic::Ordering::Relaxed) != percent {
+            if reported.swap(percent, Ordering::Relaxed) != percent {
                 reporter.download(package.name(), received, package.size);
             }
         };

@@ -1,7 +1,8 @@
-//! The exact packages that Settle fetches.
+//! The exact packages that Settle downloads, each with its size and checksum.
 
-use super::Package;
+use super::package::Package;
 
+/// The store of a local cluster's control plane, for every version of Kubernetes.
 pub const ETCD: Package = Package {
     file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
     size: 23_939_076,
@@ -9,7 +10,8 @@ pub const ETCD: Package = Package {
     programs: &["etcd"],
 };
 
-/// Helm 4 offers `lookup` only together with a validation that fails for kinds not yet installed.
+/// Renders charts. It stays at version 3, because Helm 4 offers `lookup` only together with a validation that
+/// fails for kinds that are not installed yet.
 pub const HELM: Package = Package {
     file: "kubernetes-helm-3.19.0-h519d9b9_0.conda",
     size: 13_138_650,
@@ -17,6 +19,7 @@ pub const HELM: Package = Package {
     programs: &["helm"],
 };
 
+/// Renders kustomizations.
 pub const KUSTOMIZE: Package = Package {
     file: "kustomize-5.8.1-ha8f183a_0.conda",
     size: 8_858_163,
@@ -24,7 +27,7 @@ pub const KUSTOMIZE: Package = Package {
     programs: &["kustomize"],
 };
 
-/// Newest first. The first is the default.
+/// The control plane's programs for each supported version, newest first. The first is the default.
 pub const KUBERNETES: &[Package] = &[
     server(
         "kubernetes-server-1.34.3-h6950dcc_0.conda",
@@ -63,11 +66,12 @@ pub const KUBERNETES: &[Package] = &[
     ),
 ];
 
+/// Describes a package of the control plane's programs.
 const fn server(file: &'static str, size: u64, sha256: &'static str) -> Package {
     Package { file, size, sha256, programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"] }
 }
 
-/// The programs of a real node. conda-forge has none for 1.33.2.
+/// The kubelet and kube-proxy of a real node, newest first. conda-forge has none for 1.33.2.
 pub const NODES: &[Package] = &[
     node(
         "kubernetes-node-1.34.3-h6950dcc_0.conda",
@@ -101,10 +105,12 @@ pub const NODES: &[Package] = &[
     ),
 ];
 
+/// Describes a package of a node's programs.
 const fn node(file: &'static str, size: u64, sha256: &'static str) -> Package {
     Package { file, size, sha256, programs: &["kubelet", "kube-proxy"] }
 }
 
+/// The container runtime of a real node.
 pub const RUNC: Package = Package {
     file: "runc-1.4.1-hc050d84_0.conda",
     size: 6_891_496,
@@ -112,7 +118,7 @@ pub const RUNC: Package = Package {
     programs: &["runc"],
 };
 
-/// [`RUNC`] needs a newer one than most distributions have.
+/// The library for [`RUNC`], which needs a newer version than most distributions have.
 pub const LIBSECCOMP: Package = Package {
     file: "libseccomp-2.6.0-hb03c661_0.conda",
     size: 95_153,
@@ -120,6 +126,7 @@ pub const LIBSECCOMP: Package = Package {
     programs: &["lib/libseccomp.so.2.6.0"],
 };
 
+/// The plugins that give pods on a real node their addresses and host ports.
 pub const CNI_PLUGINS: Package = Package {
     file: "cni-plugins-1.3.0-ha8f183a_0.conda",
     size: 30_645_988,
@@ -127,6 +134,7 @@ pub const CNI_PLUGINS: Package = Package {
     programs: &["lib/cni/host-local", "lib/cni/loopback", "lib/cni/portmap", "lib/cni/ptp"],
 };
 
+/// Connects the private network of real nodes to the outside, without root.
 pub const PASTA: Package = Package {
     file: "passt-2025_06_11.0293c6f-h9462f63_0.conda",
     size: 168_359,
@@ -134,6 +142,7 @@ pub const PASTA: Package = Package {
     programs: &["pasta"],
 };
 
+/// Serves cluster DNS for real nodes, and is also offered as a built-in image.
 pub const COREDNS: Package = Package {
     file: "coredns-1.8.4-ha8f183a_0.tar.bz2",
     size: 13_820_267,
@@ -141,6 +150,7 @@ pub const COREDNS: Package = Package {
     programs: &["coredns"],
 };
 
+/// The program in the built-in Traefik image.
 pub const TRAEFIK: Package = Package {
     file: "traefik-3.7.1-h1266ff2_0.conda",
     size: 88_791_147,
@@ -148,6 +158,7 @@ pub const TRAEFIK: Package = Package {
     programs: &["traefik"],
 };
 
+/// The program in the built-in Caddy image.
 pub const CADDY: Package = Package {
     file: "caddy-2.11.2-hfc2019e_0.conda",
     size: 16_929_016,

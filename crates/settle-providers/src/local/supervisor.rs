@@ -93,7 +93,7 @@ impl Supervisor {
         let log = self.log(name);
         Some(
             Error::failed(format!("{name} stopped{how}"))
-                .details(process::last_words(&log).into_iter().map(|line| format!("| {line}")))
+                .details(process::log_tail(&log).into_iter().map(|line| format!("| {line}")))
                 .hint(format!("its log is {}; `settle up` starts it again", log.display())),
         )
     }

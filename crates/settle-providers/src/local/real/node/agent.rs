@@ -107,7 +107,7 @@ impl Daemons {
             .map_err(cannot(format!("run {name}")))?;
         self.0.spawn(async move {
             let how = child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
-            let last_words = process::last_words(&log);
+            let last_words = process::log_tail(&log);
             let last_lines = last_words[last_words.len().saturating_sub(3)..].join("\n");
             Error::failed(format!("{name} ended ({how}), and its log ends with:\n{last_lines}"))
         });
