@@ -1,110 +1,138 @@
-//! What a machine's journal says, and what follows from it for a step.
+//! Reads a machine's journal of provisioning steps, and decides from it what each step still needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use settle_core::{Result, cluster_file::provision::When};
 use sha2::{Digest, Sha256};
 
-use crate::Task;
+use crate::{script::quote, task::Task};
 
+/// The version of the journal entries that this release writes. A newer entry is refused.
 const FORMAT: u64 = 1;
 
+/// The record that a step has succeeded, as stored on the machine.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct JournalEntry {
-    /// Named so that a marker file of ours can be told from any other.
+    /// The format's version. Its stored name is distinctive so that Settle's marker files can be told from
+    /// any other.
     #[serde(rename = "settleFormat")]
     format: u64,
+    /// A digest of the inputs that the step ran with.
     pub(crate) digest: String,
+    /// A digest of the id of the machine that the step ran on.
     machine: String,
+    /// The id of the boot during which the step ran.
     pub(crate) boot: String,
+    /// The random id of the run of Settle that started the step.
     pub(crate) run: String,
     pub started_at: String,
+    /// True if the step has run but is finished only once the machine has rebooted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_reboot: bool,
-    /// Whatever the step's owner wants to remember.
+    /// Free text that the caller wants to find again later, such as the cluster that a host has joined.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
+    /// The path of the marker file that goes with the entry, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) sentinel: Option<String>,
 }
 
-/// What a step's entry, or a marker file, amounts to.
+/// What was found where a step's journal entry or a marker file is expected.
 #[derive(Debug, Clone)]
 pub enum EntryState {
+    /// There is no such file.
     Absent,
-    /// It is empty or cut short.
+    /// The entry was written on another machine, or before this one was reimaged.
     Damaged,
     /// It was written on another machine, or before this one was reimaged.
     Foreign,
+    /// The entry is whole, and was written on this machine.
     Valid(JournalEntry),
 }
 
-/// One look at a machine.
+/// The state of a machine and its journal at one moment.
 #[derive(Debug, Clone, Default)]
 pub struct MachineSnapshot {
+    /// A digest of the machine's id.
     machine: String,
+    /// The id of the current boot.
     pub(crate) boot: String,
-    /// By step, in base64.
+    /// The journal entry of each step, in base64.
     entries: BTreeMap<String, String>,
-    /// The ids of the attempts that have not succeeded, by step.
+    /// For each step with an attempt that has not succeeded, the id of that attempt.
     attempts: BTreeMap<String, String>,
-    /// The entries that those would have had.
+    /// For each such attempt, the entry that its success would have written, in base64.
     intended: BTreeMap<String, String>,
-    /// The steps whose attempt still runs, or ended within the hour and after the kubelet's kubeconfig was written.
+    /// The steps whose attempt is still running, or ended within the last hour and after the kubelet's
+    /// kubeconfig was written.
     recent: BTreeSet<String>,
+    /// The contents of the marker file in base64, if one was asked for and exists.
     pub(crate) sentinel: Option<String>,
-    /// It is a node of some cluster.
+    /// True if the machine has a kubelet's kubeconfig, and so is a node of some cluster.
     pub has_kubelet: bool,
 }
 
+/// What has to happen next for a step to be finished.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Need {
-    /// With whether its inputs have changed since.
-    Nothing {
-        has_changed: bool,
-    },
+pub(crate) enum NextAction {
+    /// The step is finished. `has_changed` is true if its inputs are no longer those that it ran with.
+    Nothing { has_changed: bool },
+    /// The step has to run.
     Run,
+    /// The step has run, and the machine has to reboot.
     Reboot,
-    /// It has rebooted, and is finished if its check holds.
+    /// The machine has rebooted after the step, which is finished if its check passes.
     Verify,
 }
 
 impl MachineSnapshot {
+    /// Parses the output of the `survey` function in `machine.sh`.
     pub(crate) fn parse(text: &str) -> Self {
-        let mut survey = Self::default();
+        let mut snapshot = Self::default();
         for line in text.lines() {
             let mut words = line.split(' ').map(str::to_owned);
             let [what, step, value] = std::array::from_fn(|_| words.next().unwrap_or_default());
             match what.as_str() {
-                // A machine id is not meant to leave its machine as it is.
-                "machine" => survey.machine = hex::encode(&Sha256::digest(format!("settle {value}"))[..16]),
-                "boot" => survey.boot = value,
-                "kubelet" => survey.has_kubelet = true,
-                "sentinel" => survey.sentinel = Some(value),
-                "entry" => drop(survey.entries.insert(step, value)),
-                "next" => drop(survey.intended.insert(step, value)),
-                "recent" => drop(survey.recent.insert(step)),
-                "attempt" => drop(survey.attempts.insert(step, value)),
+                // A machine id is confidential, so only a digest of it is kept.
+                "machine" => snapshot.machine = hex::encode(&Sha256::digest(format!("settle {value}"))[..16]),
+                "boot" => snapshot.boot = value,
+                "kubelet" => snapshot.has_kubelet = true,
+                "sentinel" => snapshot.sentinel = Some(value),
+                "entry" => {
+                    snapshot.entries.insert(step, value);
+                }
+                "next" => {
+                    snapshot.intended.insert(step, value);
+                }
+                "recent" => {
+                    snapshot.recent.insert(step);
+                }
+                "attempt" => {
+                    snapshot.attempts.insert(step, value);
+                }
                 _ => {}
             }
         }
-        survey
+        snapshot
     }
 
-    /// Those that have an entry or an attempt.
+    /// Returns the names of the steps that have an entry or an attempt.
     pub fn steps(&self) -> BTreeSet<&str> {
         self.entries.keys().chain(self.attempts.keys()).map(String::as_str).collect()
     }
 
+    /// Returns the state of a step's journal entry. It fails if a newer release of Settle wrote the entry.
     pub fn standing(&self, step: &str) -> Result<EntryState> {
         self.read(self.entries.get(step), &format!("the journal entry of {step}"))
     }
 
+    /// Decodes a journal entry or marker file, and checks that it is from this machine. `name` describes it
+    /// in errors.
     pub(crate) fn read(&self, encoded: Option<&String>, name: &str) -> Result<EntryState> {
         let Some(encoded) = encoded else { return Ok(EntryState::Absent) };
         let stored = decode(encoded);
@@ -116,26 +144,41 @@ impl MachineSnapshot {
         })
     }
 
-    pub(crate) fn encoded(&self, step: &str) -> &str {
-        self.entries.get(step).map_or("", String::as_str)
+    /// Returns the shell variables with which `machine.sh` claims `step` for an attempt that is to write
+    /// `entry`. They include the entry that this snapshot saw, so that the script can refuse if the journal
+    /// has changed since.
+    pub(crate) fn claim_variables(&self, step: &str, entry: &JournalEntry, attempt: &str) -> String {
+        let expected = self.entries.get(step).map_or("", String::as_str);
+        format!(
+            "step={} expected={} entry={} attempt={attempt}",
+            quote(step),
+            quote(expected),
+            quote(&json!(entry).to_string())
+        )
     }
 
-    /// The id of an attempt at this step that was begun here and has not succeeded.
+    /// Returns the id of an attempt at `step` that was begun on this machine and has not succeeded.
     pub fn attempt(&self, step: &str) -> Option<&str> {
         self.attempts.get(step).map(String::as_str).filter(|id| id.starts_with(&self.machine))
     }
 
+    /// Returns a new attempt id. It starts with the machine's digest, so that an attempt copied in a disk
+    /// image is not taken for this machine's.
     pub(crate) fn new_attempt(&self) -> String {
         format!("{}-{:016x}", self.machine, fastrand::u64(..))
     }
 
-    /// The note of an unfinished attempt at `step`, unless the machine may since have become a node in another way.
+    /// Returns the note of an unfinished attempt at `step`. It returns `None` if the machine has a kubelet
+    /// and the attempt is not recent, since the machine may then have become a node in another way.
     pub fn unfinished(&self, step: &str) -> Option<String> {
-        self.attempt(step).filter(|_| !self.has_kubelet || self.recent.contains(step))?;
+        self.attempt(step)?;
+        if self.has_kubelet && !self.recent.contains(step) {
+            return None;
+        }
         Some(decode(self.intended.get(step)?)["note"].as_str()?.into())
     }
 
-    /// The markers that any entry or attempt names, whichever machine it is from.
+    /// Returns the paths of the marker files that any entry or attempt names, whichever machine it is from.
     pub(crate) fn sentinels(&self) -> impl Iterator<Item = String> {
         self.entries
             .values()
@@ -143,7 +186,9 @@ impl MachineSnapshot {
             .filter_map(|encoded| Some(decode(encoded)["sentinel"].as_str()?.into()))
     }
 
-    pub(crate) fn entry(&self, digest: &str, run: &str) -> JournalEntry {
+    /// Returns the entry for a step that starts now on this machine, with inputs of this `digest`, in the run
+    /// with the id `run`.
+    pub(crate) fn new_entry(&self, digest: &str, run: &str) -> JournalEntry {
         JournalEntry {
             format: FORMAT,
             digest: digest.into(),
@@ -157,22 +202,23 @@ impl MachineSnapshot {
         }
     }
 
-    /// What the run of this id has to do about `task`.
-    pub(crate) fn need(&self, task: &Task, run: &str) -> Result<Need> {
-        let EntryState::Valid(entry) = self.standing(&task.step.name)? else { return Ok(Need::Run) };
+    /// Decides what the run with the id `run` has to do next about `task`.
+    pub(crate) fn next_action(&self, task: &Task, run: &str) -> Result<NextAction> {
+        let EntryState::Valid(entry) = self.standing(&task.step.name)? else { return Ok(NextAction::Run) };
         let has_changed = entry.digest != task.digest();
         Ok(match task.step.when {
-            _ if entry.awaits_reboot && entry.boot == self.boot => Need::Reboot,
-            _ if entry.awaits_reboot => Need::Verify,
-            _ if entry.run == run => Need::Nothing { has_changed: false },
-            When::Always => Need::Run,
-            // An attempt with other inputs may have undone it.
-            When::Changed if has_changed || self.attempt(&task.step.name).is_some() => Need::Run,
-            _ => Need::Nothing { has_changed },
+            _ if entry.awaits_reboot && entry.boot == self.boot => NextAction::Reboot,
+            _ if entry.awaits_reboot => NextAction::Verify,
+            _ if entry.run == run => NextAction::Nothing { has_changed: false },
+            When::Always => NextAction::Run,
+            // A failed attempt with other inputs may have undone the step's work.
+            When::Changed if has_changed || self.attempt(&task.step.name).is_some() => NextAction::Run,
+            _ => NextAction::Nothing { has_changed },
         })
     }
 
-    /// Whether `task` is unfinished. One that runs always counts only until it has first succeeded.
+    /// Returns true if `task` still has to run or finish. A step that runs always counts as finished once it
+    /// has succeeded with its present inputs.
     pub fn is_due(&self, task: &Task) -> Result<bool> {
         Ok(match self.standing(&task.step.name)? {
             EntryState::Valid(entry) if task.step.when == When::Always => {
@@ -180,16 +226,17 @@ impl MachineSnapshot {
                     || entry.digest != task.digest()
                     || self.attempt(&task.step.name).is_some()
             }
-            _ => !matches!(self.need(task, "")?, Need::Nothing { .. }),
+            _ => !matches!(self.next_action(task, "")?, NextAction::Nothing { .. }),
         })
     }
 
-    /// Whether `task` is finished for good, though its inputs are no longer those that it ran with.
+    /// Returns true if `task` will not run again although its inputs have changed since it ran.
     pub fn is_outdated(&self, task: &Task) -> bool {
-        matches!(self.need(task, ""), Ok(Need::Nothing { has_changed: true }))
+        matches!(self.next_action(task, ""), Ok(NextAction::Nothing { has_changed: true }))
     }
 }
 
+/// Decodes base64 that holds JSON. Anything else gives `Null`.
 fn decode(encoded: &str) -> Value {
     serde_json::from_slice(&BASE64_STANDARD.decode(encoded).unwrap_or_default()).unwrap_or_default()
 }
