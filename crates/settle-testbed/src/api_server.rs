@@ -1,4 +1,4 @@
-//! Further API servers on the etcd of a local cluster, each with its own hostname and address.
+//! Extra API servers on the etcd of a local cluster, each with its own hostname and address.
 
 use std::{
     fs,
@@ -7,14 +7,22 @@ use std::{
 
 use crate::{Cluster, Outcome, guardian::Guardian, skip};
 
-/// `$0` is the hostname, from which an API server takes the name of its lease.
-const RUN: &str = r#"echo "$0" >/proc/sys/kernel/hostname || hostname "$0"; "$@" </dev/null & read -r _; kill -s KILL $!; wait"#;
+/// The script that runs an API server until its standard input closes. `$0` is the hostname, from which an
+/// API server derives the name of its lease.
+const RUN: &str = r#"
+echo "$0" >/proc/sys/kernel/hostname || hostname "$0"
+"$@" </dev/null &
+read -r _
+kill -s KILL $!
+wait
+"#;
 
-/// Dropping it kills it, as `kill -9` does.
+/// An extra API server. Dropping the value kills the server with SIGKILL.
 pub struct ApiServer {
     _guardian: Guardian,
 }
 
+/// Returns a command that runs its arguments in a namespace where they may set the hostname.
 fn unshare() -> Command {
     let mut command = Command::new("unshare");
     command.args(["--uts", "--map-root-user"]);
@@ -22,7 +30,8 @@ fn unshare() -> Command {
 }
 
 impl ApiServer {
-    /// Starts it at `127.0.0.<number>`, beside a [`Cluster::fresh`]. `None` means that the test is skipped.
+    /// Starts a copy of the API server of a [`Cluster::fresh`] at `127.0.0.<number>`. Returns `None` if the
+    /// test has to be skipped.
     pub fn start(cluster: &Cluster, number: u8) -> Option<Self> {
         if Outcome::of(unshare().arg("true")).code != Some(0) {
             return skip("a hostname of its own needs the right to create namespaces");

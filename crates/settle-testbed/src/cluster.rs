@@ -11,10 +11,12 @@ use serde_json::{Value, json};
 
 use crate::{Running, Sandbox, eventually, images, images::Image, manifests, tools};
 
+/// A [`Sandbox`] whose kubeconfig leads to a running local cluster.
 pub struct Cluster {
     sandbox: Sandbox,
-    /// The shared cluster that this one is a namespace of.
-    host: Option<&'static Cluster>,
+    /// The shared cluster in which this value has a namespace, or `None` if the cluster is its own.
+    shared: Option<&'static Cluster>,
+    /// The names of the images that [`Cluster::import_image`] has loaded so far.
     loaded_images: Mutex<HashSet<String>>,
 }
 
@@ -30,7 +32,7 @@ impl Cluster {
     /// The name of every cluster that [`Cluster::fresh`] makes. Its file is `test.yaml`.
     pub const NAME: &str = "test";
 
-    /// A local cluster for this test alone, with this `spec`.
+    /// Starts a local cluster for this test alone, from a cluster file with this `spec`.
     pub fn fresh(settle: &str, spec: &str) -> Self {
         Self::fresh_in(Sandbox::new(settle), spec)
     }
@@ -39,10 +41,11 @@ impl Cluster {
         sandbox.cluster_file(Self::NAME, spec);
         sandbox.settle("up -f test.yaml --no-wait").exits(0);
         sandbox.kubeconfig = sandbox.state_dir(Self::NAME).join("kubeconfig");
-        Self { sandbox, host: None, loaded_images: Mutex::default() }
+        Self { sandbox, shared: None, loaded_images: Mutex::default() }
     }
 
-    /// A namespace of its own, as the default, in a local cluster that tests share.
+    /// Creates `namespace` in a cluster with two simulated nodes that tests share, and makes it the default
+    /// namespace.
     pub fn shared(settle: &str, namespace: &str) -> Self {
         static SHARED: OnceLock<Cluster> = OnceLock::new();
         SHARED
@@ -50,15 +53,16 @@ impl Cluster {
             .enter(settle, namespace)
     }
 
-    /// The same, in a shared cluster whose one node runs containers. Its only image is [`images::TOOLS`].
-    /// `None` means that the test is skipped.
+    /// Creates `namespace` in a shared cluster with one real node, whose only image is [`images::TOOLS`].
+    /// Returns `None` if the test has to be skipped.
     pub fn with_kubelet(settle: &str, namespace: &str) -> Option<Self> {
         static SHARED: OnceLock<Cluster> = OnceLock::new();
         tools::provide_real_nodes()?;
         Some(SHARED.get_or_init(|| Self::real(settle)).enter(settle, namespace))
     }
 
-    /// The same, for this test alone, which may then break it.
+    /// Starts a cluster with one real node for this test alone, which may therefore break it. Returns `None`
+    /// if the test has to be skipped.
     pub fn with_own_kubelet(settle: &str) -> Option<Self> {
         tools::provide_real_nodes()?;
         let cluster = Self::real(settle);
@@ -66,15 +70,17 @@ impl Cluster {
         Some(cluster)
     }
 
+    /// Starts a cluster with one real node, and loads [`images::TOOLS`] into it.
     fn real(settle: &str) -> Self {
         let sandbox = Sandbox::new(settle);
         sandbox.write("tools.tar", Image::tools().save(images::TOOLS));
         Self::fresh_in(sandbox, "{provider: {local: {nodes: real, images: [tools.tar]}}}")
     }
 
-    /// Gives the kubelet an image that runs `program`, and holds BusyBox and kubectl too.
+    /// Loads an image called `name` into the cluster, unless that was done before. The image runs `program`,
+    /// and also holds BusyBox and kubectl.
     pub fn import_image(&self, name: &str, program: &Path) {
-        let cluster = self.host.unwrap_or(self);
+        let cluster = self.shared.unwrap_or(self);
         let mut loaded = cluster.loaded_images.lock().unwrap();
         if loaded.insert(name.into()) {
             cluster.write("image.tar", Image::tools().running(program).save(name));
@@ -82,28 +88,31 @@ impl Cluster {
         }
     }
 
-    /// As `kill -9` does.
+    /// Sends SIGKILL to the container with this id, as it appears in a pod's status.
     pub fn kill_container(&self, id: &str) {
         let id = id.trim_start_matches("containerd://");
         let socket = self.node_file("run/containerd/containerd.sock");
         self.shell(&format!("ctr -a {} -n k8s.io tasks kill --signal KILL {id}", socket.display()));
     }
 
-    /// Takes the network plugin away from a test's own kubelet, and waits until its node is not ready.
+    /// Removes the CNI configuration from the node of a [`Cluster::with_own_kubelet`], and waits until the
+    /// node is not ready.
     pub fn lose_network_plugin(&self) {
         std::fs::remove_file(self.node_file("etc/cni/net.d/10-settle.conflist")).unwrap();
         self.kubectl("wait node/node-1 --for condition=Ready=false --timeout 2m");
     }
 
-    /// A file as the first node sees it.
+    /// Returns a path through which this process reaches the file `path` in the first node's root filesystem.
     fn node_file(&self, path: &str) -> PathBuf {
-        let record = self.host.unwrap_or(self).state_dir(Self::NAME).join("run/node-node-1.init");
+        let record = self.shared.unwrap_or(self).state_dir(Self::NAME).join("run/node-node-1.init");
         let init: Value = serde_json::from_slice(&std::fs::read(record).unwrap()).unwrap();
         format!("/proc/{}/root/{path}", init["pid"]).into()
     }
 
+    /// Returns a new sandbox that uses this shared cluster, with a new namespace as its default.
     fn enter(&'static self, settle: &str, namespace: &str) -> Self {
-        let guest = Self { sandbox: Sandbox::new(settle), host: Some(self), loaded_images: Mutex::default() };
+        let guest =
+            Self { sandbox: Sandbox::new(settle), shared: Some(self), loaded_images: Mutex::default() };
         std::fs::copy(self.kubeconfig(), guest.kubeconfig()).unwrap();
         guest.use_new_namespace(namespace);
         guest
@@ -114,26 +123,27 @@ impl Cluster {
         self.kubectl(&format!("create namespace {namespace}"));
     }
 
+    /// Returns true if `kubectl get` finds anything for `arguments`.
     #[track_caller]
     pub fn has(&self, arguments: &str) -> bool {
         !self.kubectl(&format!("get --ignore-not-found -o name {arguments}")).is_empty()
     }
 
-    /// Creates or changes objects as someone other than Settle.
+    /// Creates or changes objects with kubectl, so that their field manager is not Settle.
     #[track_caller]
     pub fn put(&self, manifest: &str) {
         self.write("put.yaml", manifest);
         self.kubectl("apply --server-side --force-conflicts -f put.yaml");
     }
 
-    /// Sets fields of a status, as a controller would.
+    /// Merges `status` into the status of `object`, as its controller would.
     #[track_caller]
     pub fn set_status(&self, object: &str, status: &Value) {
         self.write("status.json", json!({"status": status}).to_string());
         self.kubectl(&format!("patch {object} --subresource status --type merge --patch-file status.json"));
     }
 
-    /// Kills one of a fresh cluster's processes, as named in its state, and waits until it is gone.
+    /// Kills a process of a [`Cluster::fresh`], named as in its `state.json`, and waits until it is gone.
     pub fn kill(&self, process: &str) {
         let pid = self.state(Self::NAME)["processes"][process]["pid"].to_string();
         self.signal(Self::NAME, process, "KILL");
@@ -143,12 +153,13 @@ impl Cluster {
         });
     }
 
-    /// Starts whichever of a fresh cluster's processes have stopped.
+    /// Restarts those processes of a [`Cluster::fresh`] that have stopped.
     pub fn revive(&self) {
         self.settle("up -f test.yaml --no-wait").exits(0);
     }
 
-    /// An apply with a write still to make, and a wait for both its objects. [`Self::open_gate`] frees them.
+    /// Starts a `settle apply` and a `settle wait` that both block on a Deployment which cannot be scheduled.
+    /// The apply still has a ConfigMap to write after it. [`Self::open_gate`] lets both finish.
     pub fn held_runs(&self, name: &str, flags: &str) -> [Running; 2] {
         let later =
             manifests::config_map(&format!("{name}, annotations: {{argocd.argoproj.io/sync-wave: '1'}}"), "");
@@ -161,13 +172,14 @@ impl Cluster {
             })
     }
 
-    /// Lets the Deployment `name` past the gate of that name, and waits until it is ready.
+    /// Labels a node so that the Deployment `name`, which uses [`manifests::gate`], can be scheduled, and
+    /// waits until it is ready.
     pub fn open_gate(&self, name: &str) {
         self.kubectl(&format!("label node node-1 gate-{name}=open"));
         self.kubectl(&format!("rollout status deployment/{name} --timeout 2m"));
     }
 
-    /// Registers a node that no kubelet stands behind, or changes whether it is ready.
+    /// Creates or updates a Node that has no kubelet, and sets its Ready condition.
     pub fn set_node(&self, name: &str, is_ready: bool) {
         self.put(&manifests::object("v1", "Node", name, ""));
         let (status, message) =
@@ -183,6 +195,7 @@ impl Cluster {
         self.kubeconfig_with_user(name, json!({"token": token.trim()}));
     }
 
+    /// Writes the kubeconfig `name`, which has these credentials in place of the administrator's.
     pub fn kubeconfig_with_user(&self, name: &str, user: Value) {
         let mut config: Value = serde_json::from_str(&self.kubectl("config view --raw -o json")).unwrap();
         config["users"][0]["user"] = user;
@@ -199,8 +212,8 @@ impl Cluster {
 
     /// Writes the kubeconfig `name`, for a service account that has these rules in the default namespace.
     pub fn kubeconfig_with_role(&self, name: &str, rules: &str) {
-        let (rbac, account) =
-            ("rbac.authorization.k8s.io/v1", format!("{{kind: ServiceAccount, name: {name}}}"));
+        let rbac = "rbac.authorization.k8s.io/v1";
+        let account = format!("{{kind: ServiceAccount, name: {name}}}");
         let grant = format!(
             "roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: {name}}}, subjects: [{account}]"
         );
@@ -213,7 +226,8 @@ impl Cluster {
         self.kubeconfig_with_token(name, &self.kubectl(&format!("create token {name}")));
     }
 
-    /// How many server-side applies the API server has counted, the simulated nodes' leases aside.
+    /// Returns how many server-side applies the API server's metrics count, apart from those of the simulated
+    /// nodes' leases.
     pub fn applies(&self) -> u64 {
         let metrics = self.kubectl("get --raw /metrics");
         let is_apply = |line: &&str| {

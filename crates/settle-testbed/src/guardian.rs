@@ -1,15 +1,17 @@
-//! A process that cleans up when its standard input closes, which also happens if the test is killed.
+//! A child process that cleans up when its standard input closes, which also happens if the test is killed.
 
 use std::{
     os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
 };
 
+/// A child process that waits for its standard input to close. Dropping the value closes the input, and waits
+/// until the process has cleaned up and exited.
 pub(crate) struct Guardian(Child);
 
 impl Guardian {
     pub(crate) fn spawn(command: &mut Command) -> Self {
-        // In a group of its own, Ctrl-C does not reach it.
+        // The process gets a group of its own, so that Ctrl-C does not kill it before it has cleaned up.
         Self(command.stdin(Stdio::piped()).process_group(0).spawn().unwrap())
     }
 
@@ -20,6 +22,7 @@ impl Guardian {
 
 impl Drop for Guardian {
     fn drop(&mut self) {
-        let _closes_its_input = self.0.wait();
+        // Waiting closes the child's standard input first.
+        let _ = self.0.wait();
     }
 }

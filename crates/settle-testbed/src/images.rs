@@ -1,4 +1,4 @@
-//! Images for tests, packed as `docker save` packs them.
+//! Builds container images for tests from this machine's files, in the format of `docker save`.
 
 use std::{
     collections::BTreeMap,
@@ -9,20 +9,21 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Outcome, tools, web::sha256};
+use crate::{run::Outcome, tools, tools::BUSYBOX, web::sha256};
 
-/// The image that [`crate::manifests`] use. It holds BusyBox and kubectl, and sleeps.
+/// The name of the image that [`crate::manifests`] use. It holds BusyBox and kubectl, and sleeps.
 pub const TOOLS: &str = "example.test/tools:1";
-pub(crate) const BUSYBOX: &str = "/bin/busybox";
 
-/// An image of one layer. It starts with BusyBox, and sleeps unless it is given a program.
+/// An image of one layer. It always holds BusyBox, and sleeps unless it is given a program to run.
 pub struct Image {
     /// For each path in the image, the file or folder on this machine to put there.
     files: BTreeMap<PathBuf, PathBuf>,
+    /// The `config` section of the image's configuration, with its environment and command.
     config: Value,
 }
 
 impl Image {
+    /// Returns an image that holds only BusyBox.
     pub fn busybox() -> Self {
         let image = Self {
             files: BTreeMap::new(),
@@ -31,11 +32,12 @@ impl Image {
         image.with("/bin/busybox", Path::new(BUSYBOX))
     }
 
+    /// Returns an image that holds BusyBox and kubectl.
     pub fn tools() -> Self {
         Self::busybox().with_program(&tools::install(&tools::CLIENT).join("kubectl"))
     }
 
-    /// Holds the machine's Python and the packages in `site`.
+    /// Returns an image that runs this machine's Python, with the packages in the folder `site`.
     pub fn python(site: &Path) -> Self {
         let ask =
             "import os, sys; print(os.path.realpath(sys.executable)); print(os.path.dirname(os.__file__))";
@@ -50,12 +52,13 @@ impl Image {
         image.with(python, Path::new(python))
     }
 
+    /// Adds this machine's file or folder `source` to the image at `path`.
     pub fn with(mut self, path: &str, source: &Path) -> Self {
         self.files.insert(path.trim_start_matches('/').into(), source.into());
         self
     }
 
-    /// Makes `program` the entry point.
+    /// Adds `program` with its libraries, and makes it the entry point.
     pub fn running(self, program: &Path) -> Self {
         let config = json!({"Env": ["PATH=/bin"], "Entrypoint": [program.file_name().unwrap().to_str()]});
         Self { config, ..self.with_program(program) }
@@ -66,6 +69,7 @@ impl Image {
         self.with(&format!("/bin/{name}"), program).with_libraries_of(program)
     }
 
+    /// Adds the dynamic loader, and the shared libraries that `ldd` lists for `program`.
     fn with_libraries_of(self, program: &Path) -> Self {
         let needed = Outcome::of(Command::new("ldd").arg(program)).stdout;
         let libraries = needed.split_whitespace().filter(|word| word.starts_with('/'));
@@ -73,7 +77,7 @@ impl Image {
         libraries.fold(self, |image, library| image.with(library, Path::new(library)))
     }
 
-    /// The archive that holds it under this name.
+    /// Returns an archive that holds the image under `name`.
     pub fn save(&self, name: &str) -> Vec<u8> {
         let layer = self.layer();
         let rootfs = json!({"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]});
@@ -92,6 +96,7 @@ impl Image {
         archive.into_inner().unwrap()
     }
 
+    /// Returns the image's layer as a tar archive, with a link in `/bin` for each BusyBox command.
     fn layer(&self) -> Vec<u8> {
         let mut layer = tar::Builder::new(Vec::new());
         layer.mode(tar::HeaderMode::Deterministic);

@@ -1,4 +1,4 @@
-//! Machines in private namespaces, which `hosts.sh` builds.
+//! Runs the scripts, such as `hosts.sh`, that build simulated machines in private namespaces.
 
 use std::{
     env,
@@ -10,9 +10,11 @@ use std::{
 
 use crate::{Outcome, eventually, guardian::Guardian, tools};
 
+/// A running set of simulated machines. They are torn down when the value is dropped.
 pub(crate) struct Lab {
+    /// The folder in which the script leaves files for the test, such as `ssh_config`.
     folder: PathBuf,
-    /// A process in the lab's network namespace.
+    /// The id of a process in the lab's network namespace.
     pid: String,
     _guardian: Guardian,
 }
@@ -21,7 +23,8 @@ fn script(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 
-fn path() -> OsString {
+/// Returns the `PATH` for the script: the pinned Kubernetes programs, followed by this process's own `PATH`.
+fn search_path() -> OsString {
     let programs =
         [tools::ETCD, tools::SERVER, tools::CLIENT, tools::NODE].map(|package| tools::install(&package));
     env::join_paths(programs.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))
@@ -29,7 +32,8 @@ fn path() -> OsString {
 }
 
 impl Lab {
-    /// Runs one of the scripts that make namespaces. The `arguments` are asked for only if it can run.
+    /// Runs the script `name` and waits until its machines are ready, or returns the reason why it cannot run
+    /// here. `arguments` is called only if it can run, since that may download programs.
     pub(crate) fn run(name: &str, arguments: impl FnOnce() -> Vec<OsString>) -> Result<Self, String> {
         let check = Outcome::of(Command::new("bash").arg(script(name)).arg("check"));
         if check.code != Some(0) {
@@ -45,7 +49,7 @@ impl Lab {
             .arg(&folder)
             .args(arguments())
             .env_clear()
-            .env("PATH", path())
+            .env("PATH", search_path())
             .env("HOME", &folder);
         let mut guardian =
             Guardian::spawn(command.stdout(Stdio::null()).stderr(fs::File::create(&log).unwrap()));
@@ -61,6 +65,7 @@ impl Lab {
         self.folder.join(name)
     }
 
+    /// Returns the command prefix that runs a program in the lab's network namespace.
     pub(crate) fn wrapper(&self) -> Vec<String> {
         ["nsenter", "--net", "--target", &self.pid].map(String::from).into()
     }

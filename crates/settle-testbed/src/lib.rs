@@ -18,19 +18,16 @@ pub mod manifests;
 mod operator;
 mod proxy;
 pub mod registry;
+mod repository;
 mod run;
 mod sandbox;
 mod tls;
 pub mod tools;
+mod wait;
 pub mod web;
 pub mod webhook;
 
-use std::{
-    env,
-    io::Write,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{env, io::Write, path::PathBuf};
 
 pub use api_server::ApiServer;
 pub use cluster::Cluster;
@@ -41,22 +38,7 @@ pub use proxy::{Fault, Proxy};
 pub use run::{Outcome, Running};
 pub use sandbox::Sandbox;
 pub use tls::Identity;
-
-/// How long any condition may take on a machine that is busy with other tests.
-const CONDITION_TIMEOUT: Duration = Duration::from_secs(120);
-
-/// Waits until `probe` has a value.
-#[track_caller]
-pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(value) = probe() {
-            return value;
-        }
-        assert!(started.elapsed() < CONDITION_TIMEOUT, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(50));
-    }
-}
+pub use wait::eventually;
 
 /// Says that the current test is skipped, or fails it under `SETTLE_TEST_STRICT`.
 pub fn skip<T>(reason: &str) -> Option<T> {
@@ -68,7 +50,8 @@ pub fn skip<T>(reason: &str) -> Option<T> {
     None
 }
 
-/// How many times to run what CI runs only a `sample` of. `SETTLE_TEST_ROUNDS` asks for more.
+/// Returns how many rounds a repeated test should run: `SETTLE_TEST_ROUNDS` if that is set, and otherwise the
+/// small `sample` that CI runs.
 pub fn rounds(sample: usize) -> usize {
     env::var("SETTLE_TEST_ROUNDS").map_or(sample, |rounds| rounds.parse().unwrap())
 }
@@ -79,7 +62,7 @@ pub fn rounds(sample: usize) -> usize {
 /// such tests when the data is there.
 pub fn data(path: &str) -> PathBuf {
     let root = env::var_os("SETTLE_TEST_DATA").expect("SETTLE_TEST_DATA must name the third-party data");
-    tools::workspace().join(root).join(path)
+    repository::workspace().join(root).join(path)
 }
 
 /// Returns a path in the corpus of upstream addons, charts and statuses. It panics as [`data`] does.

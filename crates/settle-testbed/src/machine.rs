@@ -1,5 +1,5 @@
-//! A sandbox on a machine of its own, as far as network and mounts go. A test can change that machine's users,
-//! programs and addresses, and nothing that it sends can leave.
+//! A sandbox with network and mount namespaces of its own. A test can change the users, programs and
+//! addresses that it sees there, and nothing that it sends can leave.
 
 use std::{
     fs,
@@ -12,9 +12,11 @@ use crate::{Outcome, Sandbox, eventually, guardian::Guardian, skip, tools};
 
 /// The machine's address on its one network, which also has its default route.
 pub const ADDRESS: &str = "192.0.2.2";
+/// The user and group id of `tester`, the user of [`Machine::with_user`].
 const USER_ID: &str = "54321";
 
-/// Holds the namespaces until its input closes, and then ends whatever the test has started in the background.
+/// The script that sets up the network and keeps the namespaces alive. When its standard input closes, it
+/// ends whatever the test has started in the background.
 const HOLD: &str = r#"
     ip link set lo up
     ip link add eth0 up type veth peer name elsewhere
@@ -26,10 +28,11 @@ const HOLD: &str = r#"
     xargs -r kill <"$0/background.pids"
 "#;
 
+/// A [`Sandbox`] whose commands run in private namespaces, as if on a machine of their own.
 pub struct Machine {
     _holder: Guardian,
     sandbox: Sandbox,
-    /// What runs a command on the machine as root.
+    /// The command prefix that runs a program on the machine as root.
     as_root: Vec<String>,
 }
 
@@ -42,7 +45,8 @@ impl Deref for Machine {
 }
 
 impl Machine {
-    /// Commands run as root, and kubectl talks to the local cluster `test`. `None` means that the test is skipped.
+    /// Creates a machine on which commands run as root, and kubectl talks to the local cluster `test`.
+    /// Returns `None` if the test has to be skipped.
     pub fn new(settle: &str) -> Option<Self> {
         tools::provide_real_nodes()?;
         let can_make_namespaces = Command::new("unshare").args(["--net", "--mount", "true"]).output();
@@ -64,7 +68,8 @@ impl Machine {
         Some(Self { _holder: holder, as_root: sandbox.wrapper.clone(), sandbox })
     }
 
-    /// The same, but commands run as `tester`, who has subordinate ids and owns the sandbox.
+    /// Creates a machine on which commands run as `tester`, who has subordinate ids and owns the sandbox.
+    /// Returns `None` if the test has to be skipped.
     pub fn with_user(settle: &str) -> Option<Self> {
         let mut machine = Self::new(settle)?;
         if !Path::new("/usr/bin/newuidmap").exists() {
@@ -75,8 +80,9 @@ impl Machine {
         for file in ["/etc/subuid", "/etc/subgid"] {
             machine.replace(file, "tester:5000000:65536\n");
         }
-        // The checkout may be in a folder that only root can enter.
-        let (cache, kubectl) = (tools::toolbox().cache, tools::install(&tools::CLIENT).join("kubectl"));
+        // The programs are copied, because the checkout may be in a folder that only root can enter.
+        let cache = tools::toolbox().cache;
+        let kubectl = tools::install(&tools::CLIENT).join("kubectl");
         machine.root_shell(&format!(
             "copy() {{ cp --recursive --link \"$@\" 2>/dev/null || cp --recursive --no-clobber \"$@\"; }}
              mkdir -p cache/tools bin
@@ -87,18 +93,21 @@ impl Machine {
             kubectl = kubectl.display(),
         ));
         let sandbox = &mut machine.sandbox;
-        (sandbox.cache, sandbox.settle) = (sandbox.path("cache"), sandbox.path("bin/settle"));
+        sandbox.cache = sandbox.path("cache");
+        sandbox.settle = sandbox.path("bin/settle");
         sandbox.kubectl = Some(sandbox.path("bin/kubectl"));
         let become_user = ["setpriv", "--reuid", USER_ID, "--regid", USER_ID, "--clear-groups"];
         sandbox.wrapper.extend(become_user.map(String::from));
         Some(machine)
     }
 
+    /// Runs a script on the machine as root, and returns its output. The test fails if the script does.
     #[track_caller]
     pub fn root_shell(&self, script: &str) -> String {
         self.try_root_shell(script).exits(0).stdout
     }
 
+    /// Runs a script on the machine as root, and returns its outcome whether or not it succeeds.
     pub fn try_root_shell(&self, script: &str) -> Outcome {
         Outcome::of(Command::new(&self.as_root[0]).args(&self.as_root[1..]).args(["sh", "-ec", script]))
     }
@@ -108,13 +117,13 @@ impl Machine {
         self.root_shell(&format!("{command} >>background.log 2>&1 & echo $! >>background.pids"));
     }
 
-    /// Gives a file other contents, on this machine alone.
+    /// Mounts other contents over `file`. Only this machine sees them.
     pub fn replace(&self, file: &str, contents: &str) {
         let replacement = self.write(&format!("replaced{file}"), contents);
         self.root_shell(&format!("mount --bind '{}' '{file}'", replacement.display()));
     }
 
-    /// Makes it look as if a program or a device were not there.
+    /// Makes a program or a device unusable on this machine, by mounting a dead `/dev/null` over it.
     pub fn hide(&self, file: &str) {
         self.root_shell(&format!("[ ! -e '{file}' ] || mount --bind -o nodev /dev/null '{file}'"));
     }

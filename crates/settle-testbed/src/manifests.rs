@@ -1,13 +1,16 @@
-//! Small manifests for tests to combine. Each takes two lines, so the nth is on line 2n.
+//! Small manifests for tests to concatenate. Each takes two lines, so the nth object is on line 2n.
 
+/// The fields of a container that make it use the preloaded test image.
 pub const IMAGE: &str = "image: 'example.test/tools:1', imagePullPolicy: Never";
 
-/// In a pod's spec, keeps it off every node until one is labelled `gate-<name>=open`.
+/// Returns a field for a pod's spec that keeps the pod off every node until one is labelled
+/// `gate-<name>=open`.
 pub fn gate(name: &str) -> String {
     format!("nodeSelector: {{gate-{name}: open}}")
 }
 
-/// `metadata` starts with the name, and may go on with more fields.
+/// Returns a YAML document for one object. `metadata` starts with the name and may go on with more fields,
+/// and `rest` holds the object's other fields.
 pub fn object(api_version: &str, kind: &str, metadata: &str, rest: &str) -> String {
     format!("---\n{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {metadata}}}, {rest}}}\n")
 }
@@ -16,10 +19,13 @@ pub fn config_map(metadata: &str, data: &str) -> String {
     object("v1", "ConfigMap", metadata, &format!("data: {{{data}}}"))
 }
 
+/// Returns the spec of a pod with one container. `container` and `pod` hold extra fields for each.
 pub fn pod_spec(container: &str, pod: &str) -> String {
     format!("{{terminationGracePeriodSeconds: 1, containers: [{{name: main, {IMAGE}, {container}}}], {pod}}}")
 }
 
+/// Returns a workload of `apps/v1` whose pods are labelled `app: <name>`. `spec`, `container` and `pod` hold
+/// extra fields.
 pub fn workload(kind: &str, name: &str, spec: &str, container: &str, pod: &str) -> String {
     let template = format!("{{metadata: {{labels: {{app: {name}}}}}, spec: {}}}", pod_spec(container, pod));
     let selector = format!("{{matchLabels: {{app: {name}}}}}");
@@ -30,12 +36,13 @@ pub fn deployment(name: &str, pod: &str) -> String {
     workload("Deployment", name, "", "", pod)
 }
 
+/// Returns a Job whose pod never restarts. `spec`, `container` and `pod` hold extra fields.
 pub fn job(name: &str, spec: &str, container: &str, pod: &str) -> String {
     let pod = pod_spec(container, &format!("restartPolicy: Never, {pod}"));
     object("batch/v1", "Job", name, &format!("spec: {{template: {{spec: {pod}}}, {spec}}}"))
 }
 
-/// Defines `Widget` in `group`. `version` holds more fields for its one version, `v1`.
+/// Returns a CRD that defines `Widget` in `group`. `version` holds extra fields for its one version, `v1`.
 pub fn widget_crd(group: &str, scope: &str, version: &str) -> String {
     let schema = "{openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}";
     let spec = format!(
@@ -45,11 +52,12 @@ pub fn widget_crd(group: &str, scope: &str, version: &str) -> String {
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("widgets.{group}"), &spec)
 }
 
+/// Returns an object of the kind that [`widget_crd`] defines.
 pub fn widget(group: &str, metadata: &str, spec: &str) -> String {
     object(&format!("{group}/v1"), "Widget", metadata, &format!("spec: {{{spec}}}"))
 }
 
-/// An APIService for `group` whose backend does not exist.
+/// Returns an APIService for `group` whose backend does not exist.
 pub fn dead_api_service(group: &str) -> String {
     let spec = format!(
         "spec: {{group: {group}, version: v1, groupPriorityMinimum: 100, versionPriority: 1, \
@@ -58,23 +66,28 @@ pub fn dead_api_service(group: &str) -> String {
     object("apiregistration.k8s.io/v1", "APIService", &format!("v1.{group}"), &spec)
 }
 
-/// A configuration of one webhook, `<name>.webhook.test`, for the creation of `resources` in `namespace`.
+/// Returns a configuration with one webhook, `<name>.webhook.test`, that intercepts the creation of
+/// `resources` in `namespace`. `kind` is `Validating` or `Mutating`.
 pub fn webhook(kind: &str, name: &str, namespace: &str, client: &str, resources: &str, rest: &str) -> String {
     let rules =
         format!("[{{operations: [CREATE], apiGroups: ['*'], apiVersions: ['*'], resources: [{resources}]}}]");
     let webhooks = format!(
-        "webhooks: [{{name: {name}.webhook.test, clientConfig: {client}, rules: {}, sideEffects: None, admissionReviewVersions: [v1], \
+        "webhooks: [{{name: {name}.webhook.test, clientConfig: {client}, rules: {}, \
+         sideEffects: None, admissionReviewVersions: [v1], \
          namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: {namespace}}}}}, {rest}}}]",
         if resources.is_empty() { "[]" } else { &rules }
     );
     object("admissionregistration.k8s.io/v1", &format!("{kind}WebhookConfiguration"), name, &webhooks)
 }
 
-/// The service account `name` in `namespace`, with these rules throughout the cluster.
+/// Returns the service account `name` for `namespace`, and the RBAC objects that give it `rules` throughout
+/// the cluster.
 pub fn account(name: &str, namespace: &str, rules: &str) -> String {
-    let (rbac, role) = ("rbac.authorization.k8s.io", format!("{namespace}-{name}"));
+    let rbac = "rbac.authorization.k8s.io";
+    let role = format!("{namespace}-{name}");
     let grant = format!(
-        "roleRef: {{apiGroup: {rbac}, kind: ClusterRole, name: {role}}}, subjects: [{{kind: ServiceAccount, name: {name}, namespace: {namespace}}}]"
+        "roleRef: {{apiGroup: {rbac}, kind: ClusterRole, name: {role}}}, \
+         subjects: [{{kind: ServiceAccount, name: {name}, namespace: {namespace}}}]"
     );
     object("v1", "ServiceAccount", name, "")
         + &object(&format!("{rbac}/v1"), "ClusterRole", &role, &format!("rules: {rules}"))

@@ -92,7 +92,8 @@ struct Shared {
 }
 
 impl Proxy {
-    /// Writes the kubeconfig `name` into the sandbox of a [`Cluster::fresh`]. `protocol` is `h2` or `http/1.1`.
+    /// Writes the kubeconfig `name` into the sandbox of a [`Cluster::fresh`]. `protocol` is `h2` or
+    /// `http/1.1`.
     pub fn start(cluster: &Cluster, name: &str, protocol: &str) -> Self {
         let pki = cluster.state_dir(Cluster::NAME).join("pki");
         let server = format!("https://127.0.0.1:{}", cluster.state(Cluster::NAME)["ports"]["apiServer"]);

@@ -1,4 +1,4 @@
-//! A real image registry on loopback: the `registry` program of the CNCF's Distribution project.
+//! Runs a real image registry on loopback: the `registry` program of the CNCF's Distribution project.
 
 use std::{
     fs,
@@ -12,20 +12,23 @@ use serde_json::json;
 
 use crate::{Outcome, Running, Sandbox, eventually, images::Image, tools};
 
+/// The only user that the registry accepts.
 pub const USER: &str = "ann";
+/// The password of [`USER`].
 pub const PASSWORD: &str = "open-sesame";
+/// The hash of [`PASSWORD`] for the registry's htpasswd file.
 const BCRYPT_OF_PASSWORD: &str = "$2a$04$QoSMn719GUSlpgH/IPKTIe2uQWrqi.bauC3nHP56Y8BQAZUhm85xW";
 
-/// It takes only [`USER`] with [`PASSWORD`], and stops when it is dropped.
+/// A running registry that requires [`USER`] and [`PASSWORD`]. It stops when it is dropped.
 pub struct Registry {
-    /// Its host and port, as in an image's name.
+    /// The registry's host and port, as they appear in an image's name.
     pub address: String,
     folder: PathBuf,
     process: Running,
 }
 
 impl Registry {
-    /// `None` means that the test is skipped.
+    /// Starts a registry with its data in the sandbox. Returns `None` if the test has to be skipped.
     pub fn start(sandbox: &Sandbox) -> Option<Self> {
         let program = tools::prepared("registry/usr/bin/docker-registry")?;
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
@@ -49,16 +52,18 @@ impl Registry {
         Some(Self { address, folder, process })
     }
 
-    /// Pushes with crane. `name` is a repository and a tag.
+    /// Pushes `image` with crane. `name` is a repository and a tag.
     pub fn push(&self, image: &Image, name: &str) {
-        let (archive, reference) = (self.folder.join("image.tar"), format!("{}/{name}", self.address));
+        let archive = self.folder.join("image.tar");
+        let reference = format!("{}/{name}", self.address);
         fs::write(&archive, image.save(&reference)).unwrap();
         let mut crane = Command::new(tools::install(&tools::CRANE).join("crane"));
         Outcome::of(crane.env("DOCKER_CONFIG", &self.folder).arg("push").arg(archive).arg(reference))
             .exits(0);
     }
 
-    /// How many layers, configurations and manifests Settle has been given.
+    /// Returns how many layers, configurations and manifests Settle has downloaded, according to the access
+    /// log.
     pub fn downloads(&self) -> usize {
         let log = self.process.output().stdout;
         let is_download =

@@ -1,4 +1,4 @@
-//! Running a program and looking at what it did.
+//! Runs a program, and makes assertions about its exit code and output.
 
 use std::{
     fmt, fs,
@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::eventually;
+use crate::wait::{CONDITION_TIMEOUT, eventually};
 
 /// A program that is still running. It is killed if the test drops it.
 pub struct Running {
@@ -18,8 +18,10 @@ pub struct Running {
 }
 
 impl Running {
+    /// Starts `command` with its output in temporary files, which can be read while it runs.
     pub fn start(command: &mut Command) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let child = command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).spawn();
         Self { child: child.unwrap(), stdout, stderr }
     }
@@ -28,6 +30,7 @@ impl Running {
         self.child.id()
     }
 
+    /// Returns what the program has printed so far.
     pub fn output(&self) -> Outcome {
         self.so_far(None)
     }
@@ -37,16 +40,19 @@ impl Running {
         Outcome { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }
     }
 
-    /// Waits until it has printed `text`, and checks that it is still running then.
+    /// Waits until the program has printed `text`. The test fails if the program has ended by then.
     #[track_caller]
     pub fn until_it_says(&mut self, text: &str) {
         self.until_it_has_said(1, text)
     }
 
+    /// Waits until the program has printed `text` this many times. The test fails if the program has ended by
+    /// then.
     #[track_caller]
     pub fn until_it_has_said(&mut self, times: usize, text: &str) {
         eventually(&format!("it says `{text}`"), || {
-            let (status, output) = (self.child.try_wait().unwrap(), self.so_far(None));
+            let status = self.child.try_wait().unwrap();
+            let output = self.so_far(None);
             assert!(status.is_none(), "it ended ({status:?}) while `{text}` was awaited\n{output}");
             (output.stdout.matches(text).count() + output.stderr.matches(text).count() >= times).then_some(())
         });
@@ -57,11 +63,12 @@ impl Running {
         self.child.try_wait().unwrap().is_none()
     }
 
+    /// Sends the program the signal with this name, such as `TERM`.
     pub fn signal(&self, name: &str) {
-        Outcome::of(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()]))
-            .exits(0);
+        send_signal(name, &self.id().to_string());
     }
 
+    /// Waits for the program to end, and returns its outcome. The test fails if that takes unreasonably long.
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
         let started = std::time::Instant::now();
@@ -69,7 +76,7 @@ impl Running {
             if let Some(status) = self.child.try_wait().unwrap() {
                 break status;
             }
-            assert!(started.elapsed() < crate::CONDITION_TIMEOUT * 4, "it does not end\n{}", self.output());
+            assert!(started.elapsed() < CONDITION_TIMEOUT * 4, "it does not end\n{}", self.output());
             std::thread::sleep(std::time::Duration::from_millis(5));
         };
         self.so_far(status.code())
@@ -78,37 +85,48 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _already_ended = self.child.kill();
-        let _reaped = self.child.wait();
+        // Both calls may fail if the program has already ended.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }
 
+/// Sends the signal with this name to the process `pid`. The test fails if there is no such process.
+pub(crate) fn send_signal(name: &str, pid: &str) {
+    Outcome::of(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, pid])).exits(0);
+}
+
+/// The exit code and output of a program. Its assertions return it, so that they can be chained.
 pub struct Outcome {
-    /// `None` if a signal ended it.
+    /// The exit code, or `None` if a signal ended the program or it is still running.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Outcome {
+    /// Runs `command` to its end.
     pub fn of(command: &mut Command) -> Self {
         let output = command.stdout(Stdio::piped()).stderr(Stdio::piped()).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
 
+    /// Asserts that the program exited with `code`.
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "\n{self}");
         self
     }
 
+    /// Asserts that `text` is in the standard output or the standard error.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.stdout.contains(text) || self.stderr.contains(text), "expected `{text}` in\n{self}");
         self
     }
 
+    /// Asserts that `text` is in neither the standard output nor the standard error.
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
         assert!(
@@ -118,7 +136,8 @@ impl Outcome {
         self
     }
 
-    /// The output of `-o json`, checked against what every such stream promises.
+    /// Parses the output of `-o json`, and asserts what every such stream promises: each line names its
+    /// event, and the only summary comes last.
     #[track_caller]
     pub fn events(&self) -> Vec<Value> {
         let events: Vec<Value> =
@@ -132,12 +151,13 @@ impl Outcome {
         events
     }
 
+    /// Returns the summary event of `-o json`.
     #[track_caller]
     pub fn summary(&self) -> Value {
         self.events().pop().unwrap()
     }
 
-    /// The phases of `-o json`, each once for as long as it lasted.
+    /// Returns the phases that the events of `-o json` went through, without consecutive repeats.
     pub fn phases(&self) -> Vec<String> {
         let mut phases: Vec<String> =
             self.events().iter().filter_map(|event| Some(event["phase"].as_str()?.into())).collect();
@@ -145,7 +165,7 @@ impl Outcome {
         phases
     }
 
-    /// The final error, without the progress before it.
+    /// Returns the error at the end of the standard error, without the progress lines before it.
     pub fn error(&self) -> &str {
         let start = self
             .stderr

@@ -8,9 +8,14 @@ use std::{
 
 use serde_json::Value;
 
-use crate::{Outcome, Running, guardian::Guardian, tools};
+use crate::{
+    guardian::Guardian,
+    run::{Outcome, Running, send_signal},
+    tools,
+};
 
-/// Takes down every local cluster of the sandbox, then removes it. `$0` is `settle`, and `$1` the folder.
+/// The script that takes down every local cluster of the sandbox and removes its folder, once standard input
+/// closes. `$0` is `settle`, and `$1` is the folder.
 const CLEAN_UP: &str = r#"
     read -r _
     for state in "$1"/home/clusters/*/; do
@@ -20,20 +25,23 @@ const CLEAN_UP: &str = r#"
     rm -rf "$1"
 "#;
 
+/// A temporary folder with its own home, `SETTLE_HOME` and kubeconfig, in which a test runs commands.
+/// Dropping it takes down its local clusters and deletes it.
 pub struct Sandbox {
     root: PathBuf,
     pub(crate) settle: PathBuf,
-    /// A copy to use in place of the pinned one.
+    /// A copy of kubectl to use in place of the pinned one.
     pub(crate) kubectl: Option<PathBuf>,
+    /// The folder that commands get as `SETTLE_CACHE`.
     pub(crate) cache: PathBuf,
-    /// What commands are run under, to reach a cluster in another network namespace.
+    /// A prefix for every command, which runs it in another network namespace or as another user.
     pub(crate) wrapper: Vec<String>,
     pub(crate) kubeconfig: PathBuf,
     _guardian: Guardian,
 }
 
 impl Sandbox {
-    /// `settle` is the path of the program under test.
+    /// Creates an empty sandbox. `settle` is the path of the program under test.
     pub fn new(settle: &str) -> Self {
         let root = tempfile::Builder::new().prefix("settle-test-").tempdir().unwrap().keep();
         let mut clean_up = Command::new("sh");
@@ -53,6 +61,7 @@ impl Sandbox {
         self.root.join(name)
     }
 
+    /// Writes a file in the sandbox, creating its folders, and returns its path.
     pub fn write(&self, name: &str, text: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -66,27 +75,29 @@ impl Sandbox {
         self.write(&format!("{name}.yaml"), format!("{header}\nmetadata: {{name: {name}}}\nspec: {spec}\n"));
     }
 
-    /// Runs a shell script here, which must succeed.
+    /// Runs a shell script in the sandbox, and returns its output. The test fails if the script does.
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
         Outcome::of(self.program(Path::new("sh"), "-ec").arg(script)).exits(0).stdout
     }
 
-    /// The folder in which a cluster's state is kept.
+    /// Returns the folder in which Settle keeps the state of `cluster`.
     pub fn state_dir(&self, cluster: &str) -> PathBuf {
         self.path("home/clusters").join(cluster)
     }
 
+    /// Returns the `state.json` of a local cluster, which lists its ports and processes.
     pub fn state(&self, cluster: &str) -> Value {
         serde_json::from_slice(&fs::read(self.state_dir(cluster).join("state.json")).unwrap()).unwrap()
     }
 
-    /// The kubeconfig that commands get in `KUBECONFIG`.
+    /// Returns the path that commands get in `KUBECONFIG`.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
     }
 
-    /// `arguments` are split at spaces.
+    /// Returns a command that runs `program` in the sandbox with a clean environment. `arguments` are split
+    /// at spaces.
     pub fn program(&self, program: &Path, arguments: &str) -> Command {
         let mut words = self.wrapper.iter().map(Path::new).chain([program]);
         let mut command = Command::new(words.next().unwrap());
@@ -99,22 +110,27 @@ impl Sandbox {
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("HOME", &self.root).env("KUBECONFIG", &self.kubeconfig);
         command.env("SETTLE_HOME", self.path("home")).env("SETTLE_CACHE", &self.cache);
-        // Only the testbed downloads anything from outside.
+        // The mirror is unusable on purpose, so that only the testbed ever downloads anything.
         command.env("SETTLE_MIRROR", "no-mirror:");
         command
     }
 
+    /// Returns a command that runs `settle`. For `up`, it first makes sure that the cache has the control
+    /// plane's programs.
     pub fn command(&self, arguments: &str) -> Command {
         if arguments.starts_with("up") {
-            [tools::ETCD, tools::SERVER].iter().for_each(|package| drop(tools::install(package)));
+            tools::install(&tools::ETCD);
+            tools::install(&tools::SERVER);
         }
         self.program(&self.settle, arguments)
     }
 
+    /// Runs `settle` to its end.
     pub fn settle(&self, arguments: &str) -> Outcome {
         self.start(arguments).finish()
     }
 
+    /// Starts `settle` in the background.
     pub fn start(&self, arguments: &str) -> Running {
         Running::start(&mut self.command(arguments))
     }
@@ -124,27 +140,29 @@ impl Sandbox {
         self.program(&self.kubectl.clone().unwrap_or_else(pinned), arguments)
     }
 
+    /// Runs kubectl, and returns its outcome whether or not it succeeds.
     pub fn try_kubectl(&self, arguments: &str) -> Outcome {
         Outcome::of(&mut self.kubectl_command(arguments))
     }
 
+    /// Runs kubectl, and returns its output. The test fails if kubectl does.
     #[track_caller]
     pub fn kubectl(&self, arguments: &str) -> String {
         self.try_kubectl(arguments).exits(0).stdout
     }
 
-    /// What `kubectl get` gives for `arguments`.
+    /// Returns the JSON that `kubectl get` prints for `arguments`.
     #[track_caller]
     pub fn get(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.kubectl(&format!("get -o json {arguments}"))).unwrap()
     }
 
-    /// Runs a shell script in a pod, which `target` names as `kubectl exec` wants it.
+    /// Runs a shell script in a pod. `target` names the pod in any form that `kubectl exec` takes.
     pub fn exec(&self, target: &str, script: &str) -> Outcome {
         Outcome::of(self.kubectl_command(&format!("exec {target} -- sh -ec")).arg(script))
     }
 
-    /// Gives the local clusters of this sandbox a cache that holds the programs, and no image yet.
+    /// Gives the sandbox a cache of its own, which shares the downloaded programs but holds no image yet.
     pub fn use_own_image_cache(&mut self) {
         let cache = self.path("cache");
         fs::create_dir_all(&cache).unwrap();
@@ -152,13 +170,14 @@ impl Sandbox {
         self.cache = cache;
     }
 
-    /// Sends a signal to one of a local cluster's processes, as named in its state.
+    /// Sends a signal to a process of a local cluster, named as in its `state.json`.
     pub fn signal(&self, cluster: &str, process: &str, signal: &str) {
         let pid = self.state(cluster)["processes"][process]["pid"].to_string();
-        Outcome::of(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &pid])).exits(0);
+        send_signal(signal, &pid);
     }
 
-    /// The ids of the live processes that run in a cluster's folder, and of all that those have started.
+    /// Returns the ids of the live processes whose working directory is the cluster's folder, and of all
+    /// their descendants.
     pub fn processes(&self, cluster: &str) -> Vec<String> {
         let folder = self.state_dir(cluster).display().to_string();
         let runs_there = |pid: &&String| {

@@ -1,4 +1,4 @@
-//! The programs that tests need. They are downloaded once, into `target/`.
+//! The programs that tests need. Each is downloaded once, into a cache under `target/`.
 
 use std::path::{Path, PathBuf};
 
@@ -7,17 +7,24 @@ pub use settle_io::tools::pins::{CADDY, COREDNS, ETCD, HELM, KUSTOMIZE, TRAEFIK}
 use settle_io::tools::{Package, Toolbox, pins};
 use settle_providers::local::real::SHARED_PACKAGES;
 
-use crate::{images::BUSYBOX, skip};
+pub use crate::repository::workspace;
+use crate::skip;
 
+/// The machine's BusyBox, which goes into every test image.
+pub(crate) const BUSYBOX: &str = "/bin/busybox";
+
+/// The control plane of the default version of Kubernetes.
 pub const SERVER: Package = pins::KUBERNETES[0];
-/// To upgrade from.
+/// The control plane of the minor version before [`SERVER`], for tests to upgrade from.
 pub const OLD_SERVER: Package = pins::KUBERNETES[2];
 
-/// The pinned programs of a node, and kubeadm too.
+/// The programs of a node at the version of [`SERVER`], including kubeadm.
 pub const NODE: Package = Package { programs: WITH_KUBEADM, ..pins::NODES[0] };
+/// The programs of a node at the version of [`OLD_SERVER`], including kubeadm.
 pub const OLD_NODE: Package = Package { programs: WITH_KUBEADM, ..pins::NODES[2] };
 const WITH_KUBEADM: &[&str] = &["kubeadm", "kubelet", "kube-proxy"];
 
+/// The tool with which tests push images to a registry.
 pub(crate) const CRANE: Package = Package {
     file: "crane-0.21.6-hfc2019e_0.conda",
     size: 4_525_842,
@@ -25,6 +32,7 @@ pub(crate) const CRANE: Package = Package {
     programs: &["crane"],
 };
 
+/// The package that holds kubectl.
 pub const CLIENT: Package = Package {
     file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
     size: 26_335_888,
@@ -32,10 +40,7 @@ pub const CLIENT: Package = Package {
     programs: &["kubectl"],
 };
 
-pub fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
-}
-
+/// Returns the cache of programs that all tests share. `SETTLE_TEST_CACHE` overrides its folder.
 pub fn toolbox() -> Toolbox {
     let cache = std::env::var_os("SETTLE_TEST_CACHE")
         .map_or_else(|| workspace().join("target/test-cache"), PathBuf::from);
@@ -46,12 +51,12 @@ fn block_on<T>(work: impl Future<Output = settle_core::Result<T>>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work).unwrap()
 }
 
-/// The folder that holds the package's programs.
+/// Installs the package unless the cache has it, and returns the folder that holds its programs.
 pub fn install(package: &Package) -> PathBuf {
     block_on(toolbox().install(package, &Reporter::silent()))
 }
 
-/// The package as it is downloaded, for a test to serve from a mirror of its own.
+/// Returns the package's file as it is downloaded, for a test to serve from a mirror of its own.
 pub fn archive(package: &Package) -> Vec<u8> {
     let path = toolbox().cache.join(package.file);
     std::fs::read(&path).unwrap_or_else(|_| {
@@ -62,7 +67,8 @@ pub fn archive(package: &Package) -> Vec<u8> {
     })
 }
 
-/// Downloads what real nodes need, so that Settle fetches nothing. `None` means that the test is skipped.
+/// Downloads what real nodes need, so that Settle itself fetches nothing. Returns `None` if the machine lacks
+/// a program, and the test has to be skipped.
 pub fn provide_real_nodes() -> Option<()> {
     let needed = ["/usr/bin/containerd", "/usr/sbin/nft", "/usr/sbin/xtables-nft-multi", BUSYBOX];
     if let Some(program) = needed.into_iter().find(|program| !Path::new(program).exists()) {
@@ -74,7 +80,8 @@ pub fn provide_real_nodes() -> Option<()> {
     Some(())
 }
 
-/// A path among the tools that `scripts/test` has fetched. `None` means that the test is skipped.
+/// Returns the full path of a tool that `scripts/test` has fetched, or `None` if it is missing and the test
+/// has to be skipped.
 pub fn prepared(path: &str) -> Option<PathBuf> {
     let full_path = workspace().join("target/test-tools").join(path);
     if full_path.exists() {

@@ -1,8 +1,8 @@
 //! Small web servers on loopback. Each serves until the test process ends.
 
 use std::{
-    fs,
-    io::{self, BufRead, BufReader, Read, Write},
+    fs, io,
+    io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     path::PathBuf,
     sync::{Arc, Mutex},
@@ -14,15 +14,17 @@ use sha2::{Digest, Sha256};
 
 use crate::Identity;
 
+/// An HTTP request, as a test's server sees it.
 pub struct Request {
     pub method: String,
-    /// With its query.
+    /// The path, including the query.
     pub path: String,
     headers: Vec<String>,
     pub body: String,
 }
 
 impl Request {
+    /// Reads one HTTP/1.1 request, or returns `None` if it is malformed or cut short.
     fn read(stream: impl Read) -> Option<Self> {
         let mut reader = BufReader::new(stream);
         let mut head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
@@ -35,6 +37,7 @@ impl Request {
         Some(request)
     }
 
+    /// Returns the value of a header, ignoring the case of its name.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers
             .iter()
@@ -44,6 +47,7 @@ impl Request {
     }
 }
 
+/// Listens on a free port, passes each connection in turn to `talk`, and returns the server's URL.
 fn listen(scheme: &str, mut talk: impl FnMut(TcpStream) + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("{scheme}://{}", listener.local_addr().unwrap());
@@ -51,7 +55,8 @@ fn listen(scheme: &str, mut talk: impl FnMut(TcpStream) + Send + 'static) -> Str
     url
 }
 
-/// Returns the URL, which is https if there is an `identity`. `answer` gives the whole raw response.
+/// Starts a server and returns its URL, which is https if there is an `identity`. `answer` returns the whole
+/// raw response to each request.
 pub fn serve_as(
     identity: Option<&Identity>,
     mut answer: impl FnMut(Request) -> Vec<u8> + Send + 'static,
@@ -71,12 +76,14 @@ pub fn serve_as(
     })
 }
 
-/// The same without TLS, for an `answer` that needs only the body.
+/// Starts a plain HTTP server and returns its URL. `answer` gets the body of each request, and returns the
+/// whole raw response.
 pub fn serve(mut answer: impl FnMut(String) -> Vec<u8> + Send + 'static) -> String {
     serve_as(None, move |request| answer(request.body))
 }
 
-/// Serves a folder. If that is laid out as an OCI registry, it serves as one.
+/// Serves the files in `folder`, and returns the URL. Files under `manifests` get the headers of an OCI
+/// registry, so a folder with that layout works as one.
 pub fn serve_folder(identity: Option<&Identity>, folder: PathBuf) -> String {
     serve_as(identity, move |request| {
         let Ok(file) = fs::read(folder.join(&request.path[1..])) else {
@@ -91,7 +98,8 @@ pub fn serve_folder(identity: Option<&Identity>, folder: PathBuf) -> String {
     })
 }
 
-/// An HTTP proxy that joins every tunnel to `target`. Returns its URL, and the addresses that it was asked for.
+/// Starts an HTTP proxy that connects every tunnel to `target`. Returns its URL, and the list of addresses
+/// that clients ask it for.
 pub fn tunnel_to(target: String) -> (String, Arc<Mutex<Vec<String>>>) {
     let asked = Arc::<Mutex<Vec<String>>>::default();
     let log = asked.clone();
@@ -111,20 +119,20 @@ pub fn tunnel_to(target: String) -> (String, Arc<Mutex<Vec<String>>>) {
     (url, asked)
 }
 
+/// Returns the SHA-256 digest of `bytes` in hexadecimal.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
+/// Returns a raw HTTP response. `status` is a code and a reason, such as `200 OK`.
 pub fn response(status: &str, body: &[u8]) -> Vec<u8> {
     response_with(status, &[], body)
 }
 
+/// Returns a raw HTTP response with extra headers.
 pub fn response_with(status: &str, headers: &[(&str, &str)], body: &[u8]) -> Vec<u8> {
     let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    [
-        format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\nconnection: close\r\n{headers}\r\n", body.len())
-            .as_bytes(),
-        body,
-    ]
-    .concat()
+    let length = body.len();
+    let head = format!("HTTP/1.1 {status}\r\ncontent-length: {length}\r\nconnection: close\r\n{headers}\r\n");
+    [head.as_bytes(), body].concat()
 }

@@ -18,7 +18,8 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::{Identity, tls::bind};
 
-/// One on loopback, which refuses connections until it is told to listen.
+/// The test webhook, served on loopback from the test's own process. It refuses connections until
+/// [`Webhook::listen`] is called.
 pub struct Webhook {
     identity: Identity,
     port: u16,
@@ -27,6 +28,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
+    /// Reserves a port for a webhook that does not listen yet.
     pub fn down() -> Self {
         let socket = bind(([127, 0, 0, 1], 0).into());
         let port = socket.local_addr().unwrap().port();
@@ -38,20 +40,25 @@ impl Webhook {
         }
     }
 
+    /// Starts to serve. It may be called only once.
     pub fn listen(&self) {
-        let _inside = self.runtime.enter();
+        let _runtime_guard = self.runtime.enter();
         let listener = self.socket.lock().unwrap().take().unwrap().listen(128).unwrap();
         self.runtime.spawn(serve(listener, self.identity.acceptor("http/1.1")));
     }
 
+    /// Returns the `clientConfig` with which a webhook configuration reaches this server at `path`.
     pub fn client_config(&self, path: &str) -> String {
         format!("{{url: 'https://127.0.0.1:{}/{path}', caBundle: {}}}", self.port, self.identity.ca_bundle())
     }
 }
 
-/// The program in the pod: `serve DIR` listens on port 8443, and `certify HOST DIR` makes its `tls.crt` and `tls.key`.
+/// Runs the webhook as a program in a pod. `serve DIR` listens on port 8443 with the `tls.crt` and `tls.key`
+/// in that folder, and `certify HOST DIR` generates them.
 pub fn main() {
-    match env::args().skip(1).collect::<Vec<_>>().iter().map(String::as_str).collect::<Vec<_>>()[..] {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match arguments[..] {
         ["serve", folder] => Runtime::new().unwrap().block_on(async {
             let identity = Identity::read(&Path::new(folder).join("tls"));
             serve(bind(([0, 0, 0, 0], 8443).into()).listen(128).unwrap(), identity.acceptor("http/1.1"))
@@ -76,6 +83,8 @@ async fn serve(listener: TcpListener, tls: TlsAcceptor) {
     }
 }
 
+/// Answers an AdmissionReview. At the path `validate` it only allows or denies, and elsewhere it also adds
+/// its annotation.
 async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
     let key = format!("seen-by-{}", request.uri().path().rsplit('/').next().unwrap());
     let body = request.into_body().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
@@ -87,7 +96,8 @@ async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
         (Some("denied"), _) => json!({"allowed": false, "status": {"message": "not under that name"}}),
         (_, "seen-by-validate") => json!({"allowed": true}),
         _ => {
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+            let patch = BASE64_STANDARD.encode(patch.to_string());
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
         }
     };
     response["uid"] = request["uid"].clone();

@@ -1,8 +1,10 @@
-//! A double of Azure's sign-in and Resource Manager, on loopback, for one resource group and one AKS cluster.
+//! A test double of Azure's sign-in service and Resource Manager, on loopback, for one resource group and one
+//! AKS cluster.
 //!
-//! It is made from the documented contract, and has never been compared with Azure itself. Time passes in it by
-//! reads: an operation ends after a few of them.
+//! It is built from the documented contract, and has never been compared with Azure itself. It has no clock:
+//! an operation ends after a few reads.
 
+mod answer;
 mod resources;
 
 use std::{
@@ -14,42 +16,46 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
+use self::answer::Answer;
 pub use self::resources::Resources;
 use crate::{Identity, Sandbox, eventually, web, web::Request};
 
+/// The subscription id that [`Azure::provider`] puts into cluster files.
 pub const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000000";
+/// The only client secret with which signing in succeeds.
 pub const SECRET: &str = "the-client-secret";
+/// The access token that the double hands out, and then requires.
 pub const TOKEN: &str = "the-access-token";
 
+/// Everything that the double knows. Tests read it to make assertions, and change it to inject faults.
 #[derive(Default)]
 pub struct State {
     pub resources: Resources,
-    /// Each request to the Resource Manager: method, path and body.
+    /// The method, path and body of each request that the Resource Manager has received.
     pub requests: Vec<(String, String, Value)>,
-    /// Answers to give instead of the real ones, each to the next request that starts with `METHOD last-segment`.
+    /// Status codes and bodies to answer with instead of the real ones, in order. Each is used for the next
+    /// request whose method and last path segment, joined by a space, start with its text.
     pub faults: VecDeque<(&'static str, u16, Value)>,
-    /// The number of the request that is carried out, and then gets no answer until this is cleared.
+    /// The number of a request that is carried out but gets no answer until this field is cleared.
     pub halts_at: Option<usize>,
-    /// Where poll URLs and next links point, if not here.
+    /// Another server's URL to put into poll URLs and next links, in place of the double's own.
     pub detour: Option<String>,
     url: String,
+    /// The kubeconfig that the double hands out for the cluster.
     kubeconfig: Vec<u8>,
 }
 
+/// A running double of Azure.
 pub struct Azure {
     state: Arc<Mutex<State>>,
+    /// The server's certificate in PEM, which a client has to trust.
     pub certificate: String,
     pub url: String,
 }
 
-pub(crate) struct Answer {
-    code: u16,
-    body: Value,
-    operation: Option<usize>,
-}
-
 impl Azure {
-    /// `is_harsh` chooses between the two readings of each point that the contract leaves unverified.
+    /// Starts the double. Wherever the contract allows two readings, `is_harsh` chooses the one that is
+    /// harder on a client.
     pub fn start(kubeconfig: Vec<u8>, is_harsh: bool, identity: &Identity) -> Self {
         let state = Arc::new(Mutex::new(State {
             resources: Resources::new(is_harsh),
@@ -70,15 +76,17 @@ impl Azure {
         self.state.lock().unwrap()
     }
 
-    /// The provider's part of a cluster file, with `more` fields.
+    /// Returns the `provider` field of a cluster file that uses this double. `more` holds extra fields for
+    /// `aks`.
     pub fn provider(&self, more: &str) -> String {
         format!(
-            "provider: {{aks: {{subscription: {SUBSCRIPTION}, resourceGroup: rg, location: westus3, endpoints: {{management: '{0}', authority: '{0}'}}, {more}}}}}",
+            "provider: {{aks: {{subscription: {SUBSCRIPTION}, resourceGroup: rg, location: westus3, \
+             endpoints: {{management: '{0}', authority: '{0}'}}, {more}}}}}",
             self.url
         )
     }
 
-    /// A `settle` that trusts this double, and has a client secret for it.
+    /// Returns a `settle` command that trusts this double's certificate and has a client secret for it.
     pub fn command(&self, sandbox: &Sandbox, arguments: &str) -> Command {
         let mut command = sandbox.command(arguments);
         command.env("SSL_CERT_FILE", sandbox.write("azure.pem", &self.certificate));
@@ -92,10 +100,12 @@ impl Azure {
 }
 
 impl State {
+    /// Returns true if the request named by `halts_at` has arrived and is being kept waiting.
     pub fn is_halted(&self) -> bool {
         self.halts_at == Some(self.requests.len())
     }
 
+    /// Returns how many of the requests so far were writes.
     pub fn writes(&self) -> usize {
         self.requests
             .iter()
@@ -103,6 +113,7 @@ impl State {
             .count()
     }
 
+    /// Returns the raw HTTP response to any request.
     fn answer(&mut self, request: &Request) -> Vec<u8> {
         let Answer { code, body, operation } = if request.path.ends_with("/oauth2/v2.0/token") {
             sign_in(request)
@@ -115,14 +126,17 @@ impl State {
                 self.detour.as_ref().unwrap_or(&self.url)
             )
         });
-        let headers: Vec<_> = poll
-            .iter()
-            .map(|url| ("Azure-AsyncOperation", url.as_str()))
-            .chain((code == 429).then_some(("Retry-After", "1")))
-            .collect();
+        let mut headers = Vec::new();
+        if let Some(url) = &poll {
+            headers.push(("Azure-AsyncOperation", url.as_str()));
+        }
+        if code == 429 {
+            headers.push(("Retry-After", "1"));
+        }
         web::response_with(&format!("{code} Status"), &headers, body.to_string().as_bytes())
     }
 
+    /// Records and answers a request to the Resource Manager.
     fn manage(&mut self, request: &Request) -> Answer {
         let (path, query) = request.path.split_once('?').unwrap();
         let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
@@ -136,13 +150,12 @@ impl State {
             return Answer::new(code, body);
         }
         if short.starts_with("POST listCluster") && !self.resources.cluster.is_null() {
-            return Answer::new(
-                200,
-                json!({"kubeconfigs": [{"name": "clusterUser", "value": BASE64_STANDARD.encode(&self.kubeconfig)}]}),
-            );
+            let kubeconfig =
+                json!({"name": "clusterUser", "value": BASE64_STANDARD.encode(&self.kubeconfig)});
+            return Answer::new(200, json!({"kubeconfigs": [kubeconfig]}));
         }
         let mut answer = self.resources.answer(request, path, body);
-        // One pool a page, after a page of none.
+        // The harsh double lists pools in pages: an empty one first, and then one for each pool.
         if let ("GET agentPools", Some(pools)) = (short.as_str(), answer.body["value"].as_array()) {
             let page: usize = query.split_once("page=").map_or(0, |(_, page)| page.parse().unwrap());
             let next = (page < pools.len()).then(|| {
@@ -153,44 +166,22 @@ impl State {
                 )
             });
             if self.resources.is_harsh {
-                answer.body = json!({"value": Vec::from_iter(page.checked_sub(1).and_then(|index| pools.get(index))), "nextLink": next});
+                let pool = page.checked_sub(1).and_then(|index| pools.get(index));
+                answer.body = json!({"value": Vec::from_iter(pool), "nextLink": next});
             }
         }
         answer
     }
 }
 
+/// Answers a request for a token, which succeeds if [`SECRET`] is its client secret or client assertion.
 fn sign_in(request: &Request) -> Answer {
-    match ["client_secret", "client_assertion"]
-        .iter()
-        .any(|field| request.body.contains(&format!("{field}={SECRET}")))
-    {
-        true => Answer::new(
-            200,
-            json!({"access_token": TOKEN, "expires_in": 3600, "ext_expires_in": 3600, "token_type": "Bearer"}),
-        ),
-        false => Answer::new(
-            401,
-            json!({"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret provided."}),
-        ),
-    }
-}
-
-impl Answer {
-    fn new(code: u16, body: Value) -> Self {
-        Self { code, body, operation: None }
-    }
-
-    /// As the AKS service refuses.
-    fn bare(code: u16, name: &str) -> Self {
-        Self::new(
-            code,
-            json!({"code": name, "message": "The double refuses this.", "details": null, "subcode": ""}),
-        )
-    }
-
-    /// As the Resource Manager does.
-    fn wrapped(code: u16, name: &str) -> Self {
-        Self::new(code, json!({"error": Self::bare(code, name).body}))
+    let has_secret = |field: &&str| request.body.contains(&format!("{field}={SECRET}"));
+    if ["client_secret", "client_assertion"].iter().any(has_secret) {
+        let token = json!({"access_token": TOKEN, "expires_in": 3600, "ext_expires_in": 3600, "token_type": "Bearer"});
+        Answer::new(200, token)
+    } else {
+        let description = "AADSTS7000215: Invalid client secret provided.";
+        Answer::new(401, json!({"error": "invalid_client", "error_description": description}))
     }
 }

@@ -1,37 +1,46 @@
-//! The double's group, cluster and pools. A target shows at once, while its operation still runs.
+//! The resource group, cluster and pools of the Azure double. As in Azure, a resource shows the target of an
+//! operation at once, while the operation is still running.
 
 use serde_json::{Value, json};
 use settle_core::Json;
 
-use super::Answer;
+use super::answer::Answer;
 use crate::web::Request;
 
+/// How many reads it takes for an operation to end.
 const READS_PER_OPERATION: usize = 3;
-/// A pool of this size fails to be created.
+/// A VM size for which the creation of a pool fails.
 const SOLD_OUT: &str = "Standard_SoldOut";
+/// Fields that the double refuses in the body of a PUT.
 const READ_ONLY: [&str; 5] =
     ["provisioningState", "currentKubernetesVersion", "currentOrchestratorVersion", "fqdn", "eTag"];
 
+/// The resources that exist in the double, and the operation that is running on them.
 #[derive(Clone, Default)]
 pub struct Resources {
-    /// Then what is left out of a PUT is reset, the cluster looks idle while a pool is not, there are eTags and
-    /// pages, poll URLs do not outlast their operations, and a busy cluster answers 400 rather than 409.
+    /// True if the double is as hard on a client as the contract allows: a PUT resets what it leaves out, the
+    /// cluster looks idle while a pool is busy, there are eTags and pages, a poll URL expires with its
+    /// operation, and a busy cluster answers 400 rather than 409.
     pub(super) is_harsh: bool,
+    /// The resource group, or `Null` if it does not exist.
     pub group: Value,
-    /// What else is in the group.
+    /// The other resources in the group.
     pub neighbours: Vec<Value>,
-    /// Without its pools.
+    /// The cluster without its pools, or `Null` if it does not exist.
     pub cluster: Value,
-    /// The properties of each, with its name.
+    /// The properties of each pool, with its name among them.
     pub pools: Vec<Value>,
-    /// Each operation that was begun, such as `Scaling a`.
+    /// Every operation that was begun, such as `Scaling a`.
     pub operations: Vec<String>,
-    /// While this is set, no operation gets any further.
+    /// While this is true, no operation makes progress.
     pub is_held: bool,
+    /// How many more reads the running operation takes.
     reads_left: usize,
+    /// The numbers of the operations that have failed.
     failures: Vec<usize>,
 }
 
+/// Returns the patch version that Azure would choose for a minor version, or for none.
 fn full_version(version: &Value) -> Value {
     match version.text() {
         "" | "1.33" => "1.33.5".into(),
@@ -45,6 +54,7 @@ impl Resources {
         Self { is_harsh, ..Self::default() }
     }
 
+    /// Returns the properties of a pool, or `Null` if there is no such pool.
     pub fn pool(&self, name: &str) -> &Value {
         self.pools.iter().find(|pool| pool["name"] == name).unwrap_or(&Value::Null)
     }
@@ -53,20 +63,24 @@ impl Resources {
         self.reads_left > 0
     }
 
-    /// As someone else's operation does.
+    /// Begins an operation with this provisioning state on one pool, or else on the whole cluster. Tests call
+    /// it to imitate another client.
     pub fn begin(&mut self, state: &str, pool: Option<&str>) {
         self.operations.push(format!("{state} {}", pool.unwrap_or("cluster")));
         self.reads_left = READS_PER_OPERATION;
-        self.pools
-            .iter_mut()
-            .filter(|each| pool.is_none_or(|name| each["name"] == name))
-            .for_each(|each| each["provisioningState"] = state.into());
-        if pool.is_none() || !self.is_harsh {
-            self.cluster["properties"]["provisioningState"] =
-                if pool.is_none() { state } else { "Updating" }.into();
+        for each in &mut self.pools {
+            if pool.is_none_or(|name| each["name"] == name) {
+                each["provisioningState"] = state.into();
+            }
+        }
+        if pool.is_none() {
+            self.cluster["properties"]["provisioningState"] = state.into();
+        } else if !self.is_harsh {
+            self.cluster["properties"]["provisioningState"] = "Updating".into();
         }
     }
 
+    /// Counts one read, and ends the running operation if that was its last.
     fn pass_time(&mut self) {
         if self.is_held || !self.is_busy() {
             return;
@@ -77,9 +91,12 @@ impl Resources {
         }
         self.pools.retain(|pool| pool["provisioningState"] != "Deleting");
         for pool in self.pools.iter_mut().filter(|pool| pool["provisioningState"] != "Failed") {
-            self.failures.extend((pool["vmSize"] == SOLD_OUT).then_some(self.operations.len()));
-            pool["provisioningState"] =
-                if pool["vmSize"] == SOLD_OUT { "Failed" } else { "Succeeded" }.into();
+            if pool["vmSize"] == SOLD_OUT {
+                self.failures.push(self.operations.len());
+                pool["provisioningState"] = "Failed".into();
+            } else {
+                pool["provisioningState"] = "Succeeded".into();
+            }
         }
         match self.operations.last().unwrap().as_str() {
             "Deleting group" => self.group = Value::Null,
@@ -88,6 +105,7 @@ impl Resources {
         }
     }
 
+    /// Adds the current eTag to a resource, if the double is harsh.
     fn tagged(&self, mut value: Value) -> Value {
         if self.is_harsh {
             value["eTag"] = format!("tag-{}", self.operations.len()).into();
@@ -95,6 +113,7 @@ impl Resources {
         value
     }
 
+    /// Returns the cluster as a GET shows it, with its pools.
     fn show_cluster(&self) -> Value {
         let mut cluster = self.tagged(self.cluster.clone());
         cluster["properties"]["agentPoolProfiles"] =
@@ -102,18 +121,28 @@ impl Resources {
         cluster
     }
 
+    /// Returns a pool as a GET shows it.
     fn show_pool(&self, pool: &Value) -> Value {
         let mut properties = self.tagged(pool.clone());
         let name = properties.as_object_mut().unwrap().remove("name");
-        json!({"id": "/pool", "name": name, "type": "Microsoft.ContainerService/managedClusters/agentPools", "properties": properties})
+        json!({
+            "id": "/pool",
+            "name": name,
+            "type": "Microsoft.ContainerService/managedClusters/agentPools",
+            "properties": properties,
+        })
     }
 
+    /// Returns the response to a request that has begun the latest operation.
     fn accepted(&self, code: u16, body: Value) -> Answer {
         Answer { code, body, operation: Some(self.operations.len()) }
     }
 
+    /// Carries out a request on the resource at `path`. A path of four segments is that of the resource
+    /// group.
     pub(super) fn answer(&mut self, request: &Request, path: &str, body: Value) -> Answer {
-        let (method, segments) = (request.method.as_str(), path.split('/').skip(1).collect::<Vec<_>>());
+        let method = request.method.as_str();
+        let segments: Vec<&str> = path.split('/').skip(1).collect();
         if method == "GET" {
             self.pass_time();
         }
@@ -129,8 +158,8 @@ impl Resources {
             ("GET", [_, _, _, _, "resources"]) => Answer::new(200, json!({"value": self.neighbours})),
             ("DELETE", [_, _, _, _]) => {
                 self.operations.push("Deleting group".into());
-                (self.group["properties"]["provisioningState"], self.reads_left) =
-                    ("Deleting".into(), READS_PER_OPERATION);
+                self.group["properties"]["provisioningState"] = "Deleting".into();
+                self.reads_left = READS_PER_OPERATION;
                 self.accepted(202, Value::Null)
             }
             ("PUT", [.., "managedClusters", _]) if self.cluster.is_null() => self.create(path, body),
@@ -140,10 +169,10 @@ impl Resources {
                 200,
                 json!({"value": self.pools.iter().map(|pool| self.show_pool(pool)).collect::<Value>()}),
             ),
-            ("GET", [.., "upgradeProfiles", _]) => Answer::new(
-                200,
-                json!({"properties": {"controlPlaneProfile": {"upgrades": [{"kubernetesVersion": "1.34.1"}]}}}),
-            ),
+            ("GET", [.., "upgradeProfiles", _]) => {
+                let upgrades = json!([{"kubernetesVersion": "1.34.1"}]);
+                Answer::new(200, json!({"properties": {"controlPlaneProfile": {"upgrades": upgrades}}}))
+            }
             ("DELETE", [.., "managedClusters", _]) => {
                 self.begin("Deleting", None);
                 self.accepted(202, Value::Null)
@@ -176,31 +205,43 @@ impl Resources {
         }
     }
 
+    /// Answers a poll of the operation with this number. An operation that has not failed carries an error
+    /// all the same, which a client must ignore.
     fn poll(&self, number: usize) -> Answer {
         let stale = json!({"code": "NotLatestOperation", "message": "This says nothing."});
         match number {
             _ if self.is_busy() && number == self.operations.len() => {
                 Answer::new(200, json!({"status": "CreatingAgentPools: 0/1 nodes completed", "error": stale}))
             }
-            _ if self.failures.contains(&number) => Answer::new(
-                200,
-                json!({"status": "Failed", "error": {"code": "SkuNotAvailable", "message": "That size is sold out."}}),
-            ),
+            _ if self.failures.contains(&number) => {
+                let error = json!({"code": "SkuNotAvailable", "message": "That size is sold out."});
+                Answer::new(200, json!({"status": "Failed", "error": error}))
+            }
             _ if self.is_harsh => Answer::bare(404, "NotFound"),
             _ => Answer::new(200, json!({"status": "Succeeded", "error": stale})),
         }
     }
 
-    /// With what Azure fills in.
+    /// Returns a new pool with the `given` properties, and Azure's defaults for the others.
     fn new_pool(&self, name: &str, given: &Value) -> Value {
-        let mut pool = json!({"name": name, "vmSize": "Standard_DS2_v2", "osDiskSizeGB": 128, "maxPods": 250, "enableAutoScaling": false, "upgradeSettings": {"maxSurge": "10%"}});
+        let mut pool = json!({
+            "name": name,
+            "vmSize": "Standard_DS2_v2",
+            "osDiskSizeGB": 128,
+            "maxPods": 250,
+            "enableAutoScaling": false,
+            "upgradeSettings": {"maxSurge": "10%"},
+        });
         pool["orchestratorVersion"] = self.cluster["properties"]["kubernetesVersion"].clone();
-        given.fields().for_each(|(key, value)| pool[key] = value.clone());
+        for (key, value) in given.fields() {
+            pool[key] = value.clone();
+        }
         pool["currentOrchestratorVersion"] = full_version(&pool["orchestratorVersion"]);
         pool["nodeLabels"]["kubernetes.azure.com/mode"] = "added".into();
         pool
     }
 
+    /// Handles the PUT that creates the cluster, and adds the fields that Azure would.
     fn create(&mut self, path: &str, mut body: Value) -> Answer {
         let pools = body["properties"].as_object_mut().unwrap().remove("agentPoolProfiles").unwrap();
         let properties = &mut body["properties"];
@@ -208,52 +249,53 @@ impl Resources {
         properties["currentKubernetesVersion"] = full_version(&properties["kubernetesVersion"]);
         properties["addonProfiles"]["azurepolicy"] =
             json!({"enabled": true, "config": null, "identity": {"clientId": "c"}});
-        (properties["fqdn"], properties["servicePrincipalProfile"]) =
-            ("example.test".into(), json!({"clientId": "msi"}));
-        (body["id"], body["name"], body["identity"]["principalId"]) =
-            (path.to_lowercase().into(), path.rsplit('/').next().into(), "p".into());
+        properties["fqdn"] = "example.test".into();
+        properties["servicePrincipalProfile"] = json!({"clientId": "msi"});
+        body["id"] = path.to_lowercase().into();
+        body["name"] = path.rsplit('/').next().into();
+        body["identity"]["principalId"] = "p".into();
         self.cluster = body;
         self.pools = pools.items().iter().map(|pool| self.new_pool(pool["name"].text(), pool)).collect();
         self.begin("Creating", None);
         self.accepted(201, self.show_cluster())
     }
 
+    /// Handles a PUT of the existing cluster. It cannot add a pool or change the DNS prefix.
     fn update(&mut self, mut body: Value) -> Answer {
         let profiles =
             body["properties"].as_object_mut().unwrap().remove("agentPoolProfiles").unwrap_or_default();
-        let (earlier, version) =
-            (self.cluster.clone(), full_version(&body["properties"]["kubernetesVersion"]));
+        let earlier = self.cluster.clone();
+        let version = full_version(&body["properties"]["kubernetesVersion"]);
         if profiles.items().iter().any(|profile| self.pool(profile["name"].text()).is_null())
             || body["properties"]["dnsPrefix"] != earlier["properties"]["dnsPrefix"]
         {
             return Answer::bare(400, "BadRequest");
         }
         for pool in std::mem::take(&mut self.pools) {
-            let mut given = profiles.items().iter().find(|profile| profile["name"] == pool["name"]).cloned();
-            if let Some(given) =
-                given.as_mut().filter(|given| self.is_harsh && given["orchestratorVersion"].is_null())
-            {
-                given["orchestratorVersion"] = version.clone();
+            match profiles.items().iter().find(|profile| profile["name"] == pool["name"]).cloned() {
+                Some(mut given) => {
+                    if self.is_harsh && given["orchestratorVersion"].is_null() {
+                        given["orchestratorVersion"] = version.clone();
+                    }
+                    self.pools.push(self.revised(&pool, &given));
+                }
+                // The harsh double drops a pool that the request leaves out.
+                None if self.is_harsh => {}
+                None => self.pools.push(pool),
             }
-            self.pools
-                .extend(given.map(|given| self.revised(&pool, &given)).or((!self.is_harsh).then_some(pool)));
         }
         self.cluster["properties"] = self.merged(&earlier["properties"], &body["properties"]);
         self.cluster["properties"]["currentKubernetesVersion"] = version.clone();
         if self.is_harsh || !body["tags"].is_null() {
             self.cluster["tags"] = body["tags"].take();
         }
-        self.begin(
-            if version == earlier["properties"]["currentKubernetesVersion"] {
-                "Updating"
-            } else {
-                "Upgrading"
-            },
-            None,
-        );
+        let is_upgrade = version != earlier["properties"]["currentKubernetesVersion"];
+        self.begin(if is_upgrade { "Upgrading" } else { "Updating" }, None);
         self.accepted(200, self.show_cluster())
     }
 
+    /// Returns the properties that result from a PUT of `given`. The harsh double keeps nothing of `earlier`
+    /// but the name.
     fn merged(&self, earlier: &Value, given: &Value) -> Value {
         earlier
             .fields()
@@ -263,28 +305,31 @@ impl Resources {
             .collect()
     }
 
+    /// Returns the pool that results from a PUT of `given` over `earlier`.
     fn revised(&self, earlier: &Value, given: &Value) -> Value {
         let mut pool = self.merged(earlier, given);
         pool["currentOrchestratorVersion"] = full_version(&pool["orchestratorVersion"]);
         pool
     }
 
+    /// Handles the PUT that creates or changes one pool.
     fn put_pool(&mut self, name: &str, given: &Value) -> Answer {
         let earlier = self.pool(name).clone();
         let pool = if earlier.is_null() { self.new_pool(name, given) } else { self.revised(&earlier, given) };
-        let state = match () {
-            () if pool["currentOrchestratorVersion"].text()
-                > self.cluster["properties"]["currentKubernetesVersion"].text() =>
-            {
-                return Answer::bare(400, "NodePoolMcVersionIncompatible");
-            }
-            () if earlier.is_null() => "Creating",
-            () if pool["vmSize"] != earlier["vmSize"] => {
-                return Answer::bare(400, "PropertyChangeNotAllowed");
-            }
-            () if pool["currentOrchestratorVersion"] != earlier["currentOrchestratorVersion"] => "Upgrading",
-            () if pool["count"] != earlier["count"] => "Scaling",
-            () => "Updating",
+        let version = &pool["currentOrchestratorVersion"];
+        if version.text() > self.cluster["properties"]["currentKubernetesVersion"].text() {
+            return Answer::bare(400, "NodePoolMcVersionIncompatible");
+        }
+        let state = if earlier.is_null() {
+            "Creating"
+        } else if pool["vmSize"] != earlier["vmSize"] {
+            return Answer::bare(400, "PropertyChangeNotAllowed");
+        } else if *version != earlier["currentOrchestratorVersion"] {
+            "Upgrading"
+        } else if pool["count"] != earlier["count"] {
+            "Scaling"
+        } else {
+            "Updating"
         };
         self.pools.retain(|pool| pool["name"] != name);
         self.pools.push(pool);
