@@ -1,4 +1,4 @@
-//! A cluster that someone else runs, reached through a kubeconfig.
+//! The `existing` provider, for a cluster that someone else runs and that a kubeconfig leads to.
 
 use std::path::Path;
 
@@ -6,13 +6,15 @@ use async_trait::async_trait;
 use settle_core::{Json, Result, cluster_file, event::Reporter, kinds, phase::Identity};
 use settle_kube::{Client, KubeconfigOptions, Resource, retry::Backoff};
 
-use crate::{Observation, Provider, ProviderContext};
+use crate::provider::{Observation, Provider, ProviderContext};
 
+/// A provider that never changes or deletes its cluster, and only connects to it.
 pub(crate) struct Existing {
     name: String,
     access: KubeconfigOptions,
-    /// It is the operator's own cluster, where the account may have no right outside its namespace.
-    is_own: bool,
+    /// True if this is the cluster that the operator itself runs in. The service account may have no rights
+    /// outside its namespace there, so `kube-system` is not read.
+    is_operators_cluster: bool,
     client: Option<Client>,
     reporter: Reporter,
 }
@@ -33,7 +35,7 @@ impl Existing {
         Self {
             name: name.into(),
             access,
-            is_own: spec.service_account.is_some(),
+            is_operators_cluster: spec.service_account.is_some(),
             client: None,
             reporter: reporter.clone(),
         }
@@ -42,17 +44,19 @@ impl Existing {
 
 #[async_trait]
 impl Provider for Existing {
-    /// By the UID of `kube-system`, which a new API server creates a moment after it starts.
+    /// Identifies the cluster by the UID of its `kube-system` namespace. A new API server creates that a
+    /// moment after it starts, so this waits for it.
     async fn identify(&mut self) -> Result<Identity> {
         let identity = |id: &str, place: &str| Identity {
             provider: "existing".into(),
             id: id.into(),
             place: place.into(),
         };
-        if self.is_own {
+        if self.is_operators_cluster {
             return Ok(identity("own", "the operator's own"));
         }
-        let (client, mut backoff) = (self.connect(&self.reporter.clone()).await?, Backoff::default());
+        let client = self.connect(&self.reporter.clone()).await?;
+        let mut backoff = Backoff::default();
         loop {
             let namespace = client.get(&Resource::v1(kinds::NAMESPACE), "", "kube-system").await;
             match namespace.map_err(|error| error.while_trying_to("identify the cluster"))? {
@@ -70,7 +74,7 @@ impl Provider for Existing {
         Ok(self.access.clone())
     }
 
-    /// A credential plugin is run only once.
+    /// Returns the same client every time, so that a credential plugin runs only once.
     async fn connect(&mut self, reporter: &Reporter) -> Result<Client> {
         match &self.client {
             Some(client) => Ok(client.clone()),

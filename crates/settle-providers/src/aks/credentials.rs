@@ -1,4 +1,4 @@
-//! Which Azure identity to act as. A managed identity is used only when the file says so.
+//! Chooses the Azure identity to act as. A managed identity is used only if the file asks for one.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -17,8 +17,11 @@ const TENANT: &str = "AZURE_TENANT_ID";
 const CLIENT: &str = "AZURE_CLIENT_ID";
 const SECRET: &str = "AZURE_CLIENT_SECRET";
 const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
+/// The environment variables from which Azure credentials are read.
 pub const VARIABLES: [&str; 4] = [TENANT, CLIENT, SECRET, TOKEN_FILE];
 
+/// Returns the kind of credential that the file names. If it names none, a client secret comes first, then a
+/// federated token file, and then the Azure CLI.
 pub(super) fn choose(
     spec: &AksSpec,
     variables: &BTreeMap<String, String>,

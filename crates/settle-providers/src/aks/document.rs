@@ -1,4 +1,6 @@
-//! The file in Azure's terms. A document holds only what the user has set, and nothing else is compared or changed.
+//! Translates the cluster file into Azure's JSON documents, and compares those with what Azure shows.
+//!
+//! A document holds only the fields that the user has set. No other field is compared or changed.
 
 use serde_json::{Value, json};
 use settle_core::{
@@ -10,12 +12,15 @@ use settle_core::{
 
 use super::reading::ProvisioningState;
 
-/// Labels and taints that the service adds.
+/// The prefix of the node labels and taints that AKS adds by itself.
 const SERVICE_PREFIX: &str = "kubernetes.azure.com/";
-/// What is set as a whole, rather than key by key.
-const WHOLE: [&str; 2] = ["nodeLabels", "userAssignedIdentities"];
-/// Where the case of a value matters. Elsewhere Azure answers in a case of its own.
-const EXACT: [&str; 4] = ["tags", "nodeLabels", "nodeTaints", "linuxProfile"];
+/// The maps that are replaced and compared as a whole, and not key by key.
+const REPLACED_WHOLE: [&str; 2] = ["nodeLabels", "userAssignedIdentities"];
+/// The fields in which the case of a value matters. Elsewhere, Azure may answer in another case than it was
+/// given.
+const CASE_SENSITIVE: [&str; 4] = ["tags", "nodeLabels", "nodeTaints", "linuxProfile"];
+/// The paths of the fields that Azure shows but that must not be sent back. A `*` stands for every key or
+/// item.
 const READ_ONLY: [&str; 25] = [
     "id",
     "name",
@@ -40,29 +45,42 @@ const READ_ONLY: [&str; 25] = [
     "properties/podIdentityProfile/userAssignedIdentities/*/provisioningState",
     "properties/podIdentityProfile/userAssignedIdentities/*/provisioningInfo",
     "properties/privateLinkResources/*/privateLinkServiceID",
-    // These two are not marked so, but the first comes without its secret, and the second is the service's result.
+    // The API does not mark these two as read-only. But the first is shown without its secret, and Azure
+    // computes the second.
     "properties/servicePrincipalProfile",
     "properties/networkProfile/loadBalancerProfile/effectiveOutboundIPs",
 ];
-/// Azure never shows these, so they are sent with other changes and are none themselves.
+/// The fields that Azure never shows. They are sent along with other changes, but never count as a
+/// difference.
 const WRITE_ONLY: [&str; 3] = ["adminPassword", "secret", "serverAppSecret"];
+/// The properties of a pool that must not be sent back.
 const POOL_READ_ONLY: [&str; 4] =
     ["eTag", "provisioningState", "currentOrchestratorVersion", "nodeImageVersion"];
 
+/// Returns the document for the managed cluster, without its pools and its version.
 pub(super) fn cluster(spec: &AksSpec) -> Value {
     let identity = spec.identity.as_ref().map(|id| match id.as_str() {
         "system" => json!({"type": "SystemAssigned"}),
         _ => json!({"type": "UserAssigned", "userAssignedIdentities": {id: {}}}),
     });
-    let mut document = given(json!({
+    let linux_profile = spec.ssh.as_ref().map(|ssh| {
+        json!({
+            "adminUsername": ssh.user.as_deref().unwrap_or("azureuser"),
+            "ssh": {"publicKeys": [{"keyData": ssh.public_key.trim()}]},
+        })
+    });
+    let mut document = without_nulls(json!({
         "location": spec.location.as_ref().map(|location| location.replace(' ', "").to_lowercase()),
         "identity": identity,
         "properties": {
             "dnsPrefix": spec.dns_prefix,
             "networkProfile": spec.network,
-            "apiServerAccessProfile": {"enablePrivateCluster": spec.private, "authorizedIPRanges": spec.authorized_ranges},
+            "apiServerAccessProfile": {
+                "enablePrivateCluster": spec.private,
+                "authorizedIPRanges": spec.authorized_ranges,
+            },
             "addonProfiles": spec.addons,
-            "linuxProfile": spec.ssh.as_ref().map(|ssh| json!({"adminUsername": ssh.user.as_deref().unwrap_or("azureuser"), "ssh": {"publicKeys": [{"keyData": ssh.public_key.trim()}]}})),
+            "linuxProfile": linux_profile,
         },
     }));
     if let Some(workspace) = &spec.monitoring_workspace {
@@ -76,11 +94,12 @@ pub(super) fn cluster(spec: &AksSpec) -> Value {
     document
 }
 
+/// Returns the document for one agent pool, without its version.
 pub(super) fn pool(pool: &Pool) -> Value {
     let taint = |Taint { key, value, effect }: &Taint| {
         format!("{key}={}:{effect:?}", value.as_deref().unwrap_or_default())
     };
-    let mut document = given(json!({"properties": {
+    let mut document = without_nulls(json!({"properties": {
         "count": pool.count,
         "enableAutoScaling": pool.autoscale.map(|_| true).or(pool.count.map(|_| false)),
         "minCount": pool.autoscale.map(|range| range.min),
@@ -98,12 +117,14 @@ pub(super) fn pool(pool: &Pool) -> Value {
     document
 }
 
-/// Without what is null, or holds only nulls.
-fn given(mut value: Value) -> Value {
+/// Removes the fields that are null, and the objects that hold nothing else. The maps in [`REPLACED_WHOLE`]
+/// stay even if they are empty.
+fn without_nulls(mut value: Value) -> Value {
     if let Value::Object(fields) = &mut value {
         fields.retain(|key, field| {
-            if !WHOLE.contains(&key.as_str()) {
-                *field = Some(given(field.take())).filter(|field| *field != json!({})).unwrap_or_default();
+            if !REPLACED_WHOLE.contains(&key.as_str()) {
+                *field =
+                    Some(without_nulls(field.take())).filter(|field| *field != json!({})).unwrap_or_default();
             }
             !field.is_null()
         });
@@ -111,32 +132,35 @@ fn given(mut value: Value) -> Value {
     value
 }
 
-/// Azure also has its own mind about the case of keys.
+/// Looks up a key in a document from Azure, and returns Azure's spelling of it with the value. Case is
+/// ignored if there is no exact match, since Azure may change it.
 fn field<'a>(live: &'a Value, key: &str) -> Option<(&'a String, &'a Value)> {
     live.fields()
         .find(|(other, _)| *other == key)
         .or_else(|| live.fields().find(|(other, _)| other.eq_ignore_ascii_case(key)))
 }
 
-/// Puts `wanted` on top of `live`. A null removes a field.
+/// Merges `wanted` into `live`, where a null removes a field. Labels and taints are replaced as a whole,
+/// except for those that AKS has added.
 pub(super) fn overlay(live: &mut Value, wanted: &Value) {
     if !wanted.is_object() {
-        return live.clone_from(wanted);
+        live.clone_from(wanted);
+        return;
     }
     if !live.is_object() {
         *live = json!({});
     }
     for (key, value) in wanted.fields() {
         let key = field(live, key).map_or(key, |(own, _)| own).clone();
-        let services = of_service(&key, &live[&key], true);
+        let kept = added_by_aks(&key, &live[&key]);
         match key.as_str() {
             _ if value.is_null() => remove(live, &[&key]),
             "nodeTaints" => {
-                live[key] =
-                    services.items().iter().chain(of_service(&key, value, false).items()).cloned().collect()
+                let own = set_by_user(&key, value);
+                live[key] = kept.items().iter().chain(own.items()).cloned().collect()
             }
-            _ if WHOLE.contains(&key.as_str()) => {
-                live[key] = services
+            _ if REPLACED_WHOLE.contains(&key.as_str()) => {
+                live[key] = kept
                     .fields()
                     .chain(value.fields())
                     .map(|(key, value)| (key.clone(), value.clone()))
@@ -147,30 +171,41 @@ pub(super) fn overlay(live: &mut Value, wanted: &Value) {
     }
 }
 
-/// Of labels or taints, those that are the service's, or those that are not. Nothing else is the service's.
-fn of_service(key: &str, value: &Value, is_wanted: bool) -> Value {
-    let is_chosen = |name: &str| name.starts_with(SERVICE_PREFIX) == is_wanted;
+/// Returns the labels or taints in the field `key` that AKS has added, or `Null` for any other field.
+fn added_by_aks(key: &str, value: &Value) -> Value {
+    filter_labels_or_taints(key, value, |name| name.starts_with(SERVICE_PREFIX)).unwrap_or_default()
+}
+
+/// Returns the value of the field `key` without the labels or taints that AKS has added.
+fn set_by_user(key: &str, value: &Value) -> Value {
+    filter_labels_or_taints(key, value, |name| !name.starts_with(SERVICE_PREFIX))
+        .unwrap_or_else(|| value.clone())
+}
+
+/// Returns the labels or taints whose names `keep` accepts, or `None` if the field `key` holds neither.
+fn filter_labels_or_taints(key: &str, value: &Value, keep: impl Fn(&str) -> bool) -> Option<Value> {
     match key {
-        "nodeLabels" => value
-            .fields()
-            .filter(|(name, _)| is_chosen(name))
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect(),
-        "nodeTaints" => value.texts().filter(|taint| is_chosen(taint)).collect(),
-        _ if is_wanted => Value::Null,
-        _ => value.clone(),
+        "nodeLabels" => {
+            let labels = value.fields().filter(|(name, _)| keep(name));
+            Some(labels.map(|(name, value)| (name.clone(), value.clone())).collect())
+        }
+        "nodeTaints" => Some(value.texts().filter(|taint| keep(taint)).collect()),
+        _ => None,
     }
 }
 
-/// Azure leaves out what is empty or false.
-fn agrees(wanted: &Value, live: &Value, is_exact: bool) -> bool {
+/// Returns true if `live` has the `wanted` value. The order of a list is ignored, and so is the case of text
+/// unless `is_exact`. An absent field matches an empty or false value, because Azure leaves those out.
+fn is_satisfied(wanted: &Value, live: &Value, is_exact: bool) -> bool {
     match (wanted, live) {
         (Value::Object(fields), _) => fields.iter().all(|(key, value)| {
-            agrees(value, field(live, key).map_or(&Value::Null, |(_, live)| live), is_exact)
+            is_satisfied(value, field(live, key).map_or(&Value::Null, |(_, live)| live), is_exact)
         }),
         (Value::Array(items), _) => {
             items.len() == live.items().len()
-                && items.iter().all(|item| live.items().iter().any(|other| agrees(item, other, is_exact)))
+                && items
+                    .iter()
+                    .all(|item| live.items().iter().any(|other| is_satisfied(item, other, is_exact)))
         }
         (Value::String(text), Value::String(other)) => {
             text.trim() == other.trim() || (!is_exact && text.eq_ignore_ascii_case(other))
@@ -180,8 +215,15 @@ fn agrees(wanted: &Value, live: &Value, is_exact: bool) -> bool {
     }
 }
 
-/// A cluster or a pool for the planner: as wanted, and as seen.
-pub(super) fn compare(name: &str, document: &Value, version: Option<Version>, live: &Value) -> (Part, Part) {
+/// A cluster or a pool in the planner's terms, as the file wants it and as Azure shows it.
+pub(super) struct Comparison {
+    pub(super) wanted: Part,
+    pub(super) seen: Part,
+}
+
+/// Turns each field of `document` into a setting for the planner, beside its value in `live`. Values that
+/// differ only in form are made equal, so that they cause no change.
+pub(super) fn compare(name: &str, document: &Value, version: Option<Version>, live: &Value) -> Comparison {
     let current = [
         "currentKubernetesVersion",
         "currentOrchestratorVersion",
@@ -200,24 +242,28 @@ pub(super) fn compare(name: &str, document: &Value, version: Option<Version>, li
             let live = field(live, key).map_or(&Value::Null, |(_, live)| live);
             let path =
                 format!("{path}.{key}").trim_start_matches(".properties").trim_start_matches('.').to_owned();
-            if value.is_object() && !WHOLE.contains(&key.as_str()) {
+            if value.is_object() && !REPLACED_WHOLE.contains(&key.as_str()) {
                 unvisited.push((path, value, live));
                 continue;
             }
-            let (value, live) = (of_service(key, value, false), of_service(key, live, false));
-            let is_same = agrees(&value, &live, EXACT.iter().any(|exact| path.starts_with(exact)))
-                && value.fields().count() == live.fields().count();
+            let value = set_by_user(key, value);
+            let live = set_by_user(key, live);
+            let is_same =
+                is_satisfied(&value, &live, CASE_SENSITIVE.iter().any(|exact| path.starts_with(exact)))
+                    && value.fields().count() == live.fields().count();
             seen.settings.insert(path.clone(), if is_same { value.clone() } else { live });
             wanted.settings.insert(path, value);
         }
     }
-    (wanted, seen)
+    Comparison { wanted, seen }
 }
 
-/// A cluster or a pool as it can be sent back.
+/// Returns a cluster or a pool without its read-only and null fields, so that it can be sent back in a PUT.
 pub(super) fn writable(live: &Value) -> Value {
     let mut body = live.clone();
-    READ_ONLY.iter().for_each(|path| remove(&mut body, &path.split('/').collect::<Vec<_>>()));
+    for path in READ_ONLY {
+        remove(&mut body, &path.split('/').collect::<Vec<_>>());
+    }
     for key in POOL_READ_ONLY {
         remove(&mut body, &["properties", key]);
         remove(&mut body, &["properties", "agentPoolProfiles", "*", key]);
@@ -226,14 +272,24 @@ pub(super) fn writable(live: &Value) -> Value {
     body
 }
 
+/// Removes the fields at `path`, in which a `*` stands for every key or item.
 fn remove(value: &mut Value, path: &[&str]) {
     match (value, path) {
-        (Value::Object(fields), [key]) => drop(fields.remove(*key)),
-        (Value::Object(fields), [step, rest @ ..]) => fields
-            .iter_mut()
-            .filter(|(key, _)| *step == "*" || key == step)
-            .for_each(|(_, field)| remove(field, rest)),
-        (Value::Array(items), ["*", rest @ ..]) => items.iter_mut().for_each(|item| remove(item, rest)),
+        (Value::Object(fields), [key]) => {
+            fields.remove(*key);
+        }
+        (Value::Object(fields), [segment, rest @ ..]) => {
+            for (key, field) in fields {
+                if *segment == "*" || key == segment {
+                    remove(field, rest);
+                }
+            }
+        }
+        (Value::Array(items), ["*", rest @ ..]) => {
+            for item in items {
+                remove(item, rest);
+            }
+        }
         _ => {}
     }
 }

@@ -1,16 +1,19 @@
-//! What Azure's answers mean.
+//! Interprets Azure's responses: provisioning states, errors and the progress of operations. Azure's own
+//! words are matched only here.
 
 use serde_json::Value;
 use settle_core::{Error, Json};
 
-use crate::Progress;
+use crate::provider::Progress;
 
+/// The `provisioningState` of a resource, or the status of an operation.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ProvisioningState {
     Succeeded,
-    /// Or cancelled.
+    /// The last operation has failed or was cancelled.
     Failed,
-    /// Any other word, known or not.
+    /// An operation is running. Any word that is not known to be final counts as this, and is kept for
+    /// messages.
     Busy(String),
 }
 
@@ -24,13 +27,49 @@ impl ProvisioningState {
         }
     }
 
-    /// Of a group, a cluster or a pool.
+    /// Returns the state of a resource group, a cluster or a pool.
     pub fn of(resource: &Value) -> Self {
         Self::of_word(resource.get("properties").unwrap_or(resource)["provisioningState"].text())
     }
+
+    /// Returns true if the resource is being deleted.
+    pub(super) fn is_deleting(&self) -> bool {
+        matches!(self, Self::Busy(word) if word == "Deleting")
+    }
 }
 
-/// The cluster may look idle while a pool is not, and shows its pools in two places.
+/// The error codes of Azure that Settle acts on.
+#[derive(Debug, PartialEq)]
+pub(super) enum ErrorCode {
+    /// The resource, its parent or its group does not exist.
+    NotFound,
+    /// Either another operation is running, or the request can never be allowed. Azure uses one code for
+    /// both.
+    OperationNotAllowed,
+    /// A later operation has replaced this one.
+    Preempted,
+    Other,
+}
+
+impl ErrorCode {
+    /// Returns the code in the body of a response.
+    pub(super) fn of(body: &Value) -> Self {
+        let (code, _) = complaint(body);
+        match code {
+            "ResourceNotFound" | "ResourceGroupNotFound" | "NotFound" | "ParentResourceNotFound" => {
+                Self::NotFound
+            }
+            "OperationNotAllowed" => Self::OperationNotAllowed,
+            _ if code.starts_with("AKSOperationPreempted") => Self::Preempted,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Describes an operation that is running on the cluster or on one of its pools, if there is one.
+///
+/// A cluster may look idle while a pool is busy. Azure shows pools both in their own list and inside the
+/// cluster, so both are checked.
 pub fn busy(cluster: &Value, pools: &[Value]) -> Option<String> {
     let pools = pools
         .iter()
@@ -44,7 +83,8 @@ pub fn busy(cluster: &Value, pools: &[Value]) -> Option<String> {
     })
 }
 
-/// The code and the message, from either envelope.
+/// Returns the code and message of an error, which are empty if there is none. The Resource Manager puts them
+/// under `error`, and the AKS service at the top level.
 pub fn complaint(body: &Value) -> (&str, String) {
     let error = body.get("error").filter(|error| error.is_object()).unwrap_or(body);
     let messages = [error]
@@ -55,6 +95,7 @@ pub fn complaint(body: &Value) -> (&str, String) {
     (error["code"].text(), messages.collect::<Vec<_>>().join(" "))
 }
 
+/// Describes a failed response by Azure's error code and message, or else by its HTTP status code.
 pub fn describe(code: u16, body: &Value) -> String {
     match complaint(body) {
         ("", _) => format!("HTTP {code}"),
@@ -62,18 +103,18 @@ pub fn describe(code: u16, body: &Value) -> String {
     }
 }
 
-/// Only Azure's own word counts, and not a 404 from something in between or for the whole subscription.
+/// Returns true if Azure itself says that the resource does not exist. A 404 from a proxy, or one about the
+/// whole subscription, does not count.
 pub fn is_absence(code: u16, body: &Value) -> bool {
-    code == 404
-        && ["ResourceNotFound", "ResourceGroupNotFound", "NotFound", "ParentResourceNotFound"]
-            .contains(&complaint(body).0)
+    code == 404 && ErrorCode::of(body) == ErrorCode::NotFound
 }
 
-/// The answer to a poll, of `Azure-AsyncOperation` or of `Location`. An error may be there whatever the status.
+/// Interprets the response to a poll of an `Azure-AsyncOperation` or `Location` URL. The body may hold an
+/// error whatever its status is, so the status decides.
 pub fn progress(code: u16, body: &Value) -> Progress {
     match (code, body["status"].as_str().map(ProvisioningState::of_word)) {
         (200, Some(ProvisioningState::Busy(state))) => Progress::Running(state),
-        (200, Some(ProvisioningState::Failed)) if !complaint(body).0.starts_with("AKSOperationPreempted") => {
+        (200, Some(ProvisioningState::Failed)) if ErrorCode::of(body) != ErrorCode::Preempted => {
             match complaint(body) {
                 ("", _) => Progress::Failed(Error::failed(format!("Azure says {}", body["status"].text()))),
                 _ => Progress::Failed(Error::failed(describe(code, body))),

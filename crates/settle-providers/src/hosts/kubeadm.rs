@@ -1,6 +1,7 @@
-//! kubeadm's commands as steps, so that the journal guards them like any other.
+//! Turns kubeadm's commands into provisioning steps, so that a host's journal covers them like any other
+//! step.
 //!
-//! Tokens and keys reach kubeadm in a configuration file, and never as arguments.
+//! Tokens and keys reach kubeadm in a configuration file and never as arguments, which other users could see.
 
 use std::time::Duration;
 
@@ -17,31 +18,37 @@ use settle_core::{
 };
 use settle_provision::{EntryState, MachineSnapshot, Provisioner, Task};
 
+/// The name in a host's journal of the step that runs `kubeadm init` or `kubeadm join`.
 pub(super) const JOIN: &str = "kubeadm-join";
+/// The version of kubeadm's configuration format.
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+/// Shell code that moves `$CONFIG` into a temporary file named by `$config`, which is removed on exit.
 const WRITE_CONFIG: &str =
     "config=$(mktemp)\ntrap 'rm -f \"$config\"' EXIT\nprintf '%s\\n' \"$CONFIG\" >\"$config\"\nunset CONFIG";
+/// Shell code that restarts the kubelet with its current unit file.
 pub(super) const RESTART_KUBELET: &str = "systemctl daemon-reload\nsystemctl restart kubelet";
 
-/// The note in the journal of a host that has joined.
+/// The cluster and node name under which a host has joined. It is stored as the note of the [`JOIN`] step.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Membership {
     pub(super) cluster: String,
     pub(super) node: String,
 }
 
-/// A host that someone has reset by hand has an entry, and no kubelet.
-pub(super) fn membership(survey: &MachineSnapshot) -> Option<Membership> {
-    match survey.standing(JOIN) {
-        Ok(EntryState::Valid(entry)) if survey.has_kubelet => serde_json::from_str(&entry.note).ok(),
+/// Returns what the host has joined according to its journal. It returns `None` if the host has no kubelet
+/// any more, as after a `kubeadm reset` by hand.
+pub(super) fn membership(snapshot: &MachineSnapshot) -> Option<Membership> {
+    match snapshot.standing(JOIN) {
+        Ok(EntryState::Valid(entry)) if snapshot.has_kubelet => serde_json::from_str(&entry.note).ok(),
         _ => None,
     }
 }
 
-/// The version of a host's kubeadm, if that and its kubelet are the one `wanted`.
-pub(super) async fn installed(run: &Provisioner<'_>, wanted: Option<Version>) -> Result<Version> {
+/// Returns the version of a host's kubeadm. It fails if kubeadm or the kubelet is missing or not of the
+/// `wanted` version, or if kubeadm is older than 1.31.
+pub(super) async fn installed(provisioner: &Provisioner<'_>, wanted: Option<Version>) -> Result<Version> {
     let hint = "install them in a step with `when: changed` that uses $SETTLE_VERSION";
-    let text = run
+    let text = provisioner
         .ask("run kubeadm and the kubelet", "kubeadm version -o short && kubelet --version")
         .await
         .map_err(|error| error.hint(hint))?;
@@ -59,21 +66,24 @@ pub(super) async fn installed(run: &Provisioner<'_>, wanted: Option<Version>) ->
     }
 }
 
-/// What lets hosts join, for half an hour.
-pub(super) struct Invitation {
+/// What a host needs to join the cluster. The token expires after half an hour.
+pub(super) struct JoinCredentials {
     endpoint: String,
     token: String,
     ca_hash: String,
+    /// The key to the shared certificates, which is empty unless a control plane is to join.
     certificate_key: String,
 }
 
+/// Builds kubeadm's steps and configuration for one cluster.
 pub(super) struct Kubeadm<'a> {
     pub(super) spec: &'a HostsSpec,
+    /// The cluster's name.
     pub(super) cluster: &'a str,
 }
 
 impl Kubeadm<'_> {
-    /// The user's document, with what Settle must decide on top.
+    /// Returns a kubeadm document of this kind: the user's settings from the file, overridden by `ours`.
     fn document(&self, kind: &str, ours: &Value) -> Value {
         let api_version = match kind {
             "KubeletConfiguration" => "kubelet.config.k8s.io/v1beta1",
@@ -81,14 +91,18 @@ impl Kubeadm<'_> {
             _ => API_VERSION,
         };
         let mut document = json!({"apiVersion": api_version, "kind": kind});
-        [&self.spec.kubeadm(kind), ours].into_iter().for_each(|layer| merge(&mut document, layer));
+        merge(&mut document, &self.spec.kubeadm(kind));
+        merge(&mut document, ours);
         document
     }
 
     fn cluster_configuration(&self, version: Version) -> Value {
-        self.document("ClusterConfiguration", &json!({"kubernetesVersion": format!("v{version}"), "controlPlaneEndpoint": self.spec.endpoint()}))
+        let ours =
+            json!({"kubernetesVersion": format!("v{version}"), "controlPlaneEndpoint": self.spec.endpoint()});
+        self.document("ClusterConfiguration", &ours)
     }
 
+    /// Returns the `nodeRegistration` section for a host.
     fn registration(host: &Host) -> Value {
         let mut registration = json!({"name": host.name});
         if let Some(address) = host.node_ip {
@@ -100,29 +114,33 @@ impl Kubeadm<'_> {
         registration
     }
 
+    /// Returns the `localAPIEndpoint` section for a control plane.
     fn local_endpoint(host: &Host) -> Value {
         host.node_ip.map_or(json!({}), |address| json!({"advertiseAddress": address}))
     }
 
+    /// Returns the [`Membership`] of `node` in this cluster, as the text of a journal note.
     fn note(&self, node: &str) -> String {
         json!(Membership { cluster: self.cluster.into(), node: node.into() }).to_string()
     }
 
-    /// Whether all that is on the host comes from an unfinished attempt to join it to this cluster.
-    pub(super) fn is_half_joined(&self, survey: &MachineSnapshot, node: &str) -> bool {
-        survey.unfinished(JOIN) == Some(self.note(node))
+    /// Returns true if whatever kubeadm has left on the host comes from an unfinished attempt to join it to
+    /// this cluster as `node`.
+    pub(super) fn is_half_joined(&self, snapshot: &MachineSnapshot, node: &str) -> bool {
+        snapshot.unfinished(JOIN) == Some(self.note(node))
     }
 
-    /// Only an attempt of our own is ever cleared away.
-    fn joining(
+    /// Returns the [`JOIN`] step that runs `command`, with `secrets` masked in its log. It resets the host
+    /// first only if Settle's own earlier attempt was left unfinished there.
+    fn join_task(
         &self,
         host: &Host,
-        survey: &MachineSnapshot,
+        snapshot: &MachineSnapshot,
         command: &str,
         documents: &[Value],
         secrets: &[&String],
     ) -> Task {
-        let reset = if self.is_half_joined(survey, &host.name) { "kubeadm reset --force\n" } else { "" };
+        let reset = if self.is_half_joined(snapshot, &host.name) { "kubeadm reset --force\n" } else { "" };
         let mut step = step(JOIN, When::Once, &format!("{reset}{command}"), documents);
         step.env.extend(
             secrets.iter().enumerate().map(|(index, secret)| (format!("MASKED_{index}"), (*secret).clone())),
@@ -130,31 +148,37 @@ impl Kubeadm<'_> {
         Task::plain(step, self.note(&host.name))
     }
 
-    pub(super) fn init(&self, host: &Host, survey: &MachineSnapshot, version: Version) -> Task {
-        let ours = json!({"nodeRegistration": Self::registration(host), "localAPIEndpoint": Self::local_endpoint(host)});
+    /// Returns the step that runs `kubeadm init` on the first control plane.
+    pub(super) fn init(&self, host: &Host, snapshot: &MachineSnapshot, version: Version) -> Task {
+        let ours = json!({
+            "nodeRegistration": Self::registration(host),
+            "localAPIEndpoint": Self::local_endpoint(host),
+        });
         let mut documents =
             vec![self.document("InitConfiguration", &ours), self.cluster_configuration(version)];
         let given = ["KubeletConfiguration", "KubeProxyConfiguration"]
             .into_iter()
             .filter(|kind| self.spec.kubeadm(kind) != json!({}));
         documents.extend(given.map(|kind| self.document(kind, &json!({}))));
-        self.joining(
+        self.join_task(
             host,
-            survey,
+            snapshot,
             "kubeadm init --config \"$config\" --skip-token-print --skip-certificate-key-print",
             &documents,
             &[],
         )
     }
 
-    pub(super) async fn invite(
+    /// Creates a bootstrap token on a control plane that has joined. If another control plane is to join, it
+    /// also uploads the cluster's certificates for it.
+    pub(super) async fn create_join_credentials(
         &self,
-        seed: &Provisioner<'_>,
+        joined_control_plane: &Provisioner<'_>,
         version: Version,
         is_for_control_plane: bool,
-    ) -> Result<Invitation> {
+    ) -> Result<JoinCredentials> {
         let admin = "--kubeconfig /etc/kubernetes/admin.conf";
-        let command = seed
+        let command = joined_control_plane
             .ask(
                 "make a token to join with",
                 &format!("kubeadm token create {admin} --ttl 30m --print-join-command"),
@@ -168,7 +192,7 @@ impl Kubeadm<'_> {
                 .map(str::to_owned)
                 .ok_or_else(|| Error::failed("kubeadm printed no join command"))
         };
-        let mut invitation = Invitation {
+        let mut credentials = JoinCredentials {
             endpoint: after("join")?,
             token: after("--token")?,
             ca_hash: after("--discovery-token-ca-cert-hash")?,
@@ -178,36 +202,44 @@ impl Kubeadm<'_> {
             let config =
                 settle_core::text::shell_word(&self.cluster_configuration(version).to_string()).into_owned();
             let script = format!(
-                "CONFIG={config}\n{WRITE_CONFIG}\nkubeadm init phase upload-certs --upload-certs {admin} --config \"$config\""
+                "CONFIG={config}\n{WRITE_CONFIG}\n\
+                 kubeadm init phase upload-certs --upload-certs {admin} --config \"$config\""
             );
-            invitation.certificate_key = seed
-                .ask("share the certificates", &script)
-                .await?
-                .lines()
-                .next_back()
-                .unwrap_or_default()
-                .into();
+            let output = joined_control_plane.ask("share the certificates", &script).await?;
+            credentials.certificate_key = output.lines().next_back().unwrap_or_default().into();
         }
-        Ok(invitation)
+        Ok(credentials)
     }
 
-    pub(super) fn join(&self, host: &Host, survey: &MachineSnapshot, invitation: &Invitation) -> Task {
-        let Invitation { endpoint, token, ca_hash, certificate_key } = invitation;
+    /// Returns the step that runs `kubeadm join` on a worker or a further control plane.
+    pub(super) fn join(
+        &self,
+        host: &Host,
+        snapshot: &MachineSnapshot,
+        credentials: &JoinCredentials,
+    ) -> Task {
+        let JoinCredentials { endpoint, token, ca_hash, certificate_key } = credentials;
+        let bootstrap_token =
+            json!({"apiServerEndpoint": endpoint, "token": token, "caCertHashes": [ca_hash]});
+        let control_plane = host.is_control_plane().then(
+            || json!({"certificateKey": certificate_key, "localAPIEndpoint": Self::local_endpoint(host)}),
+        );
         let ours = json!({
             "nodeRegistration": Self::registration(host),
-            "discovery": {"bootstrapToken": {"apiServerEndpoint": endpoint, "token": token, "caCertHashes": [ca_hash]}},
-            "controlPlane": host.is_control_plane().then(|| json!({"certificateKey": certificate_key, "localAPIEndpoint": Self::local_endpoint(host)})),
+            "discovery": {"bootstrapToken": bootstrap_token},
+            "controlPlane": control_plane,
         });
-        self.joining(
+        self.join_task(
             host,
-            survey,
+            snapshot,
             "kubeadm join --config \"$config\"",
             &[self.document("JoinConfiguration", &ours)],
             &[token, certificate_key],
         )
     }
 
-    /// Of the whole control plane to this version, or else of one node to the cluster's.
+    /// Returns the step that upgrades the cluster's control plane to `version`. Without a version, the step
+    /// upgrades one node to the version that the cluster has.
     pub(super) fn upgrade(&self, version: Option<Version>) -> Task {
         let command = match version {
             Some(version) => format!("kubeadm upgrade apply v{version} --yes --config \"$config\""),
@@ -219,13 +251,14 @@ impl Kubeadm<'_> {
             &command,
             &[self.document("UpgradeConfiguration", &json!({}))],
         );
-        // It gives up at the first refusal from an API server that is restarting, and is safe to repeat.
+        // kubeadm gives up as soon as a restarting API server refuses it, and an upgrade is safe to repeat.
         Task::plain(
             ProvisionStep { retry: Some(Retry { limit: Some(Duration::from_secs(90)) }), ..step },
             String::new(),
         )
     }
 
+    /// Returns the step that runs `kubeadm reset`.
     pub(super) fn reset(&self) -> Task {
         let document = self.document("ResetConfiguration", &json!({"force": true}));
         Task::plain(
@@ -235,8 +268,10 @@ impl Kubeadm<'_> {
     }
 }
 
+/// Returns a step that writes `documents` to the file `$config`, and then runs `command`.
 fn step(name: &str, when: When, command: &str, documents: &[Value]) -> ProvisionStep {
-    // A YAML marker first, since kubeadm takes what starts with a brace for a single JSON document.
+    // Each document starts with a YAML marker, since kubeadm takes a file that starts with a brace for one
+    // JSON document.
     let config: String = documents.iter().map(|document| format!("---\n{document}\n")).collect();
     ProvisionStep {
         name: name.into(),

@@ -1,26 +1,35 @@
-//! From the hosts' journals and the cluster's nodes to the changes that are left.
+//! Works out the changes that a cluster of hosts needs, from the hosts' journals and the cluster's nodes.
 
 use serde_json::{Value, json};
 use settle_core::{
     Error, Json, Result,
-    cluster_file::hosts::{self, Host},
-    kinds,
-    lifecycle::{self, ChangeKind, ClusterChange, Part, Planner, Shape, Version},
+    cluster_file::{hosts, hosts::Host},
+    kinds, lifecycle,
+    lifecycle::{ChangeKind, ClusterChange, Part, Planner, Shape, Version},
     ownership::resembles,
     yaml,
 };
 use settle_kube::{Client, Resource};
 
-use super::{HOST_ANNOTATION, Hosts, Member, NOUN, UPGRADING_FROM, kubeadm};
-use crate::{Observation, nodes};
+use super::{
+    cluster::{HOST_ANNOTATION, Hosts, Member, UPGRADING_FROM},
+    kubeadm,
+};
+use crate::{node_objects, node_objects::NodeList, provider::Observation};
 
+/// What messages call the target of a change.
+const NOUN: &str = "host";
+/// The planner, which treats each host as a pool of its own, with the settings that cannot change once
+/// kubeadm has run.
 const PLANNER: Planner = Planner {
     noun: NOUN,
     immutable: &["ClusterConfiguration", "controlPlaneEndpoint", "control-plane", "nodeIP"],
 };
+/// The label that kubeadm puts on the Node of a control plane.
 const ROLE_LABEL: &str = "node-role.kubernetes.io/control-plane";
-/// The parts of a ClusterConfiguration that kubeadm stores as they were given.
-const COMPARED: [&str; 9] = [
+/// The sections of a ClusterConfiguration that kubeadm stores as they were given, so that they can be
+/// compared with the file.
+const COMPARED_SECTIONS: [&str; 9] = [
     "apiServer",
     "clusterName",
     "controllerManager",
@@ -36,13 +45,15 @@ pub(super) fn is_control_plane(node: &Value) -> bool {
     node.label(ROLE_LABEL).is_some()
 }
 
+/// Returns the host that a Node's annotation describes. It is ignored unless it has the Node's name and is
+/// well-formed, since a kubelet can write its own Node.
 pub(super) fn recorded_host(node: &Value) -> Option<Host> {
     serde_json::from_str(node.annotation(HOST_ANNOTATION)?)
         .ok()
         .filter(|host: &Host| host.name == node.name() && host.is_plain())
 }
 
-/// As kubeadm has stored it.
+/// Returns the ClusterConfiguration that kubeadm has stored in the cluster.
 pub(super) async fn cluster_configuration(client: &Client) -> Result<Value> {
     let stored = client.get(&Resource::v1(kinds::CONFIG_MAP), "kube-system", "kubeadm-config").await;
     let stored =
@@ -55,23 +66,27 @@ pub(super) async fn cluster_configuration(client: &Client) -> Result<Value> {
         .ok_or_else(|| Error::failed("the cluster has no configmap/kubeadm-config in kube-system"))
 }
 
-fn on_hosts<'a>(verb: ChangeKind, members: impl Iterator<Item = &'a Member>) -> Option<ClusterChange> {
-    Some(ClusterChange::new(verb, NOUN, members.map(|member| &member.host.name)))
-        .filter(|change| !change.targets.is_empty())
+/// Returns one change of this kind for all `members`, or `None` if there are none.
+fn change_of_hosts<'a>(kind: ChangeKind, members: impl Iterator<Item = &'a Member>) -> Option<ClusterChange> {
+    let change = ClusterChange::new(kind, NOUN, members.map(|member| &member.host.name));
+    if change.targets.is_empty() { None } else { Some(change) }
 }
 
 impl Hosts {
-    pub(super) async fn interpret(&mut self) -> Result<Observation> {
+    /// Returns the observation that follows from the latest snapshots of the hosts and, once there is a
+    /// cluster, from its nodes.
+    pub(super) async fn plan(&mut self) -> Result<Observation> {
         let due = self.check_journals()?;
         let is_due = |member: &&Member| due.contains(&member.host.name);
         let has_cluster = self.members.iter().any(Member::has_joined);
-        if let Some(error) = self.members.iter().find_map(|member| member.survey.as_ref().err()) {
-            // Nothing is formed or upgraded while a host is unaccounted for.
+        if let Some(error) = self.members.iter().find_map(|member| member.snapshot.as_ref().err()) {
+            // While a host cannot be seen, the cluster is neither created nor upgraded. Only provisioning
+            // goes ahead.
             let members = self
                 .members
                 .iter()
-                .filter(|member| member.survey.is_err() || (is_due(member) && !member.has_joined()));
-            let changes = on_hosts(ChangeKind::Provision, members)
+                .filter(|member| member.snapshot.is_err() || (is_due(member) && !member.has_joined()));
+            let changes = change_of_hosts(ChangeKind::Provision, members)
                 .map(|change| ClusterChange { detail: format!(" ({})", error.message), ..change });
             return Ok(Observation {
                 exists: has_cluster || self.dir.path("kubeconfig").exists(),
@@ -80,35 +95,34 @@ impl Hosts {
             });
         }
         if !has_cluster {
-            let changes = on_hosts(ChangeKind::Provision, self.members.iter().filter(is_due))
-                .into_iter()
-                .chain([ClusterChange::of_cluster(ChangeKind::Create)]);
-            return Ok(Observation {
-                changes: changes.chain(joins(self.members.iter().skip(1))).collect(),
-                ..Observation::default()
-            });
+            let mut changes =
+                Vec::from_iter(change_of_hosts(ChangeKind::Provision, self.members.iter().filter(is_due)));
+            changes.push(ClusterChange::of_cluster(ChangeKind::Create));
+            changes.extend(joins(self.members.iter().skip(1)));
+            return Ok(Observation { changes, ..Observation::default() });
         }
-        self.seed().map_err(|_| {
+        self.joined_control_plane().map_err(|_| {
             Error::input("some hosts have joined the cluster, but none of the file's control planes has")
                 .hint("add a new control plane before the last old one leaves the file")
         })?;
         let client = self.client().await?;
-        let nodes = match nodes::list(&client, "").await? {
-            Ok(nodes) => nodes,
-            Err(outage) => return Ok(Observation::blind(outage)),
+        let nodes = match node_objects::list(&client, "").await? {
+            NodeList::Nodes(nodes) => nodes,
+            NodeList::Outage(outage) => return Ok(Observation::unreachable(outage)),
         };
         let configuration = cluster_configuration(&client).await?;
         let (wanted, seen) = self.shapes(&configuration, &nodes);
         let planned = PLANNER.plan(&wanted, &seen)?;
-        let of = |verb: ChangeKind| planned.iter().filter(move |change| change.kind == verb);
-        let is_in = |verb: ChangeKind, member: &Member| {
-            of(verb).any(|change| change.targets.contains(&member.host.name))
+        let of = |kind: ChangeKind| planned.iter().filter(move |change| change.kind == kind);
+        let is_in = |kind: ChangeKind, member: &Member| {
+            of(kind).any(|change| change.targets.contains(&member.host.name))
         };
         self.check_removals(&client, &configuration, &nodes, &of(ChangeKind::Remove).collect::<Vec<_>>())
             .await?;
 
-        // A host that is to be upgraded is provisioned in its turn, since its steps install the new kubelet.
-        let provision = on_hosts(
+        // A host that is to be upgraded is provisioned as part of its upgrade, since its steps install the
+        // new kubelet.
+        let provision = change_of_hosts(
             ChangeKind::Provision,
             self.members.iter().filter(is_due).filter(|member| !is_in(ChangeKind::Upgrade, member)),
         );
@@ -119,22 +133,26 @@ impl Hosts {
         };
         let (planes, workers): (Vec<&ClusterChange>, Vec<&ClusterChange>) =
             of(ChangeKind::Upgrade).partition(is_plane);
-        let additions = joins(self.members.iter().filter(|member| is_in(ChangeKind::Add, member)));
-        let rest = workers.into_iter().chain(of(ChangeKind::Update)).chain(of(ChangeKind::Remove)).cloned();
-        Ok(Observation::of(
-            provision.into_iter().chain(planes.into_iter().cloned()).chain(additions).chain(rest).collect(),
-        ))
+        let mut changes = Vec::from_iter(provision);
+        changes.extend(planes.into_iter().cloned());
+        changes.extend(joins(self.members.iter().filter(|member| is_in(ChangeKind::Add, member))));
+        changes.extend(workers.into_iter().cloned());
+        changes.extend(of(ChangeKind::Update).cloned());
+        changes.extend(of(ChangeKind::Remove).cloned());
+        Ok(Observation::of(changes))
     }
 
-    /// Refuses hosts that belong elsewhere. Returns the names of those with steps to run.
+    /// Returns the names of the hosts that have steps to run. It fails if a host belongs to another cluster,
+    /// has joined under another name, or became a node without Settle.
     fn check_journals(&mut self) -> Result<Vec<String>> {
         let mut due = Vec::new();
-        for (Member { host, tasks, awaits_routine, .. }, survey) in
-            self.members.iter().filter_map(|member| Some((member, member.survey.as_ref().ok()?)))
-        {
+        for member in &self.members {
+            let Member { host, tasks, awaits_always_steps, .. } = member;
+            let Ok(snapshot) = &member.snapshot else { continue };
             let refuse = |why: String| Error::input(format!("host {} {why}", host.name));
-            survey.standing(kubeadm::JOIN)?;
-            match kubeadm::membership(survey) {
+            // This fails if a newer release of Settle has written the entry.
+            snapshot.standing(kubeadm::JOIN)?;
+            match kubeadm::membership(snapshot) {
                 Some(joined) if joined.cluster != self.dir.name => {
                     return Err(refuse(format!("belongs to the cluster {}", joined.cluster)));
                 }
@@ -142,7 +160,7 @@ impl Hosts {
                     return Err(refuse(format!("has joined as {}, and cannot be renamed", joined.node))
                         .hint("remove it first, and then add it under its new name"));
                 }
-                None if survey.has_kubelet && !self.kubeadm().is_half_joined(survey, &host.name) => {
+                None if snapshot.has_kubelet && !self.kubeadm().is_half_joined(snapshot, &host.name) => {
                     return Err(refuse(
                         "is a node already, and its journal does not show that Settle joined it".into(),
                     )
@@ -150,9 +168,11 @@ impl Hosts {
                 }
                 _ => {}
             }
-            let are_due: Vec<bool> = tasks.iter().map(|task| survey.is_due(task)).collect::<Result<_>>()?;
-            due.extend((*awaits_routine || are_due.contains(&true)).then(|| host.name.clone()));
-            for task in tasks.iter().filter(|task| !self.has_reported_changes && survey.is_outdated(task)) {
+            let are_due: Vec<bool> = tasks.iter().map(|task| snapshot.is_due(task)).collect::<Result<_>>()?;
+            if *awaits_always_steps || are_due.contains(&true) {
+                due.push(host.name.clone());
+            }
+            for task in tasks.iter().filter(|task| !self.has_reported_changes && snapshot.is_outdated(task)) {
                 self.reporter.warn(format!(
                     "{}: step {} has changed since it ran, and does not run again",
                     host.name, task.step.name
@@ -163,12 +183,13 @@ impl Hosts {
         Ok(due)
     }
 
-    /// Each setting says whether it is as the file has it.
+    /// Returns the wanted and the seen shape of the cluster, for the planner. Each setting is a boolean:
+    /// always true in the wanted shape, and true in the seen shape if it matches the file.
     fn shapes(&self, configuration: &Value, nodes: &[Value]) -> (Shape, Shape) {
         let given = self.spec.kubeadm("ClusterConfiguration");
         let mut control_plane =
             Part { version: Version::parse(configuration["kubernetesVersion"].text()), ..Part::default() };
-        control_plane.settings.extend(COMPARED.map(|key| {
+        control_plane.settings.extend(COMPARED_SECTIONS.map(|key| {
             (format!("ClusterConfiguration.{key}"), resembles(&given[key], &configuration[key]).into())
         }));
         control_plane.settings.insert(
@@ -193,8 +214,8 @@ impl Hosts {
                         .iter()
                         .any(|entry| entry["address"] == address.to_string())
                 };
-                (part.version, part.settings) =
-                    (earlier.or(nodes::kubelet_version(node)), member.traits().seen_on(&[node]));
+                part.version = earlier.or(node_objects::kubelet_version(node));
+                part.settings = member.labels_and_taints().compare_with(&[node]);
                 part.settings.extend([
                     ("control-plane".into(), (is_control_plane(node) == host.is_control_plane()).into()),
                     ("nodeIP".into(), host.node_ip.is_none_or(has_address).into()),
@@ -214,6 +235,7 @@ impl Hosts {
         (wanted, Shape { control_plane, pools })
     }
 
+    /// Fails if one of the `removals` would take away the control plane's endpoint, or cost etcd its quorum.
     async fn check_removals(
         &self,
         client: &Client,
@@ -244,7 +266,7 @@ impl Hosts {
             let members = planes.len();
             planes.retain(|other| other.name() != node.name());
             let healthy = planes.iter().filter(|node| is_healthy(node)).count();
-            // One whose removal has begun may have left etcd already.
+            // A node that Settle has cordoned is already being removed, and may have left etcd.
             if !lifecycle::keeps_quorum(
                 members,
                 healthy,
@@ -261,19 +283,19 @@ impl Hosts {
     }
 }
 
-/// Control planes one at a time, and then the workers together.
+/// Returns the changes that add these hosts: each control plane by itself, and then all workers together.
 fn joins<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<ClusterChange> {
     let (planes, workers): (Vec<&Member>, Vec<&Member>) =
         members.partition(|member| member.host.is_control_plane());
-    planes
-        .into_iter()
-        .map(|plane| vec![plane])
-        .chain([workers])
-        .filter_map(|group| on_hosts(ChangeKind::Add, group.into_iter()))
-        .collect()
+    let mut changes = Vec::new();
+    for plane in planes {
+        changes.extend(change_of_hosts(ChangeKind::Add, [plane].into_iter()));
+    }
+    changes.extend(change_of_hosts(ChangeKind::Add, workers.into_iter()));
+    changes
 }
 
-/// Whether `endpoint` leads to this node alone.
+/// Returns true if `endpoint` is an address of this node, or a name that resolves to no other address.
 async fn is_endpoint(node: &Value, endpoint: &str) -> bool {
     let name = hosts::host_of(endpoint);
     let is_its = |address: &str| {

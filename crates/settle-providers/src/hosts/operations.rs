@@ -1,4 +1,4 @@
-//! The changes to a cluster of hosts. Each can be begun again from any point.
+//! Makes the changes to a cluster of hosts. Each is safe to start again, wherever it was interrupted.
 
 use serde_json::json;
 use settle_core::{Class, Error, Json, Result, cluster_file::hosts, lifecycle::Version};
@@ -7,194 +7,202 @@ use settle_provision::{Machine, MachineSnapshot, Provisioner};
 use tokio::time::Instant;
 
 use super::{
-    HOST_ANNOTATION, Hosts, MARGIN, Member, UPGRADING_FROM,
-    kubeadm::{self, Invitation, Kubeadm, Membership},
+    cluster::{DEADLINE_MARGIN, HOST_ANNOTATION, Hosts, Member, UPGRADING_FROM},
+    kubeadm,
+    kubeadm::{JoinCredentials, Membership},
     observation,
 };
-use crate::nodes;
+use crate::node_objects;
 
 impl Hosts {
-    pub(super) fn kubeadm(&self) -> Kubeadm<'_> {
-        Kubeadm { spec: &self.spec, cluster: &self.dir.name }
-    }
-
+    /// Runs the provisioning steps of these hosts.
     pub(super) async fn provision(&self, members: &[&Member], deadline: Instant) -> Result<()> {
         let provision = async |member: &Member| {
-            let run = self.run(&member.machine, deadline);
-            // Whether it is its turn can be told only now that it can be seen.
-            if member.survey.is_err() && run.survey().await?.has_kubelet {
+            let provisioner = self.provisioner(&member.machine, deadline);
+            // A host that could not be seen may turn out to be a node. Its steps may then have to wait for an
+            // upgrade, which the next observation decides.
+            if member.snapshot.is_err() && provisioner.snapshot().await?.has_kubelet {
                 return Ok(());
             }
-            run.provision(&member.tasks).await
+            provisioner.provision(&member.tasks).await
         };
-        self.each(members.iter().map(|member| (&*member.host.name, provision(member))).collect()).await
+        self.for_each_host(members.iter().map(|member| (&*member.host.name, provision(member))).collect())
+            .await
     }
 
-    /// `kubeadm init` on the first control plane.
-    pub(super) async fn found(&self, deadline: Instant) -> Result<()> {
+    /// Creates the cluster, by running `kubeadm init` on the first control plane.
+    pub(super) async fn create(&self, deadline: Instant) -> Result<()> {
         let Member { host, machine, .. } = &self.members[0];
         let init = async {
-            let run = self.run(machine, deadline);
-            let version = kubeadm::installed(&run, self.version).await?;
+            let provisioner = self.provisioner(machine, deadline);
+            let version = kubeadm::installed(&provisioner, self.version).await?;
             if let Some(endpoint) = self.spec.endpoint() {
                 let name = hosts::host_of(&endpoint);
                 if name.parse::<std::net::IpAddr>().is_err() {
-                    run.ask(
-                        &format!("resolve the `controlPlaneEndpoint`, {name}"),
-                        &format!("getent hosts {name}"),
-                    )
-                    .await?;
+                    provisioner
+                        .ask(
+                            &format!("resolve the `controlPlaneEndpoint`, {name}"),
+                            &format!("getent hosts {name}"),
+                        )
+                        .await?;
                 }
             }
-            run.provision(&[self.kubeadm().init(host, &fresh_start(&run, machine).await?, version)]).await
+            let snapshot = snapshot_before_joining(&provisioner, machine).await?;
+            provisioner.provision(&[self.kubeadm().init(host, &snapshot, version)]).await
         };
-        self.each(vec![(&*host.name, init)]).await
+        self.for_each_host(vec![(&*host.name, init)]).await
     }
 
+    /// Joins these hosts to the cluster, with one new bootstrap token for all of them.
     pub(super) async fn join(&self, client: &Client, members: &[&Member], deadline: Instant) -> Result<()> {
         let version = cluster_version(client).await?;
         let is_for_control_plane = members.iter().any(|member| member.host.is_control_plane());
-        let invitation = self
-            .kubeadm()
-            .invite(&self.run(&self.seed()?.machine, deadline), version, is_for_control_plane)
-            .await?;
-        self.each(
-            members
-                .iter()
-                .map(|member| {
-                    (&*member.host.name, self.join_one(client, member, (&invitation, version), deadline))
-                })
-                .collect(),
-        )
-        .await
+        let inviter = self.provisioner(&self.joined_control_plane()?.machine, deadline);
+        let credentials =
+            self.kubeadm().create_join_credentials(&inviter, version, is_for_control_plane).await?;
+        let join = |member| self.join_one(client, member, &credentials, version, deadline);
+        self.for_each_host(members.iter().map(|&member| (&*member.host.name, join(member))).collect()).await
     }
 
+    /// Joins one host to a cluster of this `version`, and then labels and annotates its Node.
     async fn join_one(
         &self,
         client: &Client,
         member: &Member,
-        (invitation, version): (&Invitation, Version),
+        credentials: &JoinCredentials,
+        version: Version,
         deadline: Instant,
     ) -> Result<()> {
-        let run = self.run(&member.machine, deadline);
+        let provisioner = self.provisioner(&member.machine, deadline);
         if member.has_joined() {
-            // Its Node is missing, and a kubelet registers only when it starts.
-            run.ask("restart the kubelet", kubeadm::RESTART_KUBELET).await?;
+            // The host has joined but its Node is missing, and a kubelet registers its Node only when it
+            // starts.
+            provisioner.ask("restart the kubelet", kubeadm::RESTART_KUBELET).await?;
         } else {
-            kubeadm::installed(&run, Some(self.version.unwrap_or(Version { patch: None, ..version })))
-                .await?;
-            run.provision(&[self.kubeadm().join(
-                &member.host,
-                &fresh_start(&run, &member.machine).await?,
-                invitation,
-            )])
-            .await?;
+            let wanted = self.version.unwrap_or(Version { patch: None, ..version });
+            kubeadm::installed(&provisioner, Some(wanted)).await?;
+            let snapshot = snapshot_before_joining(&provisioner, &member.machine).await?;
+            provisioner.provision(&[self.kubeadm().join(&member.host, &snapshot, credentials)]).await?;
         }
-        self.describe(client, member).await
+        self.update_node(client, member).await
     }
 
-    /// Gives a host's Node its labels, its taints and the way back to the host.
-    pub(super) async fn describe(&self, client: &Client, member: &Member) -> Result<()> {
-        let node = nodes::until(client, &member.host.name, |_| true).await?;
-        nodes::annotate(client, &node, HOST_ANNOTATION, Some(json!(member.host).to_string())).await?;
-        member.traits().give_to(client, &member.host.name).await
+    /// Waits for a host's Node, and gives it its labels, its taints and the annotation that says how to reach
+    /// the host.
+    pub(super) async fn update_node(&self, client: &Client, member: &Member) -> Result<()> {
+        let node = node_objects::until(client, &member.host.name, |_| true).await?;
+        node_objects::annotate(client, &node, HOST_ANNOTATION, Some(json!(member.host).to_string())).await?;
+        member.labels_and_taints().apply_to(client, &member.host.name).await
     }
 
-    /// Of one host, or with none of the cluster's control plane, which the first of its hosts does.
+    /// Upgrades the host `one`, after draining it if it is a worker. Without a host, it upgrades the
+    /// cluster's control plane, by running `kubeadm upgrade apply` on the first control plane that has
+    /// joined.
     pub(super) async fn upgrade(
         &self,
         client: &Client,
         one: Option<&Member>,
         deadline: Instant,
     ) -> Result<()> {
-        let member = one.map_or_else(|| self.seed(), Ok)?;
-        let (name, run) = (member.host.name.as_str(), self.run(&member.machine, deadline));
+        let member = one.map_or_else(|| self.joined_control_plane(), Ok)?;
+        let name = member.host.name.as_str();
+        let provisioner = self.provisioner(&member.machine, deadline);
         let upgrade = async {
-            let node = nodes::until(client, name, |_| true).await?;
+            let node = node_objects::until(client, name, |_| true).await?;
             if node.annotation(UPGRADING_FROM).is_none() {
-                nodes::annotate(
-                    client,
-                    &node,
-                    UPGRADING_FROM,
-                    nodes::kubelet_version(&node).map(|version| version.to_string()),
-                )
-                .await?;
+                let old_version = node_objects::kubelet_version(&node).map(|version| version.to_string());
+                node_objects::annotate(client, &node, UPGRADING_FROM, old_version).await?;
             }
             if !member.host.is_control_plane() {
-                drain::drain(client, &[node], deadline - MARGIN, &self.reporter).await?;
+                drain::drain(client, &[node], deadline - DEADLINE_MARGIN, &self.reporter).await?;
             }
-            run.provision(&member.tasks).await?;
-            let version = kubeadm::installed(&run, self.version).await?;
-            run.provision(&[self.kubeadm().upgrade(one.is_none().then_some(version))]).await?;
+            provisioner.provision(&member.tasks).await?;
+            let version = kubeadm::installed(&provisioner, self.version).await?;
+            provisioner.provision(&[self.kubeadm().upgrade(one.is_none().then_some(version))]).await?;
             if one.is_some() {
                 let is_back = |node: &serde_json::Value| {
-                    nodes::kubelet_version(node)
+                    node_objects::kubelet_version(node)
                         .is_some_and(|now| now.satisfies(self.version.unwrap_or(version)))
                         && node.true_condition("Ready").is_some()
                 };
-                let node = nodes::until(client, name, is_back).await?;
+                let node = node_objects::until(client, name, is_back).await?;
                 drain::uncordon(client, &node).await?;
-                nodes::annotate(client, &node, UPGRADING_FROM, None).await?;
+                node_objects::annotate(client, &node, UPGRADING_FROM, None).await?;
             }
             Ok(())
         };
-        self.each(vec![(name, upgrade)]).await
+        self.for_each_host(vec![(name, upgrade)]).await
     }
 
+    /// Drains and resets a host that has left the file, and deletes its Node. The host is reached at the
+    /// address in the Node's annotation.
     pub(super) async fn remove(&self, client: &Client, name: &str, deadline: Instant) -> Result<()> {
-        let Some(node) = nodes::get(client, name).await? else { return Ok(()) };
+        let Some(node) = node_objects::get(client, name).await? else { return Ok(()) };
         let Some(host) = observation::recorded_host(&node) else { return Ok(()) };
         let machine = Machine::over_ssh(&host, &self.spec.ssh, &self.folder);
         let remove = async {
             let etcd =
                 if observation::is_control_plane(&node) { "remove its member from etcd, and " } else { "" };
-            let survey = machine.survey().await.map_err(|mut error| {
+            let snapshot = machine.survey().await.map_err(|mut error| {
                 error.class = Class::Failed;
                 error.hint(format!("if it is gone for good, {etcd}run `kubectl delete node {name}`"))
             })?;
-            if self.is_ours(&survey, name) {
-                drain::drain(client, std::slice::from_ref(&node), deadline - MARGIN, &self.reporter).await?;
+            if self.is_ours(&snapshot, name) {
+                drain::drain(client, std::slice::from_ref(&node), deadline - DEADLINE_MARGIN, &self.reporter)
+                    .await?;
                 self.reset(&machine, deadline).await?;
-            } else if survey.has_kubelet {
+            } else if snapshot.has_kubelet {
                 return Err(Error::failed(format!(
                     "the journal at {} does not show that this file joined it",
                     host.address()
                 ))
                 .hint(format!("run `kubeadm reset` there, or only `kubectl delete node {name}`")));
             }
-            nodes::delete(client, &node).await
+            node_objects::delete(client, &node).await
         };
-        self.each(vec![(name, remove)]).await
+        self.for_each_host(vec![(name, remove)]).await
     }
 
-    /// A kubelet can write its own Node, so the address there proves nothing. Only the host's journal does.
-    fn is_ours(&self, survey: &MachineSnapshot, node: &str) -> bool {
-        kubeadm::membership(survey) == Some(Membership { cluster: self.dir.name.clone(), node: node.into() })
+    /// Returns true if the host's journal shows that it joined this cluster as `node`. The address on a Node
+    /// proves nothing, because a kubelet can write its own Node.
+    fn is_ours(&self, snapshot: &MachineSnapshot, node: &str) -> bool {
+        kubeadm::membership(snapshot)
+            == Some(Membership { cluster: self.dir.name.clone(), node: node.into() })
     }
 
-    /// Takes a host out of the cluster, if it is in it or was on its way. Its other steps stay finished.
+    /// Runs `kubeadm reset` on a host that has joined this cluster or had begun to. Its other steps stay
+    /// recorded as finished.
     pub(super) async fn reset(&self, machine: &Machine, deadline: Instant) -> Result<()> {
-        let run = self.run(machine, deadline);
-        let survey = run.survey().await?;
-        if self.is_ours(&survey, &machine.name) || self.kubeadm().is_half_joined(&survey, &machine.name) {
-            run.provision(&[self.kubeadm().reset()]).await?;
+        let provisioner = self.provisioner(machine, deadline);
+        let snapshot = provisioner.snapshot().await?;
+        if self.is_ours(&snapshot, &machine.name) || self.kubeadm().is_half_joined(&snapshot, &machine.name) {
+            provisioner.provision(&[self.kubeadm().reset()]).await?;
             machine.forget(kubeadm::JOIN).await?;
-        } else if survey.has_kubelet {
-            self.reporter.warn(format!("host {} is left as it is: it is a node, but its journal does not show that this file joined it", machine.name));
+        } else if snapshot.has_kubelet {
+            self.reporter.warn(format!(
+                "host {} is left as it is: it is a node, but its journal does not show that this file \
+                 joined it",
+                machine.name
+            ));
         }
         Ok(())
     }
 }
 
-/// The survey to join from. An entry from before someone reset the host must not count.
-async fn fresh_start(run: &Provisioner<'_>, machine: &Machine) -> Result<MachineSnapshot> {
-    let survey = run.survey().await?;
-    if !survey.has_kubelet && survey.attempt(kubeadm::JOIN).is_none() {
+/// Takes the snapshot on which a join is based. If someone has reset the host by hand, the journal entry of
+/// its earlier join is removed, so that the step runs again.
+async fn snapshot_before_joining(
+    provisioner: &Provisioner<'_>,
+    machine: &Machine,
+) -> Result<MachineSnapshot> {
+    let snapshot = provisioner.snapshot().await?;
+    if !snapshot.has_kubelet && snapshot.attempt(kubeadm::JOIN).is_none() {
         machine.forget(kubeadm::JOIN).await?;
     }
-    Ok(survey)
+    Ok(snapshot)
 }
 
+/// Returns the version of Kubernetes that kubeadm has recorded for the cluster.
 async fn cluster_version(client: &Client) -> Result<Version> {
     let configuration = observation::cluster_configuration(client).await?;
     Version::parse(configuration["kubernetesVersion"].text())

@@ -34,7 +34,7 @@ use self::{
     kind::{Choice, NodeKind},
     real::RealNodes,
 };
-use crate::{ClusterDir, Observation, Provider, ProviderContext, Started, nodes};
+use crate::{ClusterDir, Observation, Provider, ProviderContext, Started, node_objects};
 
 const PLANNER: Planner = Planner { noun: "pool", immutable: &[] };
 
@@ -180,9 +180,9 @@ impl Provider for Local {
             changes.insert(0, ClusterChange::new(ChangeKind::Start, "", stopped));
             return Ok(Observation::of(changes));
         }
-        match nodes::list(&self.plane.quiet_client().await?, pools::POOL_LABEL).await? {
-            Ok(nodes) => self.nodes = nodes,
-            Err(outage) => return Ok(Observation::blind(outage)),
+        match node_objects::list(&self.plane.quiet_client().await?, pools::POOL_LABEL).await? {
+            node_objects::NodeList::Nodes(nodes) => self.nodes = nodes,
+            node_objects::NodeList::Outage(outage) => return Ok(Observation::unreachable(outage)),
         }
         let mut changes = plan(&Shape { control_plane, pools: pools::seen(&self.pools, &self.nodes) })?;
         let out_of_step =

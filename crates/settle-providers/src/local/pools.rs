@@ -16,7 +16,7 @@ use settle_kube::{Client, Resource, drain::drain, retry::Backoff};
 use tokio::time::Instant;
 
 use super::real::Slot;
-use crate::nodes::{self, LabelsAndTaints};
+use crate::{labels_and_taints::LabelsAndTaints, node_objects};
 
 /// `true` on every simulated node.
 pub(super) const POOL_LABEL: &str = "kubesettle.dev/pool";
@@ -38,7 +38,7 @@ pub(super) fn names(pool: &Pool) -> Vec<String> {
 }
 
 pub(super) fn wanted(pool: &Pool, version: Version) -> Part {
-    let mut settings = traits(pool).seen_on(&[]);
+    let mut settings = traits(pool).compare_with(&[]);
     settings.extend([("count".into(), pool.count().into()), ("names".into(), true.into())]);
     Part { name: pool.name.clone(), version: Some(version), settings, ..Part::default() }
 }
@@ -51,7 +51,7 @@ pub(super) fn seen(wanted: &[Pool], all: &[Value]) -> Vec<Part> {
         .for_each(|node| pools.entry(node.label(POOL_LABEL).unwrap_or_default()).or_default().push(node));
     let part = |(name, members): (&str, Vec<&Value>)| {
         let pool = wanted.iter().find(|pool| pool.name == name).cloned().unwrap_or_default();
-        let (mut settings, names) = (traits(&pool).seen_on(&members), names(&pool));
+        let (mut settings, names) = (traits(&pool).compare_with(&members), names(&pool));
         let are_named = members.len() != names.len()
             || members.iter().all(|node| names.iter().any(|name| name == node.name()));
         settings.extend([("count".into(), members.len().into()), ("names".into(), are_named.into())]);
@@ -80,7 +80,7 @@ impl PoolOperation<'_> {
         let (present, missing): (Vec<String>, Vec<String>) =
             names(pool).into_iter().partition(|name| self.members.iter().any(|node| node.name() == name));
         let traits = traits(pool);
-        let changes: Vec<_> = present.iter().map(|name| traits.give_to(self.client, name)).collect();
+        let changes: Vec<_> = present.iter().map(|name| traits.apply_to(self.client, name)).collect();
         stream::iter(changes).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
         let creations: Vec<_> =
             missing.iter().enumerate().map(|(index, name)| self.create(pool, name, index)).collect();
@@ -96,19 +96,19 @@ impl PoolOperation<'_> {
     pub(super) async fn remove(&self, extra: &[Value]) -> Result<()> {
         drain(self.client, extra, self.deadline, self.reporter).await?;
         for node in extra {
-            nodes::delete(self.client, node).await?;
+            node_objects::delete(self.client, node).await?;
         }
         Ok(())
     }
 
     /// Asks for a kubelet of the new version. The node keeps its pods.
     pub(super) async fn begin_upgrade(&self, node: &Value) -> Result<()> {
-        nodes::annotate(self.client, node, KUBELET_VERSION, Some(self.version.into())).await
+        node_objects::annotate(self.client, node, KUBELET_VERSION, Some(self.version.into())).await
     }
 
     pub(super) async fn until_upgraded(&self, node: &Value) -> Result<()> {
-        let is_upgraded = |node: &Value| nodes::kubelet_version(node) == Version::parse(self.version);
-        nodes::until(self.client, node.name(), is_upgraded).await.map(drop)
+        let is_upgraded = |node: &Value| node_objects::kubelet_version(node) == Version::parse(self.version);
+        node_objects::until(self.client, node.name(), is_upgraded).await.map(drop)
     }
 
     /// `index` counts the nodes that this change creates.

@@ -1,7 +1,8 @@
-//! Makes a provider's changes one at a time, and keeps the status true at every moment in between.
+//! Makes a provider's changes one at a time, and keeps the stored status true at every moment in between.
 //!
-//! An operation is stored before it starts, and its handle as soon as there is one. Nothing is assumed about
-//! what it did: the next observation says what is left. So a run that follows a crash is like any other.
+//! An operation is recorded in the status before it starts, and its handle as soon as there is one. The
+//! reconciler assumes nothing about what an operation did, and asks the next observation what is left. So a
+//! run that follows a crash needs no special handling.
 
 use std::time::Duration;
 
@@ -11,59 +12,57 @@ use settle_core::{
     Class, Error, Result,
     event::Reporter,
     lifecycle::{ChangeKind, ClusterChange},
-    phase::{self, ClusterStatus, Facts, Identity, Operation, Phase},
+    phase,
+    phase::{ClusterStatus, Facts, Identity, Operation, Phase},
 };
 use settle_io::pauses::Pauses;
 use tokio::time::Instant;
 
-use crate::{Observation, Progress, Provider, Started};
+use crate::{
+    provider::{Observation, Progress, Provider, Started},
+    status_store::StatusStore,
+};
 
+/// The first pause between two observations or polls. Later pauses grow.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// How often a change that has been made may still be listed, since reads can lag. It comes to about a minute.
-const MAX_ECHOES: usize = 14;
+/// How many observations may still list a change that has been made, since a provider's reads can lag. With
+/// the pauses between them, this comes to about a minute.
+const MAX_STALE_OBSERVATIONS: usize = 14;
 
-/// Where a cluster's status is kept.
-#[async_trait]
-pub trait StatusStore: Send + Sync {
-    /// That of the spec, if something else than the driver counts them.
-    fn generation(&self) -> Option<i64> {
-        None
-    }
-
-    async fn load(&self) -> Result<ClusterStatus>;
-
-    /// It must fail if another run has stored a status since ours was loaded.
-    async fn store(&mut self, status: &ClusterStatus) -> Result<()>;
-
-    async fn erase(&mut self) -> Result<()>;
-
-    fn how_to_start_over(&self) -> String;
-}
-
+/// Asks for permission before a destructive change.
 #[async_trait]
 pub trait Approval: Sync {
-    /// `action` goes after "this would".
+    /// Returns `Ok` if the action may go ahead. `action` is a phrase that completes "this would".
     async fn to(&self, action: String) -> Result<()>;
 }
 
+/// Brings one cluster in line with its file through a [`Provider`], and keeps its status up to date. Each run
+/// has a reconciler of its own.
 pub struct Reconciler {
     store: Box<dyn StatusStore>,
+    /// The status as it was last loaded or stored.
     stored: ClusterStatus,
+    /// The status as it should be stored next.
     status: ClusterStatus,
+    /// What this run knows about the cluster, from which the phase is derived.
     facts: Facts,
     reporter: Reporter,
-    /// Nothing has come up that makes the stored status untrue, so a run that changes nothing leaves it alone.
-    is_quiet: bool,
-    /// It is stored once the cluster exists, or may.
+    /// True while nothing has happened that makes the stored status untrue. The status is not rewritten
+    /// meanwhile, so a run that changes nothing does not disturb a Ready status.
+    keeps_stored_status: bool,
+    /// The identity that the provider has reported in this run. It is copied into the status once the cluster
+    /// exists or may exist.
     identity: Option<Identity>,
-    agreed: Vec<ClusterChange>,
-    /// For the error at the deadline.
+    /// The removals that the user has approved, so that none is asked about twice.
+    approved: Vec<ClusterChange>,
+    /// What the reconciler is doing now, in words for the error at the deadline.
     pub doing: String,
+    /// True once this run may have changed the cluster.
     pub has_changed: bool,
 }
 
 impl Reconciler {
-    /// It stores nothing yet.
+    /// Loads the cluster's status, without storing anything.
     pub async fn open(status_store: Box<dyn StatusStore>, reporter: &Reporter) -> Result<Self> {
         let stored = status_store.load().await?;
         let facts =
@@ -75,52 +74,58 @@ impl Reconciler {
             status,
             facts,
             reporter: reporter.clone(),
-            is_quiet: true,
+            keeps_stored_status: true,
             identity: None,
-            agreed: Vec::new(),
+            approved: Vec::new(),
             doing: "looking at the cluster".into(),
             has_changed: false,
         };
-        if let Some(generation) = reconciler
-            .store
-            .generation()
-            .filter(|generation| *generation != reconciler.status.observed_generation)
+        if let Some(generation) = reconciler.store.generation()
+            && generation != reconciler.status.observed_generation
         {
-            (reconciler.status.observed_generation, reconciler.facts.is_untried) = (generation, true);
+            reconciler.status.observed_generation = generation;
+            reconciler.facts.is_untried = true;
         }
         Ok(reconciler)
     }
 
-    /// Takes in the digest of the spec and its addons.
-    fn aim(&mut self, digest: &str) {
-        if self.status.digest != digest {
-            self.status.observed_generation += i64::from(self.store.generation().is_none());
-            (self.status.digest, self.facts.is_untried) = (digest.into(), true);
+    /// Records the digest of the spec and its addons. A new digest marks the spec as untried, and counts as a
+    /// new generation unless the store counts those.
+    fn set_digest(&mut self, digest: &str) {
+        if self.status.digest == digest {
+            return;
         }
+        if self.store.generation().is_none() {
+            self.status.observed_generation += 1;
+        }
+        self.status.digest = digest.into();
+        self.facts.is_untried = true;
     }
 
-    /// Starts a run. If it has something new to do, the status says so from now on.
+    /// Starts a run for the spec with this digest. If the spec is new or a deletion was under way, the status
+    /// is updated at once.
     pub async fn begin(&mut self, digest: &str, provider: &mut dyn Provider) -> Result<()> {
-        self.aim(digest);
-        self.is_quiet = !self.facts.is_untried && self.stored.phase() != Phase::Deleting;
+        self.set_digest(digest);
+        self.keeps_stored_status = !self.facts.is_untried && self.stored.phase() != Phase::Deleting;
         provider.begin_run();
         self.publish().await
     }
 
-    /// Whether the stored status still says Ready, which this run has no reason to change yet.
+    /// Returns true if the stored status says Ready, and this run has found no reason to change it yet.
     pub fn says_ready(&self) -> bool {
-        self.is_quiet && self.stored.phase() == Phase::Ready
+        self.keeps_stored_status && self.stored.phase() == Phase::Ready
     }
 
-    /// Stores that it is not ready, and goes on with the run.
+    /// Stores that the cluster is not ready because of `error`, without ending the run.
     pub async fn mark_degraded(&mut self, mut error: Error) -> Result<()> {
         error.class = Class::NotReady;
         self.conclude(Some(Err(error))).await?;
-        (self.facts.verdict, self.is_quiet) = (None, true);
+        self.facts.verdict = None;
+        self.keeps_stored_status = true;
         Ok(())
     }
 
-    /// Stops unless this is the cluster that the file settled before.
+    /// Fails if the file now leads to another provider or another cluster than the one in the stored status.
     pub async fn verify_identity(&mut self, provider: &mut dyn Provider) -> Result<()> {
         let now = provider.identify().await?;
         let start_over = self.store.how_to_start_over();
@@ -142,7 +147,8 @@ impl Reconciler {
         }
     }
 
-    /// Returns when an observation leaves no change to make.
+    /// Observes the cluster and makes one change after another, until an observation lists none. It first
+    /// waits for any operation that an earlier run has left running.
     pub async fn reconcile(
         &mut self,
         provider: &mut dyn Provider,
@@ -150,32 +156,38 @@ impl Reconciler {
         deadline: Instant,
     ) -> Result<()> {
         if let Some(Operation { change, handle: Some(handle) }) = self.status.operation.clone() {
-            (self.facts.operation, self.is_quiet) = (Some(change), false);
+            self.facts.operation = Some(change);
+            self.keeps_stored_status = false;
             self.publish().await?;
-            // What it has left is put right like any other difference.
-            if let Some(error) = self.follow(provider, &handle).await? {
+            // Whatever a failed operation has left undone shows in the next observation, so a warning is
+            // enough.
+            if let Some(error) = self.wait_for_operation(provider, &handle).await? {
                 self.reporter.warn(format!("an earlier run's operation has failed: {error}"));
             }
         }
-        let (mut made, mut echoes, mut pauses) = (None, 0, Pauses(FIRST_PAUSE));
+        let mut last_made = None;
+        let mut stale_observations = 0;
+        let mut pauses = Pauses(FIRST_PAUSE);
         loop {
             self.status.operation = None;
             let Observation { changes, busy, outage, .. } = self.observe(provider).await?;
             match (outage.or(busy), changes.first()) {
-                (Some(obstacle), _) => self.say(format!("waiting, since {obstacle}")),
+                (Some(obstacle), _) => self.report_activity(format!("waiting, since {obstacle}")),
                 (None, None) => return self.publish().await,
-                (None, Some(change)) if made.as_ref() == Some(change) => {
-                    echoes += 1;
-                    if echoes > MAX_ECHOES {
+                (None, Some(change)) if last_made.as_ref() == Some(change) => {
+                    stale_observations += 1;
+                    if stale_observations > MAX_STALE_OBSERVATIONS {
                         return Err(provider
                             .fault()
                             .unwrap_or_else(|| Error::failed(format!("it had no effect to {change}"))));
                     }
                 }
                 (None, Some(change)) => {
-                    self.agree(&changes, approval).await?;
-                    if self.make(provider, change, deadline).await? {
-                        (made, echoes, pauses) = (Some(change.clone()), 0, Pauses(FIRST_PAUSE));
+                    self.approve_removals(&changes, approval).await?;
+                    if self.make_change(provider, change, deadline).await? {
+                        last_made = Some(change.clone());
+                        stale_observations = 0;
+                        pauses = Pauses(FIRST_PAUSE);
                         continue;
                     }
                 }
@@ -185,24 +197,32 @@ impl Reconciler {
         }
     }
 
-    /// To follow the verdict. If something has come up meanwhile, the caller starts over.
+    /// Observes the cluster once more after the readiness verdict. Returns true if it still needs nothing;
+    /// otherwise the caller has to reconcile again.
     pub async fn confirm(&mut self, provider: &mut dyn Provider) -> Result<bool> {
         let seen = self.observe(provider).await?;
         self.facts.is_fresh = seen.outage.is_none();
         Ok(self.facts.is_fresh && seen.busy.is_none() && seen.changes.is_empty())
     }
 
-    /// Ends a run. There is no verdict if it did not wait for all of the file.
+    /// Ends a run, stores its verdict and returns the resulting phase. `verdict` is `None` if the run did not
+    /// wait for everything in the file.
     pub async fn conclude(&mut self, verdict: Option<Result<()>>) -> Result<Phase> {
+        // An operation without a handle cannot be followed by a later run, so it is dropped.
         if self.status.operation.take_if(|operation| operation.handle.is_none()).is_some() {
             self.facts.operation = None;
         }
-        (self.facts.verdict, self.facts.is_untried, self.is_quiet) = (verdict, false, false);
-        self.publish().await.map(|()| self.status.phase())
+        self.facts.verdict = verdict;
+        self.facts.is_untried = false;
+        self.keeps_stored_status = false;
+        self.publish().await?;
+        Ok(self.status.phase())
     }
 
-    /// Looks at a cluster that another process may be at work on, and stores nothing. Returns what keeps it from
-    /// being ready, as far as its provider knows.
+    /// Observes the cluster for a status check, and stores nothing. `is_in_use` says whether another run
+    /// holds the cluster's lock.
+    ///
+    /// Returns the reason why the cluster is not ready, or `None` if its provider knows of none.
     pub async fn look(
         &mut self,
         digest: &str,
@@ -211,11 +231,11 @@ impl Reconciler {
     ) -> Result<Option<Error>> {
         let stored = self.store.load().await?;
         self.status = stored.clone();
-        self.aim(digest);
-        let is_at_work =
+        self.set_digest(digest);
+        let is_other_run_active =
             is_in_use && matches!(stored.phase(), Phase::Creating | Phase::Updating | Phase::Deleting);
         let in_flight = match &stored.operation {
-            _ if is_at_work => Some(
+            _ if is_other_run_active => Some(
                 stored
                     .operation
                     .as_ref()
@@ -228,7 +248,7 @@ impl Reconciler {
         };
         let Observation { exists, changes, busy, outage } = provider.observe().await?;
         self.facts = Facts {
-            is_deleting: is_at_work && stored.phase() == Phase::Deleting,
+            is_deleting: is_other_run_active && stored.phase() == Phase::Deleting,
             is_new: !exists || (stored.is_new() && !stored.is_blank()),
             is_untried: stored.digest != digest && !stored.is_blank(),
             operation: in_flight.or(busy),
@@ -247,14 +267,15 @@ impl Reconciler {
             (_, _, Some(change)) => format!("it has yet to {change}"),
             _ => return Ok(None),
         };
-        Ok(Some(
-            Error::new(Class::NotReady, why).maybe_hint(
-                (!is_at_work && !self.facts.changes.is_empty()).then(|| "run `settle up`".into()),
-            ),
-        ))
+        let mut error = Error::new(Class::NotReady, why);
+        if !is_other_run_active && !self.facts.changes.is_empty() {
+            error = error.hint("run `settle up`");
+        }
+        Ok(Some(error))
     }
 
-    /// Tells the status after a [`Self::look`].
+    /// Reports the status that follows from the last [`Self::look`] and this verdict, and returns its phase.
+    /// It stores nothing.
     pub fn show(&mut self, verdict: Result<()>) -> Phase {
         self.facts.verdict = Some(verdict);
         self.status.update(&self.facts, Timestamp::now());
@@ -268,73 +289,96 @@ impl Reconciler {
         self.conclude(Some(Err(Error::new(Class::NotReady, "the cluster is stopped")))).await.map(drop)
     }
 
+    /// Stores that the cluster is being deleted, unless it has no stored status at all.
     pub async fn begin_deletion(&mut self) -> Result<()> {
-        (self.facts.is_deleting, self.is_quiet) = (true, self.stored.is_blank());
+        self.facts.is_deleting = true;
+        self.keeps_stored_status = self.stored.is_blank();
         self.publish().await
     }
 
+    /// Deletes whatever the status store holds about the cluster.
     pub async fn erase(&mut self) -> Result<()> {
         self.store.erase().await
     }
 
+    /// Gets an observation from the provider, and takes it into the facts unless the cluster could not be
+    /// seen.
     async fn observe(&mut self, provider: &mut dyn Provider) -> Result<Observation> {
         self.facts.is_fresh = false;
         let seen = provider.observe().await?;
         if seen.outage.is_none() {
-            self.is_quiet &= seen.changes.is_empty() && seen.busy.is_none();
+            self.keeps_stored_status &= seen.changes.is_empty() && seen.busy.is_none();
             self.facts.is_new |= !seen.exists;
-            self.status.identity =
-                self.identity.clone().filter(|_| seen.exists).or(self.status.identity.take());
-            (self.facts.exists, self.facts.changes, self.facts.operation) =
-                (seen.exists, seen.changes.clone(), seen.busy.clone());
+            if seen.exists {
+                self.record_identity();
+            }
+            self.facts.exists = seen.exists;
+            self.facts.changes = seen.changes.clone();
+            self.facts.operation = seen.busy.clone();
         }
         Ok(seen)
     }
 
-    async fn agree(&mut self, changes: &[ClusterChange], approval: &dyn Approval) -> Result<()> {
+    /// Copies the identity that this run has verified into the status.
+    fn record_identity(&mut self) {
+        if let Some(identity) = &self.identity {
+            self.status.identity = Some(identity.clone());
+        }
+    }
+
+    /// Asks once for approval of all the removals among `changes` that have not been approved yet.
+    async fn approve_removals(&mut self, changes: &[ClusterChange], approval: &dyn Approval) -> Result<()> {
         let removals: Vec<ClusterChange> = changes
             .iter()
-            .filter(|change| change.kind == ChangeKind::Remove && !self.agreed.contains(change))
+            .filter(|change| change.kind == ChangeKind::Remove && !self.approved.contains(change))
             .cloned()
             .collect();
         if !removals.is_empty() {
-            approval
-                .to(removals.iter().map(ClusterChange::to_string).collect::<Vec<_>>().join(", and "))
-                .await?;
+            let actions: Vec<String> = removals.iter().map(ClusterChange::to_string).collect();
+            approval.to(actions.join(", and ")).await?;
         }
-        self.agreed.extend(removals);
+        self.approved.extend(removals);
         Ok(())
     }
 
-    /// Returns whether it is known to have been made.
-    async fn make(
+    /// Records `change` in the status, starts it and waits for it. Returns false if the provider has deferred
+    /// it, so that it may not have been made.
+    async fn make_change(
         &mut self,
         provider: &mut dyn Provider,
         change: &ClusterChange,
         deadline: Instant,
     ) -> Result<bool> {
-        self.status.identity = self.identity.clone().or(self.status.identity.take());
+        self.record_identity();
         let operation = |handle: Option<String>| Some(Operation { change: change.to_string(), handle });
-        (self.status.operation, self.facts.operation, self.doing) =
-            (operation(None), Some(change.to_string()), format!("trying to {change}"));
+        self.status.operation = operation(None);
+        self.facts.operation = Some(change.to_string());
+        self.doing = format!("trying to {change}");
         self.publish().await?;
         let had_changed = std::mem::replace(&mut self.has_changed, true);
         let started = provider.start(change, deadline).await;
-        // A creation that was refused binds the file to no address.
-        self.status.identity.take_if(|identity| {
-            started.is_err() && change.kind == ChangeKind::Create && !identity.id.is_empty()
-        });
-        match started.inspect_err(|error| self.has_changed = had_changed || error.class != Class::Input)? {
+        if let Err(error) = &started {
+            // A refused creation must not tie the file to the id of a cluster that never existed.
+            if change.kind == ChangeKind::Create {
+                self.status.identity.take_if(|identity| !identity.id.is_empty());
+            }
+            // A provider refuses bad input before it changes anything.
+            if error.class == Class::Input {
+                self.has_changed = had_changed;
+            }
+        }
+        match started? {
             Started::Finished => {}
             Started::Deferred(why) => {
-                self.say(format!("waiting to {change}, since {why}"));
+                self.report_activity(format!("waiting to {change}, since {why}"));
                 return Ok(false);
             }
             Started::Running(handle) => {
                 self.status.operation = operation(Some(handle.clone()));
                 self.publish().await?;
-                if let Some(error) = self.follow(provider, &handle).await? {
-                    (self.status.operation, self.facts.operation) = (None, None);
+                if let Some(error) = self.wait_for_operation(provider, &handle).await? {
+                    self.status.operation = None;
+                    self.facts.operation = None;
                     return Err(error.about(&format!("could not {change}")));
                 }
             }
@@ -342,12 +386,17 @@ impl Reconciler {
         Ok(true)
     }
 
-    /// Returns the operation's own failure.
-    async fn follow(&mut self, provider: &mut dyn Provider, handle: &str) -> Result<Option<Error>> {
+    /// Polls an operation until it ends. Returns the operation's own error if it has failed, whereas `Err`
+    /// means that it could not be polled.
+    async fn wait_for_operation(
+        &mut self,
+        provider: &mut dyn Provider,
+        handle: &str,
+    ) -> Result<Option<Error>> {
         let mut pauses = Pauses(FIRST_PAUSE);
         loop {
             match provider.poll(handle).await? {
-                Progress::Running(state) => self.say(format!(
+                Progress::Running(state) => self.report_activity(format!(
                     "waiting to {}: {state}",
                     self.facts.operation.as_deref().unwrap_or_default()
                 )),
@@ -358,19 +407,22 @@ impl Reconciler {
         }
     }
 
-    fn say(&mut self, doing: String) {
+    /// Records what the reconciler is doing, and tells the user if that has changed.
+    fn report_activity(&mut self, doing: String) {
         if self.doing != doing {
             self.reporter.note(&doing);
             self.doing = doing;
         }
     }
 
+    /// Derives the status from the facts, and stores and reports it if it has changed.
     async fn publish(&mut self) -> Result<()> {
-        if self.is_quiet {
+        if self.keeps_stored_status {
             return Ok(());
         }
         self.status.update(&self.facts, Timestamp::now());
-        // Bad input for a cluster that never was leaves no trace on this machine.
+        // A cluster that was never created gets no status file, so that bad input leaves nothing on this
+        // machine.
         let is_worth_keeping = phase::derive(&self.facts) != Phase::Pending
             || !self.stored.is_blank()
             || self.store.generation().is_some();

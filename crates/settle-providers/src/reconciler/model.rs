@@ -1,8 +1,8 @@
-//! The real driver against a model cloud, over seeded histories.
+//! Tests the real reconciler against a model of a cloud, over many random histories.
 //!
 //! The cloud shows an operation's target at once, may answer a read with an earlier state, and may fail an
-//! operation or lose the answer to starting it. Status writes may fail. Between any two steps the spec may be
-//! edited, and the run may crash.
+//! operation or lose the response to starting it. Status writes may fail. Between any two steps the spec may
+//! be edited, and the run may crash.
 
 use std::{pin::pin, sync::Arc};
 
@@ -16,33 +16,49 @@ use settle_kube::KubeconfigOptions;
 
 use super::*;
 
+/// How many histories are tried, each from its own seed.
 const HISTORIES: u64 = 10_000;
+/// How many steps of a history may have faults. After them, the cluster has to become Ready.
 const TROUBLED_STEPS: usize = 120;
 
 /// The sizes of three pools.
 type Sizes = [u8; 3];
 
+/// An operation that the model cloud is running.
+#[derive(Clone, Copy)]
+struct CloudOperation {
+    /// Operations are numbered from 1, and the number is the handle.
+    number: usize,
+    target: Sizes,
+    steps_left: u8,
+}
+
+/// Everything that outlasts a run: the cloud, the user's spec and the stored status.
 #[derive(Default)]
 struct World {
     random: fastrand::Rng,
+    /// True while faults and edits may happen.
     is_troubled: bool,
     spec: Sizes,
     generation: i64,
     actual: Sizes,
-    /// Its number, its target, and the steps that it still takes.
-    operation: Option<(usize, Sizes, u8)>,
+    operation: Option<CloudOperation>,
+    /// The numbers of the operations that have failed.
     failed: Vec<usize>,
+    /// How many operations have been started.
     started: usize,
-    /// What a lagging replica would answer. It catches up when it is read.
+    /// The sizes that a lagging replica would answer with. It catches up when it is read.
     lagging: Option<Sizes>,
     status: ClusterStatus,
 }
 
 impl World {
+    /// Decides at random whether a fault of this likelihood happens now.
     fn chance(&mut self, percent: u8) -> bool {
         self.is_troubled && self.random.u8(..100) < percent
     }
 
+    /// Lets one step of time pass, in which the spec may be edited and the running operation advances.
     fn step(&mut self) {
         if self.chance(4) {
             let pool = self.random.usize(..3);
@@ -50,19 +66,21 @@ impl World {
             self.generation += 1;
         }
         let fails = self.chance(15);
-        match self.operation {
-            Some((number, _, 0)) if fails => {
-                self.failed.push(number);
-                self.operation = None;
-            }
-            Some((_, target, 0)) => (self.actual, self.operation) = (target, None),
-            Some((number, target, steps)) => self.operation = Some((number, target, steps - 1)),
-            None => {}
+        let Some(operation) = &mut self.operation else { return };
+        if operation.steps_left > 0 {
+            operation.steps_left -= 1;
+            return;
         }
+        if fails {
+            self.failed.push(operation.number);
+        } else {
+            self.actual = operation.target;
+        }
+        self.operation = None;
     }
 }
 
-/// What one run has of the world: the spec as it was when it began.
+/// The provider, status store and approval of one run. It keeps the spec as it was when the run began.
 #[derive(Clone)]
 struct Model {
     world: Arc<Mutex<World>>,
@@ -70,6 +88,7 @@ struct Model {
     generation: i64,
 }
 
+/// Yields to the test's loop, which lets the world take a step and may crash the run.
 async fn next_step() {
     tokio::task::yield_now().await;
 }
@@ -94,7 +113,7 @@ impl Provider for Model {
         let mut world = self.world.lock();
         let (sizes, busy) = match (world.lagging.take().filter(|_| world.chance(40)), world.operation) {
             (Some(earlier), _) => (earlier, None),
-            (None, Some((_, target, _))) => (target, Some("it is busy".into())),
+            (None, Some(operation)) => (operation.target, Some("it is busy".into())),
             (None, None) => (world.actual, None),
         };
         Ok(Observation {
@@ -112,11 +131,13 @@ impl Provider for Model {
         if world.operation.is_some() {
             return Ok(Started::Deferred("it is busy".into()));
         }
-        let (mut target, index) = (world.actual, change.targets[0].parse::<usize>().unwrap());
+        let index: usize = change.targets[0].parse().unwrap();
+        let mut target = world.actual;
         target[index] = self.spec[index];
         world.started += 1;
-        (world.operation, world.lagging) =
-            (Some((world.started, target, world.random.u8(..8))), Some(world.actual));
+        let steps_left = world.random.u8(..8);
+        world.operation = Some(CloudOperation { number: world.started, target, steps_left });
+        world.lagging = Some(world.actual);
         Ok(if world.chance(10) {
             Started::Deferred("the answer was lost".into())
         } else {
@@ -126,11 +147,12 @@ impl Provider for Model {
 
     async fn poll(&mut self, handle: &str) -> Result<Progress> {
         next_step().await;
-        let (mut world, number) = (self.world.lock(), handle.parse().unwrap());
+        let number: usize = handle.parse().unwrap();
+        let mut world = self.world.lock();
         let is_lost = world.chance(5);
         Ok(match world.operation {
             _ if is_lost => Progress::Ended,
-            Some((running, ..)) if running == number => Progress::Running("running".into()),
+            Some(running) if running.number == number => Progress::Running("running".into()),
             _ if world.failed.contains(&number) => Progress::Failed(Error::failed("it failed")),
             _ => Progress::Ended,
         })
@@ -155,7 +177,8 @@ impl StatusStore for Model {
         Ok(self.world.lock().status.clone())
     }
 
-    /// A write may be refused, or be made and have its answer lost.
+    /// Stores the status, unless the write is refused at random. A write may also be made and still report
+    /// failure.
     async fn store(&mut self, status: &ClusterStatus) -> Result<()> {
         next_step().await;
         let is_refused = self.world.lock().chance(5);
@@ -186,16 +209,17 @@ impl Approval for Model {
     }
 }
 
-/// As `converge` uses the driver. Without the guard, the verdict is not followed by an observation.
-async fn run(mut model: Model, has_guard: bool) -> Result<Phase> {
-    let (approval, mut reconciler) =
-        (model.clone(), Reconciler::open(Box::new(model.clone()), &Reporter::silent()).await?);
+/// Uses the reconciler as `settle up` does. Without `confirms`, it leaves out the observation after the
+/// verdict.
+async fn run(mut model: Model, confirms: bool) -> Result<Phase> {
+    let approval = model.clone();
+    let mut reconciler = Reconciler::open(Box::new(model.clone()), &Reporter::silent()).await?;
     let verdict = async {
         reconciler.begin(&format!("{:?}", model.spec), &mut model).await?;
         loop {
             reconciler.reconcile(&mut model, &approval, Instant::now()).await?;
-            reconciler.facts.is_fresh = !has_guard;
-            if !has_guard || reconciler.confirm(&mut model).await? {
+            reconciler.facts.is_fresh = !confirms;
+            if !confirms || reconciler.confirm(&mut model).await? {
                 return Ok(());
             }
         }
@@ -204,8 +228,9 @@ async fn run(mut model: Model, has_guard: bool) -> Result<Phase> {
     reconciler.conclude(Some(verdict)).await
 }
 
-/// Whether the status said Ready for the present spec only while that was true.
-async fn is_truthful(seed: u64, has_guard: bool) -> bool {
+/// Plays one history, and returns false if the status ever said Ready for the present spec while that was
+/// untrue.
+async fn is_truthful(seed: u64, confirms: bool) -> bool {
     let world = Arc::new(Mutex::new(World {
         random: fastrand::Rng::with_seed(seed),
         spec: [1; 3],
@@ -218,7 +243,7 @@ async fn is_truthful(seed: u64, has_guard: bool) -> bool {
             let world = world.lock();
             (world.spec, world.generation)
         };
-        let mut run = pin!(run(Model { world: world.clone(), spec, generation }, has_guard));
+        let mut run = pin!(run(Model { world: world.clone(), spec, generation }, confirms));
         loop {
             let has_ended = futures::poll!(&mut run).is_ready();
             tokio::time::advance(MAX_PAUSE).await;
@@ -250,7 +275,7 @@ async fn no_history_is_ready_with_a_change_outstanding_and_each_ends_ready() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_the_fresh_observation_some_history_is() {
+async fn without_the_final_observation_some_history_is_ready_too_early() {
     for seed in 0..HISTORIES {
         if !is_truthful(seed, false).await {
             return;

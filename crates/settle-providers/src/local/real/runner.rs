@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     local::{binaries::Wanted, pools::KUBELET_VERSION, supervisor::Supervisor},
-    nodes,
+    node_objects,
 };
 
 /// A little longer than the agent gives the containers.
@@ -94,7 +94,7 @@ impl RealNodes {
         }
         let until_all_are_ready = async {
             for name in state.nodes.keys() {
-                nodes::until(client, name, |node| node.true_condition("Ready").is_some()).await?;
+                node_objects::until(client, name, |node| node.true_condition("Ready").is_some()).await?;
             }
             stale::until_controllers_agree(client).await
         };
