@@ -1,4 +1,5 @@
-//! Which Kubernetes programs to run: the pinned ones, or the user's own.
+//! Finds the Kubernetes programs that a local cluster runs: the pinned ones, or those in the user's own
+//! folder.
 
 use std::{
     os::unix::fs::PermissionsExt,
@@ -6,36 +7,38 @@ use std::{
 };
 
 use settle_core::{
-    Error, Location, Result,
-    cluster_file::{self, ClusterFile},
-    event::Reporter,
-    lifecycle::Version,
+    Error, Location, Result, cluster_file, cluster_file::ClusterFile, event::Reporter, lifecycle::Version,
 };
 use settle_io::tools::{Package, Toolbox, pins};
 
+/// The folders that hold the control plane's programs, and their version of Kubernetes.
 #[derive(Clone, Default)]
-pub(super) struct Binaries {
-    pub(super) version: Version,
+pub(crate) struct Binaries {
+    pub(crate) version: Version,
     /// The folder that holds `etcd`.
-    pub(super) etcd: PathBuf,
-    /// The folder that holds the rest.
-    pub(super) kubernetes: PathBuf,
+    pub(crate) etcd: PathBuf,
+    /// The folder that holds kube-apiserver, kube-controller-manager and kube-scheduler.
+    pub(crate) kubernetes: PathBuf,
 }
 
-pub(super) struct Wanted {
-    pub(super) version: Option<Version>,
-    pub(super) version_at: Location,
+/// What the cluster file says about the version of Kubernetes and about where its programs come from.
+pub(crate) struct BinarySource {
+    pub(crate) version: Option<Version>,
+    /// The place of the version in the file, for errors.
+    pub(crate) version_at: Location,
+    /// The user's own folder of programs, from `provider.local.binaries`.
     folder: Option<PathBuf>,
     folder_at: Location,
-    /// What is in `folder`, once that has been checked.
-    own: Option<Binaries>,
+    /// The programs in `folder`, once they have been checked.
+    user_binaries: Option<Binaries>,
 }
 
-/// Newest first.
+/// Returns the pinned control planes with their versions, newest first.
 fn pinned() -> impl Iterator<Item = (Version, &'static Package)> {
     with_versions(pins::KUBERNETES)
 }
 
+/// Pairs each package with the version in its name.
 fn with_versions(packages: &'static [Package]) -> impl Iterator<Item = (Version, &'static Package)> {
     packages.iter().filter_map(|package| Some((Version::parse(package.name().rsplit('-').next()?)?, package)))
 }
@@ -44,33 +47,41 @@ fn pinned_kubelet(version: Version) -> Option<&'static Package> {
     with_versions(pins::NODES).find(|(pinned, _)| *pinned == version).map(|(_, package)| package)
 }
 
-impl Wanted {
-    pub(super) fn new(file: &ClusterFile, spec: &cluster_file::LocalSpec, base: &Path) -> Self {
+impl BinarySource {
+    pub(crate) fn new(file: &ClusterFile, spec: &cluster_file::LocalSpec, base: &Path) -> Self {
         Self {
             version: file.spec.version,
             version_at: file.locate("/spec/version"),
             folder: spec.binaries.as_ref().map(|folder| base.join(folder)),
             folder_at: file.locate("/spec/provider/local/binaries"),
-            own: None,
+            user_binaries: None,
         }
     }
 
-    pub(super) fn version_of_new_cluster(&self) -> Option<Version> {
+    /// Returns the version that the file asks for, or else the newest pinned one.
+    pub(crate) fn version_of_new_cluster(&self) -> Option<Version> {
         self.version.or(pinned().next().map(|(version, _)| version))
     }
 
-    /// The exact version that a cluster is to have, if its data is of the version `running`.
-    pub(super) async fn target(&mut self, running: Option<Version>) -> Result<Version> {
-        if let (Some(folder), None) = (&self.folder, &self.own) {
-            self.own = Some(self.own(folder).await?);
+    /// Returns the exact version that the cluster should have, given that its data is of the version
+    /// `running`.
+    ///
+    /// The user's own programs decide it if there are any. Otherwise the running version stays for as long as
+    /// it satisfies the file, and failing that the newest pinned version that does is chosen.
+    pub(crate) async fn target(&mut self, running: Option<Version>) -> Result<Version> {
+        if let Some(folder) = &self.folder
+            && self.user_binaries.is_none()
+        {
+            self.user_binaries = Some(self.check_folder(folder).await?);
         }
         let fitting = running.filter(|running| self.version.is_none_or(|wanted| running.satisfies(wanted)));
-        match self.own.as_ref().map(|own| own.version).or(fitting) {
+        match self.user_binaries.as_ref().map(|binaries| binaries.version).or(fitting) {
             Some(version) => Ok(version),
             None => self.package(self.version).map(|(version, _)| version),
         }
     }
 
+    /// Returns the newest pinned control plane that satisfies `wanted`.
     fn package(&self, wanted: Option<Version>) -> Result<(Version, &'static Package)> {
         pinned().find(|(version, _)| wanted.is_none_or(|wanted| version.satisfies(wanted))).ok_or_else(|| {
             let known: Vec<String> = pinned().map(|(version, _)| version.to_string()).collect();
@@ -83,15 +94,16 @@ impl Wanted {
         })
     }
 
-    /// The user's own programs, whatever their version, or else the pinned ones of this version.
-    pub(super) async fn provide(
+    /// Returns the user's own programs whatever their version is, or else installs and returns the pinned
+    /// ones of this version.
+    pub(crate) async fn provide(
         &self,
         version: Version,
         tools: &Toolbox,
         reporter: &Reporter,
     ) -> Result<Binaries> {
-        if let Some(own) = &self.own {
-            return Ok(own.clone());
+        if let Some(user_binaries) = &self.user_binaries {
+            return Ok(user_binaries.clone());
         }
         let (version, package) = self.package(Some(version))?;
         let (etcd, kubernetes) =
@@ -99,18 +111,20 @@ impl Wanted {
         Ok(Binaries { version, etcd, kubernetes })
     }
 
-    pub(super) fn has_kubelet(&self, version: Version) -> bool {
-        self.own_kubelet(version).is_some() || pinned_kubelet(version).is_some()
+    /// Returns true if a kubelet of this version is pinned or in the user's folder.
+    pub(crate) fn has_kubelet(&self, version: Version) -> bool {
+        self.user_kubelet(version).is_some() || pinned_kubelet(version).is_some()
     }
 
-    /// The folder that holds the kubelet and kube-proxy of this version.
-    pub(super) async fn provide_kubelet(
+    /// Returns the folder that holds the kubelet and kube-proxy of this version, and installs them if they
+    /// are pinned ones.
+    pub(crate) async fn provide_kubelet(
         &self,
         version: Version,
         tools: &Toolbox,
         reporter: &Reporter,
     ) -> Result<PathBuf> {
-        match (self.own_kubelet(version), pinned_kubelet(version)) {
+        match (self.user_kubelet(version), pinned_kubelet(version)) {
             (Some(folder), _) => Ok(folder),
             (None, Some(package)) => tools.install(package, reporter).await,
             (None, None) => {
@@ -119,12 +133,15 @@ impl Wanted {
         }
     }
 
-    fn own_kubelet(&self, version: Version) -> Option<PathBuf> {
-        let folder = &self.own.as_ref().filter(|own| own.version == version)?.kubernetes;
+    /// Returns the user's folder if it is of this version and also holds a kubelet and kube-proxy.
+    fn user_kubelet(&self, version: Version) -> Option<PathBuf> {
+        let folder = &self.user_binaries.as_ref().filter(|binaries| binaries.version == version)?.kubernetes;
         pins::NODES[0].file_names().all(|name| folder.join(name).is_file()).then(|| folder.clone())
     }
 
-    async fn own(&self, folder: &Path) -> Result<Binaries> {
+    /// Checks that the user's folder holds every program of the control plane, in a version that satisfies
+    /// the file.
+    async fn check_folder(&self, folder: &Path) -> Result<Binaries> {
         let refuse = |why: String| Error::input(why).at(&self.folder_at);
         let folder = std::path::absolute(folder).map_err(|error| refuse(error.to_string()))?;
         let is_program = |name: &&str| {

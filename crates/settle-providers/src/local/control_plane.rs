@@ -1,54 +1,57 @@
-//! Starting and stopping the processes of a local cluster, and the `state.json` that records them.
+//! Starts and stops the control plane of a local cluster, and records its processes in `state.json`.
 //!
-//! No process watches over the others between runs. Each `up` starts whichever processes are not running, so one path serves the
-//! first start, an upgrade, a restart after a reboot, and recovery from a run that failed or was killed.
+//! Nothing supervises the processes between runs. Each `settle up` starts whichever of them are not running.
+//! So the same code handles the first start, an upgrade, a restart after a reboot, and recovery from a run
+//! that failed or was killed.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use settle_core::{Error, Result, event::Reporter, lifecycle::Version};
+use settle_core::{Result, event::Reporter, lifecycle::Version};
 use settle_io::{files, process::Process};
-use settle_kube::{Client, Health, KubeconfigOptions};
+use settle_kube::{Client, Health, KubeconfigOptions, Resource, retry::Backoff};
 use tokio::net::TcpStream;
 
 use super::{
     binaries::Binaries,
-    component,
+    command_line,
+    command_line::NodeRequirements,
     component::Component,
-    kind::NodeKind,
-    pki, pools, ports,
+    pki, ports,
     ports::Ports,
-    supervisor::{Supervisor, until},
+    supervisor::{Supervisor, poll_until},
 };
-use crate::ClusterDir;
+use crate::cluster_dir::ClusterDir;
 
+/// The version of `state.json` that this release writes. A newer file is refused.
 const FORMAT: u64 = 1;
-const STATE: &str = "state.json";
-const STORES: [Component; 2] = [Component::Etcd, Component::ApiServer];
+/// The file in the cluster's folder that holds the [`ProcessRecords`].
+const STATE_FILE: &str = "state.json";
+/// The components that start first, because all the others need them.
+const BASE_COMPONENTS: [Component; 2] = [Component::Etcd, Component::ApiServer];
 
-/// The components that need the API server.
-fn workers(nodes: NodeKind) -> &'static [Component] {
-    match nodes {
-        NodeKind::Real => &[Component::Controllers, Component::Scheduler],
-        NodeKind::Simulated => &[Component::Controllers, Component::Scheduler, Component::Nodes],
-    }
+/// Returns the components that can start only once the API server is ready.
+fn api_clients(requirements: &NodeRequirements) -> Vec<Component> {
+    [&[Component::Controllers, Component::Scheduler], requirements.extra_components].concat()
 }
 
+/// The contents of `state.json`: the control plane's version, its ports and the processes that were last
+/// started.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct ProcessRecords {
+pub(crate) struct ProcessRecords {
     format: u64,
-    pub(super) version: String,
-    pub(super) ports: Ports,
+    pub(crate) version: String,
+    pub(crate) ports: Ports,
     processes: BTreeMap<Component, Process>,
 }
 
 impl ProcessRecords {
     fn store(&self, dir: &ClusterDir) -> Result<()> {
-        dir.write(STATE, format!("{:#}\n", json!(self)))
+        dir.write(STATE_FILE, format!("{:#}\n", json!(self)))
     }
 
-    pub(super) fn processes(&self) -> impl Iterator<Item = Process> {
+    pub(crate) fn processes(&self) -> impl Iterator<Item = Process> {
         self.processes.values().cloned()
     }
 
@@ -56,77 +59,84 @@ impl ProcessRecords {
         self.processes.get(&component).is_some_and(Process::is_alive)
     }
 
-    pub(super) fn stopped(&self, nodes: NodeKind) -> Vec<String> {
-        STORES
-            .iter()
-            .chain(workers(nodes))
-            .filter(|component| !self.runs(**component))
-            .map(Component::to_string)
+    /// Returns the names of the components that should be running and are not.
+    pub(crate) fn stopped(&self, requirements: &NodeRequirements) -> Vec<String> {
+        BASE_COMPONENTS
+            .into_iter()
+            .chain(api_clients(requirements))
+            .filter(|component| !self.runs(*component))
+            .map(|component| component.to_string())
             .collect()
     }
 }
 
-pub(super) struct ControlPlane {
-    pub(super) dir: ClusterDir,
-    /// The API server's, if the file says.
-    pub(super) port: Option<u16>,
-    pub(super) nodes: NodeKind,
+/// The control plane of one local cluster, which may or may not be running.
+pub(crate) struct ControlPlane {
+    pub(crate) dir: ClusterDir,
+    /// The port that the file gives the API server, if it gives one.
+    pub(crate) port: Option<u16>,
+    /// The path of the `settle` program, which is also the simulator and the injector.
     program: PathBuf,
     reporter: Reporter,
-    pub(super) supervisor: Supervisor,
+    pub(crate) supervisor: Supervisor,
 }
 
 impl ControlPlane {
-    pub(super) fn new(dir: ClusterDir, port: Option<u16>, program: PathBuf, reporter: &Reporter) -> Self {
+    pub(crate) fn new(dir: ClusterDir, port: Option<u16>, program: PathBuf, reporter: &Reporter) -> Self {
         Self {
             supervisor: Supervisor::new(dir.root(), reporter),
             dir,
             port,
-            nodes: NodeKind::Simulated,
             program,
             reporter: reporter.clone(),
         }
     }
 
-    pub(super) fn load(&self) -> Result<Option<ProcessRecords>> {
-        let (stored, path) = (self.dir.read(STATE)?, self.dir.path(STATE));
-        settle_core::refuse_newer(path.display(), &stored["format"], FORMAT)?;
-        Option::deserialize(stored)
-            .map_err(|error| Error::failed(format!("{} is damaged: {error}", path.display())))
+    /// Reads `state.json`, or returns `None` if the control plane has never been started.
+    pub(crate) fn load(&self) -> Result<Option<ProcessRecords>> {
+        self.dir.read_versioned(STATE_FILE, FORMAT)
     }
 
-    /// That of its data. State without data is left by a first start that failed, and binds nobody to its version.
-    pub(super) fn version(&self, state: &ProcessRecords) -> Option<Version> {
-        Version::parse(&state.version).filter(|_| self.dir.path("etcd/member").exists())
+    /// Returns the version of Kubernetes that etcd's data belongs to. It returns `None` if there is no data,
+    /// so that a first start which failed does not tie the cluster to its version.
+    pub(crate) fn version(&self, records: &ProcessRecords) -> Option<Version> {
+        Version::parse(&records.version).filter(|_| self.dir.path("etcd/member").exists())
     }
 
-    /// It is 0 until the cluster has been made.
-    pub(super) fn port_of(&self, component: Component) -> Result<u16> {
-        Ok(self.load()?.map_or(0, |state| state.ports.of(component)))
+    /// Returns the port of a component, or 0 if the control plane has never been started.
+    pub(crate) fn port_of(&self, component: Component) -> Result<u16> {
+        Ok(self.load()?.map_or(0, |records| records.ports.of(component)))
     }
 
-    pub(super) fn kubeconfig(&self) -> PathBuf {
+    /// Returns the path of the administrator's kubeconfig.
+    pub(crate) fn kubeconfig(&self) -> PathBuf {
         self.dir.path("kubeconfig")
     }
 
-    /// An API server that is starting is no outage, so this client keeps quiet.
-    pub(super) async fn quiet_client(&self) -> Result<Client> {
+    /// Returns a client that does not report outages, since an API server that is still starting would look
+    /// like one.
+    pub(crate) async fn quiet_client(&self) -> Result<Client> {
         Client::connect(&KubeconfigOptions::file(self.kubeconfig()), &Reporter::silent()).await
     }
 
-    /// From now on, it is a fault if any of its running processes stops.
-    pub(super) fn watch(&mut self, state: &ProcessRecords) {
+    /// Has the supervisor watch exactly those of the recorded processes that are running.
+    pub(crate) fn watch(&mut self, records: &ProcessRecords) {
         self.supervisor.forget_all();
-        for (component, process) in &state.processes {
+        for (component, process) in &records.processes {
             self.supervisor.watch(&component.to_string(), process);
         }
     }
 
-    /// Returns when all processes serve, at the version of `binaries`.
-    pub(super) async fn bring_up(&mut self, binaries: &Binaries) -> Result<()> {
+    /// Starts the components that are not running, at the version of `binaries`, and waits until all of them
+    /// serve.
+    pub(crate) async fn bring_up(
+        &mut self,
+        binaries: &Binaries,
+        requirements: &NodeRequirements,
+    ) -> Result<()> {
         let version = binaries.version.to_string();
-        let mut state = match self.load()? {
-            Some(state) => state,
+        let mut records = match self.load()? {
+            Some(records) => records,
             None => ProcessRecords {
                 format: FORMAT,
                 version: version.clone(),
@@ -134,42 +144,44 @@ impl ControlPlane {
                 processes: BTreeMap::new(),
             },
         };
-        // The version is stored only once nothing of the old one runs.
-        if state.version != version {
-            self.stop(&mut state, |component| {
+        // The new version is stored only once no process of the old one runs.
+        if records.version != version {
+            self.stop(&mut records, |component| {
                 matches!(component, Component::ApiServer | Component::Controllers | Component::Scheduler)
             })
             .await?;
-            state.version = version;
+            records.version = version;
         }
-        self.claim_ports(&mut state).await?;
-        self.watch(&state);
-        pki::ensure(&self.dir, state.ports.of(Component::ApiServer))?;
-        self.dir.write(component::EGRESS_FILE, component::egress_configuration(self.nodes))?;
-        self.start(&STORES, &mut state, binaries).await?;
+        self.claim_ports(&mut records).await?;
+        self.watch(&records);
+        pki::ensure(&self.dir, records.ports.of(Component::ApiServer))?;
+        self.dir.write(command_line::EGRESS_FILE, requirements.egress_configuration())?;
+        self.start(&BASE_COMPONENTS, &mut records, binaries, requirements).await?;
         let client = self.quiet_client().await?;
-        self.supervisor.supervised(until(|| async { client.probe().await == Health::Ready })).await?;
-        self.start(workers(self.nodes), &mut state, binaries).await?;
+        self.supervisor
+            .unless_one_dies(poll_until(|| async { client.probe().await == Health::Ready }))
+            .await?;
+        self.start(&api_clients(requirements), &mut records, binaries, requirements).await?;
         for component in [Component::Controllers, Component::Scheduler] {
-            self.until_it_listens(component, &state).await?;
+            self.until_it_listens(component, &records).await?;
         }
-        self.supervisor.supervised(pools::controllers_at_work(&client)).await?;
+        self.supervisor.unless_one_dies(until_pods_can_be_created(&client)).await?;
         self.reporter.note(format!(
             "Kubernetes {} is running; its kubeconfig is {}",
-            state.version,
+            records.version,
             self.kubeconfig().display()
         ));
         Ok(())
     }
 
-    /// Has the injector run with these settings, or with none stops it.
-    pub(super) async fn host_injector(&mut self, settings: Option<&[u8]>) -> Result<()> {
-        let (Some(mut state), path) = (self.load()?, self.dir.path(component::INJECTOR_FILE)) else {
-            return Ok(());
-        };
+    /// Runs the credentials injector with these settings, and restarts it if they have changed. Without
+    /// settings, it stops the injector.
+    pub(crate) async fn host_injector(&mut self, settings: Option<&[u8]>) -> Result<()> {
+        let Some(mut records) = self.load()? else { return Ok(()) };
+        let path = self.dir.path(command_line::INJECTOR_FILE);
         if files::read_if_present(&path)?.as_deref() != settings {
-            self.stop(&mut state, |component| component == Component::Injector).await?;
-            state.store(&self.dir)?;
+            self.stop(&mut records, |component| component == Component::Injector).await?;
+            records.store(&self.dir)?;
             match settings {
                 Some(settings) => files::write_private(&path, settings)?,
                 None => std::fs::remove_file(&path).map_err(files::cannot("remove", &path))?,
@@ -178,64 +190,83 @@ impl ControlPlane {
         if settings.is_none() {
             return Ok(());
         }
-        if !state.runs(Component::Injector) {
-            state.ports.claim_for_injector()?;
+        if !records.runs(Component::Injector) {
+            records.ports.claim_for_injector()?;
         }
-        self.start(&[Component::Injector], &mut state, &Binaries::default()).await?;
-        self.until_it_listens(Component::Injector, &state).await
+        // The injector is Settle itself, so its command depends on neither the binaries nor the nodes.
+        self.start(&[Component::Injector], &mut records, &Binaries::default(), &NodeRequirements::default())
+            .await?;
+        self.until_it_listens(Component::Injector, &records).await
     }
 
-    /// Returns whether there was a cluster.
-    pub(super) async fn stop_all(&mut self) -> Result<bool> {
-        let Some(mut state) = self.load()? else { return Ok(false) };
-        self.stop(&mut state, |_| true).await?;
-        state.store(&self.dir).map(|()| true)
+    /// Stops every component. Returns false if the control plane has never been started.
+    pub(crate) async fn stop_all(&mut self) -> Result<bool> {
+        let Some(mut records) = self.load()? else { return Ok(false) };
+        self.stop(&mut records, |_| true).await?;
+        records.store(&self.dir)?;
+        Ok(true)
     }
 
-    async fn until_it_listens(&mut self, component: Component, state: &ProcessRecords) -> Result<()> {
-        let address = ports::address(state.ports.of(component));
-        self.supervisor.supervised(until(|| async { TcpStream::connect(address).await.is_ok() })).await
+    async fn until_it_listens(&mut self, component: Component, records: &ProcessRecords) -> Result<()> {
+        let address = ports::address(records.ports.of(component));
+        self.supervisor
+            .unless_one_dies(poll_until(|| async { TcpStream::connect(address).await.is_ok() }))
+            .await
     }
 
+    /// Stops the chosen components and removes them from `records`, which the caller has to store.
     async fn stop(
         &mut self,
-        state: &mut ProcessRecords,
+        records: &mut ProcessRecords,
         is_chosen: impl Fn(Component) -> bool,
     ) -> Result<()> {
-        let chosen = state.processes.extract_if(.., |component, _| is_chosen(*component));
+        let chosen = records.processes.extract_if(.., |component, _| is_chosen(*component));
         let chosen = chosen.map(|(component, process)| (component.to_string(), process)).collect();
         self.supervisor.stop(chosen).await
     }
 
-    /// Settles the ports, and restarts everything if any of them moves.
-    async fn claim_ports(&mut self, state: &mut ProcessRecords) -> Result<()> {
-        let mut ports = state.ports.clone();
-        let outcome = ports.claim(self.port, |component| state.runs(component), &self.reporter);
-        if outcome.is_ok() && !ports.same_numbers(&state.ports) {
-            self.stop(state, |_| true).await?;
+    /// Makes sure that the ports are free, and stores them. If one of them moves, all components are stopped,
+    /// to be restarted with the new ports.
+    async fn claim_ports(&mut self, records: &mut ProcessRecords) -> Result<()> {
+        let mut ports = records.ports.clone();
+        let outcome = ports.claim(self.port, |component| records.runs(component), &self.reporter);
+        if outcome.is_ok() && !ports.same_numbers(&records.ports) {
+            self.stop(records, |_| true).await?;
         }
-        state.ports = ports;
-        state.store(&self.dir)?;
+        records.ports = ports;
+        records.store(&self.dir)?;
         outcome
     }
 
+    /// Starts those of `components` that are not running, and records each in `state.json` before it runs.
     async fn start(
         &mut self,
         components: &[Component],
-        state: &mut ProcessRecords,
+        records: &mut ProcessRecords,
         binaries: &Binaries,
+        requirements: &NodeRequirements,
     ) -> Result<()> {
         for &component in components {
-            let command = component.command(binaries, &self.program, &state.ports, self.nodes);
-            // The injector reads the user's own credentials.
+            let command = command_line::of(component, binaries, &self.program, &records.ports, requirements);
+            // The injector needs `HOME` to find the user's own credentials.
             let variables: &[&str] = if component == Component::Injector { &["HOME"] } else { &[] };
-            let earlier = state.processes.get(&component).cloned();
+            let earlier = records.processes.get(&component).cloned();
             let record = |process: Process| {
-                state.processes.insert(component, process);
-                state.store(&self.dir)
+                records.processes.insert(component, process);
+                records.store(&self.dir)
             };
             self.supervisor.start(&component.to_string(), earlier, &command, variables, record).await?;
         }
         Ok(())
     }
+}
+
+/// Waits until the controller manager has created the default service account, without which no pod is
+/// admitted.
+async fn until_pods_can_be_created(client: &Client) -> Result<()> {
+    let account = Resource::v1(("", "ServiceAccount")).in_namespace("default").named("default");
+    while !client.any(&account).await.map_err(|error| error.while_trying_to("list service accounts"))? {
+        tokio::time::sleep(Backoff::default().pause()).await;
+    }
+    Ok(())
 }

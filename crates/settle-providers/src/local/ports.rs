@@ -1,4 +1,5 @@
-//! The loopback ports of a local cluster. They are kept over restarts, so kubeconfigs stay good.
+//! Picks the loopback ports of a local cluster. They stay the same over restarts, so that copies of the
+//! kubeconfig keep working.
 
 use std::{
     io,
@@ -11,24 +12,28 @@ use settle_core::{Error, Result, event::Reporter};
 
 use super::component::Component;
 
-/// Below the kernel's ephemeral range, so that no outgoing connection takes one during a restart.
+/// The ports to pick from. They lie below the kernel's ephemeral range, so that no outgoing connection takes
+/// one while the cluster restarts.
 const RANGE: Range<u16> = 20000..30000;
 
+/// The ports of the control plane's processes, as stored in `state.json`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Ports {
+pub(crate) struct Ports {
     etcd: u16,
     etcd_peer: u16,
     api_server: u16,
     controllers: u16,
     scheduler: u16,
     injector: u16,
-    /// Those that the last run found taken, and failed for.
+    /// The ports that the last run found taken, and failed because of. They move if the next run finds them
+    /// taken too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     contested: Vec<u16>,
 }
 
-pub(super) fn address(port: u16) -> SocketAddr {
+/// Returns the loopback address with this port.
+pub(crate) fn address(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
@@ -36,7 +41,8 @@ fn try_bind(port: u16) -> io::Result<()> {
     TcpListener::bind(address(port)).map(drop)
 }
 
-pub(super) fn free_port(besides: &[u16]) -> Result<u16> {
+/// Returns a random port that is free now and is not one of `besides`.
+pub(crate) fn free_port(besides: &[u16]) -> Result<u16> {
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(RANGE)).take(1000);
     let port = candidates.find(|port| !besides.contains(port) && try_bind(*port).is_ok());
     port.ok_or_else(|| {
@@ -45,7 +51,8 @@ pub(super) fn free_port(besides: &[u16]) -> Result<u16> {
 }
 
 impl Ports {
-    pub(super) fn pick(api_server: Option<u16>) -> Result<Self> {
+    /// Picks free ports for a new cluster. The API server gets the port `api_server` if there is one.
+    pub(crate) fn pick(api_server: Option<u16>) -> Result<Self> {
         let mut picked = Vec::from_iter(api_server);
         while picked.len() < 6 {
             picked.push(free_port(&picked)?);
@@ -55,8 +62,8 @@ impl Ports {
         Ok(Self { etcd, etcd_peer, api_server, controllers, scheduler, injector, contested: Vec::new() })
     }
 
-    /// The port that a component serves on. The simulator serves nothing.
-    pub(super) fn of(&self, component: Component) -> u16 {
+    /// Returns the port that a component serves on, or 0 for the simulator, which serves nothing.
+    pub(crate) fn of(&self, component: Component) -> u16 {
         match component {
             Component::Etcd => self.etcd,
             Component::ApiServer => self.api_server,
@@ -67,43 +74,51 @@ impl Ports {
         }
     }
 
-    /// No kubeconfig names the injector's port, so it simply moves if it is taken.
-    pub(super) fn claim_for_injector(&mut self) -> Result<()> {
+    /// Moves the injector to another port if its own is taken. No kubeconfig names that port, so nothing
+    /// breaks.
+    pub(crate) fn claim_for_injector(&mut self) -> Result<()> {
         if try_bind(self.injector).is_err() {
             self.injector = free_port(&self.numbers())?;
         }
         Ok(())
     }
 
-    pub(super) fn etcd_peer(&self) -> u16 {
+    pub(crate) fn etcd_peer(&self) -> u16 {
         self.etcd_peer
     }
 
+    /// Returns the ports that other processes depend on, which are all but the injector's.
     fn numbers(&self) -> [u16; 5] {
         [self.etcd, self.etcd_peer, self.api_server, self.controllers, self.scheduler]
     }
 
-    pub(super) fn same_numbers(&self, other: &Self) -> bool {
+    /// Returns true if no port differs from `other` that would require a restart of the control plane.
+    pub(crate) fn same_numbers(&self, other: &Self) -> bool {
         self.numbers() == other.numbers()
     }
 
-    /// Checks the port of each component that has to start. Moving one would break copies of the
-    /// kubeconfig, so a taken port is an error first, and moves only if it is still taken next time.
-    pub(super) fn claim(
+    /// Checks that the port of each stopped component is free. `pinned` is the port that the file gives the
+    /// API server.
+    ///
+    /// Moving a port would break copies of the kubeconfig. So a taken port is an error the first time, and
+    /// moves only if it is still taken in the next run.
+    pub(crate) fn claim(
         &mut self,
         pinned: Option<u16>,
         is_running: impl Fn(Component) -> bool,
         reporter: &Reporter,
     ) -> Result<()> {
-        if let Some(port) =
-            pinned.filter(|&port| port != self.api_server || !is_running(Component::ApiServer))
+        if let Some(port) = pinned
+            && (port != self.api_server || !is_running(Component::ApiServer))
         {
             try_bind(port).map_err(|error| {
                 taken(port, Component::ApiServer, &error).hint("free it, or change `provider.local.port`")
             })?;
             self.api_server = port;
         }
-        let (mut claimed, mut in_use, mut refusal) = (self.clone(), self.numbers().to_vec(), None);
+        let mut claimed = self.clone();
+        let mut in_use = self.numbers().to_vec();
+        let mut refusal = None;
         let already_contested = std::mem::take(&mut claimed.contested);
         for (component, port) in [
             (Component::ApiServer, &mut claimed.api_server),
@@ -112,9 +127,10 @@ impl Ports {
             (Component::Controllers, &mut claimed.controllers),
             (Component::Scheduler, &mut claimed.scheduler),
         ] {
-            let Some(error) = (!is_running(component)).then(|| try_bind(*port).err()).flatten() else {
+            if is_running(component) {
                 continue;
-            };
+            }
+            let Err(error) = try_bind(*port) else { continue };
             if already_contested.contains(port) {
                 let old = std::mem::replace(port, free_port(&in_use)?);
                 in_use.push(*port);
@@ -137,6 +153,7 @@ impl Ports {
     }
 }
 
+/// Returns the error for a port that a component cannot bind.
 fn taken(port: u16, component: Component, error: &io::Error) -> Error {
     Error::failed(format!("{component} cannot listen on port {port}: {error}"))
 }

@@ -1,4 +1,4 @@
-//! Starts and stops a local cluster's processes, and notices during a run when one of them dies.
+//! Starts and stops the processes of a local cluster, and notices during a run when one of them dies.
 
 use std::{
     collections::BTreeMap,
@@ -11,22 +11,24 @@ use settle_core::{Error, Result, event::Reporter};
 use settle_io::{files, process, process::Process};
 use tokio::process::Child;
 
-const POLL: Duration = Duration::from_millis(25);
+/// How often the processes, or a condition that is awaited, are checked.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
-/// It knows each process by the name that users see, which is also the name of its log.
-pub(super) struct Supervisor {
+/// Keeps track of a cluster's processes for the length of one run. It knows each by the name that users see,
+/// from which the name of its log follows.
+pub(crate) struct Supervisor {
     /// The cluster's folder, in which the processes run.
     folder: PathBuf,
     reporter: Reporter,
-    /// The processes that must keep running, in the order in which they were started. When one takes others
-    /// with it, the earliest is the cause.
+    /// The processes that must keep running, in the order in which they were started. If one takes others
+    /// down with it, the earliest is reported as the cause.
     watched: Vec<(String, Process)>,
     /// The processes that this run started, whose exit status it can learn.
     children: BTreeMap<String, Child>,
 }
 
 impl Supervisor {
-    pub(super) fn new(folder: &Path, reporter: &Reporter) -> Self {
+    pub(crate) fn new(folder: &Path, reporter: &Reporter) -> Self {
         Self {
             folder: folder.into(),
             reporter: reporter.clone(),
@@ -35,25 +37,29 @@ impl Supervisor {
         }
     }
 
-    /// If the process runs now, it is a [`Self::fault`] when it stops.
-    pub(super) fn watch(&mut self, name: &str, process: &Process) {
+    /// Makes it a [`Self::fault`] if this process stops. A process that has already stopped is not watched.
+    pub(crate) fn watch(&mut self, name: &str, process: &Process) {
         self.forget(name);
         if process.is_alive() {
             self.watched.push((name.into(), process.clone()));
         }
     }
 
-    pub(super) fn forget(&mut self, name: &str) {
+    /// Stops watching a process, so that it may end without a fault.
+    pub(crate) fn forget(&mut self, name: &str) {
         self.watched.retain(|(watched, _)| watched != name);
     }
 
-    pub(super) fn forget_all(&mut self) {
+    pub(crate) fn forget_all(&mut self) {
         self.watched.clear();
     }
 
-    /// Starts `command`, unless the `earlier` process of this name still runs. The program does not run until
-    /// `record` has stored its process, so a run that is killed leaves nothing that the next cannot find.
-    pub(super) async fn start(
+    /// Starts `command` and watches it, unless the `earlier` process of this name still runs. `variables`
+    /// names the environment variables to pass on.
+    ///
+    /// The program does not run until `record` has stored its process. So a run that is killed leaves no
+    /// process that the next run cannot find.
+    pub(crate) async fn start(
         &mut self,
         name: &str,
         earlier: Option<Process>,
@@ -78,15 +84,15 @@ impl Supervisor {
     }
 
     /// Kills the processes, the last one first, and returns when all have gone.
-    pub(super) async fn stop(&mut self, processes: Vec<(String, Process)>) -> Result<()> {
+    pub(crate) async fn stop(&mut self, processes: Vec<(String, Process)>) -> Result<()> {
         for (name, _) in &processes {
             self.forget(name);
         }
         process::stop_all(&processes).await
     }
 
-    /// The error for a watched process that has stopped, if one has.
-    pub(super) fn fault(&mut self) -> Option<Error> {
+    /// Returns an error that quotes the end of its log if a watched process has stopped.
+    pub(crate) fn fault(&mut self) -> Option<Error> {
         let (name, _) = self.watched.iter().find(|(_, process)| !process.is_alive())?;
         let status = self.children.get_mut(name).and_then(|child| child.try_wait().ok()?);
         let how = status.map(|status| format!(" ({status})")).unwrap_or_default();
@@ -98,26 +104,30 @@ impl Supervisor {
         )
     }
 
-    /// Runs `work`, unless one of the processes dies first.
-    pub(super) async fn supervised<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Runs `work`, but gives up with the [`Self::fault`] as soon as a watched process dies.
+    pub(crate) async fn unless_one_dies<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut work = std::pin::pin!(work);
         loop {
-            if let Ok(outcome) = tokio::time::timeout(POLL, &mut work).await {
+            if let Ok(outcome) = tokio::time::timeout(POLL_INTERVAL, &mut work).await {
                 return outcome;
             }
-            self.fault().map_or(Ok(()), Err)?;
+            if let Some(fault) = self.fault() {
+                return Err(fault);
+            }
         }
     }
 
-    pub(super) fn log(&self, name: &str) -> PathBuf {
+    /// Returns the path of the log of the process with this name.
+    pub(crate) fn log(&self, name: &str) -> PathBuf {
         self.folder.join("logs").join(format!("{}.log", name.replace(' ', "-")))
     }
 }
 
-/// Asks again and again, until the condition holds.
-pub(super) async fn until<F: Future<Output = bool>>(condition: impl Fn() -> F) -> Result<()> {
+/// Checks `condition` repeatedly until it is true. It never fails, and returns a `Result` only to fit
+/// [`Supervisor::unless_one_dies`].
+pub(crate) async fn poll_until<F: Future<Output = bool>>(condition: impl Fn() -> F) -> Result<()> {
     while !condition().await {
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }
