@@ -93,7 +93,7 @@ impl Process {
     }
 }
 
-/// Waits, for at most [`MAX_EXIT`], until those of `processes` that have been killed are gone.
+/// Waits, for a limited time, until those of `processes` that have been killed are gone.
 ///
 /// Until a killed process has exited, it looks alive and holds its ports, so it can be neither relied on nor
 /// replaced.

@@ -17,15 +17,18 @@ mod status_store;
 
 use std::path::Path;
 
-pub use cluster_dir::ClusterDir;
-pub use provider::{Observation, Progress, Provider, ProviderContext, Started};
-pub use reconciler::{Approval, Reconciler};
 use settle_core::{
     Result,
     cluster_file::{ClusterFile, ProviderSpec},
     event::Reporter,
 };
-pub use status_store::StatusStore;
+
+pub use crate::{
+    cluster_dir::ClusterDir,
+    provider::{Observation, Progress, Provider, ProviderContext, Started},
+    reconciler::{Approval, Reconciler},
+    status_store::StatusStore,
+};
 
 /// Returns the provider that `file` names. Relative paths in the file start at `folder`.
 pub fn open(

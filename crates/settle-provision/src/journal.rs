@@ -47,9 +47,9 @@ pub struct JournalEntry {
 pub enum EntryState {
     /// There is no such file.
     Absent,
-    /// The entry was written on another machine, or before this one was reimaged.
+    /// The file is empty, cut short or not in Settle's format.
     Damaged,
-    /// It was written on another machine, or before this one was reimaged.
+    /// The entry was written on another machine, or before this one was reimaged.
     Foreign,
     /// The entry is whole, and was written on this machine.
     Valid(JournalEntry),

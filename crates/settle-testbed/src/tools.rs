@@ -22,6 +22,7 @@ pub const OLD_SERVER: Package = pins::KUBERNETES[2];
 pub const NODE: Package = Package { programs: WITH_KUBEADM, ..pins::NODES[0] };
 /// The programs of a node at the version of [`OLD_SERVER`], including kubeadm.
 pub const OLD_NODE: Package = Package { programs: WITH_KUBEADM, ..pins::NODES[2] };
+/// The programs to unpack from a node's package for tests, which need kubeadm too.
 const WITH_KUBEADM: &[&str] = &["kubeadm", "kubelet", "kube-proxy"];
 
 /// The tool with which tests push images to a registry.

@@ -13,9 +13,13 @@ use settle_core::{
     cluster_file::aks::{AksSpec, Credentials},
 };
 
+/// The environment variable that holds the id of the Entra tenant.
 const TENANT: &str = "AZURE_TENANT_ID";
+/// The environment variable that holds the id of the application or managed identity.
 const CLIENT: &str = "AZURE_CLIENT_ID";
+/// The environment variable that holds the application's client secret.
 const SECRET: &str = "AZURE_CLIENT_SECRET";
+/// The environment variable that holds the path of a workload identity's token.
 const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 /// The environment variables from which Azure credentials are read.
 pub const VARIABLES: [&str; 4] = [TENANT, CLIENT, SECRET, TOKEN_FILE];

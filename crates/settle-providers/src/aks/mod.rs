@@ -55,7 +55,8 @@ impl Provider for Aks {
             Err(_) if busy.is_some() => Vec::new(),
             planned => planned?,
         };
-        if let (None, Some(version)) = (&busy, self.version)
+        if busy.is_none()
+            && let Some(version) = self.version
             && changes
                 .first()
                 .is_some_and(|change| change.kind == ChangeKind::Upgrade && change.targets.is_empty())

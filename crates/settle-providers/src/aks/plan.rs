@@ -96,7 +96,8 @@ impl Aks {
         let is_unlisted = |live: &&Value| self.pools.iter().all(|pool| live["name"] != *pool.name);
         for live in self.live_pools.iter().filter(is_unlisted) {
             let mut comparison = document::compare(live["name"].text(), &Value::Null, None, live);
-            // Another's pool in an imported cluster is left as it is. It matters only for the version skew.
+            // In an imported cluster, a pool that Settle did not create is left as it is. It matters only for
+            // the version skew.
             if self.spec.import && !self.is_ours(&live["properties"]["tags"]) {
                 wanted.pools.push(comparison.wanted);
                 comparison.seen.is_broken = false;

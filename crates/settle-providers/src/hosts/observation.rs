@@ -45,8 +45,8 @@ pub(super) fn is_control_plane(node: &Value) -> bool {
     node.label(ROLE_LABEL).is_some()
 }
 
-/// Returns the host that a Node's annotation describes. It is ignored unless it has the Node's name and is
-/// well-formed, since a kubelet can write its own Node.
+/// Returns the host that a Node's annotation describes. A kubelet can write its own Node, so the annotation is
+/// ignored if it names another host, or if `ssh` could take its address or user for an option or a command.
 pub(super) fn recorded_host(node: &Value) -> Option<Host> {
     serde_json::from_str(node.annotation(HOST_ANNOTATION)?)
         .ok()

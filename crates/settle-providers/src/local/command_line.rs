@@ -64,7 +64,7 @@ pub(crate) fn of(
              --listen-client-urls={etcd} --advertise-client-urls={etcd}
              --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}
              --client-cert-auth --trusted-ca-file=pki/etcd-ca.crt
-            --cert-file=pki/etcd.crt --key-file=pki/etcd.key
+             --cert-file=pki/etcd.crt --key-file=pki/etcd.key
              --peer-client-cert-auth --peer-trusted-ca-file=pki/etcd-ca.crt
              --peer-cert-file=pki/etcd.crt --peer-key-file=pki/etcd.key"
         ),
@@ -73,12 +73,12 @@ pub(crate) fn of(
         Component::ApiServer => format!(
             "{serving} --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
              --etcd-servers={etcd} --etcd-cafile=pki/etcd-ca.crt
-            --etcd-certfile=pki/etcd.crt --etcd-keyfile=pki/etcd.key
+             --etcd-certfile=pki/etcd.crt --etcd-keyfile=pki/etcd.key
              --client-ca-file=pki/ca.crt --authorization-mode=RBAC --allow-privileged
              --service-account-issuer=https://kubernetes.default.svc
              --service-account-key-file=pki/tokens.pub --service-account-signing-key-file=pki/tokens.key
              --service-cluster-ip-range=10.96.0.0/16 --egress-selector-config-file={EGRESS_FILE}
-            --disable-admission-plugins=TaintNodesByCondition {node_flags}"
+             --disable-admission-plugins=TaintNodesByCondition {node_flags}"
         ),
         Component::Controllers => format!(
             "{serving} {controller} --root-ca-file=pki/ca.crt --service-account-private-key-file=pki/tokens.key

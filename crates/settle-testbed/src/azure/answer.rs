@@ -1,7 +1,6 @@
 //! The responses of the Azure double, and its two formats for errors.
 
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The double's response to one request.
 pub(super) struct Answer {

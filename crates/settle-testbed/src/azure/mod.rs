@@ -178,7 +178,12 @@ impl State {
 fn sign_in(request: &Request) -> Answer {
     let has_secret = |field: &&str| request.body.contains(&format!("{field}={SECRET}"));
     if ["client_secret", "client_assertion"].iter().any(has_secret) {
-        let token = json!({"access_token": TOKEN, "expires_in": 3600, "ext_expires_in": 3600, "token_type": "Bearer"});
+        let token = json!({
+            "access_token": TOKEN,
+            "expires_in": 3600,
+            "ext_expires_in": 3600,
+            "token_type": "Bearer",
+        });
         Answer::new(200, token)
     } else {
         let description = "AADSTS7000215: Invalid client secret provided.";
