@@ -5,7 +5,7 @@ pub mod aks;
 mod check;
 mod confinement;
 mod edits;
-pub(crate) mod explain;
+
 pub mod hosts;
 pub mod local;
 pub mod provision;
@@ -242,7 +242,7 @@ impl ClusterFile {
                 .hint("list other manifests under `spec.addons`"));
         }
         drop_empty_sections(&mut document.value);
-        let resource: Resource = explain::deserialize(&document)?;
+        let resource: Resource = yaml::deserialize(&document)?;
         let Resource { metadata, spec, .. } = resource;
         let rules = Rules::compile(&spec.ready.rules, &document.lines, "/spec/ready/rules")?;
         let stable_for = spec.ready.stable_for;

@@ -1,4 +1,4 @@
-//! What `settle wait --for` waits for: kubectl's forms, and CEL.
+//! Parses and evaluates the argument of `settle wait --for`, which takes kubectl's forms and also CEL.
 
 mod path;
 
@@ -13,10 +13,14 @@ use crate::{
     verdict::{Expression, State, UNOBSERVED, Verdict, explain, is_secret, is_stale},
 };
 
-const FORMS: &str = "use condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPRESSION, create or delete";
+const KEYWORDS: [&str; 5] = ["condition", "jsonpath", "cel", "create", "delete"];
+const FORMS_HINT: &str =
+    "use condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPRESSION, create or delete";
 
+/// One thing to wait for, such as `condition=Ready` or `delete`.
 #[derive(Debug, Clone)]
 pub struct Expectation {
+    /// The argument as the user wrote it.
     text: String,
     form: Form,
 }
@@ -29,7 +33,7 @@ enum Form {
         name: String,
         status: String,
     },
-    /// Without a value, the field must exist.
+    /// The field at a JSONPath must have `value`. If there is no value, the field only has to exist.
     Field {
         shown: String,
         path: Path,
@@ -40,19 +44,18 @@ enum Form {
 
 impl Expectation {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (keyword, argument) =
-            text.split_once('=').map_or((text, None), |(word, rest)| (word, Some(rest)));
+        let (keyword, argument) = match text.split_once('=') {
+            Some((keyword, argument)) => (keyword, Some(argument)),
+            None => (text, None),
+        };
         let form = match (keyword.to_ascii_lowercase().as_str(), argument) {
             ("create", None) => Ok(Form::Create),
             ("delete", None) => Ok(Form::Delete),
             ("condition", Some(argument)) => parse_condition(argument),
             ("jsonpath", Some(argument)) => parse_field(argument),
             ("cel", Some(source)) => Expression::compile(source).map(Form::Cel),
-            (word, _) => Err(did_you_mean(word, ["condition", "jsonpath", "cel", "create", "delete"])
-                .map_or(
-                    FORMS.into(),
-                    |near| if near.contains(&format!("`{word}`")) { FORMS.into() } else { near },
-                )),
+            (word, _) if KEYWORDS.contains(&word) => Err(FORMS_HINT.into()),
+            (word, _) => Err(did_you_mean(word, KEYWORDS).unwrap_or_else(|| FORMS_HINT.into())),
         };
         let form = form.map_err(|cause| format!("cannot wait for `{}`: {cause}", shortened(text)))?;
         Ok(Self { text: text.into(), form })
@@ -62,7 +65,7 @@ impl Expectation {
         matches!(self.form, Form::Delete)
     }
 
-    /// `None` stands for an object that does not exist.
+    /// Returns whether the object meets this expectation. `None` stands for an object that does not exist.
     pub fn evaluate(&self, object: Option<&Value>) -> Verdict {
         let Some(object) = object else {
             return if self.is_deletion() {
@@ -73,11 +76,13 @@ impl Expectation {
         };
         match &self.form {
             Form::Create => Verdict::ready("exists"),
-            Form::Delete => remains(object),
-            Form::Condition { name, status } => unless_final(object, condition(object, name, status)),
+            Form::Delete => not_deleted_yet(object),
+            Form::Condition { name, status } => {
+                fail_if_job_is_finished(object, condition(object, name, status))
+            }
             Form::Field { shown, path, value } => {
                 let verdict = field(object, shown, path, value.as_deref());
-                if path.starts_at("status") { unless_final(object, verdict) } else { verdict }
+                if path.starts_at("status") { fail_if_job_is_finished(object, verdict) } else { verdict }
             }
             Form::Cel(test) if test.reads_stale(object) => Verdict::pending(UNOBSERVED),
             Form::Cel(test) => match test.holds(object) {
@@ -89,7 +94,8 @@ impl Expectation {
     }
 }
 
-/// The verdict of the first expectation that is not met, or else of the last. `None` if there are none.
+/// Returns the verdict of the first expectation that is not met, or of the last if all are. Returns `None` if
+/// there are none.
 pub fn evaluate_all(expectations: &[Expectation], object: Option<&Value>) -> Option<Verdict> {
     let verdicts = expectations.iter().map(|expectation| expectation.evaluate(object));
     verdicts.reduce(|first, next| if first.state.passes() { next } else { first })
@@ -101,6 +107,7 @@ impl fmt::Display for Expectation {
     }
 }
 
+/// Parses `NAME` or `NAME=STATUS`.
 fn parse_condition(argument: &str) -> Result<Form, String> {
     match argument.split_once('=').unwrap_or((argument, "True")) {
         ("", _) => Err("the condition's name is missing".into()),
@@ -109,6 +116,7 @@ fn parse_condition(argument: &str) -> Result<Form, String> {
     }
 }
 
+/// Parses `{PATH}` or `{PATH}=VALUE`.
 fn parse_field(argument: &str) -> Result<Form, String> {
     let (path, value) = match find_outside(argument, |c| c == '=') {
         Some(at) => (&argument[..at], Some(&argument[at + 1..])),
@@ -128,7 +136,8 @@ fn parse_field(argument: &str) -> Result<Form, String> {
     })
 }
 
-fn remains(object: &Value) -> Verdict {
+/// Returns the pending verdict on an object that should be gone, naming any finalizers that hold it.
+fn not_deleted_yet(object: &Value) -> Verdict {
     let finalizers: Vec<&str> = object["metadata"]["finalizers"].items().iter().map(Json::text).collect();
     Verdict::pending(match (object.is_terminating(), finalizers.is_empty()) {
         (false, _) => "still exists".into(),
@@ -137,18 +146,21 @@ fn remains(object: &Value) -> Verdict {
     })
 }
 
+/// Checks that the condition `name` has this status. Case is ignored in both, as in kubectl.
 fn condition(object: &Value, name: &str, status: &str) -> Verdict {
     let conditions = object["status"]["conditions"].items();
     let found = conditions.iter().find(|condition| condition["type"].text().eq_ignore_ascii_case(name));
     // A condition's own generation outranks the status's, as in kubectl.
-    if is_stale(object, found.filter(|c| !c["observedGeneration"].is_null()).unwrap_or(&object["status"])) {
+    let with_generation = found.filter(|condition| !condition["observedGeneration"].is_null());
+    if is_stale(object, with_generation.unwrap_or(&object["status"])) {
         return Verdict::pending(UNOBSERVED);
     }
     let Some(found) = found else {
         let present: Vec<&str> = conditions.iter().map(|condition| condition["type"].text()).collect();
-        return Verdict::pending(match present.is_empty() {
-            true => "has no conditions yet".into(),
-            false => format!("has no {name} condition, only {}", present.join(", ")),
+        return Verdict::pending(if present.is_empty() {
+            "has no conditions yet".into()
+        } else {
+            format!("has no {name} condition, only {}", present.join(", "))
         });
     };
     let actual = scalar(&found["status"]).unwrap_or_else(|| "not set".into());
@@ -160,6 +172,8 @@ fn condition(object: &Value, name: &str, status: &str) -> Verdict {
     }
 }
 
+/// Checks that the fields at `path` exist and, if a value is `expected`, that all have it. `shown` is the
+/// path for messages.
 fn field(object: &Value, shown: &str, path: &Path, expected: Option<&str>) -> Verdict {
     let mut is_outdated = false;
     let found = path.find(object, &mut |passed| is_outdated |= is_stale(object, passed));
@@ -183,8 +197,8 @@ fn field(object: &Value, shown: &str, path: &Path, expected: Option<&str>) -> Ve
     }
 }
 
-/// The status of a finished Job never changes again.
-fn unless_final(object: &Value, verdict: Verdict) -> Verdict {
+/// Turns a pending verdict on a finished Job into a failure, since its status will never change again.
+fn fail_if_job_is_finished(object: &Value, verdict: Verdict) -> Verdict {
     if verdict.state != State::Pending || GroupKind::of(object).pair() != kinds::JOB {
         return verdict;
     }
@@ -195,6 +209,7 @@ fn unless_final(object: &Value, verdict: Verdict) -> Verdict {
     }
 }
 
+/// Returns a string, a boolean or a number as text, and `None` for anything else.
 fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.trim().into()),
@@ -203,6 +218,7 @@ fn scalar(value: &Value) -> Option<String> {
     }
 }
 
+/// Cuts text to 120 characters for a message.
 fn shortened(text: &str) -> String {
     match text.char_indices().nth(120) {
         Some((end, _)) => format!("{}...", &text[..end]),

@@ -1,4 +1,5 @@
-//! kubectl's dialect of JSONPath, which differs from the standard one in its escapes and its braces.
+//! Parses and evaluates kubectl's dialect of JSONPath, which differs from the standard one in its escapes and
+//! its braces.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
@@ -6,31 +7,38 @@ use serde_json::Value;
 
 use crate::Json;
 
+/// The longest path that is accepted.
 const MAX_BYTES: usize = 1024;
 
+/// A parsed JSONPath, such as `.status.conditions[?(@.type=="Ready")].status`.
 #[derive(Debug, Clone)]
 pub(super) struct Path(Vec<Segment>);
 
+/// One step of a path, which leads from a value to any number of others.
 #[derive(Debug, Clone)]
 enum Segment {
     Field(String),
-    /// Negative positions count from the end.
+    /// `[n]` selects one item of a list. A negative index counts from the end.
     Index(i64),
+    /// `[from:to]` selects a range of items.
     Slice(Option<i64>, Option<i64>),
+    /// `*` selects every item or field.
     Children,
-    /// `..`: the value and all that is under it.
+    /// `..` selects the value itself and everything under it.
     Descendants,
-    /// Without a comparison, the path must exist.
+    /// `[?(…)]` selects the items whose value at the path passes the comparison, or just exists if there is none.
     Filter(Path, Option<Comparison>),
 }
 
+/// The operator and the right-hand side of a filter.
 #[derive(Debug, Clone)]
 struct Comparison {
+    /// The orderings for which the operator is true, such as less and equal for `<=`.
     accepted: &'static [Ordering],
     operand: Value,
 }
 
-/// Longer operators come first, so that `<=` is not read as `<`.
+/// Each operator with the orderings that it accepts. Longer ones come first, so that `<=` is not read as `<`.
 const OPERATORS: [(&str, &[Ordering]); 6] = [
     ("==", &[Equal]),
     ("!=", &[Less, Greater]),
@@ -41,28 +49,29 @@ const OPERATORS: [(&str, &[Ordering]); 6] = [
 ];
 
 impl Path {
-    /// The braces and the first dot are optional, as in kubectl.
+    /// Parses a path. The braces and the first dot are optional, as in kubectl.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let inner = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text).trim();
         match inner.strip_prefix('$').unwrap_or(inner) {
             "" | "." => Err("the path is empty".into()),
             _ if text.len() > MAX_BYTES => Err(format!("the path is longer than {MAX_BYTES} bytes")),
-            inner => Self::steps(inner, true),
+            inner => Self::parse_segments(inner, true),
         }
     }
 
-    fn steps(mut rest: &str, may_filter: bool) -> Result<Self, String> {
-        let mut steps = Vec::new();
+    /// Parses a path that has no braces. `may_filter` is false inside a filter, since filters cannot be nested.
+    fn parse_segments(mut rest: &str, may_filter: bool) -> Result<Self, String> {
+        let mut segments = Vec::new();
         while !rest.is_empty() {
             if let Some(inside) = rest.strip_prefix('[') {
                 let end = find_outside(inside, |c| c == ']').ok_or("a `[` is not closed")?;
-                steps.push(bracket(inside[..end].trim(), may_filter)?);
+                segments.push(parse_bracket(inside[..end].trim(), may_filter)?);
                 rest = &inside[end + 1..];
             } else if rest.starts_with("..") {
-                if steps.iter().any(|step| matches!(step, Segment::Descendants)) {
+                if segments.iter().any(|segment| matches!(segment, Segment::Descendants)) {
                     return Err("`..` can be used once".into());
                 }
-                steps.push(Segment::Descendants);
+                segments.push(Segment::Descendants);
                 rest = &rest[1..];
             } else if rest.starts_with(".[") {
                 rest = &rest[1..];
@@ -70,7 +79,7 @@ impl Path {
                 rest = rest.strip_prefix('.').unwrap_or(rest);
                 let (name, after) =
                     rest.split_at(find_outside(rest, |c| ".[".contains(c)).unwrap_or(rest.len()));
-                steps.push(match name {
+                segments.push(match name {
                     "" => return Err("a field's name is missing".into()),
                     "*" => Segment::Children,
                     _ if name.contains(|c: char| c.is_whitespace() || "]{}()'\"=,".contains(c)) => {
@@ -81,23 +90,24 @@ impl Path {
                 rest = after;
             }
         }
-        Ok(Self(steps))
+        Ok(Self(segments))
     }
 
     pub(super) fn starts_at(&self, field: &str) -> bool {
         matches!(self.0.first(), Some(Segment::Field(first)) if first == field)
     }
 
-    /// The values that are set at this path. `passed` sees each value on the way to them.
-    pub(super) fn find<'a>(&self, root: &'a Value, passed: &mut dyn FnMut(&Value)) -> Vec<&'a Value> {
-        self.0.iter().fold(vec![root], |found, step| {
-            let next = found.into_iter().flat_map(|value| step.apply(value));
-            next.filter(|value| !value.is_null()).inspect(|value| passed(value)).collect()
+    /// Returns the values at this path that are not null. It calls `visit` with each value on the way to them.
+    pub(super) fn find<'a>(&self, root: &'a Value, visit: &mut dyn FnMut(&Value)) -> Vec<&'a Value> {
+        self.0.iter().fold(vec![root], |found, segment| {
+            let next = found.into_iter().flat_map(|value| segment.apply(value));
+            next.filter(|value| !value.is_null()).inspect(|value| visit(value)).collect()
         })
     }
 }
 
 impl Segment {
+    /// Returns the values that this segment selects from `value`.
     fn apply<'a>(&self, value: &'a Value) -> Vec<&'a Value> {
         let items = value.items();
         let position = |index: i64| {
@@ -113,7 +123,8 @@ impl Segment {
             }
             Self::Children => items.iter().chain(value.fields().map(|(_, child)| child)).collect(),
             Self::Descendants => {
-                let (mut all, mut next) = (vec![value], 0);
+                let mut all = vec![value];
+                let mut next = 0;
                 while let Some(&parent) = all.get(next) {
                     all.extend(Self::Children.apply(parent));
                     next += 1;
@@ -140,13 +151,14 @@ impl Comparison {
     }
 }
 
-fn bracket(inside: &str, may_filter: bool) -> Result<Segment, String> {
+/// Parses what stands between `[` and `]`.
+fn parse_bracket(inside: &str, may_filter: bool) -> Result<Segment, String> {
     let number = |text: &str| {
         text.trim().parse().map_err(|_| format!("`[{inside}]` is not an index, a key or a filter"))
     };
     let bound = |text: &str| (!text.trim().is_empty()).then(|| number(text)).transpose();
     if let Some(test) = inside.strip_prefix("?(").and_then(|test| test.strip_suffix(')')) {
-        return if may_filter { filter(test.trim()) } else { Err("filters cannot be nested".into()) };
+        return if may_filter { parse_filter(test.trim()) } else { Err("filters cannot be nested".into()) };
     }
     match (inside, unquoted(inside), inside.split_once(':')) {
         ("*", ..) => Ok(Segment::Children),
@@ -156,11 +168,12 @@ fn bracket(inside: &str, may_filter: bool) -> Result<Segment, String> {
     }
 }
 
-fn filter(test: &str) -> Result<Segment, String> {
+/// Parses what stands between `?(` and `)`.
+fn parse_filter(test: &str) -> Result<Segment, String> {
     let malformed = || format!("`{test}` is not a filter such as `@.type==\"Ready\"`");
     let body = test.strip_prefix('@').ok_or_else(malformed)?;
     let (path, rest) = body.split_at(find_outside(body, |c| "=!<>".contains(c)).unwrap_or(body.len()));
-    let path = Path::steps(path.trim(), false)?;
+    let path = Path::parse_segments(path.trim(), false)?;
     if rest.is_empty() {
         return Ok(Segment::Filter(path, None));
     }
@@ -174,16 +187,18 @@ fn filter(test: &str) -> Result<Segment, String> {
     Ok(Segment::Filter(path, Some(Comparison { accepted, operand })))
 }
 
-/// What is inside one pair of quotes.
+/// Returns what is between the quotes, if `text` is exactly one quoted string.
 pub(super) fn unquoted(text: &str) -> Option<&str> {
     ['\'', '"'].into_iter().find_map(|quote| {
         text.strip_prefix(quote)?.strip_suffix(quote).filter(|inner| !inner.contains(quote))
     })
 }
 
-/// The first wanted character that is not escaped, quoted or within brackets.
+/// Returns the position of the first wanted character that is not escaped, quoted or within brackets.
 pub(super) fn find_outside(text: &str, is_wanted: impl Fn(char) -> bool) -> Option<usize> {
-    let (mut quote, mut depth, mut is_escaped) = (None, 0_usize, false);
+    let mut quote = None;
+    let mut depth = 0_usize;
+    let mut is_escaped = false;
     for (at, c) in text.char_indices() {
         match c {
             _ if is_escaped => is_escaped = false,

@@ -1,15 +1,17 @@
-//! Rules for the kinds that Kubernetes itself serves.
+//! Readiness rules for the kinds that Kubernetes itself serves.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Context, Verdict, explain, policies, workloads};
+use super::{context::Context, policies, state::Verdict, status::explain, workloads};
 use crate::{GroupKind, Json, kinds};
 
-/// API servers reload admission policies once a second, and no status shows that they have.
+/// How long a new policy binding stays pending. API servers reload admission policies once a second, and no
+/// status shows that they have.
 const POLICY_RELOAD: Duration = Duration::from_millis(1500);
 
+/// Returns the verdict on an object of a built-in kind. A kind that has no rule here is ready as soon as it exists.
 pub(super) fn evaluate(kind: &GroupKind, object: &Value, context: &Context) -> Verdict {
     match kind.pair() {
         ("apps", "Deployment") => workloads::deployment(object),
@@ -22,7 +24,7 @@ pub(super) fn evaluate(kind: &GroupKind, object: &Value, context: &Context) -> V
         ("", "Service") if object["spec"]["type"] == "LoadBalancer" => load_balancer(object),
         ("", "PersistentVolumeClaim") => claim(object, context),
         ("", "PersistentVolume") => volume(object),
-        kinds::CRD => definition(object),
+        kinds::CRD => crd(object),
         kinds::API_SERVICE => by_condition(object, "Available", "available"),
         kinds::NAMESPACE if object["status"]["phase"] == "Terminating" => {
             Verdict::pending("is being deleted")
@@ -35,8 +37,8 @@ pub(super) fn evaluate(kind: &GroupKind, object: &Value, context: &Context) -> V
         ("certificates.k8s.io", "CertificateSigningRequest" | "PodCertificateRequest") => {
             signing_request(object)
         }
-        ("storage.k8s.io", "VolumeAttachment") => attachment(object),
-        ("resource.k8s.io", "ResourceClaim") => device_claim(object),
+        ("storage.k8s.io", "VolumeAttachment") => volume_attachment(object),
+        ("resource.k8s.io", "ResourceClaim") => resource_claim(object),
         ("autoscaling", "HorizontalPodAutoscaler") => policies::autoscaler(object),
         ("policy", "PodDisruptionBudget") => policies::disruption_budget(object),
         ("", "ResourceQuota") => policies::quota(object),
@@ -50,6 +52,7 @@ pub(super) fn evaluate(kind: &GroupKind, object: &Value, context: &Context) -> V
     }
 }
 
+/// Returns ready, with the reason `when_true`, if the condition `name` is true, and pending otherwise.
 fn by_condition(object: &Value, name: &str, when_true: &str) -> Verdict {
     match object.condition(name) {
         Some(condition) if condition["status"] == "True" => Verdict::ready(when_true),
@@ -58,13 +61,15 @@ fn by_condition(object: &Value, name: &str, when_true: &str) -> Verdict {
     }
 }
 
-fn definition(object: &Value) -> Verdict {
+/// A CRD is ready once it is established. It has failed if its names conflict with those of another.
+fn crd(object: &Value) -> Verdict {
     match object.condition("NamesAccepted").filter(|condition| condition["status"] == "False") {
         Some(conflict) => Verdict::failed(explain(conflict)),
         None => by_condition(object, "Established", "established"),
     }
 }
 
+/// An object is ready once its status lists a load balancer.
 fn load_balancer(object: &Value) -> Verdict {
     match object["status"]["loadBalancer"]["ingress"].items().first() {
         Some(ingress) => match ingress["ip"].as_str().or(ingress["hostname"].as_str()) {
@@ -77,7 +82,8 @@ fn load_balancer(object: &Value) -> Verdict {
     }
 }
 
-/// Many controllers route an Ingress without ever publishing an address, so none is not proof of trouble.
+/// An Ingress is ready once it has an address. Many controllers route one without ever publishing an address,
+/// so after a grace period it passes as unverified.
 fn ingress(object: &Value, context: &Context) -> Verdict {
     match load_balancer(object) {
         addressed if addressed.state.passes() => addressed,
@@ -87,8 +93,8 @@ fn ingress(object: &Value, context: &Context) -> Verdict {
 }
 
 fn signing_request(object: &Value) -> Verdict {
-    if let Some(refusal) = object.true_condition("Denied").or(object.true_condition("Failed")) {
-        Verdict::failed(explain(refusal))
+    if let Some(rejection) = object.true_condition("Denied").or(object.true_condition("Failed")) {
+        Verdict::failed(explain(rejection))
     } else if ["certificate", "certificateChain"].iter().any(|key| !object["status"][key].text().is_empty()) {
         Verdict::ready("issued")
     } else if object["kind"] == "CertificateSigningRequest" && object.true_condition("Approved").is_none() {
@@ -101,7 +107,7 @@ fn signing_request(object: &Value) -> Verdict {
     }
 }
 
-fn attachment(object: &Value) -> Verdict {
+fn volume_attachment(object: &Value) -> Verdict {
     match object["status"]["attachError"]["message"].as_str() {
         _ if object["status"]["attached"] == true => Verdict::ready("attached"),
         Some(error) => Verdict::pending(format!("not attached: {error}")),
@@ -109,7 +115,7 @@ fn attachment(object: &Value) -> Verdict {
     }
 }
 
-fn device_claim(object: &Value) -> Verdict {
+fn resource_claim(object: &Value) -> Verdict {
     match object["status"]["allocation"] {
         Value::Null => Verdict::ready("unused; it is allocated when a pod first uses it"),
         _ => Verdict::ready("allocated"),

@@ -1,19 +1,26 @@
-//! Rules for the built-in kinds that govern other objects. Each is ready once it is in force, whatever the
-//! state of what it governs.
+//! Readiness rules for the built-in kinds that govern other objects. Each is ready once it is in force,
+//! whatever the state of the objects that it governs.
 
 use serde_json::Value;
 
-use super::{Context, UNOBSERVED, Verdict, explain, is_stale, workloads::is_unobserved};
+use super::{
+    context::Context,
+    state::Verdict,
+    status::{UNOBSERVED, explain, is_stale},
+    workloads::is_unobserved,
+};
 use crate::{Json, text::count};
 
-/// Its controller looks only every 15 seconds, and metrics can take minutes: neither is waited for.
+/// A HorizontalPodAutoscaler is ready once it is able to scale. Its controller looks only every 15 seconds
+/// and metrics can take minutes, so neither is waited for.
 pub(super) fn autoscaler(object: &Value) -> Verdict {
     // `autoscaling/v1` keeps its conditions in an annotation.
     let annotated = object.annotation("autoscaling.alpha.kubernetes.io/conditions");
     let annotated: Option<Value> = annotated.and_then(|text| serde_json::from_str(text).ok());
     let conditions = annotated.as_ref().unwrap_or(&object["status"]["conditions"]).items();
-    let denied = |name: &str| conditions.iter().find(|c| c["type"] == name && c["status"] == "False");
-    match (denied("AbleToScale"), denied("ScalingActive")) {
+    let false_condition =
+        |name: &str| conditions.iter().find(|c| c["type"] == name && c["status"] == "False");
+    match (false_condition("AbleToScale"), false_condition("ScalingActive")) {
         (Some(unable), _) => Verdict::pending(explain(unable)),
         (_, Some(idle)) => match idle["reason"].text() {
             "ScalingDisabled" => Verdict::ready("idle while its target has no replicas"),
@@ -28,9 +35,11 @@ pub(super) fn autoscaler(object: &Value) -> Verdict {
     }
 }
 
+/// A PodDisruptionBudget is ready once its controller has seen it, even if it allows no disruption.
 pub(super) fn disruption_budget(object: &Value) -> Verdict {
     let status = &object["status"];
-    let (healthy, desired) = (status["currentHealthy"].int(), status["desiredHealthy"].int());
+    let healthy = status["currentHealthy"].int();
+    let desired = status["desiredHealthy"].int();
     match object.condition("DisruptionAllowed") {
         Some(failure) if failure["reason"] == "SyncFailed" => Verdict::pending(explain(failure)),
         _ if is_unobserved(object) => Verdict::pending(UNOBSERVED),
@@ -41,22 +50,26 @@ pub(super) fn disruption_budget(object: &Value) -> Verdict {
     }
 }
 
-/// Admission enforces the limits in the status, not those in the spec.
+/// A ResourceQuota is ready once its status repeats the limits of its spec, since admission enforces those in
+/// the status.
 pub(super) fn quota(object: &Value) -> Verdict {
-    let (wanted, enforced) = (&object["spec"]["hard"], &object["status"]["hard"]);
+    let wanted = &object["spec"]["hard"];
+    let enforced = &object["status"]["hard"];
     match wanted.fields().find(|(resource, limit)| enforced[resource.as_str()] != **limit) {
         Some((resource, _)) => Verdict::pending(format!("its limit on {resource} is not enforced yet")),
         None => Verdict::ready(""),
     }
 }
 
+/// A FlowSchema is ready unless it refers to a priority level that does not exist.
 pub(super) fn flow_schema(object: &Value) -> Verdict {
     object
         .true_condition("Dangling")
         .map_or(Verdict::ready(""), |dangling| Verdict::pending(explain(dangling)))
 }
 
-/// The status comes from a type check that is only advice, by a controller that can be turned off.
+/// A ValidatingAdmissionPolicy is ready once its expressions have been type-checked. That check is only
+/// advice, and its controller can be turned off, so a policy that never gets one passes as unverified.
 pub(super) fn admission(object: &Value, context: &Context) -> Verdict {
     let warnings = object["status"]["typeChecking"]["expressionWarnings"].items();
     match warnings.first() {

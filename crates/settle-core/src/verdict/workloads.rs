@@ -1,11 +1,16 @@
-//! Rules for the built-in kinds that run pods.
+//! Readiness rules for the built-in kinds that run pods.
 
 use serde_json::Value;
 
-use super::{Context, UNOBSERVED, Verdict, explain, is_stale};
+use super::{
+    context::Context,
+    state::Verdict,
+    status::{UNOBSERVED, explain, is_stale},
+};
 use crate::Json;
 
-/// These controllers always report the generation that they saw, so no report means not yet.
+/// Returns true if the object's controller has not seen its current spec. It is meant for built-in
+/// controllers, which always report `observedGeneration`, so a missing one counts too.
 pub(super) fn is_unobserved(object: &Value) -> bool {
     let status = &object["status"];
     is_stale(object, status)
@@ -16,17 +21,17 @@ fn replicas(object: &Value) -> i64 {
     object["spec"]["replicas"].as_i64().unwrap_or(1)
 }
 
-/// The counters of a rollout. Old pods can make any one of them look fine, so all must agree.
-struct Pods {
+/// The pod counts of a rollout. Old pods can make any one of them look fine, so all must agree.
+struct PodCounts {
     desired: i64,
     total: i64,
     available: i64,
     updated: i64,
-    /// How many must be updated: fewer than `desired` under a partition or `OnDelete`.
+    /// How many pods must have the new template. Under a partition or `OnDelete`, that is fewer than `desired`.
     must_update: i64,
 }
 
-impl Pods {
+impl PodCounts {
     fn verdict(&self) -> Verdict {
         let Self { desired, total, available, updated, must_update } = *self;
         let ready = format!("{} of {desired} pods ready", available.min(desired));
@@ -43,8 +48,10 @@ impl Pods {
         }
     }
 
+    /// Reads the counts of a workload that has `spec.replicas`.
     fn of_replicas(object: &Value) -> Self {
-        let (status, desired) = (&object["status"], replicas(object));
+        let status = &object["status"];
+        let desired = replicas(object);
         Self {
             desired,
             total: status["replicas"].int(),
@@ -55,25 +62,28 @@ impl Pods {
     }
 }
 
+/// A Deployment is ready once its rollout is complete. It has failed if it is paused halfway, or past its
+/// progress deadline.
 pub(super) fn deployment(object: &Value) -> Verdict {
     if is_unobserved(object) {
         return Verdict::pending(UNOBSERVED);
     }
-    let pods = Pods::of_replicas(object);
+    let pods = PodCounts::of_replicas(object);
     let verdict = pods.verdict();
     let is_paused = object["spec"]["paused"] == true;
-    let stalled = object.condition("Progressing").is_some_and(|c| c["reason"] == "ProgressDeadlineExceeded");
-    match verdict.state.passes() {
-        true if is_paused => Verdict::ready(format!("paused, {}", verdict.reason)),
-        true => verdict,
-        false if is_paused && (pods.updated == 0 || pods.updated < pods.total) => Verdict::failed(format!(
+    let is_stalled =
+        object.condition("Progressing").is_some_and(|c| c["reason"] == "ProgressDeadlineExceeded");
+    if verdict.state.passes() {
+        if is_paused { Verdict::ready(format!("paused, {}", verdict.reason)) } else { verdict }
+    } else if is_paused && (pods.updated == 0 || pods.updated < pods.total) {
+        Verdict::failed(format!(
             "paused with {} of {} pods on the new template; `kubectl rollout resume` continues it",
             pods.updated, pods.desired
-        )),
-        false if stalled => {
-            Verdict::failed(format!("{}, and its progress deadline has passed", verdict.reason))
-        }
-        false => verdict,
+        ))
+    } else if is_stalled {
+        Verdict::failed(format!("{}, and its progress deadline has passed", verdict.reason))
+    } else {
+        verdict
     }
 }
 
@@ -81,16 +91,18 @@ pub(super) fn replica_set(object: &Value) -> Verdict {
     if is_unobserved(object) {
         return Verdict::pending(UNOBSERVED);
     }
-    let pods = Pods::of_replicas(object);
-    Pods { updated: pods.total, ..pods }.verdict()
+    let pods = PodCounts::of_replicas(object);
+    PodCounts { updated: pods.total, ..pods }.verdict()
 }
 
+/// A StatefulSet is ready once all its pods are available, and those that its strategy updates are up to date.
 pub(super) fn stateful_set(object: &Value) -> Verdict {
     if is_unobserved(object) {
         return Verdict::pending(UNOBSERVED);
     }
-    let (status, strategy) = (&object["status"], &object["spec"]["updateStrategy"]);
-    let mut pods = Pods::of_replicas(object);
+    let status = &object["status"];
+    let strategy = &object["spec"]["updateStrategy"];
+    let mut pods = PodCounts::of_replicas(object);
     pods.available = status["availableReplicas"].as_i64().unwrap_or(status["readyReplicas"].int());
     pods.must_update = match strategy["type"].text() {
         "OnDelete" => 0,
@@ -114,7 +126,7 @@ pub(super) fn daemon_set(object: &Value, context: &Context) -> Verdict {
             _ => Verdict::ready("no node matches it, so it runs no pods"),
         };
     }
-    let pods = Pods {
+    let pods = PodCounts {
         desired,
         total: status["currentNumberScheduled"].int(),
         available: status["numberAvailable"].int(),
@@ -124,6 +136,7 @@ pub(super) fn daemon_set(object: &Value, context: &Context) -> Verdict {
     pods.verdict()
 }
 
+/// A Job is ready only once it has completed.
 pub(super) fn job(object: &Value) -> Verdict {
     if let Some(failure) = object.true_condition("Failed").or(object.true_condition("FailureTarget")) {
         return Verdict::failed(explain(failure));

@@ -1,52 +1,30 @@
-//! YAML to JSON as Kubernetes reads it (YAML 1.1), remembering the line of each part.
+//! Parses YAML into JSON as kubectl does, by the rules of YAML 1.1, and remembers the line of each value.
 
 mod builder;
+mod deserialize;
+mod document;
+mod encoding;
 mod json;
 mod scalar;
 mod variables;
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use serde_json::Value;
+pub(crate) use self::deserialize::deserialize;
+use self::variables::Substitutions;
+pub use self::{
+    document::{Document, Lines},
+    variables::{Variables, is_name as is_variable_name},
+};
+use crate::Result;
 
-use self::variables::Filling;
-pub use self::variables::{Variables, is_name as is_variable_name};
-use crate::{Error, Location, Result};
-
-/// One document of a file.
-#[derive(Debug)]
-pub struct Document {
-    pub value: Value,
-    pub lines: Lines,
-    /// Keys given twice in one mapping, where the last one won.
-    pub repeated_keys: Vec<(String, Location)>,
-}
-
-/// Where the parts of a document are, by JSON pointer.
-#[derive(Debug)]
-pub struct Lines {
-    file: Arc<str>,
-    by_pointer: HashMap<String, usize>,
-}
-
-impl Lines {
-    /// The place of the part at `pointer`, or of its nearest ancestor whose line is known.
-    pub fn locate(&self, mut pointer: &str) -> Location {
-        loop {
-            match (self.by_pointer.get(pointer), pointer.rsplit_once('/')) {
-                (None, Some((parent, _))) => pointer = parent,
-                (line, _) => return Location { file: self.file.clone(), line: line.copied().unwrap_or(1) },
-            }
-        }
-    }
-}
-
-/// The documents of a file that are not empty. Lines are kept for parts up to `depth` levels down.
+/// Parses a file into its documents, leaving out empty ones. Lines are recorded for values up to `depth`
+/// levels down.
 pub fn parse(file: &str, bytes: &[u8], depth: usize) -> Result<Vec<Document>> {
     parse_with(file, bytes, depth, None)
 }
 
-/// The same, filling in `variables`.
+/// Does the same as [`parse`], and also fills in references such as `${NAME}` if `variables` are given.
 pub fn parse_with(
     file: &str,
     bytes: &[u8],
@@ -54,39 +32,23 @@ pub fn parse_with(
     variables: Option<Variables<'_>>,
 ) -> Result<Vec<Document>> {
     let file: Arc<str> = file.into();
-    let text = decode_text(&file, bytes)?;
+    let text = encoding::decode_text(&file, bytes)?;
     let text = text.trim_start_matches('\u{feff}');
-    let (text, filling) = Filling::hide(text, variables.filter(|_| text.contains("${")));
-    match &text {
-        Cow::Borrowed(text) => json::documents(&file, text, depth),
-        Cow::Owned(_) => None,
+    if let Some(variables) = variables
+        && text.contains("${")
+    {
+        let (text, substitutions) = Substitutions::extract(text, variables);
+        return builder::documents(file, &text, 1, depth, &substitutions);
     }
-    .map_or_else(|| builder::documents(file.clone(), &text, 1, depth, &filling), Ok)
-}
-
-fn decode_text<'a>(file: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => {
-            return str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| {
-                let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-                Error::input("this line is not UTF-8 text")
-                    .at(&Location { file: file.clone(), line })
-                    .hint("save the file as UTF-8")
-            });
-        }
-    };
-    let (pairs, rest) = bytes.as_chunks::<2>();
-    let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok();
-    text.filter(|_| rest.is_empty())
-        .map(Cow::Owned)
-        .ok_or_else(|| Error::input(format!("{file} starts as UTF-16 text but is damaged")))
+    match json::documents(&file, text, depth) {
+        Some(documents) => Ok(documents),
+        None => builder::documents(file, text, 1, depth, &Substitutions::default()),
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -157,8 +119,10 @@ mod tests {
             parse_with("t.yaml", text.as_bytes(), 0, Some(&variables))
                 .map(|mut documents| documents.remove(0).value)
         };
+        let text =
+            "[${N}, '${N}', v${N}, ${V}, ${EVIL}, ${EMPTY:-d}, ${NONE:-true}, '$${N} $N ${ $$'] # ${UNSET}";
         assert_eq!(
-            read("[${N}, '${N}', v${N}, ${V}, ${EVIL}, ${EMPTY:-d}, ${NONE:-true}, '$${N} $N ${ $$'] # ${UNSET}").unwrap(),
+            read(text).unwrap(),
             json!([3, "3", "v3", "1.30", "a, b: [c]\n#", "d", true, "${N} $N ${ $$"])
         );
         assert_eq!(

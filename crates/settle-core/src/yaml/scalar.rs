@@ -1,8 +1,10 @@
-//! Which type a scalar has, by the rules of the YAML library in kubectl.
+//! Decides whether a scalar is text, a number, a boolean or null, by the rules of kubectl's YAML library.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
+/// Converts a scalar to a JSON value. One that is quoted, and so not `plain`, is text unless a `tag` such as
+/// `!!int` says otherwise.
 pub(super) fn resolve(text: &str, plain: bool, tag: Option<&str>) -> Result<Value, &'static str> {
     match tag {
         Some("binary") => {
@@ -16,6 +18,7 @@ pub(super) fn resolve(text: &str, plain: bool, tag: Option<&str>) -> Result<Valu
     }
 }
 
+/// Infers a scalar's type from its text. As in YAML 1.1, `yes` and `off` are booleans, and `0400` is octal.
 fn implicit(text: &str) -> Result<Value, &'static str> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
@@ -55,7 +58,8 @@ fn float(text: &str) -> Option<Value> {
     Some(as_go_writes(number))
 }
 
-/// Go writes a whole float without a fraction, so the server reads an integer.
+/// Converts a whole float to an integer. Go writes it without a fraction, so that is what the server gets
+/// from kubectl.
 fn as_go_writes(number: f64) -> Value {
     if number.fract() == 0.0 && number.abs() < 2_f64.powi(53) {
         (number as i64).into()
@@ -64,6 +68,7 @@ fn as_go_writes(number: f64) -> Value {
     }
 }
 
+/// Converts every whole float within `value` to an integer, as kubectl would.
 pub(super) fn whole_numbers(value: &mut Value) {
     match value {
         Value::Number(number) if number.is_f64() => {

@@ -1,89 +1,116 @@
-//! `${NAME}` and `${NAME:-default}`. `$${` stands for `${`.
+//! Fills in `${NAME}` and `${NAME:-default}`. A literal `${` is written `$${`.
 //!
-//! Each reference is hidden behind a marker while the text is parsed, and filled in afterwards. So a value
-//! can never change the structure around it, and a reference in a comment needs no value.
-
-use std::borrow::Cow;
+//! Each reference is replaced by a numbered marker before the text is parsed, and its value is put in
+//! afterwards. So a value can never change the structure around it, and a reference in a comment needs no
+//! value.
 
 use serde_json::Value;
 
-/// Gives the value of a variable, if it is set.
+/// A function that returns the value of a variable, or `None` if it is not set.
 pub type Variables<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
 
-/// Private-use characters, around the number of a reference.
-const OPEN: char = '\u{f8f0}';
-const CLOSE: char = '\u{f8f1}';
+/// A marker is a number between this character and the next, both of which Unicode keeps for private use.
+const MARKER_START: char = '\u{f8f0}';
+const MARKER_END: char = '\u{f8f1}';
 
+/// The values that the markers in a text stand for.
 #[derive(Default)]
-pub(super) struct Filling {
-    /// What each marker stands for, or the name of the variable that is not set.
+pub(super) struct Substitutions {
+    /// For each marker, by its number, the text to put in, or as the error the name of a variable that is not set.
     values: Vec<Result<String, String>>,
 }
 
-impl Filling {
-    pub(super) fn hide<'t>(text: &'t str, variables: Option<Variables<'_>>) -> (Cow<'t, str>, Self) {
-        let (mut filling, mut hidden, mut rest) = (Self::default(), String::new(), text);
-        let Some(variables) = variables else { return (text.into(), filling) };
-        while let Some(at) = rest.find(['$', OPEN]) {
+impl Substitutions {
+    /// Replaces each reference in `text` with a marker, and returns the new text with the markers' values.
+    pub(super) fn extract(text: &str, variables: Variables<'_>) -> (String, Self) {
+        let mut values = Vec::new();
+        let mut marked = String::new();
+        let mut rest = text;
+        while let Some(at) = rest.find(['$', MARKER_START]) {
             let (before, from) = rest.split_at(at);
-            let (length, value) = match reference(from) {
-                Some((length, name, default)) => {
-                    let value = variables(name)
-                        .filter(|value| default.is_none() || !value.is_empty())
-                        .or(default.map(Into::into));
-                    (length, value.ok_or_else(|| name.to_owned()))
-                }
+            let (length, value) = match Reference::at_start_of(from) {
+                Some(reference) => (reference.length, reference.value(variables)),
                 None if from.starts_with("$${") => (3, Ok("${".into())),
-                None if from.starts_with(OPEN) => (OPEN.len_utf8(), Ok(OPEN.into())),
+                // The text's own marker characters are replaced too, so that it cannot forge a marker.
+                None if from.starts_with(MARKER_START) => (MARKER_START.len_utf8(), Ok(MARKER_START.into())),
                 None => (1, Ok("$".into())),
             };
-            hidden.extend([before, &format!("{OPEN}{}{CLOSE}", filling.values.len())]);
-            filling.values.push(value);
+            marked.push_str(before);
+            marked.push_str(&format!("{MARKER_START}{}{MARKER_END}", values.len()));
+            values.push(value);
             rest = &from[length..];
         }
-        ((hidden + rest).into(), filling)
+        (marked + rest, Self { values })
     }
 
-    /// `None` if `scalar` holds no marker. The error names a variable that is not set.
+    /// Replaces the markers in a scalar with their values. Returns `None` if it has none, and as the error
+    /// the name of a variable that is not set. A plain (unquoted) scalar may become an integer or a boolean.
     pub(super) fn fill(&self, scalar: &str, is_plain: bool) -> Result<Option<Value>, &str> {
-        if self.values.is_empty() || !scalar.contains(OPEN) {
+        if self.values.is_empty() || !scalar.contains(MARKER_START) {
             return Ok(None);
         }
-        let mut pieces = scalar.split(OPEN);
+        let mut pieces = scalar.split(MARKER_START);
         let mut text = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             let marker = piece
-                .split_once(CLOSE)
+                .split_once(MARKER_END)
                 .and_then(|(number, after)| Some((self.values.get(number.parse::<usize>().ok()?)?, after)));
             match marker {
                 Some((value, after)) => {
-                    text.extend([value.as_ref().map_err(String::as_str)?.as_str(), after])
+                    text.push_str(value.as_ref().map_err(String::as_str)?);
+                    text.push_str(after);
                 }
                 None => text.push_str(piece),
             }
         }
-        // Anything else that YAML would read as a number, such as 1.30 or 0123, would lose characters.
-        let typed = serde_json::from_str::<Value>(&text)
-            .ok()
-            .filter(|value| (value.is_boolean() || value.is_i64()) && value.to_string().len() == text.len());
-        Ok(Some(typed.filter(|_| is_plain).unwrap_or(text.into())))
+        // Anything else that YAML would read as a number, such as 1.30 or 0123, stays text so as to lose no digit.
+        if is_plain
+            && let Ok(typed) = serde_json::from_str::<Value>(&text)
+            && (typed.is_boolean() || typed.is_i64())
+            && typed.to_string().len() == text.len()
+        {
+            return Ok(Some(typed));
+        }
+        Ok(Some(text.into()))
     }
 }
 
-/// The length, the name and the default of the reference that `text` starts with.
-fn reference(text: &str) -> Option<(usize, &str, Option<&str>)> {
-    const MAX_REFERENCE_LENGTH: usize = 1024;
-    let rest = text.strip_prefix("${")?;
-    let inside = &rest[..rest
-        .bytes()
-        .take(MAX_REFERENCE_LENGTH)
-        .take_while(|byte| *byte != b'\n')
-        .position(|byte| byte == b'}')?];
-    let (name, default) =
-        inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-    is_name(name).then_some((inside.len() + 3, name, default))
+/// One `${NAME}` or `${NAME:-default}`.
+struct Reference<'a> {
+    /// Its length in bytes, with the dollar sign and the braces.
+    length: usize,
+    name: &'a str,
+    default: Option<&'a str>,
 }
 
+impl<'a> Reference<'a> {
+    /// Parses the reference that `text` starts with, if any. It must end on the same line.
+    fn at_start_of(text: &'a str) -> Option<Self> {
+        const MAX_LENGTH: usize = 1024;
+        let rest = text.strip_prefix("${")?;
+        let end =
+            rest.bytes().take(MAX_LENGTH).take_while(|byte| *byte != b'\n').position(|byte| byte == b'}')?;
+        let inside = &rest[..end];
+        let (name, default) = match inside.split_once(":-") {
+            Some((name, default)) => (name, Some(default)),
+            None => (inside, None),
+        };
+        is_name(name).then_some(Self { length: inside.len() + "${}".len(), name, default })
+    }
+
+    /// Returns the variable's value, or the default if it is unset or empty. With neither, the error is its name.
+    fn value(&self, variables: Variables<'_>) -> Result<String, String> {
+        match (variables(self.name), self.default) {
+            (Some(value), Some(default)) if value.is_empty() => Ok(default.into()),
+            (Some(value), _) => Ok(value),
+            (None, Some(default)) => Ok(default.into()),
+            (None, None) => Err(self.name.into()),
+        }
+    }
+}
+
+/// Returns true if `name` can name a variable: it has only letters, digits and `_`, and does not start with a
+/// digit.
 pub fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

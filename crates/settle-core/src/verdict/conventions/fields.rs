@@ -1,77 +1,92 @@
-//! Reads the plain fields of a status and of its parts: phases, flags, errors and counters.
+//! Walks a status and its nested parts, and gathers evidence from phases, flags, errors and counters.
 
 use serde_json::Value;
 
 use super::{
-    Evidence, conditions, counters,
-    words::{self, Tone},
+    conditions,
+    counters::{self, Comparison},
+    evidence::Evidence,
+    words::{self, Meaning},
 };
 use crate::Json;
 
-/// The last word in the name of a field that holds a phase.
-const PHASES: &str = "phase state status health result compliant";
-/// Fields named with one of these tell of the past or of a wish, not of how things are.
-const NOT_NOW: &str = "history previous prev last desired target expected events conditions spec template";
-/// The last word in the name of a kind that runs to an end, so that `Running` is not there yet.
-const FINITE: &str = "job run workflow backup restore build migration experiment snapshot test";
+/// A field holds a phase if its name ends with one of these words.
+const PHASE_FIELDS: &str = "phase state status health result compliant";
+/// A field with one of these words in its name describes the past or a goal, or is read elsewhere, and is skipped.
+const NOT_CURRENT: &str =
+    "history previous prev last desired target expected events conditions spec template";
+/// A kind whose name ends with one of these words runs to completion, so `Running` means that it is not done yet.
+const RUNS_TO_COMPLETION: &str = "job run workflow backup restore build migration experiment snapshot test";
+/// How many levels below the top of the status are read.
 const MAX_DEPTH: usize = 3;
 
+/// Adds all that the object's status shows to `evidence`.
 pub(super) fn read(object: &Value, evidence: &mut Evidence) {
-    let is_finite = words::split(object["kind"].text()).last().is_some_and(|word| words::has(FINITE, word));
-    Reader { object, is_finite, evidence }.part(&object["status"], "", 0);
+    let runs_to_completion =
+        words::split(object["kind"].text()).last().is_some_and(|word| words::has(RUNS_TO_COMPLETION, word));
+    StatusReader { object, runs_to_completion, evidence }.part(&object["status"], "", 0);
 }
 
-struct Reader<'a> {
+struct StatusReader<'a> {
     object: &'a Value,
-    is_finite: bool,
+    runs_to_completion: bool,
     evidence: &'a mut Evidence,
 }
 
-impl Reader<'_> {
-    /// `path` names the part for a reason, and ends with a dot unless it is empty.
+impl StatusReader<'_> {
+    /// Reads the status, or a mapping that is `depth` levels inside it. `path` names it in findings, and ends
+    /// with a dot unless it is empty.
     fn part(&mut self, holder: &Value, path: &str, depth: usize) {
         if depth <= 1 {
             conditions::read(self.object, &holder["conditions"], depth == 0, self.evidence);
         }
         let spec = if depth == 0 { &self.object["spec"] } else { &Value::Null };
-        for (is_met, finding) in counters::compare(holder, spec) {
+        for Comparison { is_met, counts_updates, finding } in counters::compare(holder, spec) {
             match (is_met, depth) {
-                (true, _) if finding.contains("updated") => {}
-                (true, _) => self.evidence.supports(finding),
-                (false, 0) => self.evidence.against(finding),
-                (false, _) => self.evidence.doubts(format!("{}: {finding}", path.trim_end_matches('.'))),
+                (true, _) if counts_updates => {}
+                (true, _) => self.evidence.weakly_for(finding),
+                (false, 0) => self.evidence.strongly_against(finding),
+                (false, _) => {
+                    self.evidence.weakly_against(format!("{}: {finding}", path.trim_end_matches('.')))
+                }
             }
         }
         for (key, value) in holder.fields() {
             let name = words::split(key);
-            let is_now =
-                key.starts_with("lastOperation") || !name.iter().any(|word| words::has(NOT_NOW, word));
+            let is_current =
+                key.starts_with("lastOperation") || !name.iter().any(|word| words::has(NOT_CURRENT, word));
             let label = format!("{path}{key}");
-            if let Some(text) = complaint(value).filter(|_| is_complaint(&name)) {
-                self.evidence.doubts(format!("{label}: {text}"));
-            } else if is_now {
+            if let Some(text) = error_text(value).filter(|_| is_error_field(&name)) {
+                self.evidence.weakly_against(format!("{label}: {text}"));
+            } else if is_current {
                 self.field(holder, &label, &name, value, depth);
             }
         }
     }
 
+    /// Reads one field of `holder`. `label` is its path for findings, and `name` is its key split into words.
     fn field(&mut self, holder: &Value, label: &str, name: &[String], value: &Value, depth: usize) {
-        let holds_phase = name.last().is_some_and(|word| words::has(PHASES, word)) || name == ["ready"];
+        let holds_phase = name.last().is_some_and(|word| words::has(PHASE_FIELDS, word)) || name == ["ready"];
         match value {
-            Value::String(text) if let Some(is_met) = counters::ratio(name, text) => match is_met {
-                true => self.evidence.supports(format!("{label} is {text}")),
-                false => self.evidence.doubts(format!("{label} is {text}")),
-            },
+            Value::String(text) if let Some(is_met) = counters::ratio(name, text) => {
+                let finding = format!("{label} is {text}");
+                if is_met {
+                    self.evidence.weakly_for(finding);
+                } else {
+                    self.evidence.weakly_against(finding);
+                }
+            }
             Value::String(text) if holds_phase => {
                 let finding = format!("{label} is {text}");
                 let is_under_way =
-                    self.is_finite && words::has("running active started", &text.to_lowercase());
-                match if is_under_way { Some(Tone::Busy) } else { words::tone(text) } {
-                    Some(Tone::Good) => self.evidence.supports(finding),
+                    self.runs_to_completion && words::has("running active started", &text.to_lowercase());
+                let meaning = if is_under_way { Some(Meaning::InProgress) } else { words::meaning(text) };
+                match meaning {
+                    Some(Meaning::Good) => self.evidence.weakly_for(finding),
                     Some(_) if depth == 0 && name.len() == 1 => {
-                        self.evidence.against(with_message(holder, finding))
+                        self.evidence.strongly_against(with_message(holder, finding))
                     }
-                    Some(_) => self.evidence.doubts(with_message(holder, finding)),
+                    Some(_) => self.evidence.weakly_against(with_message(holder, finding)),
                     None => {}
                 }
             }
@@ -79,13 +94,15 @@ impl Reader<'_> {
                 let finding = format!("{label} is {flag}");
                 let is_readiness =
                     name.last().is_some_and(|word| words::has("ready healthy available", word));
-                match (words::tone(&name.join(" ")), flag) {
-                    (Some(Tone::Good), true) if depth == 0 || is_readiness => self.evidence.supports(finding),
-                    (Some(Tone::Good), false) if depth == 0 || is_readiness => {
-                        self.evidence.doubts(with_message(holder, finding))
+                match (words::meaning(&name.join(" ")), flag) {
+                    (Some(Meaning::Good), true) if depth == 0 || is_readiness => {
+                        self.evidence.weakly_for(finding)
                     }
-                    (Some(Tone::Bad), true) if name != ["warning"] => {
-                        self.evidence.doubts(with_message(holder, finding))
+                    (Some(Meaning::Good), false) if depth == 0 || is_readiness => {
+                        self.evidence.weakly_against(with_message(holder, finding))
+                    }
+                    (Some(Meaning::Bad), true) if name != ["warning"] => {
+                        self.evidence.weakly_against(with_message(holder, finding))
                     }
                     _ => {}
                 }
@@ -100,8 +117,9 @@ impl Reader<'_> {
     }
 }
 
-/// `error`, `validationErrors`, `failureMessage`; not `lastErrorTime`.
-fn is_complaint(name: &[String]) -> bool {
+/// Returns true for the name of a field that holds an error, such as `error`, `validationErrors` or
+/// `failureMessage`, but not `lastErrorTime`.
+fn is_error_field(name: &[String]) -> bool {
     let is_trouble = |word: &str| words::has("err error errors failure failures", word);
     match name {
         [.., trouble, last] if words::has("message reason msg description", last) => is_trouble(trouble),
@@ -110,20 +128,23 @@ fn is_complaint(name: &[String]) -> bool {
     }
 }
 
-fn complaint(value: &Value) -> Option<&str> {
+/// Returns the text of a field that is a string, a mapping with a `message`, or a list that starts with either.
+fn error_text(value: &Value) -> Option<&str> {
     let first = value.items().first().unwrap_or(value);
     first.as_str().or(first["message"].as_str()).filter(|text| !text.is_empty())
 }
 
+/// Appends to a finding the `message`, `reason` or `error` that stands beside its field, if there is one.
 fn with_message(holder: &Value, finding: String) -> String {
-    match ["message", "reason", "error"].into_iter().find_map(|key| complaint(&holder[key])) {
+    match ["message", "reason", "error"].into_iter().find_map(|key| error_text(&holder[key])) {
         Some(message) => format!("{finding}: {message}"),
         None => finding,
     }
 }
 
-/// For a status that says nothing else. As on a Pod, a `reason` is given only for trouble.
-pub(super) fn remark(status: &Value) -> Option<&str> {
-    let reason = complaint(&status["reason"]).filter(|reason| words::tone(reason) != Some(Tone::Good));
-    reason.or(complaint(&status["message"]).filter(|message| words::tone(message) == Some(Tone::Bad)))
+/// Returns a status's `reason` or `message` if it suggests trouble. This is the last resort for a status that
+/// says nothing else. As on a Pod, a `reason` is usually given only when something is wrong.
+pub(super) fn unexplained_trouble(status: &Value) -> Option<&str> {
+    let reason = error_text(&status["reason"]).filter(|reason| words::meaning(reason) != Some(Meaning::Good));
+    reason.or(error_text(&status["message"]).filter(|message| words::meaning(message) == Some(Meaning::Bad)))
 }

@@ -1,56 +1,31 @@
-//! Judges a custom resource by the habits that most controllers share.
+//! Evaluates a custom resource that has no rule, by the conventions that most controllers follow.
 //!
-//! Conditions, fields and counters each add to the [`Evidence`], which is then weighed. Words are too weak a
-//! ground to end a run on, so only `Stalled`, which is defined to mean that, gives `failed`.
+//! Conditions, fields and counters each add to the [`Evidence`], which is then weighed. A guess from words is
+//! too weak a ground to end a run on, so the verdict is `failed` only for the `Stalled` condition, which is
+//! defined to mean that.
 
 mod conditions;
 mod counters;
+mod evidence;
 mod fields;
 mod words;
 
 use serde_json::Value;
 
-use super::{Context, StatusContract, UNOBSERVED, Verdict, explain, is_stale};
+use self::evidence::Evidence;
+use super::{
+    context::Context,
+    state::Verdict,
+    status::{UNOBSERVED, explain, is_stale},
+    status_contract::StatusContract,
+};
 use crate::Json;
 
-pub(super) const SILENT: &str = "no controller has reported its status yet";
+/// The reason for a pending verdict on an object that should get a status and has none.
+pub(super) const NO_STATUS_YET: &str = "no controller has reported its status yet";
 
-/// The first finding of each weight, heaviest first.
-#[derive(Default)]
-struct Evidence {
-    against: Option<String>,
-    /// A summary such as `Ready` is true.
-    vouched: Option<String>,
-    /// Trouble in a detail, which the controller has already weighed if it wrote a summary.
-    doubt: Option<String>,
-    support: Option<String>,
-}
-
-impl Evidence {
-    fn against(&mut self, finding: impl Into<String>) {
-        self.against.get_or_insert(finding.into());
-    }
-
-    fn vouches(&mut self, finding: String) {
-        self.vouched.get_or_insert(finding);
-    }
-
-    fn doubts(&mut self, finding: String) {
-        self.doubt.get_or_insert(finding);
-    }
-
-    fn supports(&mut self, finding: String) {
-        self.support.get_or_insert(finding);
-    }
-
-    fn weigh(self) -> Option<Verdict> {
-        (self.against.map(Verdict::pending))
-            .or(self.vouched.map(Verdict::ready))
-            .or(self.doubt.map(Verdict::pending))
-            .or(self.support.map(Verdict::ready))
-    }
-}
-
+/// Returns the verdict that the object's status suggests. If it suggests nothing, the CRD and the object's
+/// age decide.
 pub(super) fn evaluate(object: &Value, context: &Context) -> Verdict {
     match read(object) {
         Some(verdict) => verdict,
@@ -63,7 +38,8 @@ pub(super) fn evaluate(object: &Value, context: &Context) -> Verdict {
     }
 }
 
-/// Whether it holds only what a schema's defaults or a Go struct's zero values would put there.
+/// Returns true if a status holds only zero values, such as a schema's defaults or an empty Go struct would
+/// put there.
 fn is_blank(value: &Value) -> bool {
     match value {
         Value::Object(fields) => fields.values().all(is_blank),
@@ -72,7 +48,7 @@ fn is_blank(value: &Value) -> bool {
     }
 }
 
-/// What the status says, if it says anything.
+/// Returns the verdict that the object's status suggests, or `None` if it says nothing about readiness.
 pub(super) fn read(object: &Value) -> Option<Verdict> {
     let status = &object["status"];
     if is_stale(object, status) {
@@ -83,13 +59,14 @@ pub(super) fn read(object: &Value) -> Option<Verdict> {
     }
     let mut evidence = Evidence::default();
     fields::read(object, &mut evidence);
-    evidence.weigh().or_else(|| fields::remark(status).map(Verdict::pending))
+    evidence.weigh().or_else(|| fields::unexplained_trouble(status).map(Verdict::pending))
 }
 
+/// Returns the verdict on an object that has no status, which depends on whether its CRD promises one.
 fn without_status(context: &Context) -> Verdict {
     match context.status_contract {
         Some(StatusContract::Nothing) => Verdict::ready(""),
-        Some(StatusContract::Due) => Verdict::pending(SILENT),
+        Some(StatusContract::Due) => Verdict::pending(NO_STATUS_YET),
         _ if context.is_in_grace() => Verdict::pending("no status yet"),
         _ => Verdict::unverified("no controller has reported its status"),
     }

@@ -1,33 +1,34 @@
-//! Readiness rules kept as data: the user's, and the pack for popular operators.
+//! Readiness rules that are written in YAML with CEL: the user's own, and the pack that ships for popular
+//! operators.
 
-mod entry;
 mod pack;
 mod rule;
+mod spec;
 
 use std::sync::Arc;
 
-pub(crate) use entry::RuleSpec;
 use rule::{Action, Rule, Selector};
 use serde::Deserialize;
 use serde_json::Value;
+pub(crate) use spec::RuleSpec;
 
-use super::Verdict;
+use super::state::Verdict;
 use crate::{
     Error, GroupKind, Result,
-    cluster_file::explain,
     yaml::{self, Lines},
 };
 
-/// The user's rules in order of precedence, and whether the pack applies. Cheap to clone.
+/// The user's rules in order of precedence, and whether the pack applies. It is cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Rules {
     user: Arc<[Arc<Rule>]>,
     uses_pack: bool,
 }
 
+/// A rules file that has its list under the key `rules`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct RulesFile {
     rules: Option<Vec<RuleSpec>>,
 }
 
@@ -38,41 +39,43 @@ impl Default for Rules {
 }
 
 impl Rules {
-    /// Reads a list of rules, bare or under `rules:`.
+    /// Parses a file with a list of rules, either bare or under `rules:`. Earlier rules take precedence.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self> {
         let documents = yaml::parse(file, bytes, usize::MAX)?;
         if documents.is_empty() {
             return Err(Error::input(format!("{file} is empty")));
         }
         documents.iter().try_fold(Self::default(), |earlier, document| {
-            let (entries, pointer) = match &document.value {
+            let (specs, pointer) = match &document.value {
                 Value::Object(fields) if !fields.contains_key("kind") => {
-                    (explain::deserialize::<File>(document)?.rules.unwrap_or_default(), "/rules")
+                    (yaml::deserialize::<RulesFile>(document)?.rules.unwrap_or_default(), "/rules")
                 }
-                Value::Array(_) => (explain::deserialize(document)?, ""),
+                Value::Array(_) => (yaml::deserialize(document)?, ""),
                 _ => {
                     return Err(Error::input("this is not a list of rules")
                         .at(&document.lines.locate(""))
                         .hint("each rule starts with `- kind:`"));
                 }
             };
-            Ok(earlier.overriding(Self::compile(&entries, &document.lines, pointer)?))
+            Ok(earlier.overriding(Self::compile(&specs, &document.lines, pointer)?))
         })
     }
 
-    /// `pointer` is where the list is in its document.
-    pub(crate) fn compile(entries: &[RuleSpec], lines: &Lines, pointer: &str) -> Result<Self> {
-        let compile =
-            |(index, entry): (usize, &RuleSpec)| entry.compile(lines, &format!("{pointer}/{index}"));
-        let user = entries.iter().enumerate().map(|entry| compile(entry).map(Arc::new));
-        Ok(Self { user: user.collect::<Result<_>>()?, uses_pack: true })
+    /// Compiles a list of rules. `pointer` is the list's place in its document, so that errors can name a line.
+    pub(crate) fn compile(specs: &[RuleSpec], lines: &Lines, pointer: &str) -> Result<Self> {
+        let mut user = Vec::new();
+        for (index, spec) in specs.iter().enumerate() {
+            user.push(Arc::new(spec.compile(lines, &format!("{pointer}/{index}"))?));
+        }
+        Ok(Self { user: user.into(), uses_pack: true })
     }
 
+    /// Returns these rules with the pack turned off.
     pub fn without_pack(self) -> Self {
         Self { uses_pack: false, ..self }
     }
 
-    /// These rules, then `lower`'s. The pack stays off if either turned it off.
+    /// Returns these rules followed by those of `lower`. The pack stays off if either has turned it off.
     pub fn overriding(self, lower: Rules) -> Rules {
         Self {
             user: self.user.iter().chain(lower.user.iter()).cloned().collect(),
@@ -80,27 +83,30 @@ impl Rules {
         }
     }
 
-    /// Lets an object pass as `unverified`, ahead of every rule. `kind` is `Kind` or `Kind.group`, in any case.
+    /// Adds a rule, ahead of all others, that lets one object pass as `unverified`. `kind` is `Kind` or
+    /// `Kind.group`, in any case.
     pub fn waive(self, kind: &str, name: &str) -> Self {
         let selector = Selector { name: Some(name.into()), ..Selector::of_kind(kind) };
         let waiver = Arc::new(Rule { selector, when: None, action: Action::Waive(None) });
         Self { user: Arc::new([waiver]), uses_pack: true }.overriding(self)
     }
 
-    fn selecting(&self, kind: &GroupKind, object: &Value) -> impl Iterator<Item = &Arc<Rule>> {
+    fn applying_to(&self, kind: &GroupKind, object: &Value) -> impl Iterator<Item = &Arc<Rule>> {
         self.user.iter().filter(move |rule| rule.applies(kind, object))
     }
 
+    /// Returns true if the first of the user's rules that applies to this object is a waiver.
     pub fn waives(&self, kind: &GroupKind, object: &Value) -> bool {
-        self.selecting(kind, object).next().is_some_and(|rule| rule.waives())
+        self.applying_to(kind, object).next().is_some_and(|rule| rule.waives())
     }
 
-    pub(super) fn by_user(&self, kind: &GroupKind, object: &Value) -> Option<Verdict> {
-        self.selecting(kind, object).find_map(|rule| rule.evaluate(object))
+    /// Returns the verdict of the first of the user's rules that gives one.
+    pub(super) fn evaluate_user_rules(&self, kind: &GroupKind, object: &Value) -> Option<Verdict> {
+        self.applying_to(kind, object).find_map(|rule| rule.evaluate(object))
     }
 
-    pub(super) fn by_pack(&self, kind: &GroupKind, object: &Value) -> Option<Verdict> {
-        self.uses_pack.then(|| pack::evaluate(kind, object))?
+    pub(super) fn evaluate_pack(&self, kind: &GroupKind, object: &Value) -> Option<Verdict> {
+        if self.uses_pack { pack::evaluate(kind, object) } else { None }
     }
 }
 

@@ -1,42 +1,47 @@
-//! The rules that ship with Settle. A rule is compiled when an object of its kind is first judged.
+//! The rules that ship with Settle. To keep startup fast, each is compiled only when an object of its kind is
+//! first evaluated.
 
 use std::sync::{LazyLock, OnceLock};
 
 use serde_json::Value;
 
 use super::{
-    RuleSpec,
     rule::{Rule, Selector},
+    spec::RuleSpec,
 };
-use crate::{
-    GroupKind,
-    cluster_file::explain,
-    verdict::Verdict,
-    yaml::{self, Lines},
-};
+use crate::{GroupKind, verdict::state::Verdict, yaml, yaml::Lines};
 
 pub(super) const TEXT: &str = include_str!("pack.yaml");
 
 struct Pack {
     lines: Lines,
-    rules: Vec<(Selector, RuleSpec, OnceLock<Option<Rule>>)>,
+    rules: Vec<LazyRule>,
 }
 
-/// A test compiles the whole pack, so no error can arise here.
+/// A rule of the pack, which is compiled on first use.
+struct LazyRule {
+    selector: Selector,
+    spec: RuleSpec,
+    compiled: OnceLock<Option<Rule>>,
+}
+
+/// The parsed pack. Errors are dropped here and below, because a test compiles all of it.
 static PACK: LazyLock<Option<Pack>> = LazyLock::new(|| {
     let document = yaml::parse("pack.yaml", TEXT.as_bytes(), 0).ok()?.pop()?;
-    let entries: Vec<RuleSpec> = explain::deserialize(&document).ok()?;
-    let rules = entries.into_iter().map(|entry| (entry.selector(), entry, OnceLock::new())).collect();
+    let specs: Vec<RuleSpec> = yaml::deserialize(&document).ok()?;
+    let rules = specs
+        .into_iter()
+        .map(|spec| LazyRule { selector: spec.selector(), spec, compiled: OnceLock::new() })
+        .collect();
     Some(Pack { lines: document.lines, rules })
 });
 
+/// Returns the verdict of the first rule in the pack that gives one.
 pub(super) fn evaluate(kind: &GroupKind, object: &Value) -> Option<Verdict> {
     let pack = PACK.as_ref()?;
-    let mut selected = pack.rules.iter().filter(|(selector, ..)| selector.selects(kind, object));
-    selected.find_map(|(_, entry, rule)| {
-        rule.get_or_init(|| entry.compile(&pack.lines, "").ok())
-            .as_ref()
-            .filter(|rule| rule.applies(kind, object))?
-            .evaluate(object)
+    let mut selected = pack.rules.iter().filter(|rule| rule.selector.selects(kind, object));
+    selected.find_map(|LazyRule { spec, compiled, .. }| {
+        let rule = compiled.get_or_init(|| spec.compile(&pack.lines, "").ok()).as_ref()?;
+        if rule.applies(kind, object) { rule.evaluate(object) } else { None }
     })
 }

@@ -1,5 +1,5 @@
 # Rules for popular operators, in the format of docs/rules.md. A kind is here only if the conventions would
-# misjudge it, or would pass it before its controller has spoken. `failed` is for outcomes that are final.
+# get it wrong, or would pass it before its controller has written a status. `failed` is for outcomes that are final.
 
 # cert-manager
 - &needs-ready

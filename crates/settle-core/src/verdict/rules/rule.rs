@@ -1,20 +1,27 @@
-//! One compiled rule: which objects it selects, and what it says of them.
+//! A compiled rule: which objects it selects, and what verdict it gives them.
 
 use serde_json::Value;
 
 use crate::{
     GroupKind, Json,
-    verdict::{Expression, State, UNOBSERVED, Verdict, conventions, is_secret, is_stale},
+    verdict::{
+        conventions,
+        expression::Expression,
+        state::{State, Verdict},
+        status::{UNOBSERVED, is_secret, is_stale},
+    },
 };
 
 #[derive(Debug)]
 pub(super) struct Rule {
     pub(super) selector: Selector,
+    /// The rule applies only to objects for which this is true.
     pub(super) when: Option<Expression>,
     pub(super) action: Action,
 }
 
-/// A part that is `None` matches anything, as does the kind `*`. The group `*.a.io` matches all under `a.io`.
+/// Chooses the objects that a rule is for. A field that is `None` matches anything, as does the kind `*`. The
+/// group `*.a.io` matches every group under `a.io`.
 #[derive(Debug)]
 pub(super) struct Selector {
     pub(super) kind: String,
@@ -23,13 +30,15 @@ pub(super) struct Selector {
     pub(super) namespace: Option<String>,
 }
 
+/// What a rule does with the objects that it applies to.
 #[derive(Debug)]
 pub(super) enum Action {
-    /// With a note on why.
+    /// Lets them pass as unverified, with the user's note on why.
     Waive(Option<String>),
-    Judge(Tests),
+    Evaluate(Tests),
 }
 
+/// The expressions of a rule. `failed` is tried first, then `pending`, then `ready`.
 #[derive(Debug)]
 pub(super) struct Tests {
     pub(super) ready: Option<Expression>,
@@ -39,7 +48,7 @@ pub(super) struct Tests {
 }
 
 impl Selector {
-    /// Reads `Kind` or `Kind.group`.
+    /// Returns the selector for all objects of `Kind` or `Kind.group`.
     pub(super) fn of_kind(text: &str) -> Self {
         let (kind, group) = text.split_once('.').map_or((text, None), |(kind, group)| (kind, Some(group)));
         Self { kind: kind.into(), group: group.map(Into::into), name: None, namespace: None }
@@ -57,6 +66,7 @@ impl Selector {
 }
 
 impl Rule {
+    /// Returns true if the rule selects this object and its `when` is true. An error in `when` counts as false.
     pub(super) fn applies(&self, kind: &GroupKind, object: &Value) -> bool {
         self.selector.selects(kind, object)
             && self.when.as_ref().is_none_or(|when| when.holds(object) == Ok(true))
@@ -66,11 +76,11 @@ impl Rule {
         matches!(self.action, Action::Waive(_))
     }
 
-    /// `None` leaves the object to the next rule.
+    /// Returns the rule's verdict, or `None` to leave the object to the next rule.
     pub(super) fn evaluate(&self, object: &Value) -> Option<Verdict> {
         match &self.action {
             Action::Waive(note) => Some(Verdict::waived(note.as_deref())),
-            Action::Judge(tests) => tests.evaluate(object),
+            Action::Evaluate(tests) => tests.evaluate(object),
         }
     }
 }
@@ -81,8 +91,13 @@ impl Tests {
         if is_stale(object, &object["status"]) || self.ready.iter().chain(&self.pending).any(is_outdated) {
             return Some(Verdict::pending(UNOBSERVED));
         }
-        if let Some(test) = self.failed.as_ref().filter(|t| !is_outdated(t) && t.holds(object) == Ok(true)) {
-            return Some(Verdict::failed(self.why_not(object, format!("`{}` is true", test.source()))));
+        if let Some(test) = &self.failed
+            && !is_outdated(test)
+            && test.holds(object) == Ok(true)
+        {
+            return Some(Verdict::failed(
+                self.reason_not_ready(object, format!("`{}` is true", test.source())),
+            ));
         }
         for (test, passing) in [(&self.pending, false), (&self.ready, true)] {
             let Some(test) = test else { continue };
@@ -91,24 +106,26 @@ impl Tests {
                 Ok(holds) => format!("`{}` is {holds}", test.source()),
                 Err(cause) => format!("`{}` has no answer: {cause}", test.source()),
             };
-            return Some(Verdict::pending(self.why_not(object, finding)));
+            return Some(Verdict::pending(self.reason_not_ready(object, finding)));
         }
         self.ready
             .as_ref()
             .map(|_| Verdict::ready(self.reason(object).unwrap_or_else(|| "meets its rule".into())))
     }
 
+    /// Evaluates the rule's `reason`, except for a Secret, whose values it could reveal.
     fn reason(&self, object: &Value) -> Option<String> {
         self.reason.as_ref().filter(|_| !is_secret(object))?.text(object)
     }
 
-    /// The rule's own words, or else the controller's complaint, or else what the rule found.
-    fn why_not(&self, object: &Value, finding: String) -> String {
+    /// Explains why an object is not ready. It prefers the rule's `reason`, then what the controller has put
+    /// in the status, and last the `finding` of the test.
+    fn reason_not_ready(&self, object: &Value, finding: String) -> String {
         let expects_status = || self.ready.iter().chain(&self.pending).any(Expression::reads_status);
         self.reason(object).unwrap_or_else(|| match conventions::read(object) {
             Some(Verdict { state: State::Pending | State::Failed, reason, .. }) => reason,
             None if object["status"].fields().next().is_none() && expects_status() => {
-                conventions::SILENT.into()
+                conventions::NO_STATUS_YET.into()
             }
             _ => finding,
         })

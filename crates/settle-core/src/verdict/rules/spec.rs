@@ -1,29 +1,40 @@
-//! A rule as it is written, in a cluster file, a rules file or the pack.
+//! A rule as it is written in a cluster file, a rules file or the pack, and its compilation.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::rule::{Action, Rule, Selector, Tests};
-use crate::{Error, Result, verdict::Expression, yaml::Lines};
+use crate::{Error, Result, verdict::expression::Expression, yaml::Lines};
 
+/// A rule that says when the objects of a kind are ready, or that they need not be waited for.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Rule")]
 pub(crate) struct RuleSpec {
+    /// The kind that the rule is for, as `Kind` or `Kind.group` in any case, or `*` for all kinds.
     kind: String,
+    /// Limits the rule to an API group. `''` is the core group, and `*.example.com` is every group under that.
     group: Option<String>,
+    /// Limits the rule to objects with this name.
     name: Option<String>,
+    /// Limits the rule to objects in this namespace.
     namespace: Option<String>,
+    /// Limits the rule to objects for which this expression is true.
     when: Option<Source>,
+    /// The object is ready if this expression is true, and pending if not. Without it, the next rule decides.
     ready: Option<Source>,
+    /// The object is pending unless this expression is false. It is checked before `ready`.
     pending: Option<Source>,
+    /// The run fails at once if this expression is true. Use it only where waiting cannot help.
     failed: Option<Source>,
+    /// An expression for the text that is shown beside the verdict. With `waive`, it is plain text.
     reason: Option<String>,
+    /// Lets the object pass as `unverified`, whatever its state.
     #[serde(default)]
     waive: bool,
 }
 
-/// YAML reads the expression `true` as a boolean.
+/// A CEL expression, such as `status.phase == 'Running'`. A bare `true` or `false` is accepted too.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a CEL expression")]
 #[schemars(rename = "Expression")]
@@ -39,7 +50,8 @@ impl RuleSpec {
         Selector { name: self.name.clone(), namespace: self.namespace.clone(), ..selector }
     }
 
-    /// `pointer` is where the entry is in its document.
+    /// Checks the rule and compiles its expressions. `pointer` is its place in its document, so that errors
+    /// can name a line.
     pub(super) fn compile(&self, lines: &Lines, pointer: &str) -> Result<Rule> {
         let error = |field: &str, message: &str| {
             Error::input(message).at(&lines.locate(&format!("{pointer}/{field}")))
@@ -89,6 +101,6 @@ impl RuleSpec {
             failed: test("failed", &self.failed)?,
             reason: self.reason.as_deref().map(|source| compile("reason", source)).transpose()?,
         };
-        Ok(Rule { selector, when, action: Action::Judge(tests) })
+        Ok(Rule { selector, when, action: Action::Evaluate(tests) })
     }
 }

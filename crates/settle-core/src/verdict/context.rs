@@ -1,0 +1,28 @@
+//! The facts about an object's surroundings that its verdict may depend on.
+
+use std::time::Duration;
+
+use super::status_contract::StatusContract;
+
+/// How long a controller is given to write a first status, where its kind does not promise one.
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
+
+/// What a verdict may depend on besides the object itself. A field is `None` if it is unknown or does not apply.
+#[derive(Debug, Clone, Default)]
+pub struct Context {
+    /// How long ago the object's spec last changed.
+    pub age: Option<Duration>,
+    /// What the CRD of a custom resource says about its status.
+    pub status_contract: Option<StatusContract>,
+    /// Whether the cluster has any node. It explains why a DaemonSet wants no pods.
+    pub has_nodes: Option<bool>,
+    /// Whether a claim stays unbound by design, because its class binds on first use and no pod uses it.
+    pub awaits_consumer: Option<bool>,
+}
+
+impl Context {
+    /// Returns true if the object is so new that a controller may be just about to write its first status.
+    pub(super) fn is_in_grace(&self) -> bool {
+        self.age.is_some_and(|age| age < GRACE_PERIOD)
+    }
+}

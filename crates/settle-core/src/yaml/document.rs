@@ -1,0 +1,35 @@
+//! A parsed document, and the line that each of its values came from.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde_json::Value;
+
+use crate::Location;
+
+/// One document of a YAML or JSON file.
+#[derive(Debug)]
+pub struct Document {
+    pub value: Value,
+    pub lines: Lines,
+    /// The keys that were given twice in one mapping, each with the place of the repeat. The last value was kept.
+    pub repeated_keys: Vec<(String, Location)>,
+}
+
+/// The line numbers of a document's values, by JSON pointer.
+#[derive(Debug)]
+pub struct Lines {
+    pub(super) file: Arc<str>,
+    pub(super) by_pointer: HashMap<String, usize>,
+}
+
+impl Lines {
+    /// Returns the location of the value at `pointer`, or of its nearest ancestor whose line was recorded.
+    pub fn locate(&self, mut pointer: &str) -> Location {
+        loop {
+            match (self.by_pointer.get(pointer), pointer.rsplit_once('/')) {
+                (None, Some((parent, _))) => pointer = parent,
+                (line, _) => return Location { file: self.file.clone(), line: line.copied().unwrap_or(1) },
+            }
+        }
+    }
+}
