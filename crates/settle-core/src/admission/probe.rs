@@ -1,39 +1,49 @@
-//! The objects with which a webhook is proved to serve, and what the answers to them mean.
+//! Builds the objects with which Settle proves that a webhook serves, and interprets the API server's answers.
 //!
-//! A fail-open webhook hides its failures, so a fail-closed twin of it is registered for a moment. The twin
-//! matches only objects that carry a label made for it. Beside it stands a control, which points nowhere:
-//! an API server that rejects the control's label has loaded the twin.
+//! A webhook that fails open hides its failures, so Settle briefly registers a *probe webhook*: a fail-closed
+//! copy that matches only objects with a label made for it. Beside it stands a *control webhook*, which
+//! points nowhere. Once the API server rejects an object with the control's label, it has loaded the probe
+//! webhook too.
 //!
-//! The twin is always a mutating webhook, with a name that sorts first. So it is called before any other
-//! webhook and before validation, and a sample needs to be of the right kind and little more.
+//! The probe webhook is always mutating, and its configuration has a name that sorts first. So it is called
+//! before any other webhook and before validation, and a sample object needs little more than the right kind.
 
 use serde_json::{Value, json};
 
-use super::{MUTATING, NAME_LABEL, Request};
+use super::{
+    request::Request,
+    webhook::{MUTATING, NAME_LABEL},
+};
 use crate::{GroupKind, Json, Object, kinds, selector};
 
-/// On every twin, naming the run that made it.
+/// The label on every probe configuration. Its value names the run that made it, so that it can be cleaned up.
 pub const RUN_LABEL: &str = "kubesettle.dev/probe-run";
-const LABEL: &str = "kubesettle.dev/probe";
-const TWIN: &str = "twin.probe.kubesettle.dev";
-const CONTROL: &str = "control.probe.kubesettle.dev";
+/// The label by which the probe and control webhooks select the objects that are meant for them.
+const SELECTOR_LABEL: &str = "kubesettle.dev/probe";
+const PROBE_WEBHOOK: &str = "twin.probe.kubesettle.dev";
+const CONTROL_WEBHOOK: &str = "control.probe.kubesettle.dev";
+/// The name of every sample object, and part of the names of what a probe registers.
 const NAME: &str = "settle-probe";
-/// It exists in every cluster, with a default service account.
+/// The namespace of samples. It exists in every cluster, and has a default service account.
 pub const NAMESPACE: &str = "default";
 
-/// An object to show to a webhook in a dry run.
+/// An object to send through a webhook in a dry run.
 #[derive(Debug, Clone)]
 pub struct Sample {
     pub object: Value,
-    /// It is only a name and a kind, or comes with an operation that the webhook does not expect.
+    /// Whether a healthy webhook might fail on it, because it has only a kind and a name, or because the
+    /// webhook does not expect a creation.
     pub may_be_invalid: bool,
 }
 
-/// Ordinary objects of the kinds that webhooks most often intercept.
-fn usual() -> [Value; 6] {
+/// Returns a valid object for each of the kinds that webhooks most often intercept.
+fn common_objects() -> [Value; 6] {
     let pod = json!({"containers": [{"name": "probe", "image": "probe.invalid/none:0"}]});
     let labels = json!({"app": NAME});
-    let deployment = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    let deployment = json!({
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    });
     [
         json!({"apiVersion": "v1", "kind": "Pod", "spec": pod}),
         json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": deployment}),
@@ -44,49 +54,58 @@ fn usual() -> [Value; 6] {
     ]
 }
 
-/// A kind that the cluster serves: its API version, kind and plural, and whether it is namespaced.
+/// A kind that the cluster serves: its API version, its kind, its plural, and whether it is namespaced.
 pub type Served = (String, String, String, bool);
 
-/// The best object for a webhook: a usual one, else one like those in the input, else a bare one.
+/// Chooses the best object to probe a webhook with. It prefers one of a common kind, then a copy of one in
+/// the `input`, and last a bare one of any kind that the webhook's rules name.
 pub fn sample(webhook: &Value, served: &[Served], input: &[Object]) -> Option<Sample> {
-    let mut any_operation = webhook["rules"].clone();
-    for rule in any_operation.as_array_mut().into_iter().flatten().filter(|rule| rule.is_object()) {
+    let rules = &webhook["rules"];
+    let common = common_objects();
+    let from_input =
+        input.iter().filter(|object| object.id.kind.pair() != kinds::SECRET).map(|object| &object.body);
+    if let Some(object) = common.iter().chain(from_input).find_map(|object| as_sample(object, rules, served))
+    {
+        return Some(Sample { object, may_be_invalid: false });
+    }
+
+    let any_kind_for = |rules: &Value| {
+        let bare = served.iter().map(|(version, kind, ..)| json!({"apiVersion": version, "kind": kind}));
+        common.iter().cloned().chain(bare).find_map(|object| as_sample(&object, rules, served))
+    };
+    let object = any_kind_for(rules).or_else(|| any_kind_for(&widened(rules)))?;
+    Some(Sample { object, may_be_invalid: true })
+}
+
+/// Returns a copy of `object` with a sample's metadata, if the cluster serves its kind and `rules` cover its
+/// creation.
+fn as_sample(object: &Value, rules: &Value, served: &[Served]) -> Option<Value> {
+    let (_, _, plural, is_namespaced) = served
+        .iter()
+        .find(|(version, kind, ..)| object["apiVersion"] == **version && object["kind"] == **kind)?;
+    let namespace = if *is_namespaced { NAMESPACE } else { "" };
+    let creation = Request { is_derived: true, ..Request::all_for(object, namespace, plural).swap_remove(0) };
+    // A backend may know only the version that its rules name.
+    if !creation.is_covered_by(rules, &json!({"matchPolicy": "Exact"})) {
+        return None;
+    }
+    let mut sample = object.clone();
+    sample["metadata"] = json!({"name": NAME, "namespace": namespace, "labels": {}, "annotations": {}});
+    Some(sample)
+}
+
+/// Returns the rules changed to cover every operation, and each subresource's own resource. This finds a kind
+/// for a webhook that intercepts no creation.
+fn widened(rules: &Value) -> Value {
+    let mut rules = rules.clone();
+    for rule in rules.as_array_mut().into_iter().flatten().filter(|rule| rule.is_object()) {
         rule["operations"] = json!(["*"]);
         rule["resources"] = rule["resources"].texts().map(|entry| entry.split('/').next()).collect();
     }
-    let fitted = |object: &Value, rules: &Value| {
-        let (_, _, plural, namespaced) = served
-            .iter()
-            .find(|(version, kind, ..)| object["apiVersion"] == **version && object["kind"] == **kind)?;
-        let namespace = if *namespaced { NAMESPACE } else { "" };
-        let creation =
-            Request { is_derived: true, ..Request::all_for(object, namespace, plural).swap_remove(0) };
-        // A backend may know only the version that its rules name.
-        creation.is_covered_by(rules, &json!({"matchPolicy": "Exact"})).then(|| {
-            let mut object = object.clone();
-            object["metadata"] =
-                json!({"name": NAME, "namespace": namespace, "labels": {}, "annotations": {}});
-            object
-        })
-    };
-    let (usual, bare) =
-        (usual(), || served.iter().map(|(version, kind, ..)| json!({"apiVersion": version, "kind": kind})));
-    let examples = usual.iter().chain(
-        input.iter().filter(|object| object.id.kind.pair() != kinds::SECRET).map(|object| &object.body),
-    );
-    let proper = examples
-        .filter_map(|object| fitted(object, &webhook["rules"]))
-        .next()
-        .map(|object| Sample { object, may_be_invalid: false });
-    let odd = |rules: &Value| usual.iter().cloned().chain(bare()).find_map(|object| fitted(&object, rules));
-    proper.or_else(|| {
-        odd(&webhook["rules"])
-            .or_else(|| odd(&any_operation))
-            .map(|object| Sample { object, may_be_invalid: true })
-    })
+    rules
 }
 
-/// A namespace that the webhook's selector takes by its name alone, if one can be found.
+/// Returns a namespace that the webhook's selector matches by its name alone, if one can be found.
 pub fn intercepted_namespace(webhook: &Value) -> Option<String> {
     let selector = &webhook["namespaceSelector"];
     let listed =
@@ -95,15 +114,18 @@ pub fn intercepted_namespace(webhook: &Value) -> Option<String> {
     names.find(|name| selector::matches(selector, &json!({NAME_LABEL: name}))).map(Into::into)
 }
 
-/// A twin, and the two objects that it matches.
+/// The configuration that holds a probe webhook and its control, with an object for each.
 pub struct Probe {
     pub configuration: Value,
+    /// The sample, labelled so that the probe webhook is called for it.
     pub trial: Value,
+    /// The sample, labelled so that only the control webhook is called for it.
     pub control: Value,
 }
 
 impl Probe {
-    /// `id` names the twin within the `run`, and `version` tells it from earlier twins of that name.
+    /// Builds a probe for `webhook`. `id` names the probe within the `run`, and `version` tells it from
+    /// earlier probes with that ID.
     pub fn new(
         webhook: &Value,
         sample: &Value,
@@ -117,8 +139,15 @@ impl Probe {
             json!({
                 "name": name,
                 "clientConfig": client,
-                "rules": [{"operations": ["CREATE"], "apiGroups": [kind.group], "apiVersions": [api_version], "resources": [plural]}],
-                "objectSelector": {"matchExpressions": [{"key": LABEL, "operator": "In", "values": labels}]},
+                "rules": [{
+                    "operations": ["CREATE"],
+                    "apiGroups": [kind.group],
+                    "apiVersions": [api_version],
+                    "resources": [plural],
+                }],
+                "objectSelector": {
+                    "matchExpressions": [{"key": SELECTOR_LABEL, "operator": "In", "values": labels}],
+                },
                 "failurePolicy": "Fail",
                 "sideEffects": "NoneOnDryRun",
                 "timeoutSeconds": webhook["timeoutSeconds"],
@@ -126,50 +155,51 @@ impl Probe {
             })
         };
         let nowhere = json!({"service": {"namespace": NAMESPACE, "name": format!("{NAME}-{run}")}});
-        // The control also stops a trial that the twin lets through, so that no other webhook sees it.
+        // The control also stops a trial that the probe webhook lets through, so that no other webhook sees it.
         let webhooks = [
-            entry(TWIN, webhook["clientConfig"].clone(), &[&trial]),
-            entry(CONTROL, nowhere, &[&trial, &control]),
+            entry(PROBE_WEBHOOK, webhook["clientConfig"].clone(), &[&trial]),
+            entry(CONTROL_WEBHOOK, nowhere, &[&trial, &control]),
         ];
         let labelled = |value: &String| {
             let mut object = sample.clone();
-            object["metadata"]["labels"][LABEL] = value.as_str().into();
+            object["metadata"]["labels"][SELECTOR_LABEL] = value.as_str().into();
             object
         };
-        let twin = json!({
+        let configuration = json!({
             "apiVersion": format!("{}/v1", MUTATING.0),
             "kind": MUTATING.1,
             "metadata": {"name": format!("0-{NAME}-{run}-{id}"), "labels": {RUN_LABEL: run}},
             "webhooks": webhooks,
         });
-        Self { configuration: twin, trial: labelled(&trial), control: labelled(&control) }
+        Self { configuration, trial: labelled(&trial), control: labelled(&control) }
     }
 }
 
-/// Whether this refusal came from the control, which shows that the twin is loaded.
-pub fn is_from_control(refusal: &str) -> bool {
-    failure_of(CONTROL, refusal).is_some()
+/// Returns true if this error from the API server is about the control webhook, which shows that the probe is
+/// loaded.
+pub fn is_from_control(message: &str) -> bool {
+    failure_of(CONTROL_WEBHOOK, message).is_some()
 }
 
-/// Why the twin's backend could not be called, if that is what this refusal says.
-pub fn failure_of_probe_webhook(refusal: &str) -> Option<&str> {
-    failure_of(TWIN, refusal)
+/// Returns why the probe webhook's backend could not be called, if that is what this error from the API
+/// server says.
+pub fn failure_of_probe_webhook(message: &str) -> Option<&str> {
+    failure_of(PROBE_WEBHOOK, message)
 }
 
-/// Why the webhook of this name could not be called, if that is what this refusal says.
-pub fn failure_of<'a>(webhook: &str, refusal: &'a str) -> Option<&'a str> {
-    let (_, cause) = refusal.split_once(&format!("failed calling webhook \"{webhook}\": "))?;
+/// Returns why the webhook of this name could not be called, if that is what this error from the API server says.
+pub fn failure_of<'a>(webhook: &str, message: &'a str) -> Option<&'a str> {
+    let (_, cause) = message.split_once(&format!("failed calling webhook \"{webhook}\": "))?;
     let cause = cause.trim_start_matches("failed to call webhook: ");
-    // A URL's path may hold a token, and says nothing that the configuration does not.
-    Some(
-        cause
-            .strip_prefix("Post \"")
-            .and_then(|rest| rest.split_once("\": "))
-            .map_or(cause, |(_, cause)| cause),
-    )
+    // The URL is dropped. Its path may hold a token, and it says nothing that the configuration does not.
+    match cause.strip_prefix("Post \"").and_then(|rest| rest.split_once("\": ")) {
+        Some((_url, cause)) => Some(cause),
+        None => Some(cause),
+    }
 }
 
-/// Whether a failure shows that the backend was reached, and only could not cope with what it was sent.
+/// Returns true if a failure to call a webhook shows that its backend was reached, and only could not handle
+/// what it was sent.
 pub fn was_reached(failure: &str) -> bool {
     [
         "an error on the server",

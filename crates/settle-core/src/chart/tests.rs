@@ -22,7 +22,8 @@ fn config(name: &str, data: Value) -> String {
 #[test]
 fn a_random_value_is_kept_wherever_it_appears_and_settings_around_it_still_change() {
     let chart = |random: &str, host: &str| {
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"password": BASE64_STANDARD.encode(format!("pw-{random}"))}});
+        let data = json!({"password": BASE64_STANDARD.encode(format!("pw-{random}"))});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": data});
         render(&[
             config("new", json!({"url": format!("db://u:pw-{random}@{host}")})),
             secret.to_string(),
@@ -58,7 +59,8 @@ fn certificates_are_kept_together_or_not_at_all() {
 fn hooks_run_in_the_order_of_their_weights_and_only_when_due() {
     let job = |name: &str, events: &str, weight: i64| {
         let annotations = json!({"helm.sh/hook": events, "helm.sh/hook-weight": weight.to_string()});
-        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "annotations": annotations}}).to_string()
+        let metadata = json!({"name": name, "annotations": annotations});
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata}).to_string()
     };
     let objects = render(&[
         job("both", "pre-install, post-install", 10),

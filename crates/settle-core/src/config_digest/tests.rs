@@ -14,11 +14,13 @@ fn workload(pod: &str) -> Object {
 
 /// Applies the workload once for each state of its config, and tells whether each later one restarted it.
 fn restarts(pod: &str, states: &[Value], is_own: bool) -> Vec<bool> {
-    let (workload, mut live, mut restarts) = (workload(pod), None::<Value>, Vec::new());
+    let workload = workload(pod);
+    let mut live: Option<Value> = None;
+    let mut restarts = Vec::new();
     for state in states {
-        let mut readings = ConfigDigests { is_ready: true, ..ConfigDigests::default() };
+        let mut digests = ConfigDigests { is_ready: true, ..ConfigDigests::default() };
         for (id, uses) in references(&workload).unwrap() {
-            readings.add(
+            digests.add(
                 &id,
                 &uses,
                 Some(ObservedConfig {
@@ -30,12 +32,12 @@ fn restarts(pod: &str, states: &[Value], is_own: bool) -> Vec<bool> {
             );
         }
         let mut body = workload.body.clone();
-        let causes = readings.stamp(&mut body, live.as_ref()).unwrap();
-        restarts.extend(
-            live.as_ref()
-                .map(|live| live["spec"] != body["spec"])
-                .inspect(|rolls| assert_eq!(*rolls, !causes.is_empty())),
-        );
+        let causes = digests.stamp(&mut body, live.as_ref()).unwrap();
+        if let Some(live) = &live {
+            let rolls = live["spec"] != body["spec"];
+            assert_eq!(rolls, !causes.is_empty());
+            restarts.push(rolls);
+        }
         live = Some(body);
     }
     restarts
@@ -95,23 +97,24 @@ fn a_secret_of_its_own_counts_from_when_it_is_filled() {
 fn the_record_is_stable_keyed_and_versioned() {
     let workload = workload("containers: [{envFrom: [{secretRef: {name: s}}, {configMapRef: {name: c}}]}]");
     let record = |key: &[u8], live: Option<&Value>| {
-        let (mut readings, mut body) = (ConfigDigests::default(), workload.body.clone());
+        let mut digests = ConfigDigests::default();
+        let mut body = workload.body.clone();
         for (id, uses) in references(&workload).unwrap() {
             let config = json!({"kind": id.kind.kind, "data": {"a": "MQ=="}});
-            readings.add(
+            digests.add(
                 &id,
                 &uses,
                 Some(ObservedConfig { now: Some(&config), ..ObservedConfig::default() }),
                 Some(key),
             );
         }
-        readings.stamp(&mut body, live).map(|causes| (body, causes))
+        digests.stamp(&mut body, live).map(|causes| (body, causes))
     };
     let (first, _) = record(b"one", None).unwrap();
-    insta::assert_snapshot!(first.annotation(RECORD).unwrap());
+    insta::assert_snapshot!(first.annotation(RECORD_ANNOTATION).unwrap());
     let (second, causes) = record(b"two", Some(&first)).unwrap();
     assert!(!same_record(&first, &second) && causes.is_empty());
-    let newer = json!({"metadata": {"annotations": {RECORD: r#"{"format":2}"#}}});
+    let newer = json!({"metadata": {"annotations": {RECORD_ANNOTATION: r#"{"format":2}"#}}});
     assert!(record(b"one", Some(&newer)).unwrap_err().contains("format 2"));
 }
 

@@ -1,9 +1,13 @@
-//! The addon's own objects.
+//! Builds the objects that install the addon: its webhook configuration and, where needed, the injector's
+//! Deployment.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{NAME, SECRETS, SKIP_LABEL, Settings, WEBHOOK_DOMAIN};
+use super::{
+    names::{NAME, SECRETS, SKIP_LABEL, WEBHOOK_DOMAIN},
+    settings::Settings,
+};
 use crate::{
     kinds::{ADMISSION, RBAC},
     prune::DISPOSABLE,
@@ -14,32 +18,43 @@ const PORT: u16 = 8443;
 
 /// Where the injector runs.
 pub enum Host<'a> {
-    /// As a process that serves this URL.
+    /// It runs as a process on this machine, and serves this URL.
     Process(&'a str),
-    /// In a pod with this image.
+    /// It runs in a pod with this image.
     Pod(&'a str),
 }
 
+/// Returns the objects that install the addon.
 pub fn objects(settings: &Settings, host: &Host<'_>) -> Vec<Value> {
-    let (client, mut objects) = match host {
-        // The process reads a file. With this copy, a change shows in a plan and in a verdict.
-        Host::Process(url) => (
-            json!({"url": url}),
-            vec![json!({
-                "apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("{NAME}-settings"), "namespace": "kube-system"},
-                "data": {"settings.json": BASE64_STANDARD.encode(settings.to_bytes())},
-            })],
-        ),
-        Host::Pod(image) => {
-            (json!({"service": {"namespace": NAME, "name": INJECTOR}}), in_a_pod(settings, image))
+    match host {
+        Host::Process(url) => {
+            // The process reads its settings from a file. This copy makes a change show in a plan and in a verdict.
+            let metadata = json!({"name": format!("{NAME}-settings"), "namespace": "kube-system"});
+            vec![settings_secret(settings, &metadata), webhook_configuration(settings, &json!({"url": url}))]
         }
-    };
-    // The injector adds the CA bundle.
+        Host::Pod(image) => {
+            let mut objects = injector_objects(settings, image);
+            let client_config = json!({"service": {"namespace": NAME, "name": INJECTOR}});
+            objects.push(webhook_configuration(settings, &client_config));
+            objects
+        }
+    }
+}
+
+fn settings_secret(settings: &Settings, metadata: &Value) -> Value {
+    let data = json!({"settings.json": BASE64_STANDARD.encode(settings.to_bytes())});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+}
+
+/// Returns the configuration, with one webhook for each namespace selector. The injector adds the CA bundle later.
+fn webhook_configuration(settings: &Settings, client_config: &Value) -> Value {
+    let rule =
+        json!({"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]});
     let webhook = |(index, selector): (usize, &Value)| {
         json!({
             "name": format!("pods-{}{WEBHOOK_DOMAIN}", index + 1),
-            "clientConfig": client,
-            "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}],
+            "clientConfig": client_config,
+            "rules": [rule],
             "namespaceSelector": selector,
             "objectSelector": {"matchExpressions": [{"key": SKIP_LABEL, "operator": "DoesNotExist"}]},
             "failurePolicy": "Ignore",
@@ -50,30 +65,48 @@ pub fn objects(settings: &Settings, host: &Host<'_>) -> Vec<Value> {
         })
     };
     let webhooks: Value = settings.selectors.iter().enumerate().map(webhook).collect();
-    objects.push(json!({"apiVersion": format!("{ADMISSION}/v1"), "kind": "MutatingWebhookConfiguration", "metadata": {"name": NAME}, "webhooks": webhooks}));
-    objects
+    json!({
+        "apiVersion": format!("{ADMISSION}/v1"),
+        "kind": "MutatingWebhookConfiguration",
+        "metadata": {"name": NAME},
+        "webhooks": webhooks,
+    })
 }
 
-fn in_a_pod(settings: &Settings, image: &str) -> Vec<Value> {
-    let (metadata, labels, rbac) = (
-        json!({"name": INJECTOR, "namespace": NAME}),
-        json!({"app.kubernetes.io/name": NAME}),
-        format!("{RBAC}/v1"),
-    );
+/// Returns the objects that run the injector in a pod, with the permissions that it needs.
+fn injector_objects(settings: &Settings, image: &str) -> Vec<Value> {
+    let metadata = json!({"name": INJECTOR, "namespace": NAME});
+    let labels = json!({"app.kubernetes.io/name": NAME});
+    let rbac = format!("{RBAC}/v1");
+    let listen = format!("0.0.0.0:{PORT}");
     let rules = json!([
         {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get", "list", "watch"]},
         {"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["list", "watch", "patch"]},
-        {"apiGroups": [""], "resources": ["secrets"], "resourceNames": SECRETS, "verbs": ["get", "list", "watch", "create", "patch", "delete"]},
-        {"apiGroups": [ADMISSION], "resources": ["mutatingwebhookconfigurations"], "resourceNames": [NAME], "verbs": ["list", "watch", "patch"]},
+        {
+            "apiGroups": [""],
+            "resources": ["secrets"],
+            "resourceNames": SECRETS,
+            "verbs": ["get", "list", "watch", "create", "patch", "delete"],
+        },
+        {
+            "apiGroups": [ADMISSION],
+            "resources": ["mutatingwebhookconfigurations"],
+            "resourceNames": [NAME],
+            "verbs": ["list", "watch", "patch"],
+        },
     ]);
     let pod = json!({
         "serviceAccountName": INJECTOR,
-        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
         "containers": [{
             "name": INJECTOR,
             "image": image,
             "imagePullPolicy": "IfNotPresent",
-            "command": ["settle", "injector", "--settings", "/settings/settings.json", "--listen", format!("0.0.0.0:{PORT}")],
+            "command": ["settle", "injector", "--settings", "/settings/settings.json", "--listen", listen],
             "readinessProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 1},
             "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
@@ -82,7 +115,11 @@ fn in_a_pod(settings: &Settings, image: &str) -> Vec<Value> {
         "volumes": [{"name": "settings", "secret": {"secretName": INJECTOR}}],
     });
     vec![
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAME, "annotations": {DISPOSABLE: "true"}}}),
+        json!({
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": NAME, "annotations": {DISPOSABLE: "true"}},
+        }),
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}),
         json!({"apiVersion": rbac, "kind": "ClusterRole", "metadata": {"name": NAME}, "rules": rules}),
         json!({
@@ -92,13 +129,21 @@ fn in_a_pod(settings: &Settings, image: &str) -> Vec<Value> {
             "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": NAME},
             "subjects": [{"kind": "ServiceAccount", "name": INJECTOR, "namespace": NAME}],
         }),
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"settings.json": BASE64_STANDARD.encode(settings.to_bytes())}}),
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": labels, "ports": [{"port": 443, "targetPort": PORT}]}}),
+        settings_secret(settings, &metadata),
+        json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": metadata,
+            "spec": {"selector": labels, "ports": [{"port": 443, "targetPort": PORT}]},
+        }),
         json!({
             "apiVersion": "apps/v1",
             "kind": "Deployment",
             "metadata": metadata,
-            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
+            "spec": {
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": pod},
+            },
         }),
     ]
 }

@@ -1,4 +1,4 @@
-//! The addon as the cluster file has it, and the settings that follow.
+//! The `credentials` section of an addon, and how it becomes the injector's settings.
 
 use std::{
     collections::BTreeMap,
@@ -6,36 +6,46 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{FOLDER, FORMAT, File, Registry, Settings, TokenSource, within_bounds};
+use super::{
+    names::{NAME, SKIP_LABEL},
+    settings::{FORMAT, Registry, Settings, TokenSource},
+};
 use crate::{
     Error, Json, Result,
     admission::NAME_LABEL,
     text::{DNS_LABEL_RULE, is_dns_label, parse_duration},
 };
 
+/// The name under which pods find Google's credentials.
 const GOOGLE_FILE: &str = "google.json";
+/// The variables from which Google's libraries and tools, old and new, read the project.
 const GOOGLE_PROJECT_VARIABLES: [&str; 4] =
     ["GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GCP_PROJECT", "CLOUDSDK_CORE_PROJECT"];
 const GOOGLE_REGISTRIES: [&str; 3] = ["gcr.io", "*.gcr.io", "*.pkg.dev"];
-/// They must fit in a Secret, twice encoded.
-const MAX_BYTES: usize = 512 << 10;
 
+/// Cloud credentials to give to pods, for development. Whoever can run a pod in the chosen namespaces can
+/// read them.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "Credentials")]
 pub struct Spec {
+    /// Gives pods your Google application default credentials. Write `{}` to use the defaults.
     google: Option<Google>,
+    /// Files from this machine to mount in every container, under `/var/run/secrets/kubesettle.dev`.
     files: Vec<FileSpec>,
+    /// Environment variables to set in every container. Their values are kept in a Secret.
     env: BTreeMap<String, String>,
+    /// Adds a pull secret to service accounts and pods, and keeps its token fresh.
     registry: Option<RegistrySpec>,
+    /// The namespaces whose pods get the credentials. This or `namespaceSelector` is required, except with `local`.
     namespaces: Vec<String>,
+    /// Selects by label the namespaces whose pods get the credentials, besides those in `namespaces`.
     namespace_selector: Option<Selector>,
-    /// Needed wherever the injector runs in a pod.
+    /// The injector's image. It is required except with the `local` provider, where the injector is a process.
     pub image: Option<String>,
 }
 
@@ -45,34 +55,47 @@ impl std::fmt::Debug for Spec {
     }
 }
 
+/// Where to find Google's application default credentials, and which project to use.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Google {
+    /// The credentials file. The default is `GOOGLE_APPLICATION_CREDENTIALS`, or else the file that gcloud writes.
     file: Option<PathBuf>,
+    /// The project that pods use. The default is your `GOOGLE_CLOUD_PROJECT`, or else the file's project.
     project: Option<String>,
 }
 
+/// A file of credentials to mount in every container.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct FileSpec {
+    /// Its path on this machine, which may start with `~`.
     source: PathBuf,
+    /// Its name in the container. The default is the file name of `source`.
     name: Option<String>,
-    /// A variable to set to its path in the pod.
+    /// An environment variable to set to its path in the container.
     env: Option<String>,
+    /// An absolute path at which to mount it as well. Running pods do not see changes to the file there.
     mount_path: Option<String>,
 }
 
+/// A login for private image registries.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct RegistrySpec {
+    /// The registries that the token is for. With Google's credentials, the default is Google's registries.
     #[serde(default)]
     hosts: Vec<String>,
+    /// The user to log in as. The default is `oauth2accesstoken`.
     username: Option<String>,
+    /// A command that prints a token, as a list of words. Without it, the token comes from Google.
     #[serde(default)]
     token_command: Vec<String>,
+    /// How long a token from `tokenCommand` is valid. The default is `1h`.
     lifetime: Option<String>,
 }
 
+/// A Kubernetes label selector.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "LabelSelector")]
@@ -82,19 +105,21 @@ struct Selector {
     match_expressions: Vec<Value>,
 }
 
-/// What is known of the person whose credentials these are.
+/// What the environment says about the person whose credentials are given to pods.
 #[derive(Debug, Clone, Default)]
 pub struct Developer {
+    /// The folder that `~` stands for.
     pub home: Option<PathBuf>,
-    /// As `GOOGLE_APPLICATION_CREDENTIALS` says.
+    /// The value of `GOOGLE_APPLICATION_CREDENTIALS`.
     pub google_file: Option<PathBuf>,
-    /// As `GOOGLE_CLOUD_PROJECT` says.
+    /// The value of `GOOGLE_CLOUD_PROJECT`.
     pub google_project: Option<String>,
 }
 
 impl Spec {
-    /// Relative paths start at `folder`. A cluster that `is_private` is the developer's alone, and has the
-    /// injector on this machine.
+    /// Reads the credentials with `read`, and returns the injector's settings. Relative paths start from
+    /// `folder`. A cluster that `is_private` belongs to the developer alone, and its injector runs on this
+    /// machine.
     pub fn settings(
         &self,
         folder: &Path,
@@ -134,11 +159,11 @@ impl Spec {
             settings.add_file(GOOGLE_FILE, &bytes, Some("GOOGLE_APPLICATION_CREDENTIALS"), None)?;
             let own = ["project_id", "quota_project_id"].iter().find_map(|key| credentials[key].as_str());
             let project = google.project.as_deref().or(developer.google_project.as_deref()).or(own);
-            settings.plain_env.extend(
-                project.iter().flat_map(|project| {
-                    GOOGLE_PROJECT_VARIABLES.map(|name| (name.into(), (*project).into()))
-                }),
-            );
+            if let Some(project) = project {
+                for variable in GOOGLE_PROJECT_VARIABLES {
+                    settings.plain_env.insert(variable.into(), project.into());
+                }
+            }
             google_credentials = Some(credentials);
         }
         for FileSpec { source, name, env, mount_path } in &self.files {
@@ -150,32 +175,41 @@ impl Spec {
         }
         settings.plain_env.retain(|name, _| !self.env.contains_key(name));
         let folder = is_private.then(|| folder.display().to_string());
-        settings.registry = self
-            .registry
-            .as_ref()
-            .map(|registry| registry.resolve(google_credentials, folder))
-            .transpose()?;
-        settings.check().map(|()| settings)
+        if let Some(registry) = &self.registry {
+            settings.registry = Some(registry.resolve(google_credentials, folder)?);
+        }
+        settings.check()?;
+        Ok(settings)
     }
 
+    /// Returns the label selectors for the namespaces that get the credentials. Only a private cluster may
+    /// leave them unsaid, which means all.
     fn selectors(&self, is_private: bool) -> Result<Vec<Value>> {
         if let Some(name) = self.namespaces.iter().find(|name| !is_dns_label(name)) {
             return Err(Error::input(format!("`{name}` cannot be a namespace")).hint(DNS_LABEL_RULE));
         }
-        let listed =
-            json!({"matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": self.namespaces}]});
-        let mut selectors = Vec::from_iter((!self.namespaces.is_empty()).then_some(listed));
-        selectors.extend(self.namespace_selector.as_ref().map(|selector| json!(selector)));
-        match (selectors.is_empty(), is_private) {
-            (true, true) => Ok(vec![within_bounds(json!({}))]),
-            (true, false) => Err(Error::input("say which namespaces are to get your credentials")
-                .hint("set `namespaces` or `namespaceSelector`; whoever can run a pod there can read them")),
-            (false, _) => Ok(selectors.into_iter().map(within_bounds).collect()),
+        let mut selectors = Vec::new();
+        if !self.namespaces.is_empty() {
+            let is_listed = json!({"key": NAME_LABEL, "operator": "In", "values": self.namespaces});
+            selectors.push(json!({"matchExpressions": [is_listed]}));
         }
+        if let Some(selector) = &self.namespace_selector {
+            selectors.push(json!(selector));
+        }
+        if selectors.is_empty() {
+            if !is_private {
+                return Err(Error::input("say which namespaces are to get your credentials").hint(
+                    "set `namespaces` or `namespaceSelector`; whoever can run a pod there can read them",
+                ));
+            }
+            selectors.push(json!({}));
+        }
+        Ok(selectors.into_iter().map(without_excluded_namespaces).collect())
     }
 }
 
 impl RegistrySpec {
+    /// Fills in the defaults, and chooses the source of tokens. `folder` is where a token command runs.
     fn resolve(&self, google: Option<Value>, folder: Option<String>) -> Result<Registry> {
         let lifetime = parse_duration(self.lifetime.as_deref().unwrap_or("1h")).map_err(Error::input)?;
         let (token, usual_hosts): (_, &[&str]) = match google {
@@ -214,43 +248,15 @@ impl RegistrySpec {
     }
 }
 
-fn is_key(name: &str) -> bool {
-    !name.trim_start_matches('.').is_empty()
-        && !name.starts_with("..")
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-}
-
-impl Settings {
-    fn add_file(
-        &mut self,
-        name: &str,
-        bytes: &[u8],
-        variable: Option<&str>,
-        mount_path: Option<String>,
-    ) -> Result<()> {
-        if !is_key(name) || self.files.contains_key(name) {
-            return Err(Error::input(format!("`{name}` cannot name a credentials file, or names two"))
-                .hint("give each file a `name` of letters, digits, `-`, `_` and `.`"));
-        }
-        if let Some(path) = mount_path.as_ref().filter(|path| !path.starts_with('/') || path.contains(':')) {
-            return Err(Error::input(format!("`{path}` is not an absolute path to mount a file at")));
-        }
-        let path = mount_path.clone().unwrap_or_else(|| format!("{FOLDER}/{name}"));
-        self.plain_env.extend(variable.map(|variable| (variable.into(), path)));
-        self.files.insert(name.into(), File { content: BASE64_STANDARD.encode(bytes), mount_path });
-        Ok(())
-    }
-
-    fn check(&self) -> Result<()> {
-        if let Some(name) = self.plain_env.keys().chain(self.secret_env.keys()).find(|name| !is_key(name)) {
-            Err(Error::input(format!("`{name}` cannot be the name of a variable")))
-        } else if self.files.is_empty() && self.secret_env.is_empty() && self.registry.is_none() {
-            Err(Error::input("there are no credentials to give")
-                .hint("set `google: {}`, `files`, `env` or `registry`"))
-        } else if self.to_bytes().len() > MAX_BYTES {
-            Err(Error::input(format!("the credentials take more than {} KiB", MAX_BYTES >> 10)))
-        } else {
-            Ok(())
-        }
-    }
+/// Narrows a namespace selector so that it never matches the system's namespaces, the addon's own, or one
+/// with the skip label.
+fn without_excluded_namespaces(mut selector: Value) -> Value {
+    let excluded = ["kube-system", "kube-public", "kube-node-lease", NAME];
+    let bounds = [
+        json!({"key": NAME_LABEL, "operator": "NotIn", "values": excluded}),
+        json!({"key": SKIP_LABEL, "operator": "DoesNotExist"}),
+    ];
+    selector["matchExpressions"] =
+        selector["matchExpressions"].items().iter().cloned().chain(bounds).collect();
+    selector
 }

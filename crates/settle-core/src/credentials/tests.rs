@@ -1,7 +1,10 @@
 use std::{io, path::Path};
 
+use serde::Deserialize;
+use serde_json::{Value, json};
+
 use super::*;
-use crate::yaml;
+use crate::{Json, admission::NAME_LABEL, yaml};
 
 fn parse(text: &str) -> Value {
     yaml::parse("t", format!("{{{text}}}").as_bytes(), 0).unwrap().remove(0).value

@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 
@@ -61,7 +61,8 @@ fn what_cannot_be_done_is_refused() {
 
 #[test]
 fn a_failed_pool_is_repaired_or_else_replaced() {
-    let (mut wanted, mut seen) = (shape("", &[("a", "", 1)]), shape("1.33.4", &[("a", "1.33.4", 1)]));
+    let mut wanted = shape("", &[("a", "", 1)]);
+    let mut seen = shape("1.33.4", &[("a", "1.33.4", 1)]);
     seen.pools[0].is_broken = true;
     assert_eq!(plan(&wanted, &seen), ["repair pool a"]);
     wanted.pools[0].settings.insert("size".into(), "large".into());

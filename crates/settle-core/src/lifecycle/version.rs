@@ -1,6 +1,8 @@
+//! Parses and compares Kubernetes versions.
+
 use std::fmt;
 
-/// A version of Kubernetes 1. Without a patch, it stands for any of that minor version.
+/// A Kubernetes version `1.MINOR.PATCH`. Without a patch number, it stands for any release of that minor version.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     pub minor: u32,
@@ -8,19 +10,24 @@ pub struct Version {
 }
 
 impl Version {
-    /// Reads `1.34`, `1.34.3` and `v1.34.3+build`.
+    /// Parses a version such as `1.34`, `1.34.3` or `v1.34.3+build`.
     pub fn parse(text: &str) -> Option<Self> {
         let numbers = text.trim().trim_start_matches('v').split(['-', '+']).next()?.strip_prefix("1.")?;
-        let (minor, patch) =
-            numbers.split_once('.').map_or((numbers, None), |(minor, patch)| (minor, Some(patch)));
-        Some(Self { minor: minor.parse().ok()?, patch: patch.map(str::parse).transpose().ok()? })
+        match numbers.split_once('.') {
+            Some((minor, patch)) => {
+                Some(Self { minor: minor.parse().ok()?, patch: Some(patch.parse().ok()?) })
+            }
+            None => Some(Self { minor: numbers.parse().ok()?, patch: None }),
+        }
     }
 
+    /// Returns true if this is the `wanted` version, or any patch of it if that names none.
     pub fn satisfies(self, wanted: Self) -> bool {
         self.minor == wanted.minor && wanted.patch.is_none_or(|patch| self.patch == Some(patch))
     }
 
-    pub(super) fn is_beyond(self, other: Self) -> bool {
+    /// Returns true if this is later than every version that `other` stands for.
+    pub(super) fn is_newer_than(self, other: Self) -> bool {
         self > other && !self.satisfies(other)
     }
 }
