@@ -1,97 +1,72 @@
-//! An addon: where its objects come from, and what is changed about them.
+//! An addon in a cluster file: where its objects come from, and what is changed about them.
 
-use std::{borrow::Cow, path::PathBuf};
+use std::path::PathBuf;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, DeserializeOwned},
-};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::lenient::Short;
 use crate::{
     Json, Object,
     change::{self, IGNORE_ANNOTATION},
     credentials,
 };
 
-/// It has one of `manifests`, `helm`, `kustomize` and `credentials`.
+/// Something to install on the cluster. Give it exactly one of `manifests`, `helm`, `kustomize` and `credentials`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename = "Addon", deny_unknown_fields, rename_all = "camelCase")]
 pub struct AddonSpec {
+    /// The name by which `needs` and messages refer to this addon.
     pub name: String,
-    /// For objects that name none. It is created if it is missing.
+    /// The namespace for objects that name none. It is created if it is missing.
     pub namespace: Option<String>,
-    /// Files, folders and https URLs.
+    /// Files, folders and https URLs to read objects from. Paths are relative to the cluster file.
     #[serde(default)]
     pub manifests: Vec<Short<Manifest>>,
-    /// Objects, beside or in place of `manifests`.
+    /// Objects that are written out here, in addition to `manifests` or in their place.
     #[serde(default)]
     pub inline: Vec<Map<String, Value>>,
-    /// For the operator: a ConfigMap in the resource's namespace, whose every key holds manifests.
+    /// Only for the operator: a ConfigMap in the resource's namespace, each key of which holds manifests.
     pub config_map: Option<String>,
+    /// A Helm chart to render and apply.
     pub helm: Option<Helm>,
-    /// The folder or URL of a kustomization.
+    /// The folder or URL of a kustomization to build and apply.
     pub kustomize: Option<String>,
     /// Makes this the built-in addon that gives pods your cloud credentials.
     pub credentials: Option<credentials::Spec>,
-    /// Addons that must be ready first.
+    /// The names of the addons that must be ready before this one is applied.
     #[serde(default)]
     pub needs: Vec<String>,
-    /// Fill in `${NAME}` in its manifests, its kustomization's output or its values files too.
+    /// Whether `${NAME}` is also filled in within its manifests, its kustomization's output or its values files.
     #[serde(default)]
     pub substitute: bool,
-    /// Objects to leave out.
+    /// Objects of this addon to leave out.
     #[serde(default)]
     pub exclude: Vec<Short<Selector>>,
+    /// Changes to make to this addon's objects before they are applied.
     #[serde(default)]
     pub patches: Vec<Patch>,
     /// Fields that are set when an object is created, and then left to others.
     #[serde(default)]
     pub ignore_fields: Vec<Short<IgnoredFields>>,
-    /// `false` is the same as taking the addon out of the file.
-    #[serde(default = "yes")]
+    /// Setting this to `false` is the same as taking the addon out of the file.
+    #[serde(default = "enabled_by_default")]
     pub enabled: bool,
 }
 
-fn yes() -> bool {
+fn enabled_by_default() -> bool {
     true
 }
 
-/// A mapping that may also be written as one piece of text.
-#[derive(Debug, Clone)]
-pub struct Short<T>(pub T);
-
-impl<'de, T: DeserializeOwned + From<String>> Deserialize<'de> for Short<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        match Value::deserialize(from)? {
-            Value::String(text) => Ok(Self(text.into())),
-            mapping @ Value::Object(_) => T::deserialize(mapping).map(Self).map_err(de::Error::custom),
-            _ => Err(de::Error::custom("expected text or a mapping")),
-        }
-    }
-}
-
-impl<T: JsonSchema> JsonSchema for Short<T> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        format!("Short{}", T::schema_name()).into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({"anyOf": [{"type": "string"}, generator.subschema_for::<T>()]})
-    }
-}
-
+/// A manifest to download, with its checksum.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
+    /// The URL to download. A file or a folder may be given too, but without `sha256`.
     #[serde(rename = "url")]
     pub place: String,
-    /// The download must have this checksum, and is then kept.
+    /// The SHA-256 checksum that the download must have. With one, it is downloaded only once.
     pub sha256: Option<String>,
 }
 
@@ -101,29 +76,33 @@ impl From<String> for Manifest {
     }
 }
 
+/// A Helm chart and its values.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Helm {
-    /// A folder, an archive, an `oci://` reference, a URL, or a name in `repo`.
+    /// The chart: a folder, an archive, an `oci://` reference, a URL, or the name of a chart in `repo`.
     pub chart: String,
     /// The URL of a chart repository.
     pub repo: Option<String>,
+    /// The version of the chart to pull, or a range. A chart with an exact version is downloaded only once.
     pub version: Option<String>,
-    /// The name of the release, if not the addon's.
+    /// The name of the release. The default is the addon's name.
     pub release: Option<String>,
+    /// Files of values. Later ones override earlier ones.
     #[serde(default)]
     pub values_files: Vec<PathBuf>,
-    /// These override the files.
+    /// Values that override those in `valuesFiles`.
     pub values: Option<Map<String, Value>>,
-    /// Reach the OCI registry without TLS.
+    /// Whether to reach the OCI registry without TLS.
     #[serde(default)]
     pub plain_http: bool,
-    /// Start post-install and post-upgrade hooks once the chart is applied, and not only once it is ready.
+    /// Whether post-install and post-upgrade hooks start once the chart is applied, without waiting until it
+    /// is ready.
     #[serde(default)]
     pub early_post_hooks: bool,
 }
 
-/// The objects that agree with every field that is given. As text: `KIND` or `KIND/NAME`.
+/// Selects the objects that match every field that is given. It may also be written as `KIND` or `KIND/NAME`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Selector {
@@ -135,16 +114,19 @@ pub struct Selector {
 
 impl From<String> for Selector {
     fn from(text: String) -> Self {
-        let (kind, name) =
-            text.split_once('/').map_or((&*text, None), |(kind, name)| (kind, Some(name.into())));
-        Self { kind: Some(kind.into()), name, ..Self::default() }
+        match text.split_once('/') {
+            Some((kind, name)) => {
+                Self { kind: Some(kind.into()), name: Some(name.into()), ..Self::default() }
+            }
+            None => Self { kind: Some(text), ..Self::default() },
+        }
     }
 }
 
 impl Selector {
-    /// `home` is the namespace of an object that names none.
-    pub fn selects(&self, object: &Object, home: &str) -> bool {
-        let namespace = if object.id.namespace.is_empty() { home } else { &object.id.namespace };
+    /// Returns true if the object matches. `default_namespace` is the namespace of an object that names none.
+    pub fn selects(&self, object: &Object, default_namespace: &str) -> bool {
+        let namespace = if object.id.namespace.is_empty() { default_namespace } else { &object.id.namespace };
         let fields = [
             (&self.group, object.id.kind.group.as_str()),
             (&self.namespace, namespace),
@@ -155,21 +137,25 @@ impl Selector {
     }
 }
 
+/// A change to make to some of an addon's objects.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Patch {
-    /// Without one, the patch's own `kind` and `metadata.name` choose the object.
+    /// The objects to change. The default is the one that the patch's own `kind` and `metadata.name` name.
     pub target: Option<Short<Selector>>,
-    /// A mapping to merge, a list of JSON patch operations, or either as YAML text.
+    /// A mapping to merge into the object, or a list of JSON patch operations. Either may be given as YAML text.
     pub patch: Value,
 }
 
-/// As text: one path, for every object that has it.
+/// Fields to leave to others. A single path may be written alone, and then applies to every object that has it.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct IgnoredFields {
+    /// Limits this to objects of one kind.
     pub kind: Option<String>,
+    /// Limits this to objects with this name.
     pub name: Option<String>,
+    /// The fields, such as `spec.replicas` or `/data/last.run`. A `*` stands for any key or item.
     pub paths: Vec<String>,
 }
 
@@ -180,21 +166,22 @@ impl From<String> for IgnoredFields {
 }
 
 impl IgnoredFields {
-    /// Annotates `object` with those of the paths that it has. Returns whether there were any.
+    /// Adds those of the paths that `object` has to its ignore-fields annotation, if it is selected. Returns
+    /// true if it added any.
     pub fn mark(&self, object: &mut Object) -> bool {
-        let is_chosen = Selector { kind: self.kind.clone(), name: self.name.clone(), ..Selector::default() }
-            .selects(object, "");
-        let paths: Vec<&str> = self
-            .paths
-            .iter()
-            .map(String::as_str)
-            .filter(|path| is_chosen && change::names_any_field(path, &object.body))
-            .collect();
-        if !paths.is_empty() {
-            let all: Vec<&str> =
-                object.body.annotation(IGNORE_ANNOTATION).into_iter().chain(paths.iter().copied()).collect();
-            object.body["metadata"]["annotations"][IGNORE_ANNOTATION] = all.join(",").into();
+        let selector = Selector { kind: self.kind.clone(), name: self.name.clone(), ..Selector::default() };
+        if !selector.selects(object, "") {
+            return false;
         }
-        !paths.is_empty()
+        let mut paths: Vec<&str> = self.paths.iter().map(String::as_str).collect();
+        paths.retain(|path| change::names_any_field(path, &object.body));
+        if paths.is_empty() {
+            return false;
+        }
+        if let Some(earlier) = object.body.annotation(IGNORE_ANNOTATION) {
+            paths.insert(0, earlier);
+        }
+        object.body["metadata"]["annotations"][IGNORE_ANNOTATION] = paths.join(",").into();
+        true
     }
 }

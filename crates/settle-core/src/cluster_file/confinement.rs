@@ -1,23 +1,23 @@
-//! What a Cluster resource may not ask of the operator. Whoever writes one must get nothing from the operator's
-//! files, environment or credentials.
+//! Limits what a Cluster resource may ask of the operator. Whoever writes one must gain nothing from the
+//! operator's own files, environment or credentials.
 
-use serde_json::{Value, json};
+use super::{addon::Helm, aks::Credentials, file::ClusterFile, spec::ProviderSpec};
+use crate::{Error, Result};
 
-use super::{ClusterFile, ProviderSpec, aks::Credentials};
-use crate::{Error, Json, Result};
-
-fn refuse(field: &str, instead: &str) -> Error {
+/// Returns the error for something that a Cluster resource may not have, with what to do `instead` as its hint.
+pub(super) fn forbidden(field: &str, instead: &str) -> Error {
     Error::input(format!("a Cluster resource cannot have {field}")).hint(instead)
 }
 
 impl ClusterFile {
-    /// Checks a Cluster resource.
+    /// Checks that a Cluster resource uses nothing of the operator's own: no local path, no program, no
+    /// variable and no identity.
     pub fn check_confined(&self) -> Result<()> {
         match &self.spec.provider {
             ProviderSpec::Existing(existing)
                 if existing.kubeconfig.is_some() || existing.context.is_some() =>
             {
-                return Err(refuse(
+                return Err(forbidden(
                     "`kubeconfig` or `context`",
                     "put the kubeconfig in a Secret, and name that in `kubeconfigSecret`",
                 ));
@@ -31,28 +31,28 @@ impl ClusterFile {
                 if aks.credentials_secret.is_none()
                     || aks.credentials.is_some_and(|kind| kind != Credentials::ClientSecret) =>
             {
-                return Err(refuse(
+                return Err(forbidden(
                     "the operator's own Azure identity",
                     "name a Secret with a client secret in `credentialsSecret`",
                 ));
             }
             ProviderSpec::Existing(_) | ProviderSpec::Aks(_) => {}
             ProviderSpec::Local(_) | ProviderSpec::Hosts(_) => {
-                return Err(refuse("this provider", "choose `existing` or `aks`"));
+                return Err(forbidden("this provider", "choose `existing` or `aks`"));
             }
         }
         if !self.spec.provision.is_empty() {
-            return Err(refuse("`provision`", "steps run only from the command line"));
+            return Err(forbidden("`provision`", "steps run only from the command line"));
         }
         let is_https = |url: &str| url.starts_with("https://");
         for addon in &self.spec.addons {
-            let is_remote = |helm: &super::Helm| {
+            let is_remote = |helm: &Helm| {
                 helm.repo
                     .as_deref()
                     .map_or(is_https(&helm.chart) || helm.chart.starts_with("oci://"), is_https)
                     && !helm.plain_http
             };
-            let forbidden = [
+            let not_allowed = [
                 (
                     addon.manifests.iter().any(|manifest| !is_https(&manifest.0.place)),
                     "`manifests` other than https URLs",
@@ -63,8 +63,8 @@ impl ClusterFile {
                 (addon.credentials.is_some(), "`credentials`"),
                 (addon.substitute, "`substitute`"),
             ];
-            if let Some((_, field)) = forbidden.iter().find(|(is_there, _)| *is_there) {
-                return Err(refuse(
+            if let Some((_, field)) = not_allowed.iter().find(|(is_there, _)| *is_there) {
+                return Err(forbidden(
                     &format!("{field}, as addon `{}` has", addon.name),
                     "use `inline`, `configMap`, https URLs or a chart repository",
                 ));
@@ -73,68 +73,24 @@ impl ClusterFile {
         Ok(())
     }
 
-    /// Checks a file that is not one.
+    /// Checks that a file which is run from the command line sets none of the fields that only the operator
+    /// understands.
     pub fn check_unconfined(&self) -> Result<()> {
-        let fields = ["existing/serviceAccount", "existing/kubeconfigSecret", "aks/credentialsSecret"]
-            .map(|field| format!("/spec/provider/{field}"));
-        let mut pointers = fields
-            .into_iter()
-            .chain((0..self.spec.addons.len()).map(|index| format!("/spec/addons/{index}/configMap")));
-        match pointers.find(|pointer| self.document.pointer(pointer).is_some_and(|value| !value.is_null())) {
-            Some(pointer) => Err(Error::input(format!(
-                "`{}` is only for the operator",
-                pointer.rsplit('/').next().unwrap_or_default()
-            ))
-            .at(&self.locate(&pointer))),
-            None => Ok(()),
+        let mut fields = vec![
+            ("/spec/provider/existing".to_owned(), "serviceAccount"),
+            ("/spec/provider/existing".to_owned(), "kubeconfigSecret"),
+            ("/spec/provider/aks".to_owned(), "credentialsSecret"),
+        ];
+        fields
+            .extend((0..self.spec.addons.len()).map(|index| (format!("/spec/addons/{index}"), "configMap")));
+        for (parent, field) in fields {
+            let pointer = format!("{parent}/{field}");
+            if self.document.pointer(&pointer).is_some_and(|value| !value.is_null()) {
+                return Err(
+                    Error::input(format!("`{field}` is only for the operator")).at(&self.locate(&pointer))
+                );
+            }
         }
+        Ok(())
     }
-}
-
-/// The current context of someone else's kubeconfig, if it names no file and runs no program.
-pub fn self_contained_kubeconfig(bytes: &[u8]) -> Result<Value> {
-    const ALLOWED: [(&str, &[&str]); 2] = [
-        (
-            "cluster",
-            &[
-                "server",
-                "certificate-authority-data",
-                "tls-server-name",
-                "insecure-skip-tls-verify",
-                "proxy-url",
-            ],
-        ),
-        ("user", &["token", "client-certificate-data", "client-key-data", "as", "as-groups"]),
-    ];
-    let all = crate::yaml::parse("", bytes, 0)
-        .ok()
-        .and_then(|mut documents| documents.pop())
-        .map(|document| document.value)
-        .unwrap_or_default();
-    let entry = |kind: &str, name: &Value| {
-        all[format!("{kind}s")]
-            .items()
-            .iter()
-            .find(|entry| entry["name"] == *name)
-            .map_or(&Value::Null, |entry| &entry[kind])
-    };
-    let context = entry("context", &all["current-context"]);
-    let mut kubeconfig = json!({"apiVersion": "v1", "kind": "Config", "current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}]});
-    for (kind, allowed) in ALLOWED {
-        let fields = entry(kind, &context[kind]).fields().filter(|(key, value)| {
-            !value.is_null() && !["extensions", "disable-compression"].contains(&key.as_str())
-        });
-        let fields: Value = fields.map(|(key, value)| (key.clone(), value.clone())).collect();
-        if let Some((key, _)) = fields.fields().find(|(key, _)| !allowed.contains(&key.as_str())) {
-            return Err(refuse(
-                &format!("a kubeconfig with `{key}`"),
-                "embed its certificates, and give it a token or a client certificate",
-            ));
-        }
-        kubeconfig[format!("{kind}s")] = json!([{"name": "c", kind: fields}]);
-    }
-    if !kubeconfig["clusters"][0]["cluster"]["server"].text().starts_with("https://") {
-        return Err(Error::input("the kubeconfig has no current context with an https server"));
-    }
-    Ok(kubeconfig)
 }

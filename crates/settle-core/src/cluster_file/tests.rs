@@ -1,4 +1,5 @@
 use super::*;
+use crate::Result;
 
 fn parse(spec: &str) -> Result<ClusterFile> {
     let text = format!("apiVersion: {API_VERSION}\nkind: Cluster\nmetadata: {{name: demo}}\nspec:\n{spec}");

@@ -1,0 +1,31 @@
+//! A cluster file once it has been parsed.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::spec::Spec;
+use crate::{Location, verdict::Rules, yaml::Lines};
+
+/// A cluster file that has been parsed and checked.
+#[derive(Debug)]
+pub struct ClusterFile {
+    pub name: String,
+    pub spec: Spec,
+    /// How long everything must stay ready, as `spec.ready.stableFor` says.
+    pub stable_for: Option<Duration>,
+    /// The compiled rules of `spec.ready.rules`, followed by the pack.
+    pub rules: Rules,
+    /// The file as JSON, with its variables filled in.
+    pub document: Value,
+    /// The values of the variables that were filled in, which may be secret. The caller of `parse` sets them.
+    pub variables: Vec<String>,
+    pub(super) lines: Lines,
+}
+
+impl ClusterFile {
+    /// Returns the line of a field, given a JSON pointer such as `/spec/addons/0/name`.
+    pub fn locate(&self, pointer: &str) -> Location {
+        self.lines.locate(pointer)
+    }
+}
