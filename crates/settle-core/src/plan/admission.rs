@@ -1,8 +1,13 @@
-//! Edges around what else extends the API server: APIServices, conversion webhooks and admission policies.
+//! Infers edges around the API server's extensions other than admission webhooks: APIServices, conversion
+//! webhooks and admission policies.
 
 use serde_json::Value;
 
-use super::{Draft, Gate::*, ObjectIndex, Reason, StepId};
+use super::{
+    draft::Draft,
+    edge::{Gate::*, Reason, StepId},
+    index::ObjectIndex,
+};
 use crate::{
     GroupKind, Json,
     admission::Request,
@@ -10,7 +15,7 @@ use crate::{
 };
 
 pub(super) fn add_edges(input: &ObjectIndex<'_>, draft: &mut Draft) {
-    // An APIService without a backend breaks discovery for the whole cluster, so keep that short.
+    // An APIService without a backend breaks discovery for the whole cluster, so its backend goes first.
     for (step, api_service) in input.of_kind(kinds::API_SERVICE) {
         draft.wait(step, input.behind(&api_service.body["spec"]["service"]), Applied, Reason::Backend);
     }
@@ -28,24 +33,28 @@ pub(super) fn add_edges(input: &ObjectIndex<'_>, draft: &mut Draft) {
     }
 }
 
-/// Only a resource written in another version than the stored one goes through the webhook.
+/// Makes a CRD's resources wait for its conversion webhook. Only those in a version other than the stored one
+/// go through it.
 fn conversion(input: &ObjectIndex<'_>, draft: &mut Draft, crd: &Value) {
     let backend = input.behind(&crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]);
     let stored = crd["spec"]["versions"].items().iter().find(|version| version["storage"] == true);
     let kind = kinds::defined_by(crd);
     if let Some(stored) = stored.filter(|_| !backend.is_empty()) {
-        for (step, _) in input.all().filter(|(_, o)| o.id.kind == kind && stored["name"] != o.version()) {
+        for (step, _) in
+            input.all().filter(|(_, object)| object.id.kind == kind && stored["name"] != object.version())
+        {
             draft.wait(step, backend.iter().copied(), Ready, Reason::Conversion);
         }
     }
 }
 
-/// Without its `policy`, which is then in the cluster, a binding may cover anything that it selects.
+/// Makes a policy binding wait for its policy and parameters, and the objects that it may check wait for the
+/// binding. If the `policy` is not in the input, the binding may check anything that it selects.
 fn bound_policy(input: &ObjectIndex<'_>, draft: &mut Draft, binding: StepId, policy: Option<StepId>) {
     let binding_spec = &input.objects[binding].body["spec"];
     let policy_spec = policy.map_or(&Value::Null, |policy| &input.objects[policy].body["spec"]);
-    let (param_kind, param_name) =
-        (GroupKind::of(&policy_spec["paramKind"]), &binding_spec["paramRef"]["name"]);
+    let param_kind = GroupKind::of(&policy_spec["paramKind"]);
+    let param_name = &binding_spec["paramRef"]["name"];
     let is_param = |kind: &GroupKind, name: &str| match policy {
         Some(_) => *kind == param_kind && (param_name.is_null() || *param_name == name),
         None => *param_name == name,
@@ -55,14 +64,14 @@ fn bound_policy(input: &ObjectIndex<'_>, draft: &mut Draft, binding: StepId, pol
 
     for (step, object) in input.all().filter(|(_, object)| object.id.kind.group != ADMISSION) {
         let namespace = input.namespace_of(object);
-        let admits = |request: &Request<'_>| {
+        let is_checked = |request: &Request<'_>| {
             [&policy_spec["matchConstraints"], &binding_spec["matchResources"]].iter().all(|part| {
                 let rules = &part["resourceRules"];
                 (rules.items().is_empty() || request.is_covered_by(rules, part))
                     && request.is_selected_by(part, namespace.as_slice())
             })
         };
-        if input.requests(object).iter().any(|request| !request.is_guess() && admits(request)) {
+        if input.requests(object).iter().any(|request| !request.is_guess() && is_checked(request)) {
             draft.wait(step, [binding], Ready, Reason::Policy);
         }
     }

@@ -1,151 +1,173 @@
-//! What must never wait for a webhook: what its backend needs, and what every backend needs.
+//! Finds the objects that must not wait for a webhook: those that its own backend needs, and those that every
+//! backend needs.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 
 use super::{
-    Edge, ObjectIndex, StepId,
-    rights::{CHANGE, READ, Rights, Subject, WRITE},
+    edge::{Edge, StepId},
+    index::{ObjectIndex, selects},
+    permissions::{CHANGE, Permissions, READ, Target, WRITE},
 };
 use crate::{
     Json, Object, admission,
     kinds::{self, ADMISSION, RBAC},
-    pod_spec, selector,
+    pod_spec,
 };
 
-const CONFIGURATIONS: [&str; 2] = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+const CONFIGURATION_RESOURCES: [&str; 2] =
+    ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+/// The ports on which a Service usually exposes a webhook.
 const HTTPS_PORTS: [i64; 3] = [443, 8443, 9443];
 
-/// The part of the input that stands behind one webhook configuration.
+/// The part of the input that serves one webhook configuration.
 #[derive(Debug, Default, Clone)]
 pub struct Backend {
-    /// The workloads that its Services select.
+    /// The workloads that the configuration's Services select.
     pub workloads: Vec<StepId>,
-    /// Those, and all that they need in order to serve. None of it waits for the configuration.
+    /// Those workloads, and all that they need in order to serve. None of these steps waits for the configuration.
     pub exempt: BTreeSet<StepId>,
 }
 
-/// Answers questions about who needs what.
-pub(super) struct Survey<'a> {
+/// A workload that may register a webhook at run time, so that the input has no configuration for it.
+pub(super) struct Registrar {
+    pub(super) workload: StepId,
+    /// The workload itself, and all that it needs in order to serve.
+    pub(super) needs: BTreeSet<StepId>,
+}
+
+/// Works out which objects of the input need which others in order to run.
+pub(super) struct Dependencies<'a> {
     input: &'a ObjectIndex<'a>,
-    rights: &'a BTreeMap<StepId, Rights>,
+    permissions: &'a BTreeMap<StepId, Permissions>,
+    /// For each step, the steps that its object refers to directly.
     references: Vec<Vec<StepId>>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Dependencies<'a> {
     pub(super) fn new(
         input: &'a ObjectIndex<'a>,
-        rights: &'a BTreeMap<StepId, Rights>,
+        permissions: &'a BTreeMap<StepId, Permissions>,
         edges: &[Edge],
     ) -> Self {
         let mut references = vec![Vec::new(); input.objects.len()];
-        edges
-            .iter()
-            .filter(|edge| edge.reason.is_reference())
-            .for_each(|edge| references[edge.after].push(edge.before));
-        Self { input, rights, references }
+        for edge in edges.iter().filter(|edge| edge.reason.is_reference()) {
+            references[edge.after].push(edge.before);
+        }
+        Self { input, permissions, references }
     }
 
     fn object(&self, step: StepId) -> &'a Object {
         &self.input.objects[step]
     }
 
-    fn workloads_that(&self, may: impl Fn(&Object, &Rights) -> bool) -> impl Iterator<Item = StepId> {
-        self.rights
+    /// Returns the workloads whose permissions satisfy `may`.
+    fn workloads_that(&self, may: impl Fn(&Object, &Permissions) -> bool) -> impl Iterator<Item = StepId> {
+        self.permissions
             .iter()
-            .filter(move |(step, rights)| may(self.object(**step), rights))
+            .filter(move |(step, permissions)| may(self.object(**step), permissions))
             .map(|(step, _)| *step)
     }
 
+    /// Returns the backend of a webhook configuration. That includes the workloads whose permissions suggest
+    /// that they make its certificate or inject its CA.
     pub(super) fn backend(&self, configuration: &Value) -> Backend {
         let services: Vec<&Value> =
             configuration["webhooks"].items().iter().filter_map(admission::service).collect();
-        let mut seeds: BTreeSet<StepId> =
+        let mut steps: BTreeSet<StepId> =
             services.iter().flat_map(|service| self.input.behind(service)).collect();
-        let workloads = seeds
+        let workloads = steps
             .iter()
             .copied()
             .filter(|step| self.object(*step).id.kind.pair() != kinds::SERVICE)
             .collect();
 
-        let homes: HashSet<&str> = services.iter().map(|service| service["namespace"].text()).collect();
+        let service_namespaces: HashSet<&str> =
+            services.iter().map(|service| service["namespace"].text()).collect();
         let asks_for_ca =
             configuration["metadata"]["annotations"].fields().any(|(key, _)| key.contains("inject-ca"));
         let plural = kinds::conventional_plural(configuration["kind"].text());
-        let itself = Subject { name: configuration.name(), ..Subject::any(ADMISSION, &plural) };
-        seeds.extend(self.workloads_that(|workload, rights| {
-            let home = workload.id.namespace.as_str();
-            let makes_certificates = rights.allow(CHANGE, itself)
-                || rights.allow(WRITE, Subject { namespace: home, ..Subject::any("", "secrets") });
-            (homes.contains(home) && makes_certificates)
-                || rights.allow_by_name(CHANGE, itself)
-                || (asks_for_ca && rights.allow_expressly(CHANGE, itself))
+        let itself = Target { name: configuration.name(), ..Target::any(ADMISSION, &plural) };
+        steps.extend(self.workloads_that(|workload, permissions| {
+            let namespace = workload.id.namespace.as_str();
+            let makes_certificates = permissions.allow(CHANGE, itself)
+                || permissions.allow(WRITE, Target { namespace: namespace, ..Target::any("", "secrets") });
+            (service_namespaces.contains(namespace) && makes_certificates)
+                || permissions.allow_by_name(CHANGE, itself)
+                || (asks_for_ca && permissions.allow_by_group(CHANGE, itself))
         }));
-        Backend { workloads, exempt: self.with_needs(self.with_groundwork(seeds)) }
+        Backend { workloads, exempt: self.with_needs(self.with_crds_and_rbac(steps)) }
     }
 
-    /// Workloads with the right to register webhooks, each with what it needs.
-    pub(super) fn registrars(&self) -> Vec<(StepId, BTreeSet<StepId>)> {
-        let services = |workload: &Object| -> Vec<StepId> {
+    /// Returns the workloads that may register a webhook at run time. One must be allowed to create webhook
+    /// configurations, either by a rule for their API group, or by a wildcard while it serves HTTPS.
+    pub(super) fn registrars(&self) -> Vec<Registrar> {
+        let services = |workload: &Object| -> BTreeSet<StepId> {
             self.input
                 .of_kind(kinds::SERVICE)
                 .filter(|(_, service)| selects(service, workload))
                 .map(|(step, _)| step)
                 .collect()
         };
-        let registrars = self.workloads_that(|workload, rights| {
-            let ports = services(workload)
+        let workloads = self.workloads_that(|workload, permissions| {
+            let mut ports = services(workload)
                 .into_iter()
                 .flat_map(|service| self.object(service).body["spec"]["ports"].items());
-            let serves_https = ports.into_iter().any(|port| HTTPS_PORTS.contains(&port["port"].int()));
-            let may_register =
-                CONFIGURATIONS.map(|plural| Subject::any(ADMISSION, plural)).into_iter().any(|subject| {
-                    rights.allow_expressly(&["create"], subject)
-                        || (serves_https && rights.allow(&["create"], subject))
-                });
-            may_register && workload.id.kind.group == "apps"
+            let serves_https = ports.any(|port| HTTPS_PORTS.contains(&port["port"].int()));
+            let may_create = |plural: &&str| {
+                let target = Target::any(ADMISSION, plural);
+                permissions.allow_by_group(&["create"], target)
+                    || (serves_https && permissions.allow(&["create"], target))
+            };
+            workload.id.kind.group == "apps" && CONFIGURATION_RESOURCES.iter().any(may_create)
         });
-        let needs = |step: StepId| {
-            self.with_needs(
-                self.with_groundwork(services(self.object(step)).into_iter().chain([step]).collect()),
-            )
+        let registrar = |workload: StepId| {
+            let mut steps = services(self.object(workload));
+            steps.insert(workload);
+            Registrar { workload, needs: self.with_needs(self.with_crds_and_rbac(steps)) }
         };
-        registrars.map(|step| (step, needs(step))).collect()
+        workloads.map(registrar).collect()
     }
 
-    /// The network plugin, kube-proxy, DNS and the cloud controller, with all that they need.
+    /// Returns the steps of the network plugin, kube-proxy, DNS and the cloud controller, with all that they need.
     pub(super) fn essentials(&self) -> BTreeSet<StepId> {
-        let mut seeds = BTreeSet::new();
+        let mut steps = BTreeSet::new();
         for (step, workload) in self.input.all().filter(|(step, object)| self.is_essential(*step, object)) {
-            let is_kin = |other: &Object| {
+            let is_sibling = |other: &Object| {
                 if workload.addon.is_empty() {
                     other.location.file == workload.location.file
                 } else {
                     other.addon == workload.addon
                 }
             };
-            let kin: Vec<(StepId, &Object)> = self.input.all().filter(|(_, other)| is_kin(other)).collect();
-            let is_stranger = |other: &Object| {
+            let siblings: Vec<(StepId, &Object)> =
+                self.input.all().filter(|(_, other)| is_sibling(other)).collect();
+            let is_unrelated = |other: &Object| {
                 admission::is_configuration(&other.id.kind)
                     || (pod_spec::template(&other.body).is_some()
                         && other.id.namespace != workload.id.namespace)
             };
-            let is_own_addon = !kin.iter().any(|(_, other)| is_stranger(other));
+            steps.insert(step);
+            // An addon or a file that holds nothing unrelated to the workload is essential as a whole.
+            if !siblings.iter().any(|(_, other)| is_unrelated(other)) {
+                steps.extend(siblings.iter().map(|(step, _)| *step));
+            }
             // An operator's network comes up only once its resources exist.
             let is_its_resource = |other: &Object| {
                 !kinds::is_built_in(&other.id.kind)
-                    && self
-                        .rights
-                        .get(&step)
-                        .is_some_and(|rights| rights.allow_expressly(READ, self.input.subject(other)))
+                    && self.permissions.get(&step).is_some_and(|permissions| {
+                        permissions.allow_by_group(READ, Target::object(self.input, other))
+                    })
             };
-            seeds.extend(kin.iter().filter(|_| is_own_addon).map(|(step, _)| *step).chain([step]));
-            seeds.extend(self.input.all().filter(|(_, other)| is_its_resource(other)).map(|(step, _)| step));
+
+            steps.extend(self.input.all().filter(|(_, other)| is_its_resource(other)).map(|(step, _)| step));
         }
-        self.with_needs(seeds)
+        self.with_needs(steps)
     }
 
+    /// Returns true if a workload looks like DNS, kube-proxy, a cloud controller, or a network plugin or its
+    /// operator.
     fn is_essential(&self, step: StepId, object: &Object) -> bool {
         let Some(template) = pod_spec::template(&object.body) else { return false };
         let spec = &template["spec"];
@@ -156,52 +178,56 @@ impl<'a> Survey<'a> {
             spec["volumes"].items().iter().any(|volume| volume["hostPath"]["path"].text().contains("/cni"));
         let tolerates =
             |key: &str| spec["tolerations"].items().iter().any(|toleration| toleration["key"].text() == key);
-        let deploys_agents = self
-            .rights
-            .get(&step)
-            .is_some_and(|rights| rights.allow_expressly(&["create"], Subject::any("apps", "daemonsets")));
+        let deploys_agents = self.permissions.get(&step).is_some_and(|permissions| {
+            permissions.allow_by_group(&["create"], Target::any("apps", "daemonsets"))
+        });
         is_known
             || tolerates("node.cloudprovider.kubernetes.io/uninitialized")
             || (spec["hostNetwork"] == true && (installs_cni || deploys_agents))
     }
 
-    /// Adds the CRDs and the RBAC of the seeds' addons.
-    fn with_groundwork(&self, mut seeds: BTreeSet<StepId>) -> BTreeSet<StepId> {
-        let addons: HashSet<&str> = seeds.iter().map(|step| &*self.object(*step).addon).collect();
-        let is_groundwork =
+    /// Adds to `steps` all the CRDs and RBAC objects of their addons.
+    fn with_crds_and_rbac(&self, mut steps: BTreeSet<StepId>) -> BTreeSet<StepId> {
+        let addons: HashSet<&str> = steps.iter().map(|step| &*self.object(*step).addon).collect();
+        let is_crd_or_rbac =
             |object: &Object| object.id.kind.pair() == kinds::CRD || object.id.kind.group == RBAC;
-        seeds.extend(
+        steps.extend(
             self.input
                 .all()
-                .filter(|(_, object)| is_groundwork(object) && addons.contains(&*object.addon))
+                .filter(|(_, object)| is_crd_or_rbac(object) && addons.contains(&*object.addon))
                 .map(|(step, _)| step),
         );
-        seeds
+        steps
     }
 
-    fn with_needs(&self, seeds: BTreeSet<StepId>) -> BTreeSet<StepId> {
-        let (mut unvisited, mut needs) = (Vec::from_iter(seeds.iter().copied()), seeds);
+    /// Adds to `steps` all that they need, directly or through others.
+    fn with_needs(&self, mut steps: BTreeSet<StepId>) -> BTreeSet<StepId> {
+        let mut unvisited: Vec<StepId> = steps.iter().copied().collect();
         while let Some(step) = unvisited.pop() {
-            let direct = self.references[step].iter().copied().chain(self.unnamed_needs(step));
-            unvisited.extend(direct.filter(|need| needs.insert(*need)));
+            for need in self.references[step].iter().copied().chain(self.implicit_needs(step)) {
+                if steps.insert(need) {
+                    unvisited.push(need);
+                }
+            }
         }
-        needs
+        steps
     }
 
-    /// What an object needs without naming it where Kubernetes would look.
-    fn unnamed_needs(&self, step: StepId) -> Vec<StepId> {
+    /// Returns what an object needs without referring to it in a field that Kubernetes knows. A workload
+    /// needs the config that it may read and whatever issues its Secrets. A claim needs a provisioner. A
+    /// custom resource needs its controller and the resources that its `…Ref` fields name.
+    fn implicit_needs(&self, step: StepId) -> Vec<StepId> {
         let object = self.object(step);
         let neighbours = || self.input.all().filter(|(_, other)| other.id.namespace == object.id.namespace);
         let mut needs = Vec::new();
         if let Some(template) = pod_spec::template(&object.body) {
             let may_read = |config: &Object| {
                 matches!(config.id.kind.pair(), kinds::CONFIG_MAP | kinds::SECRET)
-                    && self
-                        .rights
-                        .get(&step)
-                        .is_some_and(|rights| rights.allow(READ, self.input.subject(config)))
+                    && self.permissions.get(&step).is_some_and(|permissions| {
+                        permissions.allow(READ, Target::object(self.input, config))
+                    })
             };
-            // Such as a cert-manager Certificate.
+            // A custom resource may issue a Secret that the pods read, as a cert-manager Certificate does.
             let configs = pod_spec::config_refs(&template["spec"], &object.id.namespace);
             let issues_secret = |other: &Object| {
                 !kinds::is_built_in(&other.id.kind)
@@ -216,8 +242,8 @@ impl<'a> Survey<'a> {
         if object.id.kind.pair() == kinds::CLAIM
             || !object.body["spec"]["volumeClaimTemplates"].items().is_empty()
         {
-            needs.extend(self.workloads_that(|_, rights| {
-                rights.allow_expressly(&["create"], Subject::any("", "persistentvolumes"))
+            needs.extend(self.workloads_that(|_, permissions| {
+                permissions.allow_by_group(&["create"], Target::any("", "persistentvolumes"))
             }));
         }
         if !kinds::is_built_in(&object.id.kind) {
@@ -233,19 +259,19 @@ impl<'a> Survey<'a> {
                     && references.iter().any(|reference| reference["name"] == *other.id.name)
             };
             needs.extend(self.input.all().filter(|(_, other)| is_referred_to(other)).map(|(step, _)| step));
-            needs.extend(
-                self.workloads_that(|_, rights| rights.allow_expressly(CHANGE, self.input.subject(object))),
-            );
+            needs.extend(self.workloads_that(|_, permissions| {
+                permissions.allow_by_group(CHANGE, Target::object(self.input, object))
+            }));
         }
         needs
     }
 }
 
-/// Whether a Service sends traffic to this long-running workload.
-pub(super) fn selects(service: &Object, workload: &Object) -> bool {
-    let template = pod_spec::template(&workload.body).filter(|_| workload.id.kind.group != "batch");
-    workload.id.namespace == service.id.namespace
-        && template
-            .zip(selector::of_pods(&service.body))
-            .is_some_and(|(template, selector)| selector::matches(&selector, &template["metadata"]["labels"]))
+/// The steps that do not wait for webhooks, because the webhooks need them.
+#[derive(Debug, Default)]
+pub struct Exemptions {
+    /// The steps that every backend needs, such as the network plugin and DNS. They wait for no webhook.
+    pub essential: BTreeSet<StepId>,
+    /// The backend of each webhook configuration, by the configuration's step.
+    pub backends: BTreeMap<StepId, Backend>,
 }

@@ -1,8 +1,13 @@
-//! Edges that the user declares: `needs`, `depends-on` and sync waves.
+//! Adds the edges that the user declares: `needs`, `depends-on` annotations and sync waves.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Addon, Draft, Gate, ObjectIndex, Reason, StepId};
+use super::{
+    addon::Addon,
+    draft::Draft,
+    edge::{Gate, Reason, StepId},
+    index::ObjectIndex,
+};
 use crate::{Error, Json, Object, ObjectId, Result, event::Reporter};
 
 const DEPENDS_ON: &str = "config.kubernetes.io/depends-on";
@@ -20,6 +25,7 @@ pub(super) fn add_edges(
     Ok(())
 }
 
+/// Makes each object wait until those in its `depends-on` annotation are ready.
 fn depends_on(input: &ObjectIndex<'_>, draft: &mut Draft, reporter: &Reporter) -> Result<()> {
     for (step, object) in input.all() {
         let references = object.body.annotation(DEPENDS_ON).unwrap_or_default().split(',');
@@ -48,6 +54,7 @@ fn depends_on(input: &ObjectIndex<'_>, draft: &mut Draft, reporter: &Reporter) -
     Ok(())
 }
 
+/// Makes each of Argo CD's sync waves wait until the one before it in the same addon is ready.
 fn sync_waves(input: &ObjectIndex<'_>, draft: &mut Draft) -> Result<()> {
     let declared: Vec<Option<i32>> = input.objects.iter().map(declared_wave).collect::<Result<_>>()?;
     if declared.iter().all(Option::is_none) {
@@ -61,7 +68,8 @@ fn sync_waves(input: &ObjectIndex<'_>, draft: &mut Draft) -> Result<()> {
             && input.objects[before].addon == input.objects[after].addon
     };
     let mut moved = true;
-    while std::mem::take(&mut moved) {
+    while moved {
+        moved = false;
         for edge in &draft.edges {
             if is_late(&waves, edge.before, edge.after) {
                 waves[edge.before] = waves[edge.after];
@@ -71,12 +79,17 @@ fn sync_waves(input: &ObjectIndex<'_>, draft: &mut Draft) -> Result<()> {
     }
 
     let mut groups: BTreeMap<(&str, i32), Vec<StepId>> = BTreeMap::new();
-    input.all().for_each(|(step, object)| groups.entry((&object.addon, waves[step])).or_default().push(step));
+    for (step, object) in input.all() {
+        groups.entry((&object.addon, waves[step])).or_default().push(step);
+    }
     for (((addon, wave), members), ((next_addon, _), next)) in groups.iter().zip(groups.iter().skip(1)) {
         if addon == next_addon {
             let of_addon = if addon.is_empty() { String::new() } else { format!(" of addon {addon}") };
-            let milestone = group(input, draft, format!("wave {wave}{of_addon}"), members.iter().copied());
-            next.iter().for_each(|&step| draft.wait(step, [milestone], Gate::Ready, Reason::SyncWave));
+            let milestone =
+                add_milestone(input, draft, format!("wave {wave}{of_addon}"), members.iter().copied());
+            for &step in next {
+                draft.wait(step, [milestone], Gate::Ready, Reason::SyncWave);
+            }
         }
     }
     Ok(())
@@ -90,6 +103,7 @@ fn declared_wave(object: &Object) -> Result<Option<i32>> {
     object.body.annotation(SYNC_WAVE).map(parse).transpose()
 }
 
+/// Makes every object of an addon wait until the addons that it needs are ready.
 fn needs(input: &ObjectIndex<'_>, addons: &[Addon], draft: &mut Draft) {
     let members = |addon: &str| -> Vec<StepId> {
         input.all().filter(|(_, object)| *object.addon == *addon).map(|(step, _)| step).collect()
@@ -99,7 +113,7 @@ fn needs(input: &ObjectIndex<'_>, addons: &[Addon], draft: &mut Draft) {
         for need in &addon.needs {
             let milestone = *milestones
                 .entry(need)
-                .or_insert_with(|| group(input, draft, format!("addon {need}"), members(need)));
+                .or_insert_with(|| add_milestone(input, draft, format!("addon {need}"), members(need)));
             for step in members(&addon.name) {
                 draft.wait(step, [milestone], Gate::Ready, Reason::Needs);
             }
@@ -107,7 +121,8 @@ fn needs(input: &ObjectIndex<'_>, addons: &[Addon], draft: &mut Draft) {
     }
 }
 
-fn group(
+/// Adds a milestone that is passed once all its `members` are ready, except that Services only have to be applied.
+fn add_milestone(
     input: &ObjectIndex<'_>,
     draft: &mut Draft,
     label: String,

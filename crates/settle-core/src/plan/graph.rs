@@ -1,4 +1,4 @@
-//! Makes the edges acyclic and sorts the steps, or explains the cycle.
+//! Breaks the cycles among a plan's edges and sorts its steps, or explains a cycle that cannot be broken.
 
 use std::{
     cmp::Reverse,
@@ -11,36 +11,41 @@ use petgraph::{
     graph::{DiGraph, NodeIndex},
 };
 
-use super::{Edge, Gate, Plan, Schedule, StepId};
+use super::{
+    data::Plan,
+    edge::{Edge, Gate, Priority, StepId},
+    schedule::Schedule,
+};
 use crate::{Error, Result};
 
 type Graph = DiGraph<(), Edge>;
 
-/// Returns the edges that had to yield.
+/// Removes duplicate edges, drops those that would close a cycle, and sets `plan.order`. Returns the dropped
+/// edges, or an error if a cycle has only required ones.
 pub(super) fn sort(plan: &mut Plan) -> Result<Vec<Edge>> {
     let mut edges = mem::take(&mut plan.edges);
-    // Requirements come first, so that of two equal edges the one that cannot yield is kept.
-    edges.sort_by_key(|edge| edge.reason.weakness());
+    // Firmer edges come first. They are added first, and of two equal edges the firmer one is kept.
+    edges.sort_by_key(|edge| edge.reason.priority());
     let mut seen = HashSet::new();
     edges.retain(|edge| seen.insert((edge.before, edge.after, edge.gate)));
 
-    let (tangled, clear) = split_by_cycles(plan.steps(), edges);
-    let mut graph = build(plan.steps(), &clear);
-    let mut yielded = Vec::new();
-    for edge in tangled {
+    let (on_cycles, others) = split_by_cycles(plan.steps(), edges);
+    let mut graph = build(plan.steps(), &others);
+    let mut dropped = Vec::new();
+    for edge in on_cycles {
         let (before, after) = ends(&edge);
         if !has_path_connecting(&graph, after, before, None) {
             graph.add_edge(before, after, edge);
-        } else if edge.reason.weakness() == 0 {
-            return Err(cycle(plan, &graph, edge));
+        } else if edge.reason.priority() == Priority::Required {
+            return Err(cycle_error(plan, &graph, edge));
         } else {
-            yielded.push(edge);
+            dropped.push(edge);
         }
     }
     plan.edges = graph.edge_weights().copied().collect();
     plan.edges.sort_by_key(|edge| (edge.after, edge.before, edge.gate));
     plan.order = order(plan);
-    Ok(yielded)
+    Ok(dropped)
 }
 
 fn ends(edge: &Edge) -> (NodeIndex, NodeIndex) {
@@ -56,24 +61,27 @@ fn build(steps: usize, edges: &[Edge]) -> Graph {
     graph
 }
 
-/// The edges that lie on some cycle, and the rest.
+/// Splits the edges into those that lie on some cycle, and the rest.
 fn split_by_cycles(steps: usize, edges: Vec<Edge>) -> (Vec<Edge>, Vec<Edge>) {
     let mut component = vec![0; steps];
     for (index, members) in kosaraju_scc(&build(steps, &edges)).iter().enumerate() {
-        members.iter().for_each(|node| component[node.index()] = index);
+        for node in members {
+            component[node.index()] = index;
+        }
     }
     edges.into_iter().partition(|edge| component[edge.before] == component[edge.after])
 }
 
-/// The shortest cycle that `closing` would complete.
-fn cycle(plan: &Plan, graph: &Graph, closing: Edge) -> Error {
+/// Returns an error that lists the shortest cycle which the edge `closing` would complete.
+fn cycle_error(plan: &Plan, graph: &Graph, closing: Edge) -> Error {
     let (before, after) = ends(&closing);
     let (_, path) = astar(graph, after, |node| node == before, |_| 1_usize, |_| 0).unwrap_or_default();
     let rest =
         path.windows(2).rev().filter_map(|pair| graph.find_edge(pair[0], pair[1])).map(|edge| graph[edge]);
     let describe = |edge: Edge| {
         let place = plan.objects.get(edge.after).map(|object| format!(" ({})", object.location));
-        let (waiting, awaited) = (plan.label(edge.after), plan.label(edge.before));
+        let waiting = plan.label(edge.after);
+        let awaited = plan.label(edge.before);
         format!("{waiting}{} waits for {awaited}: {}", place.unwrap_or_default(), edge.reason)
     };
     Error::input("the objects wait for each other in a cycle")
@@ -81,19 +89,16 @@ fn cycle(plan: &Plan, graph: &Graph, closing: Edge) -> Error {
         .hint("remove one of the `needs`, depends-on or sync-wave entries above")
 }
 
-/// As near to the order of the input as the edges allow.
+/// Sorts the steps topologically, staying as close to the order of the input as the edges allow.
 fn order(plan: &Plan) -> Vec<StepId> {
     let mut schedule = Schedule::new(plan);
     let mut free: BinaryHeap<Reverse<StepId>> = schedule.roots().map(Reverse).collect();
     let mut order = Vec::with_capacity(plan.steps());
     while let Some(Reverse(step)) = free.pop() {
         order.push(step);
-        free.extend(
-            [Gate::Ready, Gate::Registered]
-                .into_iter()
-                .flat_map(|gate| schedule.pass(step, gate))
-                .map(Reverse),
-        );
+        for gate in [Gate::Ready, Gate::Registered] {
+            free.extend(schedule.pass(step, gate).into_iter().map(Reverse));
+        }
     }
     order
 }

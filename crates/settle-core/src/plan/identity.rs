@@ -1,13 +1,14 @@
-//! Gives each object its real namespace, and makes sure that it is defined once.
+//! Gives each object its real namespace, and makes sure that no object is defined twice.
 
 use std::{collections::HashMap, mem, sync::Arc};
 
 use serde_json::Value;
 
-use super::Addon;
+use super::addon::Addon;
 use crate::{Error, GroupKind, Object, ObjectId, Result, kinds};
 
-/// Takes the objects out of the addons.
+/// Moves the objects out of the addons into one list, with their namespaces resolved. An exact duplicate is
+/// dropped, and a differing one is an error.
 pub(super) fn resolve(
     addons: &mut [Addon],
     is_namespaced: impl Fn(&GroupKind) -> Option<bool>,
@@ -26,8 +27,8 @@ pub(super) fn resolve(
             let namespaced = (defined.get(kind).copied())
                 .or_else(|| is_namespaced(kind))
                 .or_else(|| kinds::built_in_is_namespaced(kind));
-            // A kind that nobody knows yet is placed again once the cluster serves it.
-            place(&mut object, addon, namespaced.unwrap_or(true))?;
+            // An unknown kind counts as namespaced for now. Its scope is looked up again once the cluster serves it.
+            set_namespace(&mut object, addon, namespaced.unwrap_or(true))?;
             object.addon = name.clone();
 
             match seen.get(&object.id).map(|&index| &objects[index]) {
@@ -47,7 +48,8 @@ pub(super) fn resolve(
     Ok(objects)
 }
 
-fn place(object: &mut Object, addon: &Addon, namespaced: bool) -> Result<()> {
+/// Clears the namespace of a cluster-scoped object, and gives the addon's to a namespaced one that has none.
+fn set_namespace(object: &mut Object, addon: &Addon, namespaced: bool) -> Result<()> {
     let id = &mut object.id;
     if !namespaced {
         id.namespace.clear();

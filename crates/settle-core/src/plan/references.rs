@@ -1,10 +1,14 @@
-//! Edges that follow from what an object names: its namespace, its kind, and what its pods use.
+//! Infers edges from what an object refers to: its namespace, its kind's definition, and what its pods use.
 
 use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Draft, Gate::*, ObjectIndex, Reason, StepId};
+use super::{
+    draft::Draft,
+    edge::{Gate::*, Reason, StepId},
+    index::ObjectIndex,
+};
 use crate::{
     GroupKind, Json, Object,
     kinds::{self, CLAIM, RBAC},
@@ -13,7 +17,7 @@ use crate::{
 
 const SERVICE_ACCOUNT: (&str, &str) = ("", "ServiceAccount");
 
-/// A cluster-scoped kind that objects choose by name, or get by default.
+/// A cluster-scoped kind, such as StorageClass, of which an object chooses one by name or else gets the default.
 struct ClassKind {
     kind: (&'static str, &'static str),
     is_default: fn(&Value) -> bool,
@@ -36,10 +40,11 @@ const INGRESS: ClassKind = ClassKind {
 pub(super) fn add_edges(input: &ObjectIndex<'_>, draft: &mut Draft) {
     let definitions: HashMap<GroupKind, StepId> =
         input.of_kind(kinds::CRD).map(|(step, crd)| (kinds::defined_by(&crd.body), step)).collect();
-    let grants = grants(input);
+    let bindings = bindings_by_subject(input);
 
     for (step, object) in input.all() {
-        let (body, namespace) = (&object.body, object.id.namespace.as_str());
+        let body = &object.body;
+        let namespace = object.id.namespace.as_str();
         draft.wait(step, input.find(kinds::NAMESPACE, "", namespace), Applied, Reason::Namespace);
         draft.wait(step, definitions.get(&object.id.kind).copied(), Ready, Reason::Definition);
         let api_service = format!("{}.{}", object.version(), object.id.kind.group);
@@ -47,9 +52,10 @@ pub(super) fn add_edges(input: &ObjectIndex<'_>, draft: &mut Draft) {
 
         match object.id.kind.pair() {
             (RBAC, "RoleBinding" | "ClusterRoleBinding") => {
-                let (kind, name) = (body["roleRef"]["kind"].text(), body["roleRef"]["name"].text());
-                let home = if kind == "Role" { namespace } else { "" };
-                draft.wait(step, input.find((RBAC, kind), home, name), Applied, Reason::Role);
+                let kind = body["roleRef"]["kind"].text();
+                let name = body["roleRef"]["name"].text();
+                let role_namespace = if kind == "Role" { namespace } else { "" };
+                draft.wait(step, input.find((RBAC, kind), role_namespace, name), Applied, Reason::Role);
             }
             // The token controller deletes a token whose account does not exist.
             ("", "Secret") => {
@@ -71,18 +77,20 @@ pub(super) fn add_edges(input: &ObjectIndex<'_>, draft: &mut Draft) {
             class(input, draft, step, &STORAGE, &claim["spec"]["storageClassName"]);
         }
         if let Some(template) = pod_spec::template(body) {
-            pods(input, draft, step, object, &template["spec"], &grants);
+            add_pod_edges(input, draft, step, object, &template["spec"], &bindings);
         }
     }
 }
 
-fn pods(
+/// Makes a workload wait for all that the pod `spec` needs: its account and permissions, config, claims,
+/// classes and limits.
+fn add_pod_edges(
     input: &ObjectIndex<'_>,
     draft: &mut Draft,
     step: StepId,
     object: &Object,
     spec: &Value,
-    grants: &Grants,
+    bindings: &BindingsBySubject,
 ) {
     let namespace = object.id.namespace.as_str();
     let account = pod_spec::service_account(spec);
@@ -92,14 +100,14 @@ fn pods(
         format!("system:serviceaccounts:{namespace}"),
         "system:serviceaccounts".to_owned(),
     ] {
-        draft.wait(step, grants.get(&subject).into_iter().flatten().copied(), Applied, Reason::Permissions);
+        draft.wait(step, bindings.get(&subject).into_iter().flatten().copied(), Applied, Reason::Permissions);
     }
     for config in pod_spec::config_refs(spec, namespace) {
         let reason = if config.optional { Reason::OptionalConfig } else { Reason::Config };
         draft.wait(step, input.by_id.get(&config.id).copied(), Applied, reason);
     }
     for volume in spec["volumes"].items() {
-        // Not `Ready`: a claim may bind only once a pod uses it.
+        // The claim only has to be applied, since it may not bind until a pod uses it.
         let claim = input.find(CLAIM, namespace, volume["persistentVolumeClaim"]["claimName"].text());
         draft.wait(step, claim, Applied, Reason::Claim);
         let template = &volume["ephemeral"]["volumeClaimTemplate"];
@@ -115,6 +123,7 @@ fn pods(
     draft.wait(step, limits, Applied, Reason::Limits);
 }
 
+/// Makes `step` wait for the class that the field `chosen` names, or for the default class if it names none.
 fn class(input: &ObjectIndex<'_>, draft: &mut Draft, step: StepId, class: &ClassKind, chosen: &Value) {
     let applies = |candidate: &Object| match chosen.as_str() {
         Some(name) => candidate.id.name == name,
@@ -124,11 +133,11 @@ fn class(input: &ObjectIndex<'_>, draft: &mut Draft, step: StepId, class: &Class
     draft.wait(step, classes.map(|(step, _)| step), Applied, Reason::Class);
 }
 
-/// Bindings by the user or group name of their subjects.
-type Grants = HashMap<String, Vec<StepId>>;
+/// The steps of the role bindings, by the user or group name of each of their subjects.
+type BindingsBySubject = HashMap<String, Vec<StepId>>;
 
-fn grants(input: &ObjectIndex<'_>) -> Grants {
-    let mut grants = Grants::new();
+fn bindings_by_subject(input: &ObjectIndex<'_>) -> BindingsBySubject {
+    let mut bindings = BindingsBySubject::new();
     for (step, binding) in
         input.of_kind((RBAC, "RoleBinding")).chain(input.of_kind((RBAC, "ClusterRoleBinding")))
     {
@@ -140,8 +149,8 @@ fn grants(input: &ObjectIndex<'_>) -> Grants {
             } else {
                 name.to_owned()
             };
-            grants.entry(name).or_default().push(step);
+            bindings.entry(name).or_default().push(step);
         }
     }
-    grants
+    bindings
 }

@@ -1,58 +1,68 @@
-//! Which steps may start, as others pass their gates.
+//! Tracks which steps of a plan may start, as others pass their gates.
 
 use std::collections::BTreeSet;
 
-use super::{Gate, Plan, StepId};
+use super::{
+    data::Plan,
+    edge::{Gate, StepId},
+};
 
+/// The edges of a plan that have not been satisfied yet.
 #[derive(Debug)]
 pub struct Schedule {
-    /// For each step, those that still wait for it, and at which gate.
+    /// For each step, the steps that still wait for it, and the gate that each waits for.
     waiters: Vec<Vec<(StepId, Gate)>>,
-    /// For each step, how many edges still hold it.
-    holds: Vec<usize>,
+    /// For each step, the number of edges that still make it wait.
+    blockers: Vec<usize>,
 }
 
 impl Schedule {
     pub fn new(plan: &Plan) -> Self {
-        let mut schedule = Self { waiters: vec![Vec::new(); plan.steps()], holds: vec![0; plan.steps()] };
+        let mut schedule = Self { waiters: vec![Vec::new(); plan.steps()], blockers: vec![0; plan.steps()] };
         for edge in &plan.edges {
             schedule.waiters[edge.before].push((edge.after, edge.gate));
-            schedule.holds[edge.after] += 1;
+            schedule.blockers[edge.after] += 1;
         }
         schedule
     }
 
-    /// The steps that nothing holds.
+    /// Returns the steps that wait for nothing.
     pub fn roots(&self) -> impl Iterator<Item = StepId> {
-        (0..self.holds.len()).filter(|&step| self.holds[step] == 0)
+        (0..self.blockers.len()).filter(|&step| self.blockers[step] == 0)
     }
 
     /// Records that `step` has passed `gate`, and so every earlier gate. Returns the steps that this frees.
     pub fn pass(&mut self, step: StepId, gate: Gate) -> Vec<StepId> {
         let mut freed = Vec::new();
         for (waiter, _) in self.waiters[step].extract_if(.., |(_, needed)| gate.implies(*needed)) {
-            self.holds[waiter] -= 1;
-            if self.holds[waiter] == 0 {
+            self.blockers[waiter] -= 1;
+            if self.blockers[waiter] == 0 {
                 freed.push(waiter);
             }
         }
         freed
     }
 
+    /// Returns true if any step still waits for this one.
     pub fn is_awaited(&self, step: StepId) -> bool {
         !self.waiters[step].is_empty()
     }
 
+    /// Returns true if any step still waits for this one to pass exactly this gate.
     pub fn is_awaited_at(&self, step: StepId, gate: Gate) -> bool {
         self.waiters[step].iter().any(|(_, needed)| *needed == gate)
     }
 
-    /// Every step that cannot start before `step` gets further.
+    /// Returns every step that still waits for this one, directly or through others.
     pub fn held_back_by(&self, step: StepId) -> BTreeSet<StepId> {
-        let (mut held, mut unvisited) = (BTreeSet::new(), vec![step]);
+        let mut held = BTreeSet::new();
+        let mut unvisited = vec![step];
         while let Some(step) = unvisited.pop() {
-            unvisited
-                .extend(self.waiters[step].iter().map(|(waiter, _)| *waiter).filter(|&w| held.insert(w)));
+            for &(waiter, _) in &self.waiters[step] {
+                if held.insert(waiter) {
+                    unvisited.push(waiter);
+                }
+            }
         }
         held
     }

@@ -1,10 +1,17 @@
-//! Edges around admission webhooks: the backend, then the configuration, then all that it intercepts.
+//! Infers edges around admission webhooks. The backend comes first, then the configuration, and then all that
+//! it intercepts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Backend, Draft, Edge, Gate, ObjectIndex, Plan, Reason, StepId, backend::Survey};
+use super::{
+    backend::{Backend, Dependencies, Exemptions, Registrar},
+    data::Plan,
+    draft::Draft,
+    edge::{Edge, Gate, Reason, StepId},
+    index::ObjectIndex,
+};
 use crate::{
     Json, Object,
     admission::{self, NAME_LABEL, Request},
@@ -13,103 +20,120 @@ use crate::{
     text::count,
 };
 
-/// Which steps stand outside the order that webhooks impose.
-#[derive(Debug, Default)]
-pub struct Exemptions {
-    /// What every backend needs. It waits for no webhook.
-    pub essential: BTreeSet<StepId>,
-    /// By the step of the configuration.
-    pub backends: BTreeMap<StepId, Backend>,
+/// An object that a webhook intercepts.
+///
+/// Where backends intercept each other, later edges are the ones dropped. The fields are ordered so that
+/// sorting puts those for built-in kinds after those for custom ones, and within each, those for webhooks
+/// that fail open last.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Interception {
+    is_built_in: bool,
+    fails_open: bool,
+    configuration: StepId,
+    object: StepId,
 }
 
+/// Adds the edges for every webhook in the input that is not `skipped`, and warns of dangerous ones. Returns
+/// the steps that are exempt from waiting.
 pub(super) fn add_edges(
     input: &ObjectIndex<'_>,
-    survey: &Survey<'_>,
+    dependencies: &Dependencies<'_>,
     skipped: &[String],
     draft: &mut Draft,
     reporter: &Reporter,
 ) -> Exemptions {
-    let essential = survey.essentials();
+    let essential = dependencies.essentials();
     let configurations = input.all().filter(|(_, object)| admission::is_configuration(&object.id.kind));
     let backends: BTreeMap<StepId, Backend> =
-        configurations.map(|(step, object)| (step, survey.backend(&object.body))).collect();
+        configurations.map(|(step, object)| (step, dependencies.backend(&object.body))).collect();
 
-    let mut waits = Vec::new();
+    let mut interceptions = Vec::new();
     for (&step, backend) in &backends {
-        // Many backends turn ready only once their configuration exists.
+        // The backend only has to be created, since many turn ready only once their configuration exists.
         draft.wait(step, backend.exempt.union(&essential).copied(), Gate::Created, Reason::BeforeWebhook);
         let configuration = &input.objects[step];
-        let webhooks = configuration.body["webhooks"].items().iter();
-        for webhook in webhooks.filter(|webhook| {
-            !admission::is_named(skipped.iter().map(String::as_str), &configuration.body, webhook)
-        }) {
-            hazards(input, configuration, webhook, backend).into_iter().for_each(|hazard| {
-                reporter.warn(format!(
-                    "{}: the webhook {} {hazard}",
-                    configuration.location,
-                    webhook["name"].text()
-                ));
-            });
-            let free = |(other, _): &(StepId, &Object)| {
-                !backend.exempt.contains(other) && !essential.contains(other)
-            };
-            for (other, object) in input
-                .all()
-                .filter(free)
-                .filter(|(_, object)| holds_back(input, configuration, webhook, object))
-            {
-                waits.push((
-                    kinds::is_built_in(&object.id.kind),
-                    admission::fails_open(webhook),
-                    step,
-                    other,
-                ));
+        for webhook in configuration.body["webhooks"].items() {
+            if admission::is_named(skipped.iter().map(String::as_str), &configuration.body, webhook) {
+                continue;
+            }
+            for hazard in hazards(input, configuration, webhook, backend) {
+                let name = webhook["name"].text();
+                reporter.warn(format!("{}: the webhook {name} {hazard}", configuration.location));
+            }
+            for (other, object) in input.all() {
+                let is_exempt = backend.exempt.contains(&other) || essential.contains(&other);
+                if !is_exempt && holds_back(input, configuration, webhook, object) {
+                    interceptions.push(Interception {
+                        is_built_in: kinds::is_built_in(&object.id.kind),
+                        fails_open: admission::fails_open(webhook),
+                        configuration: step,
+                        object: other,
+                    });
+                }
             }
         }
     }
-    // Where backends intercept each other, the edges that come later yield: the fail-open ones first.
-    waits.sort_unstable();
-    waits.into_iter().for_each(|(_, _, step, other)| draft.wait(other, [step], Gate::Ready, Reason::Webhook));
-
-    let is_known = |step: &StepId| {
-        essential.contains(step) || backends.values().any(|backend| backend.exempt.contains(step))
-    };
-    for (registrar, needs) in survey.registrars() {
-        let has_configuration = backends.values().any(|backend| backend.exempt.contains(&registrar));
-        let may_be_intercepted = |(step, object): &(StepId, &Object)| {
-            let is_usual_subject = !object.id.namespace.is_empty() || !kinds::is_built_in(&object.id.kind);
-            let is_excused = skipped.iter().any(|name| name == "*")
-                || object.body.annotation(admission::SKIP_ANNOTATION) == Some("*");
-            is_usual_subject
-                && !is_excused
-                && object.id.namespace != "kube-system"
-                && !needs.contains(step)
-                && !is_known(step)
-        };
-        for (step, _) in input.all().filter(|_| !has_configuration).filter(may_be_intercepted) {
-            draft.wait(step, [registrar], Gate::Registered, Reason::Registrar);
-        }
+    interceptions.sort_unstable();
+    for Interception { configuration, object, .. } in interceptions {
+        draft.wait(object, [configuration], Gate::Ready, Reason::Webhook);
     }
-    Exemptions { essential, backends }
+
+    let exemptions = Exemptions { essential, backends };
+    if !skipped.iter().any(|name| name == "*") {
+        add_registrar_edges(input, dependencies, &exemptions, draft);
+    }
+    exemptions
 }
 
+/// Makes objects wait for each workload that may register a webhook at run time. What that webhook will
+/// intercept is unknown, so this covers the namespaced objects and custom resources outside kube-system that
+/// no webhook needs.
+fn add_registrar_edges(
+    input: &ObjectIndex<'_>,
+    dependencies: &Dependencies<'_>,
+    exemptions: &Exemptions,
+    draft: &mut Draft,
+) {
+    let serves_a_configuration =
+        |step: StepId| exemptions.backends.values().any(|backend| backend.exempt.contains(&step));
+    for Registrar { workload, needs } in dependencies.registrars() {
+        if serves_a_configuration(workload) {
+            continue;
+        }
+        for (step, object) in input.all() {
+            let may_be_intercepted = !object.id.namespace.is_empty() || !kinds::is_built_in(&object.id.kind);
+            let is_excused = object.body.annotation(admission::SKIP_ANNOTATION) == Some("*")
+                || object.id.namespace == "kube-system";
+            let is_needed =
+                needs.contains(&step) || exemptions.essential.contains(&step) || serves_a_configuration(step);
+            if may_be_intercepted && !is_excused && !is_needed {
+                draft.wait(step, [workload], Gate::Registered, Reason::Registrar);
+            }
+        }
+    }
+}
+
+/// Returns true if `object` must wait for this webhook, because the webhook may intercept it or its pods.
 fn holds_back(input: &ObjectIndex<'_>, configuration: &Object, webhook: &Value, object: &Object) -> bool {
-    let (requests, namespace) = (input.requests(object), input.namespace_of(object));
-    let home = admission::service(webhook).map(|service| service["namespace"].text());
+    let requests = input.requests(object);
+    let namespace = input.namespace_of(object);
+    let backend_namespace = admission::service(webhook).map(|service| service["namespace"].text());
     // A backend that fills in its own rules may ask for anything that its selectors allow.
     let is_covered = |request: &Request<'_>| {
         request.is_covered_by(&webhook["rules"], webhook)
             || (webhook["rules"].items().is_empty() && request.group != kinds::ADMISSION)
     };
     let mut requests = requests.iter().filter(|request| {
-        !request.is_guess() || (home != Some(request.namespace) && !webhook["rules"].items().is_empty())
+        !request.is_guess()
+            || (backend_namespace != Some(request.namespace) && !webhook["rules"].items().is_empty())
     });
     !admission::is_excused(&object.body, &configuration.body, webhook)
         && requests
             .any(|request| is_covered(request) && request.is_selected_by(webhook, namespace.as_slice()))
 }
 
-/// What is dangerous about a webhook, each as the rest of a sentence about it.
+/// Returns the ways in which a webhook could lock up the cluster, each as the rest of a sentence that starts
+/// with its name.
 fn hazards(
     input: &ObjectIndex<'_>,
     configuration: &Object,
@@ -123,8 +147,9 @@ fn hazards(
             request.plural == "pods" && request.is_intercepted_by(webhook, namespace.as_slice())
         })
     });
-    let plain = json!({"metadata": {"labels": {}}});
-    let reaches_system = Request::pod("kube-system", Some(&plain)).is_intercepted_by(webhook, &[&plain]);
+    let unlabelled = json!({"metadata": {"labels": {}}});
+    let reaches_system =
+        Request::pod("kube-system", Some(&unlabelled)).is_intercepted_by(webhook, &[&unlabelled]);
     if !admission::fails_open(webhook) && intercepts_own_pods {
         hazards.push(format!(
             "fails closed on its own pods: if they all go, none can come back while {} exists",
@@ -151,20 +176,23 @@ fn hazards(
     hazards
 }
 
-/// Exempts what could not be made to wait, and says so.
-pub(super) fn yield_to_cycles(plan: &mut Plan, yielded: &[Edge], reporter: &Reporter) {
+/// Exempts from each webhook the objects whose edges to it were `dropped` to break a cycle, and warns that it
+/// will not see them.
+pub(super) fn exempt_dropped(plan: &mut Plan, dropped: &[Edge], reporter: &Reporter) {
     for (&step, backend) in &mut plan.exemptions.backends {
-        let early = yielded.iter().filter(|edge| edge.reason == Reason::Webhook && edge.before == step);
-        let early: Vec<StepId> = early.map(|edge| edge.after).collect();
-        if let Some(&last) = early.last() {
-            let others = if early.len() > 1 {
-                format!(" and {}", count(early.len() - 1, "other object"))
-            } else {
-                String::new()
-            };
-            let (configuration, example) = (&plan.objects[step].id, &plan.objects[last].id);
-            reporter.warn(format!("{configuration} will not see {example}{others} on a first install, since its own backend waits for that"));
-        }
-        backend.exempt.extend(early);
+        let edges = dropped.iter().filter(|edge| edge.reason == Reason::Webhook && edge.before == step);
+        let unseen: Vec<StepId> = edges.map(|edge| edge.after).collect();
+        let Some((&last, rest)) = unseen.split_last() else { continue };
+        let others = match rest.len() {
+            0 => String::new(),
+            more => format!(" and {}", count(more, "other object")),
+        };
+        let configuration = &plan.objects[step].id;
+        let example = &plan.objects[last].id;
+        reporter.warn(format!(
+            "{configuration} will not see {example}{others} on a first install, \
+             since its own backend waits for that"
+        ));
+        backend.exempt.extend(unseen);
     }
 }

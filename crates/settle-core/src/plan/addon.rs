@@ -1,0 +1,19 @@
+//! The input to a plan.
+
+use crate::{Object, chart::Release};
+
+/// A group of objects that share a default namespace, and that other addons can wait for by name.
+#[derive(Debug, Clone, Default)]
+pub struct Addon {
+    /// This is empty for input that is not a cluster file.
+    pub name: String,
+    /// The namespace of the objects that name none.
+    pub namespace: String,
+    /// Whether an object that names another namespace is an error, as with kubectl's `-n`.
+    pub enforce_namespace: bool,
+    /// The names of the addons that must be ready before this one is applied.
+    pub needs: Vec<String>,
+    pub objects: Vec<Object>,
+    /// The release to record in the inventory once the run succeeds, if the addon is a chart.
+    pub release: Option<Release>,
+}
