@@ -225,7 +225,7 @@ mod tests {
         assert_eq!(secret("{pin: hunter2}").mask(None).text("bad: hunter2, aHVudGVyMg=="), "bad: ***, ***");
     }
 
-    /// Stored in clusters: a change here makes every user's next run rewrite every object.
+    /// The digest is stored in clusters. If it changes, every user's next run rewrites every object.
     #[test]
     fn the_digest_is_stable_and_ignores_key_order_and_server_fields() {
         let plain = desired("{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {a: p, b: q}}");

@@ -22,7 +22,9 @@ use crate::{
 
 /// The version of the stored inventory that this release writes.
 const FORMAT: u64 = 1;
+/// The key of the ConfigMap's data under which the inventory is stored.
 const DATA_KEY: &str = "inventory.json";
+/// The ApplySet label that gives the set's ID on its parent.
 const ID_LABEL: &str = "applyset.kubernetes.io/id";
 
 /// A named group of objects that are applied and pruned together.

@@ -74,7 +74,8 @@ mod tests {
 
     #[test]
     fn a_value_is_masked_however_it_is_spelt() {
-        let (mut mask, encoded) = (Mask::default(), BASE64_STANDARD.encode("a\"bc\nsecond\n"));
+        let mut mask = Mask::default();
+        let encoded = BASE64_STANDARD.encode("a\"bc\nsecond\n");
         mask.add(&json!({"data": {"key": encoded, "flag": "bm8="}}));
         assert_eq!(
             mask.text(&format!(r#"{encoded}, "a\"bc\nsecond", second, no"#)),

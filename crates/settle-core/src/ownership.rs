@@ -54,8 +54,9 @@ pub(crate) fn lost(desired: &Value, live: &Value) -> Vec<String> {
     finder.fields(desired, live, owned, &["apiVersion", "kind", "metadata"]);
     finder.pointer = "/metadata".into();
     finder.fields(&desired["metadata"], &live["metadata"], &owned["f:metadata"], &["name", "namespace"]);
-    // Others may add to an empty mapping or list, unless it is atomic. Only their field sets show which it is,
-    // and the cache does not keep those.
+    // Others may add to a mapping or list that our manifest leaves empty, unless it is atomic: then they have
+    // replaced ours. Only their field sets show which it is, so if the cache has dropped those, it counts as
+    // lost.
     let is_replaced = |pointer: &String| {
         others(live).any(|entry| {
             entry["fieldsV1"].is_null()
@@ -116,8 +117,8 @@ impl DriftFinder {
                     self.fields(desired, live, owned, &[]);
                 }
             }
-            // A mapping that we own without any of its fields is atomic, or else is schemaless and has lost them all.
-            // Only its values tell which.
+            // A mapping that we own without any of its fields is either atomic, or is schemaless and has lost every one
+            // of them. Only its values tell which.
             Value::Object(_) if is_leaf && !owned.is_null() && resembles(desired, live) => {}
             Value::Object(_) if live.is_object() => self.fields(desired, live, owned, &[]),
             Value::Array(items) if !is_leaf => {

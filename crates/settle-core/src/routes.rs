@@ -52,6 +52,7 @@ pub fn samples(route: &Value, gateways: &[Value]) -> Vec<Sample> {
     all.into_iter().filter(|sample| is_literal(&sample.path)).collect()
 }
 
+/// Returns a request for each path of an Ingress, or one for its default backend if no path leads to a Service.
 fn of_ingress(ingress: &Value) -> Vec<Sample> {
     let sample = |host: &Value, path: &Value, backend: &Value| {
         let service = &backend["service"];
@@ -79,6 +80,7 @@ fn of_ingress(ingress: &Value) -> Vec<Sample> {
     samples
 }
 
+/// Returns a request for each rule of an HTTPRoute that leads to a Service and needs no more than a path.
 fn of_http_route(route: &Value, gateways: &[Value]) -> Vec<Sample> {
     let mut listeners = gateways.iter().flat_map(|gateway| gateway["spec"]["listeners"].items());
     let host = route["spec"]["hostnames"][0].as_str().or_else(|| listeners.next()?["hostname"].as_str());

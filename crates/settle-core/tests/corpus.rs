@@ -11,6 +11,7 @@ use settle_core::{
     yaml,
 };
 
+/// One of Argo CD's fixtures, with the health that Argo CD gives it as its `label`.
 struct Sample {
     path: String,
     object: Value,
@@ -22,7 +23,8 @@ impl Sample {
         self.label == "Healthy"
     }
 
-    /// Splits by API group (FNV-1a), so that conventions can be tuned on one half and tried on the other.
+    /// Returns 0 or 1 by a hash (FNV-1a) of the API group, so that conventions can be tuned on one half and
+    /// tried on the other.
     fn half(&self) -> u32 {
         let group = GroupKind::of(&self.object).group;
         let hash =
@@ -45,20 +47,22 @@ fn samples() -> Vec<Sample> {
     labelled.map(read).filter(|sample| sample.object["status"].fields().next().is_some()).collect()
 }
 
-/// The percentages of unhealthy objects that pass, and of healthy ones that are held back.
+/// Prints and returns the percentages of unhealthy objects that pass, and of healthy ones that are held back.
 fn measure<'a>(title: &str, samples: impl Iterator<Item = &'a Sample> + Clone, rules: &Rules) -> [f64; 2] {
     [(false, "unhealthy pass"), (true, "healthy are held back")].map(|(is_healthy, what)| {
         let class = samples.clone().filter(|sample| sample.is_healthy() == is_healthy);
         let is_wrong = |sample: &&Sample| {
             evaluate(&sample.object, &Context::default(), rules).state.passes() != is_healthy
         };
-        let (wrong, all) = (class.clone().filter(is_wrong).count(), class.count());
+        let wrong = class.clone().filter(is_wrong).count();
+        let all = class.count();
         let percent = 100.0 * wrong as f64 / all as f64;
         println!("{title}: {wrong} of {all} {what} ({percent:.1}%)");
         percent
     })
 }
 
+/// Prints every disagreement, and fails if either percentage of [`measure`] is above its limit.
 fn check(title: &str, rules: &Rules, limits: [f64; 2]) {
     let samples = samples();
     for sample in &samples {
@@ -66,7 +70,7 @@ fn check(title: &str, rules: &Rules, limits: [f64; 2]) {
         if verdict.state.passes() != sample.is_healthy() {
             let Sample { path, label, .. } = sample;
             println!(
-                "  {title}, half {}: {path} is {label}, judged {}: {}",
+                "  {title}, half {}: {path} is {label}, and its verdict is {}: {}",
                 sample.half(),
                 verdict.state,
                 verdict.reason

@@ -20,7 +20,9 @@ use crate::{GroupKind, Json, Object, kinds, selector};
 pub const RUN_LABEL: &str = "kubesettle.dev/probe-run";
 /// The label by which the probe and control webhooks select the objects that are meant for them.
 const SELECTOR_LABEL: &str = "kubesettle.dev/probe";
+/// The name of the probe webhook, by which the API server's errors about it are recognised.
 const PROBE_WEBHOOK: &str = "twin.probe.kubesettle.dev";
+/// The name of the control webhook, by which the API server's errors about it are recognised.
 const CONTROL_WEBHOOK: &str = "control.probe.kubesettle.dev";
 /// The name of every sample object, and part of the names of what a probe registers.
 const NAME: &str = "settle-probe";

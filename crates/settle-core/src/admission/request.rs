@@ -60,7 +60,8 @@ impl<'a> Request<'a> {
             object: Some(object),
             is_derived: false,
         }];
-        let (kind, template) = (GroupKind::of(object), pod_spec::template(object));
+        let kind = GroupKind::of(object);
+        let template = pod_spec::template(object);
         match kind.pair() {
             kinds::POD | ("", "PodTemplate") => return requests,
             kinds::DEPLOYMENT => requests.push(Self::derived(("apps", "replicasets"), namespace, template)),
@@ -112,8 +113,9 @@ impl<'a> Request<'a> {
     /// Returns true if the selectors and match conditions of `holder`, a webhook or policy, may let this
     /// request through to it. `namespaces` is as for [`Self::is_intercepted_by`].
     pub fn is_selected_by(&self, holder: &Value, namespaces: &[&Value]) -> bool {
+        // For a request about a Namespace, the namespace selector is matched against that Namespace itself.
         let is_namespace = (self.group, self.plural.as_str()) == ("", "namespaces");
-        let own_namespace = self.object.filter(|_| is_namespace);
+        let own_namespace = if is_namespace { self.object } else { None };
         let name = own_namespace.map_or(self.namespace, Json::name);
         let in_namespace = |namespace: Option<&Value>| {
             selector::may_match(&holder["namespaceSelector"], |key| match key {

@@ -10,6 +10,7 @@ use crate::{Error, Json, Location, Object, ObjectId, Result, hook::HookPhase, ma
 /// The `type` of the Secret that stores delete hooks.
 const RECORD_TYPE: &str = "kubesettle.dev/delete-hooks";
 
+/// The key of the Secret's data under which the hooks are stored.
 const RECORD_KEY: &str = "hooks.json";
 
 /// The version of the stored hooks that this release writes.

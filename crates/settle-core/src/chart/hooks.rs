@@ -10,7 +10,9 @@ use crate::{
     verdict::{self, Context, Rules, State},
 };
 
+/// The annotation that makes an object a hook, and lists its events, such as `pre-install`.
 const HOOK_ANNOTATION: &str = "helm.sh/hook";
+/// The annotation that lists when Helm deletes a hook.
 const DELETE_POLICY_ANNOTATION: &str = "helm.sh/hook-delete-policy";
 /// The annotation that says which install, upgrade or deletion a hook was created for.
 const RUN_ANNOTATION: &str = "kubesettle.dev/hook-run";

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 use super::confinement::forbidden;
 use crate::{Error, Json, Result, yaml};
 
+/// The fields that a kubeconfig's cluster may have. None of them names a file.
 const ALLOWED_FOR_CLUSTER: [&str; 5] =
     ["server", "certificate-authority-data", "tls-server-name", "insecure-skip-tls-verify", "proxy-url"];
+/// The fields that a kubeconfig's user may have. None of them names a file or a program.
 const ALLOWED_FOR_USER: [&str; 5] =
     ["token", "client-certificate-data", "client-key-data", "as", "as-groups"];
 /// Fields that are harmless and not needed, and so are dropped without an error.

@@ -6,6 +6,7 @@ use crate::Json;
 
 /// Lists are merged by the first of these fields that tells their items apart. Other lists are replaced.
 const MERGE_KEYS: [&str; 4] = ["mountPath", "containerPort", "port", "name"];
+/// The key with which a patch asks to `delete` or `replace` the mapping that holds it.
 const DIRECTIVE: &str = "$patch";
 
 /// Merges `change` into `target` as a JSON merge patch would, with two additions. Lists whose items have a

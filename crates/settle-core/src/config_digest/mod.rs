@@ -17,7 +17,9 @@ use crate::{
     pod_spec::{self, ConfigRef},
 };
 
+/// The annotation on a workload that holds its [`Record`].
 const RECORD_ANNOTATION: &str = "kubesettle.dev/config";
+/// The annotation on a pod template whose change makes the workload replace its pods.
 const TOKEN_ANNOTATION: &str = "kubesettle.dev/config-digest";
 /// The annotation that turns restarts off when it is `"false"`, on a workload or on a ConfigMap or Secret.
 const OPT_OUT_ANNOTATION: &str = "kubesettle.dev/restart-on-change";
@@ -249,7 +251,7 @@ fn parse_record(text: &str) -> Result<Record, String> {
     let stored: Value = serde_json::from_str(text).unwrap_or_default();
     crate::refuse_newer(format_args!("its {RECORD_ANNOTATION}"), &stored["format"], FORMAT)
         .map_err(|error| error.message)?;
-    // A damaged record is as good as none.
+    // A damaged record is treated as missing, and is written anew.
     Ok(Record::deserialize(stored).unwrap_or_default())
 }
 

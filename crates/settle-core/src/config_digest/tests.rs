@@ -92,7 +92,7 @@ fn a_secret_of_its_own_counts_from_when_it_is_filled() {
     assert_eq!(restarts(WHOLE, &states, false), [true, true]);
 }
 
-/// Stored in clusters: a change here restarts every user's workloads.
+/// The record is stored in clusters. If its digests change, every user's workloads restart.
 #[test]
 fn the_record_is_stable_keyed_and_versioned() {
     let workload = workload("containers: [{envFrom: [{secretRef: {name: s}}, {configMapRef: {name: c}}]}]");

@@ -13,7 +13,9 @@ use crate::{
     prune::DISPOSABLE,
 };
 
+/// The name of the injector's Deployment, Service, service account and settings Secret.
 const INJECTOR: &str = "injector";
+/// The port on which the injector listens in its pod.
 const PORT: u16 = 8443;
 
 /// Where the injector runs.

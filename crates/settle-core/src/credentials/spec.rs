@@ -25,6 +25,7 @@ const GOOGLE_FILE: &str = "google.json";
 /// The variables from which Google's libraries and tools, old and new, read the project.
 const GOOGLE_PROJECT_VARIABLES: [&str; 4] =
     ["GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GCP_PROJECT", "CLOUDSDK_CORE_PROJECT"];
+/// The registries that a token from Google is for, unless `hosts` names others.
 const GOOGLE_REGISTRIES: [&str; 3] = ["gcr.io", "*.gcr.io", "*.pkg.dev"];
 
 /// Cloud credentials to give to pods, for development. Whoever can run a pod in the chosen namespaces can

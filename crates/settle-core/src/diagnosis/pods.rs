@@ -21,6 +21,7 @@ pub(super) fn examine(pod: &Value, cluster: &impl ObjectLookup) -> Vec<Finding> 
     findings
 }
 
+/// Returns the findings of the earliest stage in the pod's life that has gone wrong.
 fn find_causes(pod: &Value, cluster: &impl ObjectLookup) -> Vec<Finding> {
     let status = &pod["status"];
     let Some(node) = pod["spec"]["nodeName"].as_str() else { return unscheduled(pod, cluster) };
@@ -31,7 +32,7 @@ fn find_causes(pod: &Value, cluster: &impl ObjectLookup) -> Vec<Finding> {
         && let Some(node_finding) = cluster.get(NODE, "", node).and_then(unready_node)
     {
         return vec![
-            Finding::new(pod, "on a sick node", format!("its node {node} is not ready")),
+            Finding::new(pod, "on an unready node", format!("its node {node} is not ready")),
             node_finding,
         ];
     }
@@ -82,7 +83,7 @@ fn unready_node(node: &Value) -> Option<Finding> {
         Some(ready) => ready["message"].text().trim_end_matches('.'),
         None => "its kubelet has not reported",
     };
-    Some(Finding::new(node, "sick node", format!("not ready: {why}")))
+    Some(Finding::new(node, "unready node", format!("not ready: {why}")))
 }
 
 fn unmet_readiness_gate(pod: &Value) -> Option<Finding> {

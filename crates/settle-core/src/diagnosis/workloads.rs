@@ -33,7 +33,12 @@ pub(super) fn examine(object: &Value, cluster: &impl ObjectLookup) -> Vec<Findin
     let mut own: Vec<&Value> = cluster.pods(object).into_iter().filter(is_own).collect();
 
     let newest = own.iter().filter_map(|pod| pod["metadata"]["creationTimestamp"].time()).max();
-    let mut findings = Vec::from_iter(creator.and_then(|creator| creation_failure(creator, newest, cluster)));
+    let mut findings = Vec::new();
+    if let Some(creator) = creator
+        && let Some(failure) = creation_failure(creator, newest, cluster)
+    {
+        findings.push(failure);
+    }
 
     own.sort_by_key(|pod| (pod.is_terminating(), !is_current(pod)));
     for pod in own {

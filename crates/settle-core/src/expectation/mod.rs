@@ -25,6 +25,7 @@ pub struct Expectation {
     form: Form,
 }
 
+/// The kinds of expectation, one for each keyword.
 #[derive(Debug, Clone)]
 enum Form {
     Create,
@@ -127,7 +128,7 @@ fn parse_field(argument: &str) -> Result<Form, String> {
         Some(value) if value.starts_with('=') => return Err("compare with one `=`".into()),
         _ => {}
     }
-    // Quotes meant for a shell arrive here when there is no shell.
+    // Quotes that were meant for a shell are still there if the command was not run through one.
     let path = ['\'', '"'].into_iter().find_map(|q| path.strip_prefix(q)?.strip_suffix(q)).unwrap_or(path);
     Ok(Form::Field {
         shown: path.trim_matches(['{', '}']).into(),

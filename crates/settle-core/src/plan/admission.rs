@@ -39,7 +39,9 @@ fn conversion(input: &ObjectIndex<'_>, draft: &mut Draft, crd: &Value) {
     let backend = input.behind(&crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"]);
     let stored = crd["spec"]["versions"].items().iter().find(|version| version["storage"] == true);
     let kind = kinds::defined_by(crd);
-    if let Some(stored) = stored.filter(|_| !backend.is_empty()) {
+    if let Some(stored) = stored
+        && !backend.is_empty()
+    {
         for (step, _) in
             input.all().filter(|(_, object)| object.id.kind == kind && stored["name"] != object.version())
         {

@@ -153,7 +153,7 @@ impl<'a> Dependencies<'a> {
             if !siblings.iter().any(|(_, other)| is_unrelated(other)) {
                 steps.extend(siblings.iter().map(|(step, _)| *step));
             }
-            // An operator's network comes up only once its resources exist.
+            // If the workload is a network operator, the network comes up only once its custom resources exist.
             let is_its_resource = |other: &Object| {
                 !kinds::is_built_in(&other.id.kind)
                     && self.permissions.get(&step).is_some_and(|permissions| {

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{Error, Result};
 
+/// The plan as a graph. A node's index is its step, and an edge leads from `before` to `after`.
 type Graph = DiGraph<(), Edge>;
 
 /// Removes duplicate edges, drops those that would close a cycle, and sets `plan.order`. Returns the dropped

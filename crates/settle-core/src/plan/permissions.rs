@@ -11,8 +11,11 @@ use super::{
 };
 use crate::{Json, Object, ObjectId, kinds::RBAC, selector};
 
+/// The verbs with which an object can be read.
 pub(super) const READ: &[&str] = &["get", "list", "watch"];
+/// The verbs with which an existing object can be changed.
 pub(super) const CHANGE: &[&str] = &["update", "patch"];
+/// The verbs with which an object can be created or changed.
 pub(super) const WRITE: &[&str] = &["create", "update", "patch"];
 
 /// The RBAC rules that the input grants to one workload.

@@ -136,6 +136,8 @@ fn class(input: &ObjectIndex<'_>, draft: &mut Draft, step: StepId, class: &Class
 /// The steps of the role bindings, by the user or group name of each of their subjects.
 type BindingsBySubject = HashMap<String, Vec<StepId>>;
 
+/// Indexes the input's role bindings. A service account goes by its user name,
+/// `system:serviceaccount:NAMESPACE:NAME`.
 fn bindings_by_subject(input: &ObjectIndex<'_>) -> BindingsBySubject {
     let mut bindings = BindingsBySubject::new();
     for (step, binding) in

@@ -8,7 +8,8 @@ fn addon(name: &str, needs: &[&str], lines: &str) -> Addon {
     let document = |line: &str| {
         let mut parts = line.split('|');
         let head: Vec<&str> = parts.next().unwrap().split_whitespace().collect();
-        let (metadata, rest) = (parts.next().unwrap_or(""), parts.next().unwrap_or(""));
+        let metadata = parts.next().unwrap_or("");
+        let rest = parts.next().unwrap_or("");
         format!(
             "--- {{apiVersion: {}, kind: {}, metadata: {{name: {}, {metadata}}}, {rest}}}\n",
             head[0], head[1], head[2]

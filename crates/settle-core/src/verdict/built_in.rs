@@ -92,6 +92,7 @@ fn ingress(object: &Value, context: &Context) -> Verdict {
     }
 }
 
+/// A request for a certificate is ready once that is issued, and has failed if it was denied or its signer gave up.
 fn signing_request(object: &Value) -> Verdict {
     if let Some(rejection) = object.true_condition("Denied").or(object.true_condition("Failed")) {
         Verdict::failed(explain(rejection))
@@ -115,6 +116,7 @@ fn volume_attachment(object: &Value) -> Verdict {
     }
 }
 
+/// A ResourceClaim is always ready, since it is allocated only when a pod uses it.
 fn resource_claim(object: &Value) -> Verdict {
     match object["status"]["allocation"] {
         Value::Null => Verdict::ready("unused; it is allocated when a pod first uses it"),
@@ -122,6 +124,7 @@ fn resource_claim(object: &Value) -> Verdict {
     }
 }
 
+/// A PersistentVolumeClaim is ready once it is bound, or if it is only waiting for a first pod to use it.
 fn claim(object: &Value, context: &Context) -> Verdict {
     match object["status"]["phase"].text() {
         "Bound" if object.true_condition("Resizing").is_some() => {

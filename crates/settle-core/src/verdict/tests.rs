@@ -7,7 +7,13 @@ use crate::yaml;
 
 pub(crate) fn object(api_version: &str, kind: &str, spec: &str, status: &str) -> Value {
     let parse = |text: &str| yaml::parse("t", format!("{{{text}}}").as_bytes(), 0).unwrap().remove(0).value;
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"generation": 2}, "spec": parse(spec), "status": parse(status)})
+    json!({
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {"generation": 2},
+        "spec": parse(spec),
+        "status": parse(status),
+    })
 }
 
 fn evaluate(object: &Value, context: &Context) -> Verdict {
@@ -120,14 +126,11 @@ fn a_status_for_an_earlier_generation_is_no_evidence() {
 }
 
 #[test]
-fn a_resource_without_a_status_is_judged_by_its_definition() {
+fn a_resource_without_a_status_is_evaluated_by_its_definition() {
     let state = |version: Value, seconds| {
         let status_contract = Some(StatusContract::of(&json!({"spec": {"versions": [version]}}), "v1"));
-        let context = Context {
-            status_contract: status_contract,
-            age: Some(Duration::from_secs(seconds)),
-            ..Context::default()
-        };
+        let context =
+            Context { status_contract, age: Some(Duration::from_secs(seconds)), ..Context::default() };
         evaluate(&object("a.test/v1", "Widget", "", ""), &context).state
     };
     let declared = json!({"name": "v1", "subresources": {"status": {}}});

@@ -114,6 +114,8 @@ pub(super) fn stateful_set(object: &Value) -> Verdict {
     pods.verdict()
 }
 
+/// A DaemonSet is ready once every node that it is for has an available, current pod. It waits if the cluster
+/// has no nodes yet.
 pub(super) fn daemon_set(object: &Value, context: &Context) -> Verdict {
     let status = &object["status"];
     let desired = status["desiredNumberScheduled"].int();
@@ -156,6 +158,7 @@ pub(super) fn job(object: &Value) -> Verdict {
     })
 }
 
+/// A Pod is ready while it runs with a true `Ready` condition, and once it has succeeded.
 pub(super) fn pod(object: &Value) -> Verdict {
     let status = &object["status"];
     match status["phase"].text() {

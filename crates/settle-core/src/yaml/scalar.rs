@@ -36,6 +36,7 @@ fn implicit(text: &str) -> Result<Value, &'static str> {
     })
 }
 
+/// Parses a decimal, hexadecimal, octal or binary integer. A leading zero means octal.
 fn integer(text: &str) -> Option<Value> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let (radix, digits) = match unsigned.as_bytes() {
@@ -45,7 +46,11 @@ fn integer(text: &str) -> Option<Value> {
         [b'0', _, ..] => (8, &unsigned[1..]),
         _ => (10, unsigned),
     };
-    let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    // Rust would accept a second sign here.
+    if digits.starts_with('+') {
+        return None;
+    }
+    let magnitude = u64::from_str_radix(digits, radix).ok()?;
     if text.starts_with('-') {
         0_i64.checked_sub_unsigned(magnitude).map(Value::from)
     } else {

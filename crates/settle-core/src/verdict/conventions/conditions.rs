@@ -106,7 +106,7 @@ fn meaning_when_true(name: &str) -> Option<Meaning> {
     let name = name.rsplit('/').next().unwrap_or(name);
     let last = words::split(name).last().and_then(|word| words::meaning_of_word(word));
     match words::meaning(name) {
-        // In `ScalingActive` the first word is only the subject.
+        // In a type such as `ScalingActive`, the first word only names the subject, and the last gives the meaning.
         Some(Meaning::InProgress) if last == Some(Meaning::Good) => last,
         // As a phase, `Scheduled` is a step on the way. As a condition it is a step achieved, and says nothing.
         Some(Meaning::InProgress) if name.ends_with("Scheduled") => None,

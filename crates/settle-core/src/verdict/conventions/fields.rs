@@ -27,6 +27,7 @@ pub(super) fn read(object: &Value, evidence: &mut Evidence) {
     StatusReader { object, runs_to_completion, evidence }.part(&object["status"], "", 0);
 }
 
+/// Walks the status of one object.
 struct StatusReader<'a> {
     object: &'a Value,
     runs_to_completion: bool,
@@ -56,7 +57,9 @@ impl StatusReader<'_> {
             let is_current =
                 key.starts_with("lastOperation") || !name.iter().any(|word| words::has(NOT_CURRENT, word));
             let label = format!("{path}{key}");
-            if let Some(text) = error_text(value).filter(|_| is_error_field(&name)) {
+            if is_error_field(&name)
+                && let Some(text) = error_text(value)
+            {
                 self.evidence.weakly_against(format!("{label}: {text}"));
             } else if is_current {
                 self.field(holder, &label, &name, value, depth);

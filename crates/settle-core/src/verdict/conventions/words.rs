@@ -9,11 +9,11 @@ pub(super) enum Meaning {
 }
 
 /// Words that say that something works or has succeeded.
-const GOOD: &str = "accepted active admitted applied approved attached available bound complete completed compliant pass passed \
-    configured connected created current deployed done established exists finished green health healthy \
-    initialized installed issued live ok online operational programmed provisioned published reachable ready \
-    reconciled registered resolved running serving stable started succeed succeeded success successful \
-    successfully synced synchronized true up updated valid validated verified";
+const GOOD: &str = "accepted active admitted applied approved attached available bound complete completed \
+    compliant configured connected created current deployed done established exists finished green health \
+    healthy initialized installed issued live ok online operational pass passed programmed provisioned \
+    published reachable ready reconciled registered resolved running serving stable started succeed succeeded \
+    success successful successfully synced synchronized true up updated valid validated verified";
 
 /// Words that say that something is not there yet. So does any word that ends in `ing`, unless another list has it.
 const IN_PROGRESS: &str = "backoff false init paused progress queued requested retry scheduled submitted suspended \

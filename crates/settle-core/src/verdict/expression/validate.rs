@@ -8,6 +8,7 @@ use cel::{
 use super::runtime::{ENV, VARIABLES, catch_panic};
 use crate::text::did_you_mean;
 
+/// The longest expression that is accepted.
 const MAX_BYTES: usize = 2048;
 /// How deeply brackets may nest. The parser recurses, and this fits a 2 MiB stack in a debug build.
 pub(super) const MAX_NESTING: u16 = 20;

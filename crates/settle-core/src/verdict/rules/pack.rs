@@ -13,6 +13,7 @@ use crate::{GroupKind, verdict::state::Verdict, yaml, yaml::Lines};
 
 pub(super) const TEXT: &str = include_str!("pack.yaml");
 
+/// The rules of `pack.yaml`, in order of precedence.
 struct Pack {
     lines: Lines,
     rules: Vec<LazyRule>,

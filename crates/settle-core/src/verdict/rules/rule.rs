@@ -12,6 +12,7 @@ use crate::{
     },
 };
 
+/// A readiness rule whose expressions have been compiled.
 #[derive(Debug)]
 pub(super) struct Rule {
     pub(super) selector: Selector,
@@ -115,7 +116,7 @@ impl Tests {
 
     /// Evaluates the rule's `reason`, except for a Secret, whose values it could reveal.
     fn reason(&self, object: &Value) -> Option<String> {
-        self.reason.as_ref().filter(|_| !is_secret(object))?.text(object)
+        if is_secret(object) { None } else { self.reason.as_ref()?.text(object) }
     }
 
     /// Explains why an object is not ready. It prefers the rule's `reason`, then what the controller has put

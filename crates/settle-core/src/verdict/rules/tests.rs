@@ -65,11 +65,12 @@ fn a_rule_applies_only_to_what_it_selects() {
 
 #[test]
 fn the_first_rule_to_answer_decides() {
-    let (yes, no) = (rules("- {kind: Widget, ready: true}"), rules("- {kind: Widget, ready: false}"));
+    let yes = rules("- {kind: Widget, ready: true}");
+    let no = rules("- {kind: Widget, ready: false}");
     assert_eq!(state(&yes.clone().overriding(no.clone()), ""), Ready);
     assert_eq!(state(&rules("- {kind: Widget, pending: false}").overriding(yes), ""), Ready);
     let verdict = evaluate(&widget(""), &Context::default(), &no.waive("WIDGET.a.test", "w"));
-    assert_eq!(verdict, Verdict::unverified("waived"));
+    assert_eq!(verdict, Verdict::waived(None));
 }
 
 #[test]
