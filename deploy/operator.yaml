@@ -28,13 +28,15 @@ spec:
       openAPIV3Schema:
         properties:
           spec:
+            description: What the cluster should be like.
             properties:
               addons:
+                description: What to install on the cluster.
                 items:
-                  description: It has one of `manifests`, `helm`, `kustomize` and `credentials`.
+                  description: Something to install on the cluster. Give it exactly one of `manifests`, `helm`, `kustomize` and `credentials`.
                   properties:
                     configMap:
-                      description: "For the operator: a ConfigMap in the resource's namespace, whose every key holds manifests."
+                      description: "Only for the operator: a ConfigMap in the resource's namespace, each key of which holds manifests."
                       type: string
                     credentials:
                       description: Makes this the built-in addon that gives pods your cloud credentials.
@@ -43,34 +45,44 @@ spec:
                           additionalProperties:
                             nullable: false
                             type: string
+                          description: Environment variables to set in every container. Their values are kept in a Secret.
                           type: object
                         files:
+                          description: Files from this machine to mount in every container, under `/var/run/secrets/kubesettle.dev`.
                           items:
+                            description: A file of credentials to mount in every container.
                             properties:
                               env:
-                                description: A variable to set to its path in the pod.
+                                description: An environment variable to set to its path in the container.
                                 type: string
                               mountPath:
+                                description: An absolute path at which to mount it as well. Running pods do not see changes to the file there.
                                 type: string
                               name:
+                                description: Its name in the container. The default is the file name of `source`.
                                 type: string
                               source:
+                                description: Its path on this machine, which may start with `~`.
                                 type: string
                             required:
                             - source
                             type: object
                           type: array
                         google:
+                          description: Gives pods your Google application default credentials. Write `{}` to use the defaults.
                           properties:
                             file:
+                              description: The credentials file. The default is `GOOGLE_APPLICATION_CREDENTIALS`, or else the file that gcloud writes.
                               type: string
                             project:
+                              description: The project that pods use. The default is your `GOOGLE_CLOUD_PROJECT`, or else the file's project.
                               type: string
                           type: object
                         image:
-                          description: Needed wherever the injector runs in a pod.
+                          description: The injector's image. It is required except with the `local` provider, where the injector is a process.
                           type: string
                         namespaceSelector:
+                          description: Selects by label the namespaces whose pods get the credentials, besides those in `namespaces`.
                           properties:
                             matchExpressions:
                               items:
@@ -83,59 +95,68 @@ spec:
                               type: object
                           type: object
                         namespaces:
+                          description: The namespaces whose pods get the credentials. This or `namespaceSelector` is required, except with `local`.
                           items:
                             type: string
                           type: array
                         registry:
+                          description: Adds a pull secret to service accounts and pods, and keeps its token fresh.
                           properties:
                             hosts:
+                              description: The registries that the token is for. With Google's credentials, the default is Google's registries.
                               items:
                                 type: string
                               type: array
                             lifetime:
+                              description: How long a token from `tokenCommand` is valid. The default is `1h`.
                               type: string
                             tokenCommand:
+                              description: A command that prints a token, as a list of words. Without it, the token comes from Google.
                               items:
                                 type: string
                               type: array
                             username:
+                              description: The user to log in as. The default is `oauth2accesstoken`.
                               type: string
                           type: object
                       type: object
                     enabled:
-                      description: "`false` is the same as taking the addon out of the file."
+                      description: Setting this to `false` is the same as taking the addon out of the file.
                       type: boolean
                     exclude:
-                      description: Objects to leave out.
+                      description: Objects of this addon to leave out.
                       items:
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
                     helm:
+                      description: A Helm chart to render and apply.
                       properties:
                         chart:
-                          description: A folder, an archive, an `oci://` reference, a URL, or a name in `repo`.
+                          description: "The chart: a folder, an archive, an `oci://` reference, a URL, or the name of a chart in `repo`."
                           type: string
                         earlyPostHooks:
-                          description: Start post-install and post-upgrade hooks once the chart is applied, and not only once it is ready.
+                          description: "Whether post-install and post-upgrade hooks start once the chart is applied, without waiting until it\nis ready."
                           type: boolean
                         plainHttp:
-                          description: Reach the OCI registry without TLS.
+                          description: Whether to reach the OCI registry without TLS.
                           type: boolean
                         release:
-                          description: The name of the release, if not the addon's.
+                          description: The name of the release. The default is the addon's name.
                           type: string
                         repo:
                           description: The URL of a chart repository.
                           type: string
                         values:
-                          description: These override the files.
+                          description: Values that override those in `valuesFiles`.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         valuesFiles:
+                          description: Files of values. Later ones override earlier ones.
                           items:
                             type: string
                           type: array
                         version:
+                          description: The version of the chart to pull, or a range. A chart with an exact version is downloaded only once.
                           type: string
                       required:
                       - chart
@@ -146,61 +167,65 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
                     inline:
-                      description: Objects, beside or in place of `manifests`.
+                      description: Objects that are written out here, in addition to `manifests` or in their place.
                       items:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
                     kustomize:
-                      description: The folder or URL of a kustomization.
+                      description: The folder or URL of a kustomization to build and apply.
                       type: string
                     manifests:
-                      description: Files, folders and https URLs.
+                      description: Files, folders and https URLs to read objects from. Paths are relative to the cluster file.
                       items:
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
                     name:
+                      description: The name by which `needs` and messages refer to this addon.
                       type: string
                     namespace:
-                      description: For objects that name none. It is created if it is missing.
+                      description: The namespace for objects that name none. It is created if it is missing.
                       type: string
                     needs:
-                      description: Addons that must be ready first.
+                      description: The names of the addons that must be ready before this one is applied.
                       items:
                         type: string
                       type: array
                     patches:
+                      description: Changes to make to this addon's objects before they are applied.
                       items:
+                        description: A change to make to some of an addon's objects.
                         properties:
                           patch:
-                            description: A mapping to merge, a list of JSON patch operations, or either as YAML text.
+                            description: A mapping to merge into the object, or a list of JSON patch operations. Either may be given as YAML text.
                             x-kubernetes-preserve-unknown-fields: true
                           target:
-                            description: Without one, the patch's own `kind` and `metadata.name` choose the object.
+                            description: The objects to change. The default is the one that the patch's own `kind` and `metadata.name` name.
                             x-kubernetes-preserve-unknown-fields: true
                         required:
                         - patch
                         type: object
                       type: array
                     substitute:
-                      description: Fill in `${NAME}` in its manifests, its kustomization's output or its values files too.
+                      description: Whether `${NAME}` is also filled in within its manifests, its kustomization's output or its values files.
                       type: boolean
                   required:
                   - name
                   type: object
                 type: array
               deletionPolicy:
-                description: What the operator does when the resource is deleted.
+                description: What the operator does with the cluster when its Cluster resource is deleted.
                 enum:
                 - Orphan
                 - Delete
                 type: string
               pools:
-                description: Without it, the choice is the provider's. An empty list asks for no nodes.
+                description: The cluster's groups of nodes. If this is left out, the provider chooses. An empty list means no nodes.
                 items:
-                  description: The fields after `taints` are for `aks`.
+                  description: A group of identical nodes. Only `aks` takes fields other than `name`, `count`, `labels` and `taints`.
                   properties:
                     autoscale:
+                      description: Lets the cluster autoscaler choose the number of nodes. Use it in place of `count`.
                       properties:
                         max:
                           type: integer
@@ -211,21 +236,25 @@ spec:
                       - max
                       type: object
                     count:
-                      description: The default is 1.
+                      description: The number of nodes. The default is 1.
                       type: integer
                     diskGB:
+                      description: The size of each node's OS disk, in GB.
                       type: integer
                     labels:
                       additionalProperties:
                         nullable: false
                         type: string
+                      description: Labels for each of its nodes.
                       type: object
                     maxPods:
+                      description: The most pods that one node may run.
                       type: integer
                     maxSurge:
-                      description: Such as `1` or `33%`, in quotes.
+                      description: How many extra nodes an upgrade may add, as a number or a percentage in quotes, such as `"1"` or `"33%"`.
                       type: string
                     mode:
+                      description: Whether the pool hosts AKS's system pods. If no pool says `System`, the first one without a mode does.
                       enum:
                       - System
                       - User
@@ -233,16 +262,19 @@ spec:
                     name:
                       type: string
                     properties:
-                      description: Merged into the agent pool's `properties`.
+                      description: Any other settings, which are merged into the `properties` of Azure's agent pool.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     size:
-                      description: Of its machines, such as `Standard_D4ds_v5`.
+                      description: The size of its virtual machines, such as `Standard_D4ds_v5`.
                       type: string
                     taints:
+                      description: Taints for each of its nodes.
                       items:
+                        description: A taint on a node, which keeps away the pods that do not tolerate it.
                         properties:
                           effect:
+                            description: What a taint does to the pods that do not tolerate it.
                             enum:
                             - NoSchedule
                             - PreferNoSchedule
@@ -258,9 +290,10 @@ spec:
                         type: object
                       type: array
                     version:
-                      description: If not the cluster's.
+                      description: The Kubernetes version of its nodes. The default is the cluster's.
                       type: string
                     zones:
+                      description: The availability zones to spread its nodes over.
                       items:
                         type: string
                       type: array
@@ -269,11 +302,14 @@ spec:
                   type: object
                 type: array
               provider:
+                description: Where the cluster comes from. Give exactly one provider; the default is `local`.
                 properties:
                   aks:
+                    description: A cluster in Azure Kubernetes Service. Only the fields that you set are compared with the real cluster.
                     properties:
                       addons:
                         additionalProperties:
+                          description: Turns one of AKS's own addons on or off, and configures it.
                           nullable: false
                           properties:
                             config:
@@ -286,20 +322,21 @@ spec:
                           required:
                           - enabled
                           type: object
-                        description: AKS's own addons, by its names for them.
+                        description: AKS's own addons, by the names that Azure has for them.
                         type: object
                       adminKubeconfig:
-                        description: Fetch the administrator's kubeconfig, and not the user's.
+                        description: Whether to fetch the administrator's kubeconfig in place of the user's.
                         type: boolean
                       apiVersion:
+                        description: The version of Azure's API to use, such as `2025-08-01`.
                         type: string
                       authorizedRanges:
-                        description: Who may reach the API server. `[]` lets everyone.
+                        description: The IP ranges that may reach the API server. An empty list allows all.
                         items:
                           type: string
                         type: array
                       credentials:
-                        description: By default, whichever of the first three the environment has. Never a managed identity.
+                        description: How to sign in to Azure. The default depends on the environment, and is never `managedIdentity`.
                         enum:
                         - clientSecret
                         - workloadIdentity
@@ -307,40 +344,41 @@ spec:
                         - managedIdentity
                         type: string
                       credentialsSecret:
-                        description: "For the operator: a Secret with AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET."
+                        description: "Only for the operator: a Secret with the keys AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET."
                         type: string
                       dnsPrefix:
+                        description: The start of the API server's DNS name.
                         type: string
                       endpoints:
-                        description: For other clouds than the public one.
+                        description: The URLs of an Azure cloud other than the public one.
                         properties:
                           authority:
-                            description: Microsoft Entra's URL.
+                            description: The URL of Microsoft Entra, which issues the tokens.
                             type: string
                           management:
-                            description: Azure Resource Manager's URL. Tokens are sent nowhere else.
+                            description: The URL of Azure Resource Manager. Tokens are sent nowhere else.
                             type: string
                         required:
                         - management
                         - authority
                         type: object
                       identity:
-                        description: "`system`, or the resource id of a user-assigned identity."
+                        description: "The cluster's identity: `system`, which is the default, or the resource ID of a user-assigned identity."
                         type: string
                       import:
-                        description: Manage a cluster that exists. It is never deleted, and pools that the file does not list are left.
+                        description: "Whether to manage a cluster that already exists. It is never deleted, and pools that are not listed\nhere stay."
                         type: boolean
                       location:
-                        description: Needed to create the cluster.
+                        description: The Azure region, such as `westeurope`. It is required unless the cluster is imported.
                         type: string
                       monitoringWorkspace:
-                        description: The resource id of a Log Analytics workspace, for Container Insights.
+                        description: The resource ID of a Log Analytics workspace. Setting it turns on Container Insights.
                         type: string
                       name:
-                        description: In Azure, if not `metadata.name`.
+                        description: The cluster's name in Azure. The default is `metadata.name`.
                         type: string
                       network:
-                        description: The fields have Azure's own values.
+                        description: The cluster's network. Each field takes the same values as its counterpart in Azure's `networkProfile`.
                         properties:
                           dataplane:
                             type: string
@@ -362,88 +400,102 @@ spec:
                             type: string
                         type: object
                       private:
+                        description: Whether the API server can be reached only from the cluster's virtual network.
                         type: boolean
                       properties:
-                        description: Merged into the resource's `properties`.
+                        description: Any other settings, which are merged into the `properties` of Azure's managed cluster.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       resourceGroup:
-                        description: It is created if it is missing.
+                        description: The cluster's resource group. It is created if it is missing.
                         type: string
                       ssh:
+                        description: The SSH login for the cluster's Linux nodes.
                         properties:
                           publicKey:
                             type: string
                           user:
-                            description: The default is `azureuser`.
+                            description: The name of the user. The default is `azureuser`.
                             type: string
                         required:
                         - publicKey
                         type: object
                       subscription:
+                        description: The ID of the Azure subscription.
                         type: string
                       tags:
                         additionalProperties:
                           nullable: true
                           type: string
-                        description: Other tags are left. `null` removes one.
+                        description: Tags to set on the cluster. Other tags are left as they are, and `null` removes one.
                         type: object
                     required:
                     - subscription
                     - resourceGroup
                     type: object
                   existing:
+                    description: How to reach a cluster that already exists.
                     properties:
                       context:
+                        description: The context to use. The default is the kubeconfig's current one.
                         type: string
                       kubeconfig:
+                        description: The kubeconfig file to use. The default is the one that kubectl would use.
                         type: string
                       kubeconfigSecret:
-                        description: "For the operator: a Secret in the resource's namespace, with the key `kubeconfig` or `value`."
+                        description: "Only for the operator: a Secret in the resource's namespace, with a kubeconfig under `kubeconfig` or\n`value`."
                         type: string
                       serviceAccount:
-                        description: "For the operator: the account in the resource's namespace to act as, on the operator's own cluster."
+                        description: "Only for the operator: a service account in the resource's namespace to act as, on the operator's cluster."
                         type: string
                     type: object
                   hosts:
+                    description: A cluster that kubeadm builds on machines that are reached over SSH.
                     properties:
                       controlPlaneEndpoint:
-                        description: "`HOST:PORT` of what leads to the API servers. Several control planes need one, from the start."
+                        description: The `HOST:PORT` that leads to all the API servers. To have several control planes, set it from the start.
                         type: string
                       kubeadm:
-                        description: kubeadm's own configuration documents, each with its `kind`.
+                        description: Configuration documents for kubeadm, at most one of each `kind`.
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
                       machines:
+                        description: The machines, each of which becomes a node. At least one must have the role `control-plane`.
                         items:
+                          description: One machine of the cluster.
                           properties:
                             address:
-                              description: "As `ssh` takes it: an address, a name, or a host of your ssh_config. The default is `name`."
+                              description: "Where `ssh` reaches it: an IP address, a DNS name, or a host in your ssh_config. The default is `name`."
                               type: string
                             labels:
                               additionalProperties:
                                 nullable: false
                                 type: string
+                              description: Labels for its node.
                               type: object
                             name:
-                              description: Of its node.
+                              description: The name of its node.
                               type: string
                             nodeIP:
-                              description: Its address within the cluster, if not that of its default route.
+                              description: Its IP address within the cluster. The default is the address of its default route.
                               type: string
                             port:
+                              description: The SSH port, if it differs from `ssh.port`.
                               type: integer
                             roles:
-                              description: "`control-plane`, `worker`, and any of your own for steps to choose by. The default is `worker`."
+                              description: "Its roles: `control-plane`, `worker`, and any of your own that steps select by. The default is `worker`."
                               items:
                                 type: string
                               type: array
                             taints:
+                              description: Taints for its node.
                               items:
+                                description: A taint on a node, which keeps away the pods that do not tolerate it.
                                 properties:
                                   effect:
+                                    description: What a taint does to the pods that do not tolerate it.
                                     enum:
                                     - NoSchedule
                                     - PreferNoSchedule
@@ -459,25 +511,29 @@ spec:
                                 type: object
                               type: array
                             user:
+                              description: The user to log in as, if it differs from `ssh.user`.
                               type: string
                           required:
                           - name
                           type: object
                         type: array
                       parallel:
-                        description: How many hosts are worked on at once. The default is 10.
+                        description: How many machines are worked on at once. The default is 10.
                         type: integer
                       ssh:
-                        description: What is not given comes from your ssh_config.
+                        description: How to log in to the machines. Whatever is not set here comes from your ssh_config.
                         properties:
                           configFile:
+                            description: The ssh_config to use in place of your own, as for `ssh -F`.
                             type: string
                           identityFile:
+                            description: The private key to log in with, as for `ssh -i`.
                             type: string
                           jump:
-                            description: As for `ssh -J`.
+                            description: A jump host to connect through, as for `ssh -J`.
                             type: string
                           knownHostsFile:
+                            description: The file with the machines' host keys.
                             type: string
                           port:
                             type: integer
@@ -488,12 +544,13 @@ spec:
                     - machines
                     type: object
                   local:
+                    description: A cluster that runs on this machine.
                     properties:
                       binaries:
-                        description: A folder with the user's own control-plane programs.
+                        description: A folder with your own control-plane programs, to use in place of those that Settle downloads.
                         type: string
                       images:
-                        description: Images that pods can use without a registry.
+                        description: Images that pods can use without a registry. This needs real nodes.
                         items:
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
@@ -501,7 +558,7 @@ spec:
                         additionalProperties:
                           nullable: false
                           type: string
-                        description: For a registry such as `docker.io`, the URL of a mirror to ask first.
+                        description: For each registry, such as `docker.io`, the URL of a mirror to try first. This needs real nodes.
                         type: object
                       nodes:
                         description: Whether the nodes of a new cluster run containers. The default is `simulated`.
@@ -511,17 +568,18 @@ spec:
                         - auto
                         type: string
                       port:
-                        description: The API server's port on loopback.
+                        description: The API server's port on the loopback address.
                         type: integer
                       ports:
-                        description: Ports on this machine's loopback address that lead to ports of the nodes.
+                        description: Ports of the nodes to publish on this machine's loopback address. This needs real nodes.
                         items:
+                          description: A port on this machine that leads to a port of the nodes.
                           properties:
                             host:
                               description: The port on 127.0.0.1. Without it, Settle picks a free one and keeps it.
                               type: integer
                             node:
-                              description: A Service's `nodePort`, or a pod's `hostPort`.
+                              description: The port on the nodes, which is a Service's `nodePort` or a pod's `hostPort`.
                               type: integer
                           required:
                           - node
@@ -530,76 +588,83 @@ spec:
                     type: object
                 type: object
               provision:
-                description: On each machine of the `hosts` provider, or here with `settle provision`.
+                description: Steps that prepare a machine. They run on each machine of the `hosts` provider, or with `settle provision`.
                 items:
+                  description: One step in preparing a machine. A journal on the machine remembers which steps have succeeded.
                   properties:
                     check:
-                      description: If this script succeeds, the step is skipped. If it still fails afterwards, so does the step.
+                      description: "A script that succeeds if the step is not needed, which skips it. If it still fails afterwards, the\nstep fails."
                       type: string
                     env:
-                      description: Values are masked in the step's log.
+                      description: Environment variables for the scripts. Their values are masked in the step's log.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     files:
-                      description: Written before the script runs.
+                      description: Files to write to the machine before the script runs.
                       items:
-                        description: It has one of `source` and `content`.
+                        description: A file to write to the machine. Give it exactly one of `source` and `content`.
                         properties:
                           content:
+                            description: The contents, as text.
                             type: string
                           mode:
-                            description: In octal, such as `0600`. The default is the one that it has, or `0644`.
+                            description: "Its permissions in octal, such as `\"0600\"`. The default is those that it already has, or `0644` if it\nis new."
                             x-kubernetes-preserve-unknown-fields: true
                           path:
-                            description: On the machine.
+                            description: The absolute path to write it to.
                             type: string
                           source:
-                            description: A file here.
+                            description: A file on the machine that runs Settle, to copy the contents from.
                             type: string
                         required:
                         - path
                         type: object
                       type: array
                     name:
+                      description: The name by which the journal remembers this step.
                       type: string
                     reboot:
-                      description: The step is finished only once the machine has booted again.
+                      description: Whether the step needs a reboot. If so, it is finished only once the machine has booted again.
                       type: boolean
                     retry:
+                      description: Tries the step again if it fails, with growing pauses.
                       properties:
                         for:
-                          description: How long to go on trying, if not until the run's deadline.
+                          description: How long to keep trying, such as `2m`. The default is until the run's deadline.
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
                     roles:
-                      description: Only on machines with any of these.
+                      description: Limits the step to machines that have at least one of these roles.
                       items:
                         type: string
                       type: array
                     run:
-                      description: A script for `sh -e`, or for what its `#!` line names.
+                      description: The script to run. It is run by `sh -e`, unless it starts with a `#!` line.
                       type: string
                     timeout:
-                      description: For each attempt. It ends the script's whole process group.
+                      description: How long each attempt may take, such as `5m`. After that, the script's whole process group is ended.
                       x-kubernetes-preserve-unknown-fields: true
                     waitFor:
-                      description: All that is given must hold.
+                      description: What must be true on the machine before the step starts.
                       properties:
                         command:
+                          description: A command that must succeed.
                           type: string
                         contains:
-                          description: Text that `file` must hold.
+                          description: Text that `file` must contain.
                           type: string
                         file:
+                          description: A file that must exist on the machine.
                           type: string
                         for:
-                          description: How long to wait, if not until the run's deadline.
+                          description: How long to wait, such as `2m`. The default is until the run's deadline.
                           x-kubernetes-preserve-unknown-fields: true
                         port:
-                          description: A TCP port that something on the machine listens on.
+                          description: A TCP port that something on the machine must be listening on.
                           type: integer
                       type: object
                     when:
+                      description: "Says when a step runs: `once`, whenever it has `changed`, or `always`."
                       enum:
                       - always
                       - once
@@ -610,44 +675,53 @@ spec:
                   type: object
                 type: array
               ready:
+                description: Says when the cluster counts as ready.
                 properties:
                   rules:
+                    description: Your own readiness rules, which come before Settle's. The first that answers for an object decides.
                     items:
+                      description: A rule that says when the objects of a kind are ready, or that they need not be waited for.
                       properties:
                         failed:
-                          description: YAML reads the expression `true` as a boolean.
+                          description: The run fails at once if this expression is true. Use it only where waiting cannot help.
                           x-kubernetes-preserve-unknown-fields: true
                         group:
+                          description: Limits the rule to an API group. `''` is the core group, and `*.example.com` is every group under that.
                           type: string
                         kind:
+                          description: The kind that the rule is for, as `Kind` or `Kind.group` in any case, or `*` for all kinds.
                           type: string
                         name:
+                          description: Limits the rule to objects with this name.
                           type: string
                         namespace:
+                          description: Limits the rule to objects in this namespace.
                           type: string
                         pending:
-                          description: YAML reads the expression `true` as a boolean.
+                          description: The object is pending unless this expression is false. It is checked before `ready`.
                           x-kubernetes-preserve-unknown-fields: true
                         ready:
-                          description: YAML reads the expression `true` as a boolean.
+                          description: The object is ready if this expression is true, and pending if not. Without it, the next rule decides.
                           x-kubernetes-preserve-unknown-fields: true
                         reason:
+                          description: An expression for the text that is shown beside the verdict. With `waive`, it is plain text.
                           type: string
                         waive:
+                          description: Lets the object pass as `unverified`, whatever its state.
                           type: boolean
                         when:
-                          description: YAML reads the expression `true` as a boolean.
+                          description: Limits the rule to objects for which this expression is true.
                           x-kubernetes-preserve-unknown-fields: true
                       required:
                       - kind
                       type: object
                     type: array
                   stableFor:
-                    description: How long everything must be ready without a break, such as `5s`.
+                    description: How long everything must stay ready without a break, such as `5s`.
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
               version:
-                description: Of Kubernetes, such as `1.34.3`. Without a patch, any of that minor version.
+                description: The Kubernetes version, such as `1.34.3`. Without a patch number, any release of that minor version will do.
                 type: string
             type: object
           status:
