@@ -92,7 +92,7 @@ impl<'a> Dependencies<'a> {
         steps.extend(self.workloads_that(|workload, permissions| {
             let namespace = workload.id.namespace.as_str();
             let makes_certificates = permissions.allow(CHANGE, itself)
-                || permissions.allow(WRITE, Target { namespace: namespace, ..Target::any("", "secrets") });
+                || permissions.allow(WRITE, Target { namespace, ..Target::any("", "secrets") });
             (service_namespaces.contains(namespace) && makes_certificates)
                 || permissions.allow_by_name(CHANGE, itself)
                 || (asks_for_ca && permissions.allow_by_group(CHANGE, itself))
