@@ -1,7 +1,7 @@
 //! Takes a Kubernetes cluster from nothing, or from "just created", to really ready.
 //!
-//! [`converge`] does what `settle up` does, and [`apply`], [`wait`] and [`status`] what the commands of
-//! those names do. All tell what happens as [`Event`]s, print nothing, and need a Tokio runtime.
+//! [`converge`] does what `settle up` does, and [`apply`], [`wait`] and [`status`] do what the commands of
+//! those names do. Each reports what happens as [`Event`]s, prints nothing, and needs a Tokio runtime.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), kube_settle::Error> {
@@ -17,31 +17,30 @@
 //! A program can have only one version feature of `k8s-openapi`. The default feature `k8s-version` chooses one, so turn
 //! it off if your program chooses its own.
 
-mod apply;
+// The modules are listed in order. Each imports only from those above it.
+
+// What a caller asks for, as plain data.
+mod request;
+
+// What is done with a cluster file.
+mod cluster;
+
+// The operations, which join a request, its sources and the engine.
+mod api;
+
+// The two long-running programs.
+mod injector;
+mod operator;
+
+// The `settle` command.
 #[doc(hidden)]
 pub mod cli;
-mod cluster;
-mod consent;
-mod converge;
-mod credentials;
-mod deadline;
-mod engine;
-mod injector;
-mod interrupt;
-mod operator;
-mod preview;
-mod readiness;
-mod removal;
-mod teardown;
-mod wait;
 
-pub use apply::{Apply, apply};
-pub use converge::{Converge, converge};
-pub use readiness::Readiness;
+pub use api::{apply, converge, status, wait};
+pub use request::{Apply, Converge, Readiness, Wait};
 pub use settle_core::{
     Cause, Class, Error, GroupKind, Location, ObjectId, Problem,
     event::{Action, Event, StepState, Summary},
     phase::{Condition, Phase},
     verdict::State,
 };
-pub use wait::{Wait, status, wait};

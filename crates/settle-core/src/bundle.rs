@@ -13,6 +13,13 @@ pub struct Bundle {
     pub rendered_for: Option<Inventory>,
 }
 
+impl Bundle {
+    /// Returns the namespace of the first addon. For manifests from the command line, that is the run's own namespace.
+    pub fn default_namespace(&self) -> &str {
+        self.addons.first().map_or("", |addon| &addon.namespace)
+    }
+}
+
 impl From<Addon> for Bundle {
     fn from(addon: Addon) -> Self {
         Self { addons: vec![addon], ..Self::default() }

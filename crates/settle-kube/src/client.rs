@@ -139,6 +139,16 @@ impl Client {
         self.transport.now()
     }
 
+    /// Says what is wrong with the API server right now, if anything is.
+    pub fn outage(&self) -> Option<String> {
+        let server = &self.server;
+        match &*self.transport.health.borrow() {
+            Health::Unreachable(why) => Some(format!("the API server at {server} does not answer: {why}")),
+            Health::Unready(why) => Some(format!("the API server at {server} is not ready: {why}")),
+            Health::Ready | Health::Unknown => None,
+        }
+    }
+
     /// The latest error that a request was repeated for, to explain a deadline with.
     pub fn last_outage(&self) -> Option<ApiError> {
         self.last_outage.lock().clone().map(|(error, _)| error)

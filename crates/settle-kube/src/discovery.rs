@@ -50,6 +50,11 @@ impl Discovery {
         Ok(discovery)
     }
 
+    /// Returns the discovery of a cluster that serves exactly these resources.
+    pub fn serving(resources: Vec<Resource>) -> Self {
+        Self { resources, ..Self::default() }
+    }
+
     fn add(&mut self, group: &str, served: &Value) {
         let version = served["version"].text();
         if served["freshness"] == "Stale" {

@@ -199,10 +199,8 @@ impl Holder {
                 }
                 Err(error)
                     if retry::classify(&error) == RetryClass::WebhookDown
-                        || !retry::is_lasting(
-                            &error,
-                            self.fence.borrow().map_or(Duration::ZERO, |until| until.elapsed()),
-                        ) =>
+                        || self.fence.borrow().map_or(Duration::ZERO, |until| until.elapsed())
+                            < retry::grace_period(&error) =>
                 {
                     pause = POLL
                 }

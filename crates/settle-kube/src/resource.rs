@@ -1,5 +1,7 @@
 //! Where a kind lives in the API.
 
+use std::fmt;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use settle_core::{GroupKind, kinds};
 
@@ -65,8 +67,10 @@ impl Resource {
 pub struct ListQuery {
     pub resource: Resource,
     pub namespace: String,
-    labels: String,
-    fields: String,
+    /// The label selector, or an empty string.
+    pub labels: String,
+    /// The field selector, or an empty string.
+    pub fields: String,
     pub(crate) is_abridged: bool,
 }
 
@@ -94,5 +98,17 @@ impl ListQuery {
         let given = selectors.iter().chain(parameters).filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
         format!("{}?{query}", self.resource.path(&self.namespace, ""))
+    }
+}
+
+impl fmt::Display for ListQuery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.resource.path(&self.namespace, ""))?;
+        for selector in [&self.labels, &self.fields] {
+            if !selector.is_empty() {
+                write!(f, " {selector}")?;
+            }
+        }
+        Ok(())
     }
 }

@@ -60,7 +60,7 @@ pub fn classify(error: &ApiError) -> RetryClass {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     match code {
         _ if says(&FINAL) => RetryClass::Permanent,
-        _ if says(&["failed calling webhook", "conversion webhook for"]) => RetryClass::WebhookDown,
+        _ if failed_webhook(error).is_some() => RetryClass::WebhookDown,
         401 => RetryClass::Unauthenticated,
         403 | 404 => RetryClass::PermanentIfReady,
         408 | 429 | 500 | 502.. => RetryClass::Transient,
@@ -68,9 +68,29 @@ pub fn classify(error: &ApiError) -> RetryClass {
     }
 }
 
-/// Whether a refusal that a ready server has given for this long is to be taken as its last word.
-pub fn is_lasting(error: &ApiError, given_for: Duration) -> bool {
-    classify(error) != RetryClass::PermanentIfReady || given_for > DOUBT
+/// Returns how long a ready server must keep giving this refusal before it is taken as final.
+pub fn grace_period(error: &ApiError) -> Duration {
+    match classify(error) {
+        RetryClass::PermanentIfReady => DOUBT,
+        _ => Duration::ZERO,
+    }
+}
+
+/// Says which webhook the API server could not call.
+#[derive(Debug, PartialEq)]
+pub enum FailedWebhook {
+    Admission { name: String },
+    Conversion,
+}
+
+/// Returns the webhook whose failure this error reports. The API server tells that only in the text of its message.
+pub fn failed_webhook(error: &ApiError) -> Option<FailedWebhook> {
+    let ApiError::Status { message, .. } = error else { return None };
+    if message.contains("conversion webhook for") {
+        return Some(FailedWebhook::Conversion);
+    }
+    let (_, rest) = message.split_once("failed calling webhook")?;
+    Some(FailedWebhook::Admission { name: rest.split('"').nth(1).unwrap_or_default().to_owned() })
 }
 
 /// Whether a write was refused for want of something that may yet appear: its kind, its namespace,

@@ -27,13 +27,15 @@ pub enum WriteMode {
     Inspect,
 }
 
+/// Describes one write. It is plain data until [`Write::run`] is given a client.
 pub struct Write {
-    pub client: Client,
     pub resource: Resource,
     pub desired: Desired,
     pub policy: WritePolicy,
     pub mode: WriteMode,
     pub baselines: Baselines,
+    /// The object is thought not to exist. That saves a read if it is right, and costs one request if it is wrong.
+    pub seems_new: bool,
 }
 
 pub struct Outcome {
@@ -42,7 +44,8 @@ pub struct Outcome {
     pub before: Option<Value>,
     /// For [`Intent::Inspect`], the body that an apply would send.
     pub after: Value,
-    pub restarts: bool,
+    /// See [`ObjectUpdate::restart_cause`].
+    pub restart_cause: Option<String>,
     pub recreates: bool,
     pub warnings: Vec<String>,
 }
@@ -65,7 +68,7 @@ impl Outcome {
             reason: String::new(),
             before: before.cloned(),
             after: object,
-            restarts: false,
+            restart_cause: None,
             recreates: false,
             warnings,
         }
@@ -77,10 +80,10 @@ fn unsent(object: Value) -> Written {
 }
 
 impl Write {
-    /// `seems_new` saves a read if it is right, and costs one request if it is wrong.
-    pub async fn run(self, seems_new: bool) -> Result<Outcome, WriteError> {
+    /// Makes the write. Secret values are masked in whatever the server says about it.
+    pub async fn run(self, client: &Client) -> Result<Outcome, WriteError> {
         let mut live = None;
-        let mut outcome = self.converge(seems_new, &mut live).await;
+        let mut outcome = self.converge(client, &mut live).await;
         let mask = self.desired.mask(live.as_ref());
         match &mut outcome {
             Ok(outcome) => outcome.warnings.iter_mut().for_each(|warning| *warning = mask.text(warning)),
@@ -90,18 +93,18 @@ impl Write {
         outcome
     }
 
-    async fn converge(&self, seems_new: bool, live: &mut Option<Value>) -> Result<Outcome, WriteError> {
+    async fn converge(&self, client: &Client, live: &mut Option<Value>) -> Result<Outcome, WriteError> {
         let body = self.desired.body();
         let mut has_tried_to_create = false;
         let mut backoff = retry::Backoff::default();
         loop {
-            if !seems_new || has_tried_to_create {
-                *live = self.client.get(&self.resource, body.namespace(), body.name()).await?;
+            if !self.seems_new || has_tried_to_create {
+                *live = client.get(&self.resource, body.namespace(), body.name()).await?;
             }
             let attempt = match live.as_ref() {
-                None => self.create().await,
+                None => self.create(client).await,
                 Some(live) if live.is_terminating() => return Err(ApiError::still_being_deleted().into()),
-                Some(live) => self.update(live).await,
+                Some(live) => self.update(client, live).await,
             };
             match attempt {
                 // Someone else got in between our read and our write.
@@ -119,10 +122,10 @@ impl Write {
         }
     }
 
-    async fn send(&self, body: Value) -> Result<Written, ApiError> {
+    async fn send(&self, client: &Client, body: Value) -> Result<Written, ApiError> {
         match self.mode {
-            WriteMode::Apply => self.client.apply(&self.resource, &body).await,
-            WriteMode::DryRun => self.client.apply_with(&self.resource, &body, "&dryRun=All").await,
+            WriteMode::Apply => client.apply(&self.resource, &body).await,
+            WriteMode::DryRun => client.apply_with(&self.resource, &body, "&dryRun=All").await,
             WriteMode::Inspect => Ok(unsent(body)),
         }
     }
@@ -131,22 +134,23 @@ impl Write {
         self.desired.stamped(None).map_or_else(|_| self.desired.body().clone(), |(body, _)| body.into_owned())
     }
 
-    async fn create(&self) -> Result<Outcome, WriteError> {
+    async fn create(&self, client: &Client) -> Result<Outcome, WriteError> {
         let mut body = self.fresh_body();
         body["metadata"]["resourceVersion"] = NO_VERSION.into();
-        let written = match self.send(body).await {
+        let written = match self.send(client, body).await {
             // An aggregated API may keep its objects in a store that has no use for the version.
             Err(error) if error.code() != Some(409) && error.to_string().contains("resourceVersion") => {
-                self.send(self.fresh_body()).await
+                self.send(client, self.fresh_body()).await
             }
             written => written,
         };
         Ok(Outcome::new(Action::Created, None, written?))
     }
 
-    async fn update(&self, live: &Value) -> Result<Outcome, WriteError> {
-        let policy = WritePolicy { is_autoscaled: self.is_autoscaled(live).await, ..self.policy.clone() };
-        let ObjectUpdate { mut body, reason, restarts, managed_fields } =
+    async fn update(&self, client: &Client, live: &Value) -> Result<Outcome, WriteError> {
+        let policy =
+            WritePolicy { is_autoscaled: self.is_autoscaled(client, live).await, ..self.policy.clone() };
+        let ObjectUpdate { mut body, reason, restart_cause, managed_fields } =
             match change::decide(&self.desired, live, &policy) {
                 WriteDecision::None(reason) => {
                     return Ok(Outcome {
@@ -160,32 +164,31 @@ impl Write {
                 WriteDecision::Update(update) => update,
             };
         if chart::must_run_again(self.desired.body(), live) {
-            return self.recreate(live, "a hook, which is made anew for each run".into()).await;
+            return self.recreate(client, live, "a hook, which is made anew for each run".into()).await;
         }
         if self.mode == WriteMode::Apply {
             if ["data", "binaryData"].iter().any(|field| body[field] != live[field]) {
-                self.baselines.record(&self.client, live).await;
+                self.baselines.record(client, live).await;
             }
             if let Some(managed_fields) = &managed_fields {
                 let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": managed_fields});
-                let patched =
-                    self.client.patch(&self.resource, live, json!({"metadata": metadata})).await?.object;
+                let patched = client.patch(&self.resource, live, json!({"metadata": metadata})).await?.object;
                 body.pointer_mut("/metadata/resourceVersion")
                     .into_iter()
                     .for_each(|version| version.clone_from(&patched["metadata"]["resourceVersion"]));
             }
         }
-        let error = match self.send(body).await {
+        let error = match self.send(client, body).await {
             Ok(mut written) => {
                 if let (WriteMode::DryRun, Some(inherited)) = (self.mode, &managed_fields) {
                     // The server puts back the defaults.
                     let stripped = change::without_inherited(&written.object, inherited);
                     written.object =
-                        self.client.dry_run_update(&self.resource, &stripped).await.unwrap_or(stripped);
+                        client.dry_run_update(&self.resource, &stripped).await.unwrap_or(stripped);
                 }
                 return Ok(Outcome {
                     reason,
-                    restarts,
+                    restart_cause,
                     ..Outcome::new(Action::Updated, Some(live), written)
                 });
             }
@@ -195,15 +198,15 @@ impl Write {
         let field = change::immutable_field(&refusal).filter(|_| error.code() == Some(422)).ok_or(error)?;
         let reason = format!("{field} cannot be changed in place");
         match change::may_recreate(self.desired.body(), live, &policy) {
-            Ok(()) => self.recreate(live, format!("made anew, since {reason}")).await,
+            Ok(()) => self.recreate(client, live, format!("made anew, since {reason}")).await,
             Err(hint) => Err(WriteError::Settle { reason, hint }),
         }
     }
 
-    async fn recreate(&self, live: &Value, reason: String) -> Result<Outcome, WriteError> {
+    async fn recreate(&self, client: &Client, live: &Value, reason: String) -> Result<Outcome, WriteError> {
         // The old one goes only if the new one would be accepted, which a clash of names is the last check of.
         loop {
-            match self.client.dry_run_create(&self.resource, &self.fresh_body()).await {
+            match client.dry_run_create(&self.resource, &self.fresh_body()).await {
                 Err(error) if retry::classify(&error) == retry::RetryClass::Transient => {
                     tokio::time::sleep(retry::Backoff::default().pause_after(&error)).await
                 }
@@ -217,15 +220,15 @@ impl Write {
         }
         let written = match self.mode {
             WriteMode::Apply => {
-                self.client.delete(&self.resource, live, None).await?;
+                client.delete(&self.resource, live, None).await?;
                 let (started, mut backoff) = (tokio::time::Instant::now(), retry::Backoff::default());
-                while self.client.get(&self.resource, live.namespace(), live.name()).await?.is_some() {
+                while client.get(&self.resource, live.namespace(), live.name()).await?.is_some() {
                     if started.elapsed() > GOING {
                         return Err(ApiError::still_being_deleted().into());
                     }
                     tokio::time::sleep(backoff.pause()).await;
                 }
-                self.client.apply(&self.resource, &self.fresh_body()).await?
+                client.apply(&self.resource, &self.fresh_body()).await?
             }
             _ => unsent(self.fresh_body()),
         };
@@ -233,7 +236,7 @@ impl Write {
     }
 
     /// It is asked only when the count in the manifest is in dispute.
-    async fn is_autoscaled(&self, live: &Value) -> bool {
+    async fn is_autoscaled(&self, client: &Client, live: &Value) -> bool {
         let wanted = &self.desired.body()["spec"]["replicas"];
         if live["spec"]["replicas"].is_null() || *wanted == live["spec"]["replicas"] {
             return false;
@@ -242,8 +245,7 @@ impl Write {
             let target = &autoscaler["spec"]["scaleTargetRef"];
             target["kind"] == live["kind"] && target["name"] == live.name()
         };
-        match self
-            .client
+        match client
             .list(&Resource::v1(("autoscaling", "HorizontalPodAutoscaler")).in_namespace(live.namespace()))
             .await
         {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use settle_core::event::Reporter;
 pub use settle_io::tools::pins::{CADDY, COREDNS, ETCD, HELM, KUSTOMIZE, TRAEFIK};
 use settle_io::tools::{Package, Toolbox, pins};
-use settle_providers::local::real::SHARED_PACKAGES;
+use settle_providers::local::nodes::real::SHARED_PACKAGES;
 
 pub use crate::repository::workspace;
 use crate::skip;

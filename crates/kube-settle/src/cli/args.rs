@@ -1,17 +1,9 @@
-//! The command line.
+//! The commands and flags, as clap types. Their doc comments are the text of `--help`.
 
-use std::{
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use settle_core::text::parse_duration;
-use settle_kube::KubeconfigOptions;
-
-use super::{environment, print::Conclusion, provision::ProvisionArgs};
-use crate::{Apply, Readiness, Wait, deadline::DEFAULT_TIMEOUT};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -43,9 +35,9 @@ pub(super) struct Cli {
     /// A value for ${NAME} in the cluster file; the environment gives the others
     #[arg(long, global = true, value_name = "NAME=VALUE", help_heading = "Global options")]
     pub(super) set: Vec<String>,
-    /// Show every object and every request
-    #[arg(short, long, global = true, help_heading = "Global options")]
-    pub(super) verbose: bool,
+    /// Show every object and every request; twice, also each change of state and what the run waits for
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Global options")]
+    pub(super) verbose: u8,
 }
 
 #[derive(Debug, Subcommand)]
@@ -153,7 +145,7 @@ pub(super) enum Command {
     Status {
         #[command(flatten)]
         targets: TargetArgs,
-        /// Judge the objects in the files as they stand there, and ask no cluster
+        /// Check the objects in the files as they stand there, and ask no cluster
         #[arg(long)]
         offline: bool,
         #[command(flatten)]
@@ -227,26 +219,13 @@ pub(super) struct ClusterArgs {
 pub(super) struct InputArgs {
     /// Files, folders, https URLs, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present = "kustomizations", num_args = 1..)]
-    paths: Vec<PathBuf>,
+    pub(super) paths: Vec<PathBuf>,
     /// Read the subfolders of folders too
     #[arg(short = 'R', long)]
-    recursive: bool,
+    pub(super) recursive: bool,
     /// Folders or URLs of kustomizations
     #[arg(short = 'k', long = "kustomize", value_name = "DIR")]
-    kustomizations: Vec<PathBuf>,
-}
-
-impl InputArgs {
-    pub(super) fn request(&self) -> Apply {
-        let (cache, mirror) = (environment::cache().ok(), environment::mirror());
-        Apply {
-            recursive: self.recursive,
-            kustomizations: self.kustomizations.clone(),
-            cache,
-            mirror,
-            ..Apply::new(&self.paths)
-        }
-    }
+    pub(super) kustomizations: Vec<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -299,28 +278,28 @@ pub(super) struct DeleteArgs {
 pub(super) struct TargetArgs {
     /// KIND/NAME..., KIND NAME..., or KIND[,KIND...] for all that -l selects
     #[arg(value_name = "TARGET")]
-    targets: Vec<String>,
+    pub(super) targets: Vec<String>,
     /// Only objects with these labels, such as app=web
     #[arg(short = 'l', long, value_name = "SELECTOR")]
-    selector: Option<String>,
+    pub(super) selector: Option<String>,
     /// Look in every namespace
     #[arg(short = 'A', long)]
-    all_namespaces: bool,
+    pub(super) all_namespaces: bool,
     /// Accepted as in kubectl; a kind without names means all of it anyway
     #[arg(long = "all", hide = true)]
     _all: bool,
     /// Manifests that name the objects, or a cluster file
     #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
-    paths: Vec<PathBuf>,
+    pub(super) paths: Vec<PathBuf>,
     /// Read the subfolders of folders too
     #[arg(short = 'R', long)]
-    recursive: bool,
+    pub(super) recursive: bool,
     /// Folders or URLs of kustomizations
     #[arg(short = 'k', long = "kustomize", value_name = "DIR")]
-    kustomizations: Vec<PathBuf>,
+    pub(super) kustomizations: Vec<PathBuf>,
     /// Instead of readiness: condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPR, create or delete
     #[arg(long = "for", value_name = "EXPR")]
-    conditions: Vec<String>,
+    pub(super) conditions: Vec<String>,
 }
 
 #[derive(Debug, Args)]
@@ -328,61 +307,74 @@ pub(super) struct TargetArgs {
 pub(super) struct ReadinessArgs {
     /// Everything must be ready for this long without a break [default: 5s for a cluster, 0 for objects]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    stable_for: Option<Duration>,
+    pub(super) stable_for: Option<Duration>,
     /// At least this many nodes must be ready
     #[arg(long, value_name = "N")]
-    nodes: Option<usize>,
+    pub(super) nodes: Option<usize>,
     /// At least this many control-plane nodes must be ready
     #[arg(long, value_name = "N")]
-    control_planes: Option<usize>,
+    pub(super) control_planes: Option<usize>,
     /// At least this many API servers must be alive
     #[arg(long, value_name = "N")]
-    api_servers: Option<usize>,
+    pub(super) api_servers: Option<usize>,
     /// Fail if nothing tells whether an object works
     #[arg(long)]
-    strict: bool,
+    pub(super) strict: bool,
     /// Your own readiness rules
     #[arg(long, value_name = "FILE")]
-    rules: Vec<PathBuf>,
+    pub(super) rules: Vec<PathBuf>,
     /// Do without the rules for popular operators
     #[arg(long)]
-    no_rule_pack: bool,
+    pub(super) no_rule_pack: bool,
     /// Do not wait for this object
     #[arg(long, value_name = "KIND/NAME")]
-    waive: Vec<String>,
+    pub(super) waive: Vec<String>,
     /// Let nothing wait for this webhook, or this configuration
     #[arg(long, value_name = "NAME")]
-    skip_webhook: Vec<String>,
+    pub(super) skip_webhook: Vec<String>,
     /// On simulated nodes, leave out the webhooks and APIServices that pods would serve
     #[arg(long)]
-    rehearse: bool,
+    pub(super) rehearse: bool,
     /// Write the verdicts as a JUnit report
     #[arg(long, value_name = "FILE")]
-    junit: Option<PathBuf>,
+    pub(super) junit: Option<PathBuf>,
     /// On failure, save nodes, pods, events and logs here
     #[arg(long, value_name = "DIR")]
-    diagnostics: Option<PathBuf>,
+    pub(super) diagnostics: Option<PathBuf>,
 }
 
-impl ReadinessArgs {
-    pub(super) fn readiness(&self) -> Readiness {
-        let Self { stable_for, nodes, control_planes, api_servers, strict, no_rule_pack, rehearse, .. } =
-            *self;
-        let (rules, waive, diagnostics) = (self.rules.clone(), self.waive.clone(), self.diagnostics.clone());
-        Readiness {
-            stable_for,
-            nodes,
-            control_planes,
-            api_servers,
-            strict,
-            rules,
-            no_rule_pack,
-            waive,
-            skip_webhooks: self.skip_webhook.clone(),
-            rehearse,
-            diagnostics,
-        }
-    }
+#[derive(Debug, Args)]
+pub(super) struct ProvisionArgs {
+    #[command(flatten)]
+    pub(super) cluster: ClusterArgs,
+    /// Instead of the file's steps, run the command after `--`, unless it has succeeded under this name
+    #[arg(long, value_name = "NAME", requires = "command", conflicts_with_all = ["show", "reset", "host", "role"])]
+    pub(super) once: Option<String>,
+    /// A marker file that also means that it has, and that is written when it does
+    #[arg(long, value_name = "PATH", requires = "once")]
+    pub(super) sentinel: Option<PathBuf>,
+    /// Where the journal is [default: /var/lib/settle for root, or else in SETTLE_HOME]
+    #[arg(long, value_name = "DIR")]
+    pub(super) state_dir: Option<PathBuf>,
+    /// This machine's roles; a step that names roles runs only with one of them
+    #[arg(long, value_name = "ROLE", value_delimiter = ',')]
+    pub(super) role: Vec<String>,
+    /// Work on this host of the file over SSH, and not on this machine
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["state_dir", "role"])]
+    pub(super) host: Option<String>,
+    /// Run this step again, though it has finished
+    #[arg(long, value_name = "STEP", conflicts_with_all = ["show", "reset"])]
+    pub(super) force: Option<String>,
+    /// Only show the journal
+    #[arg(long, conflicts_with = "reset")]
+    pub(super) show: bool,
+    /// Only remove the journal, its logs and its markers, as before making an image
+    #[arg(long)]
+    pub(super) reset: bool,
+    #[command(flatten)]
+    pub(super) output: OutputArgs,
+    #[arg(last = true, requires = "once")]
+    pub(super) command: Vec<OsString>,
 }
 
 #[derive(Debug, Args)]
@@ -390,7 +382,7 @@ impl ReadinessArgs {
 pub(super) struct OutputArgs {
     /// `json` prints one event a line on standard output
     #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
-    format: Format,
+    pub(super) format: Format,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -407,80 +399,9 @@ pub(super) enum PlanFormat {
     Mermaid,
 }
 
-impl OutputArgs {
-    pub(super) fn is_json(&self) -> bool {
-        self.format == Format::Json
-    }
-}
-
-impl Cli {
-    pub(super) fn access(&self) -> KubeconfigOptions {
-        KubeconfigOptions { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
-    }
-
-    pub(super) fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
-    }
-
-    pub(super) fn wait(&self, targets: &TargetArgs, readiness: &ReadinessArgs) -> Wait {
-        Wait {
-            targets: targets.targets.clone(),
-            selector: targets.selector.clone(),
-            all_namespaces: targets.all_namespaces,
-            paths: targets.paths.clone(),
-            recursive: targets.recursive,
-            kustomizations: targets.kustomizations.clone(),
-            cache: environment::cache().ok(),
-            mirror: environment::mirror(),
-            conditions: targets.conditions.clone(),
-            readiness: readiness.readiness(),
-            namespace: self.namespace.clone(),
-            timeout: self.timeout(),
-            kubeconfig: self.kubeconfig.clone(),
-            context: self.context.clone(),
-        }
-    }
-}
-
-impl Command {
-    pub(super) fn format(&self) -> Format {
-        match self {
-            Self::Up { output, .. }
-            | Self::Stop { output, .. }
-            | Self::Image(ImageCommand::Load { output, .. })
-            | Self::Down { output, .. }
-            | Self::Apply { output, .. }
-            | Self::Delete { output, .. }
-            | Self::Wait { output, .. }
-            | Self::Provision(ProvisionArgs { output, .. })
-            | Self::Status { output, .. } => output.format,
-            Self::Plan(PlanArgs { output: PlanFormat::Json, .. }) => Format::Json,
-            _ => Format::Text,
-        }
-    }
-
-    pub(super) fn junit(&self) -> Option<&Path> {
-        match self {
-            Self::Up { readiness, .. }
-            | Self::Apply { readiness, .. }
-            | Self::Wait { readiness, .. }
-            | Self::Status { readiness, .. } => readiness.junit.as_deref(),
-            _ => None,
-        }
-    }
-
-    pub(super) fn conclusion(&self) -> Conclusion {
-        match self {
-            Self::Up { no_wait: true, .. } | Self::Apply { no_wait: true, .. } => Conclusion::Applied,
-            Self::Up { .. } | Self::Apply { .. } => Conclusion::Ready,
-            Self::Stop { .. } => Conclusion::Stopped,
-            Self::Image(ImageCommand::Load { .. }) => Conclusion::Loaded,
-            Self::Down { .. } => Conclusion::Down,
-            Self::Delete { .. } => Conclusion::Deleted,
-            Self::Wait { .. } => Conclusion::Waited,
-            Self::Status { .. } => Conclusion::Status,
-            Self::Provision(args) if args.runs_steps() => Conclusion::Provisioned,
-            _ => Conclusion::None,
-        }
+impl ProvisionArgs {
+    /// Returns true if the file's steps are to be run, as opposed to a guarded command or work on the journal.
+    pub(super) fn runs_steps(&self) -> bool {
+        self.once.is_none() && !self.show && !self.reset
     }
 }

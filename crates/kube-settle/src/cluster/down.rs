@@ -1,31 +1,33 @@
-//! `settle down`: destroys a cluster that is ours, or takes the addons off one that is not.
+//! Takes a cluster down, or stops it.
 
-use settle_core::{Result, event::Reporter};
-use settle_providers::{Approval, Reconciler};
+use settle_core::Result;
+use settle_engine::Confirmation;
+use settle_providers::Reconciler;
 
-use crate::{Converge, consent::Confirmation, teardown::Teardown};
+use super::managed::ManagedCluster;
 
-impl Converge {
-    /// With an empty `slot`, the status is kept in the cluster's folder.
-    pub(crate) async fn down(&self, slot: &mut Option<Reconciler>, reporter: &Reporter) -> Result<()> {
-        let file = self.read_file()?;
-        let (mut provider, deadline) = (self.provider(&file, reporter)?, self.deadline(&file));
-        self.consent().to(provider.describe_down()).await?;
-        let reconciler = self.reconciler(slot, &file, deadline, reporter).await?;
-        deadline.bound("connecting to the cluster", reconciler.verify_identity(&mut *provider)).await?;
+impl ManagedCluster<'_> {
+    /// Destroys a cluster that Settle has made, or removes the addons from one that it has not. See
+    /// [`Self::reconciler`] for `slot`.
+    pub(crate) async fn down(&mut self, slot: &mut Option<Reconciler>) -> Result<()> {
+        let deadline = self.deadline;
+        self.confirmation().confirm(self.provider.describe_down()).await?;
+        let reconciler = self.reconciler(slot).await?;
+        deadline.bound("connecting to the cluster", reconciler.verify_identity(&mut *self.provider)).await?;
         reconciler.begin_deletion().await?;
-        if provider.survives_down() {
-            let client = deadline.bound("getting credentials", provider.connect(reporter)).await?;
-            let teardown = Teardown {
-                consent: Confirmation::Given,
-                deletes_data: self.delete_data,
-                deadline,
-                interrupt: &self.interrupt,
-                reporter,
-            };
-            teardown.delete(&client, &self.set(&file)).await?;
+        if self.provider.survives_down() {
+            let client = self.connect().await?;
+            self.engine(&client).delete(&self.set(), Confirmation::Given, self.request.delete_data).await?;
         }
-        deadline.bound("taking the cluster down", provider.down(deadline.at)).await?;
+        deadline.bound("taking the cluster down", self.provider.down(deadline.at)).await?;
         reconciler.erase().await
+    }
+
+    /// Ends the processes of a local cluster, and keeps its data.
+    pub(crate) async fn stop(&mut self) -> Result<()> {
+        let mut slot = None;
+        let reconciler = self.reconciler(&mut slot).await?;
+        self.deadline.bound("stopping the cluster", self.provider.stop()).await?;
+        reconciler.record_stop().await
     }
 }

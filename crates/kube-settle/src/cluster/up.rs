@@ -1,187 +1,158 @@
-//! `settle up`, and each pass of the operator: the provider's changes, the addons, and one verdict.
+//! Brings a cluster up: first the provider's changes, then the addons, then one more look at the provider.
 
 use std::time::Duration;
 
-use settle_core::{
-    Class, Result,
-    cluster_file::{self, ClusterFile},
-    event::{Reporter, Summary},
-    phase::{self, Facts},
-    plan::Plan,
-};
+use settle_core::{Error, Result, cluster_file::ProviderSpec, event::Reporter, plan::Plan};
+use settle_engine::{ApplyOptions, Deadline, Engine, RunError, RunOptions};
 use settle_kube::Client;
-use settle_providers::{Provider, Reconciler};
+use settle_providers::Reconciler;
 use tokio::time::timeout_at;
 
-use super::input::ClusterSources;
-use crate::{
-    Converge,
-    consent::Confirmation,
-    credentials::{self, Credentials},
-    deadline::Deadline,
-    engine::{self, RunMode, RunOptions},
+use super::{
+    managed::{ManagedCluster, ProviderConfirmation},
+    missed_pods::{restart_missed_pods, warn_of_missed_pods},
+    sources::ClusterSources,
 };
 
-/// Less than the operator gives a pass before it may have to give way.
-const GLANCE: Duration = Duration::from_secs(9);
+/// How long the operator may take to check a stored Ready status. It is less than a reconcile's first turn, after which
+/// the reconcile may have to give way to another.
+const STORED_STATUS_CHECK_TIMEOUT: Duration = Duration::from_secs(9);
 
-impl Converge {
-    /// Without a `driver`, the status is kept in the cluster's folder.
-    pub(crate) async fn up(
-        &self,
-        mut reconciler: Option<Reconciler>,
-        reporter: &Reporter,
-    ) -> Result<Summary> {
-        let mut outcome = Box::pin(self.settle(&mut reconciler, reporter)).await;
-        let Some(mut reconciler) = reconciler else {
-            let phase = phase::derive(&Facts { verdict: Some(outcome.clone()), ..Facts::default() });
-            return reporter.finish(outcome, Some(phase));
-        };
-        if let Err(error) = &mut outcome {
-            // This class promises that nothing was changed.
-            if error.class == Class::Input && reconciler.has_changed {
-                error.class = Class::Failed;
-            }
-            error
-                .location
-                .take_if(|location| self.tenant.is_some() && *location.file == *self.file.to_string_lossy());
-        }
-        let is_verdict =
-            !self.interrupt.is_raised() && (outcome.is_err() || (self.wait && self.only.is_empty()));
-        let phase = reconciler.conclude(is_verdict.then(|| outcome.clone())).await;
-        reporter.finish(outcome.and(phase.clone().map(drop)), phase.ok())
-    }
+impl<'a> ManagedCluster<'a> {
+    /// Makes the cluster and its addons what the file says, and waits until all is ready. The caller must conclude the
+    /// reconciler that this leaves in `slot`; see [`Self::reconciler`].
+    pub(crate) async fn up(&mut self, slot: &mut Option<Reconciler>) -> Result<()> {
+        let deadline = self.deadline;
+        let sources = self.read_and_check_input().await?;
+        let reconciler = self.reconciler(slot).await?;
+        deadline.bound("storing the status", reconciler.begin(&sources.digest, &mut *self.provider)).await?;
 
-    pub(super) fn consent(&self) -> Confirmation {
-        if self.yes { Confirmation::Given } else { self.consent }
-    }
-
-    async fn settle(&self, slot: &mut Option<Reconciler>, reporter: &Reporter) -> Result<()> {
-        let file = self.read_file()?;
-        let (mut provider, deadline) = (self.provider(&file, reporter)?, self.deadline(&file));
-        let provider = &mut *provider;
-        if !matches!(file.spec.provider, cluster_file::ProviderSpec::Existing(_))
-            && (self.kubeconfig.is_some() || self.context.is_some())
+        // Others take a Cluster resource's status at its word, and it may have gone stale while no operator watched.
+        if self.request.resource.is_some()
+            && reconciler.says_ready()
+            && let Err(error) = self.check_stored_status(&sources).await
         {
-            reporter.warn("this provider makes its own kubeconfig, and ignores --kubeconfig and --context");
-        }
-        let input = self.read(&file, provider, deadline, reporter).await?;
-        self.readiness.policy(Some(&file))?;
-        // Whatever is wrong with the input shows before a cluster is made for it. In one that exists, a chart
-        // may depend on what it looks up.
-        if !input.addons.has_charts()
-            || !deadline.bound("looking at the cluster", provider.observe()).await?.exists
-        {
-            let silent = Reporter::silent();
-            Plan::new(input.render(provider, None, deadline, &silent).await?.0, |_| None, &[], &silent)?;
-        }
-        let reconciler = self.reconciler(slot, &file, deadline, reporter).await?;
-        deadline.bound("storing the status", reconciler.begin(&input.digest, provider)).await?;
-        // Others take a resource's status at its word, and it may have gone stale while no operator watched.
-        if self.tenant.is_some() && reconciler.says_ready() {
-            let (silent, soon) = (Reporter::silent(), Deadline::after(GLANCE));
-            if let Err(error) = soon
-                .bound(
-                    "looking at the cluster",
-                    Box::pin(self.evaluate(&file, &input, provider, RunMode::Status, soon, &silent)),
-                )
-                .await
-            {
-                reconciler.mark_degraded(error).await?;
-            }
+            reconciler.mark_degraded(error).await?;
         }
         deadline
-            .bound("waiting for the cluster's control plane", reconciler.verify_identity(provider))
+            .bound("waiting for the cluster's control plane", reconciler.verify_identity(&mut *self.provider))
             .await?;
-        loop {
-            let delivery =
-                timeout_at(deadline.at, reconciler.reconcile(provider, &self.consent(), deadline.at)).await;
-            delivery.unwrap_or_else(|_| Err(deadline.missed(&format!("still {}", reconciler.doing))))?;
-            let client = deadline.bound("getting credentials", provider.connect(reporter)).await?;
-            if let Some(Credentials { settings, .. }) = &input.credentials {
-                deadline
-                    .bound(
-                        "starting the credentials injector",
-                        provider.host_injector(Some(&settings.to_bytes())),
-                    )
-                    .await?;
-            }
-            self.apply(&file, &input, provider, &client, deadline, reporter).await?;
-            match &input.credentials {
-                Some(_) => self.see_to_missed_pods(&client, deadline, reporter).await?,
-                None if file.spec.addons.iter().any(|addon| addon.enabled && addon.credentials.is_some()) => {
-                }
-                None => provider.host_injector(None).await?,
-            }
-            if !self.wait {
-                return Ok(());
-            }
-            if deadline.bound("looking at the cluster once more", reconciler.confirm(provider)).await? {
-                return deadline.bound("trying the published ports", provider.announce(&client)).await;
-            }
-        }
-    }
 
-    async fn apply(
-        &self,
-        file: &ClusterFile,
-        input: &ClusterSources<'_>,
-        provider: &mut dyn Provider,
-        client: &Client,
-        deadline: Deadline,
-        reporter: &Reporter,
-    ) -> Result<()> {
+        // The provider may turn out to have more to do once the addons are ready, and then everything is repeated.
         loop {
-            let (addons, rendered_for) = input.render(provider, Some(client), deadline, reporter).await?;
-            let specs =
-                file.spec.addons.iter().filter(|spec| addons.iter().any(|addon| addon.name == spec.name));
-            let work = RunOptions {
-                namespaces: specs.filter_map(|spec| spec.namespace.clone()).collect(),
-                addons,
-                rendered_for,
-                only: self.only.clone(),
-                set: Some(input.set.clone()),
-                cluster: self.expected(file, provider),
-                mode: RunMode::writing(self.wait),
-                criteria: self.readiness.policy(Some(file))?,
-                prune: true,
-                deletes_data: self.delete_data,
-                adopt: self.adopt,
-                consent: self.consent(),
-                interrupt: self.interrupt.clone(),
-                ..RunOptions::default()
-            };
-            match engine::settle(client, work, deadline, reporter, &mut || provider.fault()).await {
-                Err(error) if error.message == engine::OUTDATED => {
-                    reporter.note(format!("{}; rendering again", error.message))
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
-    async fn see_to_missed_pods(
-        &self,
-        client: &Client,
-        deadline: Deadline,
-        reporter: &Reporter,
-    ) -> Result<()> {
-        if self.restart_missed {
-            let targets =
-                deadline.bound_requests(client, credentials::restart_missed(client, reporter)).await?;
-            if !self.wait {
-                return Ok(());
-            }
-            engine::settle(
-                client,
-                RunOptions { mode: RunMode::Wait, targets, ..RunOptions::default() },
-                deadline,
-                reporter,
-                &mut || None,
+            let confirmation = ProviderConfirmation(self.confirmation());
+            match timeout_at(
+                deadline.at,
+                reconciler.reconcile(&mut *self.provider, &confirmation, deadline.at),
             )
-            .await?;
+            .await
+            {
+                Ok(outcome) => outcome?,
+                Err(_) => return Err(deadline.missed(&format!("still {}", reconciler.doing))),
+            }
+            let client = self.connect().await?;
+            self.apply_with_injector(&sources, &client).await?;
+            if !self.request.wait {
+                return Ok(());
+            }
+            if deadline
+                .bound("looking at the cluster once more", reconciler.confirm(&mut *self.provider))
+                .await?
+            {
+                return deadline.bound("trying the published ports", self.provider.announce(&client)).await;
+            }
         }
-        credentials::name_missed(client, reporter).await;
+    }
+
+    /// Reads the addons, and finds whatever is wrong with the input before a cluster is made for it.
+    async fn read_and_check_input(&mut self) -> Result<ClusterSources<'a>> {
+        let request = self.request;
+        let names_a_kubeconfig = request.kubeconfig.is_some() || request.context.is_some();
+        if names_a_kubeconfig && !matches!(self.file.spec.provider, ProviderSpec::Existing(_)) {
+            self.reporter
+                .warn("this provider makes its own kubeconfig, and ignores --kubeconfig and --context");
+        }
+        let sources = self.read_sources().await?;
+        request.readiness.policy(Some(self.file))?;
+
+        // A chart may depend on what it looks up in a cluster that exists, so it cannot be tried without that cluster.
+        let needs_the_cluster = sources.has_charts()
+            && self.deadline.bound("looking at the cluster", self.provider.observe()).await?.exists;
+        if !needs_the_cluster {
+            let silent = Reporter::silent();
+            let bundle = self.render(&sources, None, &silent).await?;
+            Plan::new(bundle.addons, |_| None, &[], &silent)?;
+        }
+        Ok(sources)
+    }
+
+    /// Looks once, briefly and without reporting anything, at whether the cluster is ready.
+    async fn check_stored_status(&mut self, sources: &ClusterSources<'_>) -> Result<()> {
+        let silent = Reporter::silent();
+        let deadline = Deadline::after(STORED_STATUS_CHECK_TIMEOUT);
+        let check = async {
+            let client = self.provider.connect(&silent).await?;
+            let bundle = self.render(sources, Some(&client), &silent).await?;
+            Engine::new(&client, deadline, &silent).status(self.run_options(bundle)?).await
+        };
+        deadline.bound("looking at the cluster", Box::pin(check)).await
+    }
+
+    /// Applies the addons. The credentials injector, if the provider runs it, is started before that and stopped after.
+    async fn apply_with_injector(&mut self, sources: &ClusterSources<'_>, client: &Client) -> Result<()> {
+        if let Some(credentials) = &sources.credentials {
+            let settings = credentials.settings.to_bytes();
+            self.deadline
+                .bound("starting the credentials injector", self.provider.host_injector(Some(&settings)))
+                .await?;
+        }
+        self.apply(sources, client).await?;
+
+        // With `--only`, the file may have a credentials addon that this run has not read.
+        let file_has_credentials =
+            self.file.spec.addons.iter().any(|addon| addon.enabled && addon.credentials.is_some());
+        if sources.credentials.is_some() {
+            self.handle_missed_pods(client).await?;
+        } else if !file_has_credentials {
+            self.provider.host_injector(None).await?;
+        }
+        Ok(())
+    }
+
+    async fn apply(&mut self, sources: &ClusterSources<'_>, client: &Client) -> Result<()> {
+        let apply = ApplyOptions {
+            wait: self.request.wait,
+            prune: true,
+            only: self.request.only.clone(),
+            deletes_data: self.request.delete_data,
+            adopt: self.request.adopt,
+            confirmation: self.confirmation(),
+        };
+        let engine = self.engine(client);
+        loop {
+            let bundle = self.render(sources, Some(client), self.reporter).await?;
+            let options = self.run_options(bundle)?;
+            match engine.apply(options, &apply, &mut || self.provider.fault()).await {
+                Ok(()) => return Ok(()),
+                Err(RunError::Failed(error)) => return Err(error),
+                Err(changed @ RunError::InventoryChanged) => {
+                    self.reporter.note(format!("{}; rendering again", Error::from(changed)));
+                }
+            }
+        }
+    }
+
+    /// Restarts the pods that started without credentials if that was asked for, and warns of any that are left.
+    async fn handle_missed_pods(&self, client: &Client) -> Result<()> {
+        if self.request.restart_missed {
+            let targets =
+                self.deadline.bound_requests(client, restart_missed_pods(client, self.reporter)).await?;
+            if !self.request.wait {
+                return Ok(());
+            }
+            self.engine(client).wait(RunOptions { targets, ..RunOptions::default() }, &mut || None).await?;
+        }
+        warn_of_missed_pods(client, self.reporter).await;
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ use settle_core::{
     mask::Mask,
     ownership,
 };
+use settle_engine::MAX_IN_FLIGHT;
 use settle_kube::{
     ApiError, Client, Resource,
     cache::{Cache, StoreId},
@@ -19,7 +20,6 @@ use settle_kube::{
 use tokio::time::sleep;
 
 use super::{Injector, certificate::LOADING};
-use crate::engine::IN_FLIGHT;
 
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -92,7 +92,8 @@ impl<'a> Controller<'a> {
     }
 
     async fn round(&mut self) -> bool {
-        let answers: Vec<_> = stream::iter(self.pending_writes()).buffer_unordered(IN_FLIGHT).collect().await;
+        let answers: Vec<_> =
+            stream::iter(self.pending_writes()).buffer_unordered(MAX_IN_FLIGHT).collect().await;
         let went_well = answers.iter().all(Result::is_ok);
         for answer in answers {
             match answer {

@@ -11,11 +11,11 @@ mod token;
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use settle_core::{Error, Result, credentials::Settings, event::Reporter};
+use settle_engine::Interrupt;
 use settle_kube::{Client, KubeconfigOptions};
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 
 use self::{certificate::Certificates, controller::Controller};
-use crate::interrupt::Interrupt;
 
 /// How long it goes on serving once told to stop, while its Service still sends requests.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -58,12 +58,12 @@ pub(crate) async fn run(
         .map_err(|error| Error::failed(format!("cannot listen on {address}: {error}")))?;
     reporter.note(format!("serving on {address}"));
 
-    let mut listener_for_interrupt = interrupt.listen();
+    let _cleanup = interrupt.needs_cleanup();
     tokio::select! {
         served = server::serve(listener, injector.clone()) => served,
         never = controller.keep() => match never {},
         never = token::keep_renewing(&injector, token_lifetime) => match never {},
         error = injector.certificates.keep_rotating() => Err(error),
-        () = async { listener_for_interrupt.interrupted().await; sleep(DRAIN).await } => Ok(()),
+        () = async { interrupt.raised().await; sleep(DRAIN).await } => Ok(()),
     }
 }

@@ -13,7 +13,7 @@ use settle_kube::{
 use settle_sources::ManifestFile;
 
 use super::Settings;
-use crate::{Converge, cluster::ClusterResource};
+use crate::{Converge, request::ClusterResource};
 
 pub(super) struct Inputs {
     cache: Cache,
@@ -47,10 +47,9 @@ impl Inputs {
             .chain(config_maps(resource).map(|name| (kinds::CONFIG_MAP, name)))
             .map(watch)
             .collect();
-        while !feeds
-            .values()
-            .all(|store| cache[*store].is_synced() || cache[*store].lasting_refusal().is_some())
-        {
+        while !feeds.values().all(|store| {
+            cache[*store].is_synced() || cache[*store].lasting_refusal(tokio::time::Instant::now()).is_some()
+        }) {
             cache.changed().await;
         }
         Self { cache, feeds }
@@ -145,7 +144,7 @@ impl Inputs {
         let path = folder.join("kubeconfig");
         files::write_private(&path, kubeconfig.to_string())?;
         Ok(Converge {
-            tenant: Some(ClusterResource {
+            resource: Some(ClusterResource {
                 namespace: resource.namespace().into(),
                 document: document.to_string(),
                 config_maps,

@@ -14,6 +14,7 @@ use std::{collections::HashMap, net::SocketAddr, path::PathBuf, sync::Arc, time:
 pub(crate) use manifests::manifests;
 use serde_json::Value;
 use settle_core::{Error, GroupKind, Json, ObjectId, Result, cluster_file, event::Reporter};
+use settle_engine::{CLEANUP_TIMEOUT, Interrupt};
 use settle_kube::{
     Client, KubeconfigOptions, Lease, Resource,
     cache::{Cache, SyncState},
@@ -21,7 +22,6 @@ use settle_kube::{
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::timeout};
 
 use self::{concurrency::ConcurrencyLimit, monitoring::Metrics};
-use crate::{engine::CLEANUP_TIMEOUT, interrupt::Interrupt};
 
 const NAME: &str = "settle-operator";
 
@@ -80,11 +80,12 @@ pub(crate) async fn run(settings: Settings, interrupt: &Interrupt, reporter: &Re
         metrics,
         reporter: reporter.clone(),
     });
-    let (mut listener, mut workers) = (interrupt.listen(), JoinSet::new());
+    let _cleanup = interrupt.needs_cleanup();
+    let mut workers = JoinSet::new();
     let error = tokio::select! {
         error = lead(&operator, &mut workers) => error,
         error = lease.lost() => error,
-        error = listener.interrupted() => error,
+        error = interrupt.raised() => error,
     };
     // Each worker has lost its sender, and gives back what it holds.
     let _the_rest_expires =
@@ -104,7 +105,7 @@ async fn lead(operator: &Arc<Operator>, workers: &mut JoinSet<()>) -> Error {
             _ = cache.changed() => {}
             Some(Err(error)) = workers.join_next() => return Error::failed(format!("a worker has broken: {error}")),
         }
-        if let Some(error) = cache[store].lasting_refusal() {
+        if let Some(error) = cache[store].lasting_refusal(tokio::time::Instant::now()) {
             return error
                 .while_trying_to("list Cluster resources")
                 .hint("`settle operator --manifests IMAGE` prints the CRD and the rights");

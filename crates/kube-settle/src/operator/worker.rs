@@ -7,6 +7,7 @@ use settle_core::{
     Error, Json, Result,
     event::{Action, Event, Reporter},
 };
+use settle_engine::{CLEANUP_TIMEOUT, Interrupt};
 use settle_providers::Reconciler;
 use tokio::{
     sync::watch,
@@ -14,7 +15,7 @@ use tokio::{
 };
 
 use super::{Operator, inputs::Inputs, status_store::ResourceStatusStore};
-use crate::{Converge, engine::CLEANUP_TIMEOUT, interrupt::Interrupt};
+use crate::{Converge, api};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(300);
@@ -150,8 +151,8 @@ impl Reconcile<'_> {
         }
         let mut slot = Some(reconciler);
         let outcome = match request {
-            Ok(request) if is_going => request.down(&mut slot, &reporter).await,
-            Ok(request) => return request.up(slot, &reporter).await.map(|_| true),
+            Ok(request) if is_going => api::cluster::down(request, &mut slot, &reporter).await,
+            Ok(request) => return api::cluster::up(request, slot, &reporter).await.map(|_| true),
             Err(error) => Err(error.clone()),
         };
         if let (Err(error), Some(mut reconciler)) = (&outcome, slot) {
@@ -166,7 +167,7 @@ impl Reconcile<'_> {
 
     async fn watch(&self, request: &Converge) -> Requeue {
         let started = Instant::now();
-        if let Err(error) = Box::pin(request.watch(&Reporter::silent())).await {
+        if let Err(error) = Box::pin(api::cluster::monitor(request, &Reporter::silent())).await {
             let degrade = async {
                 let Some(status_store) =
                     ResourceStatusStore::open(&self.operator.client, self.resource).await?

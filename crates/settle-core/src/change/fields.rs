@@ -5,8 +5,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::WritePolicy;
-pub(super) use crate::pointer::live_value;
-use crate::{Json, desired, ownership, pointer};
+use crate::{Json, desired, ownership, pointer, pointer::live_value};
 
 /// The annotation that lists fields to leave to others. It holds paths separated by commas, such as
 /// `spec.replicas` or `/data/last.run`, in which `*` stands for any key or item.

@@ -1,59 +1,95 @@
-//! The objects of one scope, and how far they can be trusted.
+//! The objects that one query selects, and whether they can be trusted right now.
 
 use std::{
     collections::{BTreeMap, HashSet},
-    mem,
+    fmt, mem,
 };
 
-use serde_json::Value;
-use settle_core::Json;
+use serde_json::{Value, json};
+use settle_core::{Json, ownership};
 use tokio::time::Instant;
 
 use crate::{ApiError, ListQuery, retry};
 
-/// Namespace and name.
+/// An object's namespace and name.
 pub type Key = (String, String);
 
+/// Says whether a store reflects the cluster.
 #[derive(Debug, Clone)]
 pub enum SyncState {
-    /// Not listed yet.
+    /// The first list has not arrived yet.
     Loading,
+    /// The store has been listed, and its watch has not broken since.
     Synced,
-    /// The watch broke. The objects are as they last were, and are no evidence.
+    /// The watch broke. The objects are as they last were, and are no evidence of how they are now.
     Lost(ApiError),
-    /// A ready server will not list this. The feed keeps asking.
+    /// A ready server refuses the list. The watcher keeps asking.
     Refused(ApiError),
 }
 
+impl fmt::Display for SyncState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Loading => f.write_str("loading"),
+            Self::Synced => f.write_str("synced"),
+            Self::Lost(error) => write!(f, "lost: {error}"),
+            Self::Refused(error) => write!(f, "refused: {error}"),
+        }
+    }
+}
+
+/// The latest known state of one object.
 #[derive(Debug)]
 pub struct CachedObject {
     pub object: Value,
-    /// It was deleted, and `object` is its last state.
+    /// The object was deleted, and `object` is its last state.
     pub is_deleted: bool,
-    /// When this generation of it was first seen.
-    pub since: Instant,
+    /// When this generation of the object was first seen.
+    pub first_seen: Instant,
+    /// When this state arrived, if it came as the answer to our own write and not from a list or a watch.
+    written_at: Option<Instant>,
 }
 
+/// What a watcher tells its store.
 #[derive(Debug)]
-pub(super) enum StoreUpdate {
-    Listed { items: Vec<Value>, version: String },
+pub enum StoreUpdate {
+    /// A whole list, with its resource version and the time at which it was asked for.
+    Listed {
+        items: Vec<Value>,
+        version: String,
+        requested_at: Instant,
+    },
     Changed(Value),
     Deleted(Value),
-    Status(SyncState),
+    SyncState(SyncState),
 }
 
+/// The cached objects of one query.
 #[derive(Debug)]
 pub struct Store {
     query: ListQuery,
-    status: SyncState,
-    /// When the status last became a different one.
-    status_since: Instant,
-    entries: BTreeMap<Key, CachedObject>,
+    sync_state: SyncState,
+    /// Since when the server has been refusing the list.
+    refused_since: Option<Instant>,
+    /// The resource version up to which the list and the watch have reported every change.
+    watched_to: String,
+    objects: BTreeMap<Key, CachedObject>,
+    keeps_deleted_objects: bool,
+    /// The deleted objects that are to be dropped once the owner has seen them.
+    to_drop: Vec<Key>,
 }
 
 impl Store {
     pub(super) fn new(query: ListQuery) -> Self {
-        Self { query, status: SyncState::Loading, status_since: Instant::now(), entries: BTreeMap::new() }
+        Self {
+            query,
+            sync_state: SyncState::Loading,
+            refused_since: None,
+            watched_to: String::new(),
+            objects: BTreeMap::new(),
+            keeps_deleted_objects: false,
+            to_drop: Vec::new(),
+        }
     }
 
     pub fn query(&self) -> &ListQuery {
@@ -61,117 +97,179 @@ impl Store {
     }
 
     pub fn sync_state(&self) -> &SyncState {
-        &self.status
+        &self.sync_state
     }
 
+    /// Returns true if the watch is live. No verdict may be drawn from a store for which this is false.
     pub fn is_synced(&self) -> bool {
-        matches!(self.status, SyncState::Synced)
+        matches!(self.sync_state, SyncState::Synced)
     }
 
-    /// Why the feed is refused, once that can no longer be a passing thing.
-    pub fn lasting_refusal(&self) -> Option<&ApiError> {
-        match &self.status {
-            SyncState::Refused(error) if retry::is_lasting(error, self.status_since.elapsed()) => Some(error),
-            _ => None,
-        }
+    /// Returns the server's refusal of the list, once it has gone on for too long to be a passing one.
+    pub fn lasting_refusal(&self, now: Instant) -> Option<&ApiError> {
+        let SyncState::Refused(error) = &self.sync_state else { return None };
+        let has_lasted = now - self.refused_since? >= retry::grace_period(error);
+        has_lasted.then_some(error)
     }
 
+    /// Returns what is known of an object, even if it has been deleted.
     pub fn entry(&self, namespace: &str, name: &str) -> Option<&CachedObject> {
-        self.entries.get(&(namespace.to_owned(), name.to_owned()))
+        self.objects.get(&(namespace.to_owned(), name.to_owned()))
     }
 
+    /// Returns an object, if it exists.
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Value> {
         self.entry(namespace, name).filter(|entry| !entry.is_deleted).map(|entry| &entry.object)
     }
 
-    /// Those of deleted objects too.
+    /// Returns the key of every entry, including those of deleted objects.
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.entries.keys()
+        self.objects.keys()
     }
 
+    /// Returns the objects that exist.
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
-        self.entries.values().filter(|entry| !entry.is_deleted).map(|entry| &entry.object)
+        self.objects.values().filter(|entry| !entry.is_deleted).map(|entry| &entry.object)
     }
 
-    /// Returns the key of the one object that changed, if only one did.
-    pub(super) fn update(&mut self, update: StoreUpdate) -> Option<Key> {
-        match update {
-            StoreUpdate::Changed(object) => return Some(self.store(object, false)),
-            StoreUpdate::Deleted(object) => return Some(self.store(object, true)),
-            StoreUpdate::Status(status) => {
-                if mem::discriminant(&status) != mem::discriminant(&self.status) {
-                    self.status_since = Instant::now();
-                }
-                self.status = status;
+    pub(super) fn keep_deleted_objects(&mut self) {
+        self.keeps_deleted_objects = true;
+    }
+
+    pub(super) fn drop_deleted_objects(&mut self) {
+        for key in mem::take(&mut self.to_drop) {
+            let is_still_deleted = self.objects.get(&key).is_some_and(|entry| entry.is_deleted);
+            if is_still_deleted && !self.keeps_deleted_objects {
+                self.objects.remove(&key);
             }
-            StoreUpdate::Listed { items, version } => {
-                let listed: HashSet<Key> = items.into_iter().map(|item| self.store(item, false)).collect();
-                for (key, entry) in &mut self.entries {
-                    // Our own write can be newer than the list.
-                    entry.is_deleted |=
-                        !listed.contains(key) && !is_older(&version, version_of(&entry.object));
-                }
-                self.status = SyncState::Synced;
+        }
+    }
+
+    /// Takes in an update. If it is about a single object, this returns that object's key.
+    pub(super) fn update(&mut self, update: StoreUpdate, now: Instant) -> Option<Key> {
+        match update {
+            StoreUpdate::Changed(object) => return Some(self.on_watch_event(object, false, now)),
+            StoreUpdate::Deleted(object) => return Some(self.on_watch_event(object, true, now)),
+            StoreUpdate::SyncState(state) => self.set_sync_state(state, now),
+            StoreUpdate::Listed { items, version, requested_at } => {
+                self.replace(items, &version, requested_at, now);
+                self.watched_to = version;
+                self.set_sync_state(SyncState::Synced, now);
             }
         }
         None
     }
 
-    fn store(&mut self, object: Value, is_gone: bool) -> Key {
-        let key = (object.namespace().to_owned(), object.name().to_owned());
-        let known = self.entries.get(&key);
-        if !known.is_some_and(|known| is_older(version_of(&object), version_of(&known.object))) {
-            let same = |known: &&CachedObject| {
-                ["uid", "generation"]
-                    .iter()
-                    .all(|field| known.object["metadata"][field] == object["metadata"][field])
-            };
-            let since = known.filter(same).map_or_else(Instant::now, |known| known.since);
-            self.entries.insert(key.clone(), CachedObject { object, is_deleted: is_gone, since });
+    pub(super) fn record_write(&mut self, object: Value, now: Instant) {
+        let object = slim(object, &self.query);
+        let key = key_of(&object);
+        let version = version_of(&object);
+        let watch_has_passed_it = self.is_synced() && is_older(version, &self.watched_to);
+        if !watch_has_passed_it {
+            self.insert(key, object, false, Some(now), now);
+        } else if self.keeps_deleted_objects && !self.objects.contains_key(&key) {
+            // A list that is newer than the write lacks the object, so it has been deleted since.
+            self.insert(key, object, true, None, now);
+        }
+    }
+
+    fn set_sync_state(&mut self, state: SyncState, now: Instant) {
+        self.refused_since = match state {
+            SyncState::Refused(_) => self.refused_since.or(Some(now)),
+            _ => None,
+        };
+        self.sync_state = state;
+    }
+
+    fn on_watch_event(&mut self, object: Value, is_deleted: bool, now: Instant) -> Key {
+        let key = key_of(&object);
+        version_of(&object).clone_into(&mut self.watched_to);
+        let is_behind_our_write = self.objects.get(&key).is_some_and(|known| {
+            known.written_at.is_some() && is_older(version_of(&object), version_of(&known.object))
+        });
+        if !is_behind_our_write {
+            self.insert(key.clone(), object, is_deleted, None, now);
         }
         key
     }
+
+    /// Replaces the contents with those of a list.
+    ///
+    /// Resource versions go backwards when etcd is restored from a backup, so they cannot decide this alone. An entry
+    /// outranks the list only if it is also the answer to a write that arrived after the list was asked for.
+    fn replace(&mut self, items: Vec<Value>, list_version: &str, requested_at: Instant, now: Instant) {
+        let outranks = |known: &CachedObject, version: &str| {
+            known.written_at.is_some_and(|at| at >= requested_at)
+                && is_older(version, version_of(&known.object))
+        };
+        let mut listed = HashSet::new();
+        for item in items {
+            let key = key_of(&item);
+            if !self.objects.get(&key).is_some_and(|known| outranks(known, version_of(&item))) {
+                self.insert(key.clone(), item, false, None, now);
+            }
+            listed.insert(key);
+        }
+        for (key, known) in &mut self.objects {
+            if !known.is_deleted && !listed.contains(key) && !outranks(known, list_version) {
+                known.is_deleted = true;
+                known.written_at = None;
+                self.to_drop.push(key.clone());
+            }
+        }
+    }
+
+    fn insert(
+        &mut self,
+        key: Key,
+        object: Value,
+        is_deleted: bool,
+        written_at: Option<Instant>,
+        now: Instant,
+    ) {
+        let is_same_generation = |known: &&CachedObject| {
+            ["uid", "generation"]
+                .iter()
+                .all(|field| known.object["metadata"][field] == object["metadata"][field])
+        };
+        let first_seen =
+            self.objects.get(&key).filter(is_same_generation).map_or(now, |known| known.first_seen);
+        if is_deleted {
+            self.to_drop.push(key.clone());
+        }
+        self.objects.insert(key, CachedObject { object, is_deleted, first_seen, written_at });
+    }
+}
+
+/// Drops the parts of an object that are large and never read.
+pub(super) fn slim(mut object: Value, query: &ListQuery) -> Value {
+    if query.is_abridged && object.is_object() {
+        let ready = object.condition("Ready").cloned();
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.remove("annotations");
+            metadata.remove("managedFields");
+        }
+        object["status"] = json!({"conditions": Vec::from_iter(ready)});
+    }
+    ownership::pack(&mut object);
+    if object["kind"] == "Node"
+        && let Some(status) = object.get_mut("status").and_then(Value::as_object_mut)
+    {
+        status.remove("images");
+    }
+    object
+}
+
+fn key_of(object: &Value) -> Key {
+    (object.namespace().to_owned(), object.name().to_owned())
 }
 
 fn version_of(object: &Value) -> &str {
     object["metadata"]["resourceVersion"].text()
 }
 
-/// Only an aggregated API can have versions that are not numbers. Those are taken as they come.
+/// Compares two resource versions. Only an aggregated API can have versions that are not numbers, and none of those is
+/// older than another, so they are taken in the order in which they arrive.
 fn is_older(version: &str, than: &str) -> bool {
     matches!((version.parse::<u128>(), than.parse::<u128>()), (Ok(version), Ok(than)) if version < than)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn store() -> Store {
-        Store::new(crate::Resource::v1(settle_core::kinds::NODE).in_namespace(""))
-    }
-
-    fn at(version: &str) -> Value {
-        json!({"metadata": {"name": "a", "resourceVersion": version}})
-    }
-
-    #[test]
-    fn a_lagging_watch_or_list_cannot_undo_our_write() {
-        let mut store = store();
-        store.update(StoreUpdate::Changed(at("10")));
-        store.update(StoreUpdate::Changed(at("9")));
-        store.update(StoreUpdate::Listed { items: vec![], version: "9".into() });
-        assert_eq!(store.get("", "a"), Some(&at("10")));
-        store.update(StoreUpdate::Listed { items: vec![], version: "11".into() });
-        assert_eq!(store.get("", "a"), None);
-    }
-
-    #[test]
-    fn a_late_answer_to_our_write_cannot_undo_a_deletion() {
-        let mut store = store();
-        store.update(StoreUpdate::Deleted(at("12")));
-        store.update(StoreUpdate::Changed(at("10")));
-        assert!(store.entry("", "a").unwrap().is_deleted);
-    }
 }

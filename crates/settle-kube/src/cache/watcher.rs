@@ -1,102 +1,149 @@
-//! The task behind a feed: list, watch for as long as nothing breaks, and start over.
+//! The background tasks that fill stores. Each lists, watches for as long as nothing breaks, and starts over.
 //!
-//! After any break it lists again rather than resume. A resumed watch does not say when it has caught
-//! up, so the feed could not say when it is current.
+//! After any break a task lists again instead of resuming its watch. A resumed watch does not say when it has caught
+//! up, so the store could not say when it is synced.
 
 use std::time::Duration;
 
+use kube::core::WatchEvent;
 use serde_json::Value;
 use settle_core::Json;
 use tokio::{
     sync::mpsc,
+    task::JoinSet,
     time::{Instant, sleep, timeout},
 };
+use tracing::Instrument;
 
-use super::{StoreId, SyncState, slim, store::StoreUpdate};
+use super::{
+    store::{StoreUpdate, SyncState, slim},
+    stores::StoreId,
+};
 use crate::{ApiError, Client, ListQuery, retry::Backoff, transport::ApiRequest};
 
-/// For a kind that may be listed but not watched, and for one that is refused for now.
-const POLL: Duration = Duration::from_millis(500);
-/// Under HTTP/1.1 the heartbeat does not share a watch's connection, so only a watch that fails to end
-/// on time shows that it is dead.
+/// How far the watchers may run ahead of the owner of the stores.
+pub const MAX_QUEUED_UPDATES: usize = 1024;
+/// How often a kind is listed if this user may list it but may not watch it.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The length of a watch request under HTTP/1.1. There the heartbeat does not share the watch's connection, so a dead
+/// connection shows only when the watch fails to end on time.
 const SHORT_WATCH: Duration = Duration::from_secs(3);
+/// The length of a watch request under HTTP/2.
 const LONG_WATCH: Duration = Duration::from_secs(120);
-const OVERDUE: Duration = Duration::from_secs(3);
+/// How long a watch request may overrun its length before it counts as dead.
+const MAX_OVERRUN: Duration = Duration::from_secs(3);
+
+/// The tasks that watch for a set of stores. Dropping this stops them.
+pub struct Watchers {
+    client: Client,
+    sender: mpsc::Sender<(StoreId, StoreUpdate)>,
+    receiver: mpsc::Receiver<(StoreId, StoreUpdate)>,
+    tasks: JoinSet<()>,
+}
+
+impl Watchers {
+    pub fn new(client: &Client) -> Self {
+        let (sender, receiver) = mpsc::channel(MAX_QUEUED_UPDATES);
+        Self { client: client.clone(), sender, receiver, tasks: JoinSet::new() }
+    }
+
+    /// Starts to list and watch `query`, and to report what it finds under `store`.
+    pub fn start(&mut self, store: StoreId, query: ListQuery) {
+        let watcher = Watcher {
+            client: self.client.clone(),
+            query,
+            store,
+            updates: self.sender.clone(),
+            version: String::new(),
+            watch_length: SHORT_WATCH,
+        };
+        self.tasks.spawn(watcher.run().in_current_span());
+    }
+
+    /// Waits for an update, and returns up to `limit` of those that have arrived. It is safe to cancel.
+    pub async fn next_updates(&mut self, limit: usize) -> Vec<(StoreId, StoreUpdate)> {
+        let mut updates = Vec::new();
+        self.receiver.recv_many(&mut updates, limit).await;
+        updates
+    }
+}
 
 struct Watcher {
     client: Client,
     query: ListQuery,
     store: StoreId,
     updates: mpsc::Sender<(StoreId, StoreUpdate)>,
+    /// The resource version that the next watch request starts from.
     version: String,
-    length: Duration,
-}
-
-pub(super) async fn run(
-    client: Client,
-    query: ListQuery,
-    store: StoreId,
-    updates: mpsc::Sender<(StoreId, StoreUpdate)>,
-) {
-    let mut watcher = Watcher { client, query, store, updates, version: String::new(), length: SHORT_WATCH };
-    let mut backoff = Backoff::default();
-    loop {
-        if let Err(refusal) = watcher.list().await {
-            watcher.send(StoreUpdate::Status(SyncState::Refused(refusal))).await;
-            sleep(backoff.pause()).await;
-            continue;
-        }
-        let error = loop {
-            match timeout(watcher.length + OVERDUE, watcher.watch()).await {
-                Ok(Ok(())) => backoff = Backoff::default(),
-                Ok(Err(error)) => break error,
-                Err(_) => break ApiError::Unreachable("the watch went silent".into()),
-            }
-        };
-        if matches!(error.code(), Some(403 | 405)) {
-            sleep(POLL).await;
-        } else {
-            let pause = backoff.pause_after(&error);
-            watcher.send(StoreUpdate::Status(SyncState::Lost(error))).await;
-            sleep(pause).await;
-        }
-    }
+    watch_length: Duration,
 }
 
 impl Watcher {
+    async fn run(mut self) {
+        let mut backoff = Backoff::default();
+        loop {
+            if let Err(error) = self.list().await {
+                tracing::debug!(query = %self.query, %error, "the list was refused");
+                self.send(StoreUpdate::SyncState(SyncState::Refused(error))).await;
+                sleep(backoff.pause()).await;
+                continue;
+            }
+            let error = loop {
+                match timeout(self.watch_length + MAX_OVERRUN, self.watch()).await {
+                    Ok(Ok(())) => backoff = Backoff::default(),
+                    Ok(Err(error)) => break error,
+                    Err(_) => break ApiError::Unreachable("the watch went silent".into()),
+                }
+            };
+            if matches!(error.code(), Some(403 | 405)) {
+                sleep(POLL_INTERVAL).await;
+            } else {
+                tracing::debug!(query = %self.query, %error, "the watch broke");
+                let pause = backoff.pause_after(&error);
+                self.send(StoreUpdate::SyncState(SyncState::Lost(error))).await;
+                sleep(pause).await;
+            }
+        }
+    }
+
     async fn send(&self, update: StoreUpdate) {
-        let _cache_is_gone = self.updates.send((self.store, update)).await;
+        // This fails only if the receiver has been dropped, and then this task is about to be aborted.
+        let _ = self.updates.send((self.store, update)).await;
     }
 
     async fn list(&mut self) -> Result<(), ApiError> {
-        let lost = |error: &ApiError| {
-            drop(self.updates.try_send((self.store, StoreUpdate::Status(SyncState::Lost(error.clone())))))
+        let on_retry = |error: &ApiError| {
+            // If the queue is full, the next failed attempt reports it.
+            let _ =
+                self.updates.try_send((self.store, StoreUpdate::SyncState(SyncState::Lost(error.clone()))));
         };
+        let requested_at = Instant::now();
         let (items, version) =
-            self.client.list_pages(&self.query, |item| slim(item, &self.query), &lost).await?;
+            self.client.list_pages(&self.query, |item| slim(item, &self.query), &on_retry).await?;
         self.version.clone_from(&version);
-        self.send(StoreUpdate::Listed { items, version }).await;
+        self.send(StoreUpdate::Listed { items, version, requested_at }).await;
         Ok(())
     }
 
-    /// One watch request. It is `Ok` only if it ran for its whole length.
+    /// Makes one watch request. It returns `Ok` only if the request ran for its whole length.
     async fn watch(&mut self) -> Result<(), ApiError> {
-        let (started, length) = (Instant::now(), self.length);
+        let started = Instant::now();
+        let length = self.watch_length;
         let request = ApiRequest::get(self.query.url(&[
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", &self.version),
             ("timeoutSeconds", &length.as_secs().to_string()),
         ]));
-        let mut answer = self.client.open(&request).await?;
-        self.length = if answer.is_multiplexed { LONG_WATCH } else { SHORT_WATCH };
+        let mut response = self.client.open(&request).await?;
+        self.watch_length = if response.is_multiplexed { LONG_WATCH } else { SHORT_WATCH };
 
         let mut line = Vec::new();
-        while let Some(chunk) = answer.chunk().await? {
+        while let Some(chunk) = response.chunk().await? {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);
                 if line.ends_with(b"\n") {
-                    self.event(&std::mem::take(&mut line)).await?;
+                    self.on_event(&std::mem::take(&mut line)).await?;
                 }
             }
         }
@@ -106,25 +153,33 @@ impl Watcher {
         Ok(())
     }
 
-    async fn event(&mut self, line: &[u8]) -> Result<(), ApiError> {
-        let event = serde_json::from_slice(line).ok().filter(Value::is_object);
-        let mut event =
-            event.ok_or_else(|| ApiError::Unreachable("the watch sent a damaged event".into()))?;
-        let object = slim(event["object"].take(), &self.query);
-        if event["type"] == "ERROR" {
-            let code = u16::try_from(object["code"].int()).unwrap_or(500);
-            return Err(ApiError::Status {
-                code,
-                message: object["message"].text().into(),
-                retry_after: None,
-            });
-        }
-        self.version = object["metadata"]["resourceVersion"].text().into();
-        match event["type"].text() {
-            "ADDED" | "MODIFIED" => self.send(StoreUpdate::Changed(object)).await,
-            "DELETED" => self.send(StoreUpdate::Deleted(object)).await,
-            _ => {}
+    async fn on_event(&mut self, line: &[u8]) -> Result<(), ApiError> {
+        let event: WatchEvent<Value> = serde_json::from_slice(line)
+            .map_err(|_| ApiError::Unreachable("the watch sent a damaged event".into()))?;
+        match event {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                let object = self.advance_to(object);
+                self.send(StoreUpdate::Changed(object)).await;
+            }
+            WatchEvent::Deleted(object) => {
+                let object = self.advance_to(object);
+                self.send(StoreUpdate::Deleted(object)).await;
+            }
+            WatchEvent::Bookmark(bookmark) => self.version = bookmark.metadata.resource_version,
+            WatchEvent::Error(status) => {
+                return Err(ApiError::Status {
+                    code: status.code,
+                    message: status.message,
+                    retry_after: None,
+                });
+            }
         }
         Ok(())
+    }
+
+    /// Notes the object's resource version, and returns the object as a store keeps it.
+    fn advance_to(&mut self, object: Value) -> Value {
+        object["metadata"]["resourceVersion"].text().clone_into(&mut self.version);
+        slim(object, &self.query)
     }
 }

@@ -15,5 +15,4 @@ mod ports;
 mod provider;
 mod supervisor;
 
-pub use self::nodes::{real, simulated::simulator};
 pub(crate) use self::provider::Local;

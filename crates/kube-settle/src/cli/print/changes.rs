@@ -1,25 +1,20 @@
-//! What an apply would change, as text or as JSON.
+//! What an apply would change, as text.
 
 use console::Style;
-use serde_json::json;
 use settle_core::{plan::Plan, text::printable};
+use settle_engine::{DiffKind, ObjectDiff};
 
-use super::{json_line, line, plan::waits};
-use crate::preview::{DiffKind, ObjectDiff};
-
-fn word(verb: DiffKind) -> String {
-    format!("{verb:?}").to_lowercase()
-}
+use super::{line, plan::waits};
 
 pub(in crate::cli) fn text(plan: &Plan, changes: &[ObjectDiff]) -> String {
     let prerequisites = plan.prerequisites();
     let mut text = String::new();
-    for ObjectDiff { id, step, verb, reason, diff } in
-        changes.iter().filter(|change| change.verb != DiffKind::Unchanged)
+    for ObjectDiff { id, step, kind, reason, text: diff } in
+        changes.iter().filter(|change| change.kind != DiffKind::Unchanged)
     {
         let place = step.map(|step| format!(" ({})", plan.objects[step].location)).unwrap_or_default();
         let heading = line::about(&format!("{id}{place}"), reason);
-        text += &format!("{} {}\n", Style::new().bold().apply_to(word(*verb)), printable(&heading));
+        text += &format!("{} {}\n", Style::new().bold().apply_to(kind.name()), printable(&heading));
         text.extend(
             step.iter()
                 .flat_map(|step| waits(plan, &prerequisites[*step]))
@@ -35,32 +30,16 @@ pub(in crate::cli) fn text(plan: &Plan, changes: &[ObjectDiff]) -> String {
         }
         text += "\n";
     }
-    let total = |verb: DiffKind| changes.iter().filter(|change| change.verb == verb).count();
+    let total = |verb: DiffKind| changes.iter().filter(|change| change.kind == verb).count();
     let verbs = [DiffKind::Create, DiffKind::Update, DiffKind::Recreate, DiffKind::Restart, DiffKind::Prune];
     let parts: Vec<String> = verbs
         .into_iter()
         .filter(|verb| total(*verb) > 0)
-        .map(|verb| format!("{} to {}", total(verb), word(verb)))
+        .map(|verb| format!("{} to {}", total(verb), verb.name()))
         .collect();
     format!(
         "{text}{}, {} unchanged\n",
         if parts.is_empty() { "No changes".into() } else { parts.join(", ") },
         total(DiffKind::Unchanged)
     )
-}
-
-pub(in crate::cli) fn json(changes: &[ObjectDiff]) -> String {
-    let event = |change: &ObjectDiff| {
-        let mut event = json!(change.id);
-        for (key, value) in [
-            ("event", "change"),
-            ("action", &word(change.verb)),
-            ("reason", &change.reason),
-            ("diff", &change.diff),
-        ] {
-            event[key] = value.into();
-        }
-        json_line(&event.to_string())
-    };
-    changes.iter().map(event).collect()
 }

@@ -10,6 +10,7 @@ mod github;
 pub(super) mod junit;
 mod line;
 mod live;
+mod options;
 pub(super) mod plan;
 
 use std::{
@@ -30,36 +31,14 @@ use settle_core::{
     verdict::State,
 };
 
-use self::{board::Board, live::Live};
+pub(super) use self::options::OutputOptions;
+use self::{board::Board, live::Live, options::Conclusion};
 use super::{
     args::{Cli, Format},
     environment,
 };
 
 static RESULT_IS_LOST: AtomicBool = AtomicBool::new(false);
-
-/// What success is called.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Conclusion {
-    Ready,
-    Applied,
-    Stopped,
-    Loaded,
-    Down,
-    Deleted,
-    Waited,
-    Provisioned,
-    /// The verdicts are the result.
-    Status,
-    /// The command prints a result of its own.
-    None,
-}
-
-impl Conclusion {
-    fn has_progress(self) -> bool {
-        !matches!(self, Self::Status | Self::None)
-    }
-}
 
 struct Printer {
     format: Format,
@@ -71,10 +50,11 @@ struct Printer {
     junit: Option<PathBuf>,
     is_github: bool,
     is_in_group: bool,
+    has_shown_operations: bool,
 }
 
 pub(super) fn reporter(cli: &Cli) -> Reporter {
-    let (format, conclusion, verbose) = (cli.command.format(), cli.command.conclusion(), cli.verbose);
+    let OutputOptions { format, junit, conclusion, is_verbose: verbose } = OutputOptions::of(cli);
     let is_terminal = Term::stderr().is_term() && !console::is_dumb();
     let is_live = is_terminal && format == Format::Text && conclusion.has_progress() && !verbose;
     let printer = Mutex::new(Printer {
@@ -84,7 +64,8 @@ pub(super) fn reporter(cli: &Cli) -> Reporter {
         started: Instant::now(),
         live: is_live.then(Live::default),
         board: Board::default(),
-        junit: cli.command.junit().map(Into::into),
+        junit,
+        has_shown_operations: false,
         is_github: environment::is_github_actions(),
         is_in_group: false,
     });
@@ -117,7 +98,7 @@ fn progress(text: &str) {
 }
 
 /// CI runners look for `##[` in the middle of any line.
-pub(super) fn json_line(json: &str) -> String {
+fn json_line(json: &str) -> String {
     json.replace("##", "#\\u0023") + "\n"
 }
 
@@ -163,6 +144,15 @@ impl Printer {
     }
 
     fn show(&mut self, event: &Event) {
+        match event {
+            Event::Operation { change, .. } if self.conclusion == Conclusion::TextPlan => {
+                self.has_shown_operations = true;
+                result(&format!("{}\n", printable(change)));
+            }
+            Event::Plan { .. } if self.has_shown_operations => result("\nThen, to the objects:\n"),
+            Event::Journal { step, standing, .. } => result(&format!("{}: {standing}\n", printable(step))),
+            _ => {}
+        }
         if let Some(live) = &mut self.live {
             return live.show(event);
         }
@@ -223,7 +213,7 @@ impl Printer {
                 return progress(&format!("before that: {writes}\n"));
             }
             _ if !summary.ok => return,
-            Conclusion::None | Conclusion::Status => return,
+            Conclusion::None | Conclusion::Status | Conclusion::TextPlan => return,
             Conclusion::Waited => {
                 let cluster = self.board.verdicts.get(&None).map(|verdict| verdict.reason.clone());
                 ("Ready", cluster.unwrap_or_else(|| count(self.board.verdicts.len(), "object")))

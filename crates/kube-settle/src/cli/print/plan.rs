@@ -1,6 +1,5 @@
 //! A plan as text, JSON, DOT or Mermaid.
 
-use serde_json::{Value, json};
 use settle_core::{
     plan::{Edge, Gate, Plan, Reason},
     text::{count, printable},
@@ -38,27 +37,6 @@ pub(super) fn waits(plan: &Plan, edges: &[Edge]) -> Vec<String> {
             .collect(),
     };
     edges.chunk_by(|a, b| a.reason == b.reason).flat_map(describe).collect()
-}
-
-/// One event. Steps are in a valid order, and edges refer to them by `id`.
-pub(in crate::cli) fn json(plan: &Plan) -> String {
-    let step = |&id: &usize| {
-        let Some(object) = plan.objects.get(id) else {
-            return json!({"id": id, "milestone": plan.label(id)});
-        };
-        let mut step = json!(object.id);
-        step["id"] = id.into();
-        step["file"] = (*object.location.file).into();
-        step["line"] = object.location.line.into();
-        if !object.addon.is_empty() {
-            step["addon"] = (*object.addon).into();
-        }
-        step
-    };
-    let edge = |edge: &Edge| json!({"before": edge.before, "after": edge.after, "gate": edge.gate, "reason": edge.reason});
-    let (steps, edges): (Vec<Value>, Vec<Value>) =
-        (plan.order.iter().map(step).collect(), plan.edges.iter().map(edge).collect());
-    super::json_line(&json!({"event": "plan", "steps": steps, "edges": edges}).to_string())
 }
 
 pub(in crate::cli) fn dot(plan: &Plan) -> String {

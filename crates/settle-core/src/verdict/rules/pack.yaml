@@ -1,4 +1,4 @@
-# Rules for popular operators, in the format of docs/rules.md. A kind is here only if the conventions would
+# Rules for popular operators, in the format of docs/how-to/readiness-rules.md. A kind is here only if the conventions would
 # get it wrong, or would pass it before its controller has written a status. `failed` is for outcomes that are final.
 
 # cert-manager

@@ -1,0 +1,81 @@
+//! Manifests that are named with `-f` and `-k`, and not by a cluster file.
+
+use std::path::{Path, PathBuf};
+
+use settle_core::{
+    Error, Object, Result,
+    event::Reporter,
+    plan::Addon,
+    text::{DNS_LABEL_RULE, is_dns_label},
+};
+use settle_engine::Deadline;
+use settle_io::tools::Toolbox;
+use settle_kube::{Client, KubeconfigOptions};
+use settle_sources::{Loader, ManifestFile};
+
+use crate::request::{Apply, Converge, Wait};
+
+/// Makes the request for a cluster file that was given in place of manifests. Only the command line can, because only it
+/// knows where clusters keep their state.
+pub(crate) type ClusterRequestFor<'a> = &'a (dyn Fn(&Path) -> Result<Converge> + Sync);
+
+/// The fields that [`Apply`] and [`Wait`] have in common: which manifests to read, and which cluster they are for.
+pub(super) struct Manifests<'a> {
+    paths: &'a [PathBuf],
+    recursive: bool,
+    kustomizations: &'a [PathBuf],
+    tools: Option<Toolbox>,
+    pub(super) kubeconfig: KubeconfigOptions,
+}
+
+impl<'a> From<&'a Apply> for Manifests<'a> {
+    fn from(request: &'a Apply) -> Self {
+        Self {
+            paths: &request.paths,
+            recursive: request.recursive,
+            kustomizations: &request.kustomizations,
+            tools: request.cache.clone().map(|cache| Toolbox { cache, mirror: request.mirror.clone() }),
+            kubeconfig: KubeconfigOptions {
+                kubeconfig: request.kubeconfig.clone(),
+                context: request.context.clone(),
+            },
+        }
+    }
+}
+
+impl<'a> From<&'a Wait> for Manifests<'a> {
+    fn from(request: &'a Wait) -> Self {
+        Self {
+            paths: &request.paths,
+            recursive: request.recursive,
+            kustomizations: &request.kustomizations,
+            tools: request.cache.clone().map(|cache| Toolbox { cache, mirror: request.mirror.clone() }),
+            kubeconfig: KubeconfigOptions {
+                kubeconfig: request.kubeconfig.clone(),
+                context: request.context.clone(),
+            },
+        }
+    }
+}
+
+impl Manifests<'_> {
+    pub(super) async fn read(&self, deadline: Deadline, reporter: &Reporter) -> Result<Vec<ManifestFile>> {
+        let loader = Loader::here(self.tools.as_ref(), reporter);
+        deadline.bound("reading the input", loader.all(self.paths, self.recursive, self.kustomizations)).await
+    }
+
+    pub(super) async fn connect(&self, deadline: Deadline, reporter: &Reporter) -> Result<Client> {
+        deadline.bound("getting credentials", Client::connect(&self.kubeconfig, reporter)).await
+    }
+}
+
+/// Returns objects as one addon without a name, placed in namespaces as kubectl would place them. `flag` is the value of
+/// `--namespace`, and `default` the namespace of the kubeconfig's context.
+pub(super) fn unnamed_addon(objects: Vec<Object>, flag: Option<&str>, default: &str) -> Result<Addon> {
+    let flag = flag.filter(|namespace| !namespace.is_empty());
+    let namespace = flag.unwrap_or(default);
+    if !is_dns_label(namespace) {
+        return Err(Error::input(format!("`{namespace}` cannot be a namespace")).hint(DNS_LABEL_RULE));
+    }
+    Ok(Addon { namespace: namespace.into(), enforce_namespace: flag.is_some(), objects, ..Addon::default() })
+}

@@ -1,0 +1,19 @@
+//! The operations of the library and of the command line. Each joins a request, its sources and the engine.
+//!
+//! The public functions take a callback for events. Their counterparts for use inside this crate take a
+//! [`Reporter`](settle_core::event::Reporter).
+
+pub(crate) mod apply;
+pub(crate) mod cluster;
+mod manifests;
+pub(crate) mod offline;
+pub(crate) mod plan;
+pub(crate) mod provision;
+mod targets;
+pub(crate) mod wait;
+
+pub use self::{
+    apply::apply,
+    cluster::converge,
+    wait::{status, wait},
+};

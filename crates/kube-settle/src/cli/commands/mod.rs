@@ -1,0 +1,198 @@
+//! Carries out each command, by building its request and calling the library.
+
+mod init;
+mod kubeconfig;
+mod manual;
+mod plan;
+mod provision;
+
+use std::{
+    io::{self, IsTerminal},
+    path::Path,
+    process::ExitCode,
+};
+
+use clap::CommandFactory;
+use settle_core::{
+    Result, cluster_file,
+    event::{Reporter, Summary},
+};
+use settle_engine::{Confirmation, Interrupt};
+use settle_providers::local::nodes::simulated::simulator;
+
+use super::{
+    args::{Cli, Command, Format, ImageCommand},
+    environment,
+    print::{self, OutputOptions},
+    requests,
+};
+use crate::{
+    api, injector, operator,
+    request::{Apply, Converge, WaitMode},
+};
+
+/// What `plan --exit-code` exits with if anything would change.
+const CHANGES_FOUND: u8 = 4;
+
+/// Runs the command, ends the stream of events, and returns the exit code.
+pub(super) async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> ExitCode {
+    if let Command::Provision(args) = &cli.command {
+        return provision::run(cli, args, reporter).await;
+    }
+    // Some commands end the stream themselves, to put the cluster's phase in the summary. Ending it again does nothing.
+    let outcome = reporter.finish(dispatch(cli, interrupt, reporter).await, None);
+    match (&cli.command, &outcome) {
+        (Command::Plan(args), Ok(summary))
+            if args.exit_code
+                && summary.created + summary.updated + summary.deleted > 0
+                && !print::is_result_lost() =>
+        {
+            CHANGES_FOUND.into()
+        }
+        _ => exit_code(&outcome),
+    }
+}
+
+/// Returns the exit code for an outcome. A result that could not be printed is a failure too.
+pub(super) fn exit_code(outcome: &Result<Summary>) -> ExitCode {
+    match outcome {
+        Err(error) => error.class.exit_code().into(),
+        Ok(_) if print::is_result_lost() => ExitCode::FAILURE,
+        Ok(_) => ExitCode::SUCCESS,
+    }
+}
+
+async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<()> {
+    if let Some(path) = OutputOptions::of(cli).junit {
+        print::junit::reserve(&path)?;
+    }
+    let converge =
+        |file: &Path| Ok(Converge { interrupt: interrupt.clone(), ..requests::converge(cli, file)? });
+    match &cli.command {
+        Command::Init { cluster, name } => init::run(&cluster.file, name.as_deref(), reporter),
+        Command::Up { cluster, only, yes, restart_missed, ownership, no_wait, readiness, .. } => {
+            let request = Converge {
+                only: only.clone(),
+                confirmation: confirmation(cli, *yes),
+                restart_missed: *restart_missed,
+                adopt: ownership.adopt,
+                delete_data: ownership.delete_data,
+                wait: !no_wait,
+                readiness: requests::readiness(readiness),
+                ..converge(&cluster.file)?
+            };
+            api::cluster::up(&request, None, reporter).await.map(drop)
+        }
+        Command::Stop { cluster, .. } => api::cluster::stop(&converge(&cluster.file)?, reporter).await,
+        Command::Image(ImageCommand::Load { archives, cluster, .. }) => {
+            api::cluster::load_images(&converge(&cluster.file)?, archives, reporter).await
+        }
+        Command::Down { cluster, delete_args, .. } => {
+            let request = Converge {
+                confirmation: confirmation(cli, delete_args.yes),
+                delete_data: delete_args.delete_data,
+                ..converge(&cluster.file)?
+            };
+            api::cluster::down(&request, &mut None, reporter).await
+        }
+        Command::Kubeconfig { cluster, merge } => {
+            kubeconfig::run(cli, &converge(&cluster.file)?, *merge, reporter).await
+        }
+        Command::Apply { input, name, prune, ownership, no_wait, readiness, .. } => {
+            let request = Apply {
+                prune: *prune,
+                wait: !no_wait,
+                readiness: requests::readiness(readiness),
+                interrupt: interrupt.clone(),
+                ..requests::apply(cli, input, name.as_deref(), ownership)
+            };
+            api::apply::run(&request, reporter).await
+        }
+        Command::Plan(args) => plan::run(cli, args, reporter).await,
+        Command::Delete { name, delete_args, .. } => {
+            let request = Apply {
+                delete_data: delete_args.delete_data,
+                interrupt: interrupt.clone(),
+                ..requests::apply_nothing(cli)
+            };
+            api::apply::delete(name, &request, confirmation(cli, delete_args.yes), reporter).await
+        }
+        Command::Wait { targets, readiness, .. } => api::wait::run(
+            &requests::wait(cli, targets, readiness),
+            WaitMode::UntilReady,
+            &converge,
+            reporter,
+        )
+        .await
+        .map(drop),
+        Command::Status { targets, readiness, offline: true, .. } => {
+            api::offline::status(&requests::wait(cli, targets, readiness), reporter).await
+        }
+        Command::Status { targets, readiness, .. } => {
+            api::wait::run(&requests::wait(cli, targets, readiness), WaitMode::Once, &converge, reporter)
+                .await
+                .map(drop)
+        }
+        Command::Provision(_) => {
+            unreachable!("`run` handles this command, because it has exit codes of its own")
+        }
+        Command::Operator { manifests: Some(image), .. } => {
+            for object in operator::manifests(image) {
+                print::result(&format!("---\n{}", print::to_yaml(&object)?));
+            }
+            Ok(())
+        }
+        Command::Operator { listen, parallel, .. } => {
+            let settings = operator::Settings {
+                access: requests::kubeconfig(cli),
+                namespace: cli.namespace.clone(),
+                listen: *listen,
+                parallel: parallel.get().into(),
+                timeout: cli.timeout,
+                cache: environment::cache()?,
+                mirror: environment::mirror(),
+            };
+            operator::run(settings, interrupt, reporter).await
+        }
+        Command::Injector { settings, listen, certificate_lifetime } => {
+            injector::run(
+                &requests::kubeconfig(cli),
+                settings,
+                *listen,
+                *certificate_lifetime,
+                interrupt,
+                reporter,
+            )
+            .await
+        }
+        Command::Schema => {
+            print::result(&format!("{:#}\n", cluster_file::schema()));
+            Ok(())
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "settle", &mut script);
+            print::result(&String::from_utf8_lossy(&script));
+            Ok(())
+        }
+        Command::Manual { markdown } => {
+            print::result(&if *markdown { manual::markdown() } else { manual::roff() });
+            Ok(())
+        }
+        Command::SimulateNodes => simulator::run(&requests::kubeconfig(cli), reporter).await.map(drop),
+    }
+}
+
+/// Returns how a removal is confirmed. The user is asked only on a terminal, and never in the middle of JSON output.
+fn confirmation(cli: &Cli, yes: bool) -> Confirmation {
+    let can_ask = OutputOptions::of(cli).format == Format::Text
+        && io::stdin().is_terminal()
+        && io::stderr().is_terminal();
+    if yes {
+        Confirmation::Given
+    } else if can_ask {
+        Confirmation::Ask(print::ask)
+    } else {
+        Confirmation::Withheld
+    }
+}

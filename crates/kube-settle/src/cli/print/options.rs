@@ -1,0 +1,94 @@
+//! Works out from the command line how a run's events are to be printed.
+
+use std::path::PathBuf;
+
+use crate::cli::args::{Cli, Command, Format, ImageCommand, PlanArgs, PlanFormat, ProvisionArgs};
+
+/// What the arguments say about output.
+pub(in crate::cli) struct OutputOptions {
+    pub(in crate::cli) format: Format,
+    /// The file of `--junit`.
+    pub(in crate::cli) junit: Option<PathBuf>,
+    pub(super) conclusion: Conclusion,
+    pub(super) is_verbose: bool,
+}
+
+/// Says how a command that succeeds ends its text output.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Conclusion {
+    Ready,
+    Applied,
+    Stopped,
+    Loaded,
+    Down,
+    Deleted,
+    Waited,
+    Provisioned,
+    /// It prints every verdict, since those are its result.
+    Status,
+    /// It prints the changes to the cluster itself as they are reported, and then a plan for the objects.
+    TextPlan,
+    /// It prints a result of its own, or none.
+    None,
+}
+
+impl Conclusion {
+    /// Returns true if the command shows its progress while it runs.
+    pub(super) fn has_progress(self) -> bool {
+        !matches!(self, Self::Status | Self::TextPlan | Self::None)
+    }
+}
+
+impl OutputOptions {
+    pub(in crate::cli) fn of(cli: &Cli) -> Self {
+        let command = &cli.command;
+        Self {
+            format: format(command),
+            junit: junit(command),
+            conclusion: conclusion(command),
+            is_verbose: cli.verbose > 0,
+        }
+    }
+}
+
+fn format(command: &Command) -> Format {
+    match command {
+        Command::Up { output, .. }
+        | Command::Stop { output, .. }
+        | Command::Image(ImageCommand::Load { output, .. })
+        | Command::Down { output, .. }
+        | Command::Apply { output, .. }
+        | Command::Delete { output, .. }
+        | Command::Wait { output, .. }
+        | Command::Provision(ProvisionArgs { output, .. })
+        | Command::Status { output, .. } => output.format,
+        Command::Plan(PlanArgs { output: PlanFormat::Json, .. }) => Format::Json,
+        _ => Format::Text,
+    }
+}
+
+fn junit(command: &Command) -> Option<PathBuf> {
+    match command {
+        Command::Up { readiness, .. }
+        | Command::Apply { readiness, .. }
+        | Command::Wait { readiness, .. }
+        | Command::Status { readiness, .. } => readiness.junit.clone(),
+        _ => None,
+    }
+}
+
+fn conclusion(command: &Command) -> Conclusion {
+    match command {
+        Command::Up { no_wait: true, .. } | Command::Apply { no_wait: true, .. } => Conclusion::Applied,
+        Command::Up { .. } | Command::Apply { .. } => Conclusion::Ready,
+        Command::Stop { .. } => Conclusion::Stopped,
+        Command::Image(ImageCommand::Load { .. }) => Conclusion::Loaded,
+        Command::Down { .. } => Conclusion::Down,
+        Command::Delete { .. } => Conclusion::Deleted,
+        Command::Wait { .. } => Conclusion::Waited,
+        Command::Status { .. } => Conclusion::Status,
+        Command::Plan(PlanArgs { output: PlanFormat::Text, .. }) => Conclusion::TextPlan,
+        Command::Provision(args) if args.runs_steps() => Conclusion::Provisioned,
+        _ => Conclusion::None,
+    }
+}

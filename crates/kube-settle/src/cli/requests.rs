@@ -1,0 +1,111 @@
+//! Builds the library's requests from the arguments and the environment.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use settle_core::{Error, Result, yaml::is_variable_name};
+use settle_engine::DEFAULT_TIMEOUT;
+use settle_kube::KubeconfigOptions;
+
+use super::{
+    args::{Cli, InputArgs, OwnershipArgs, ReadinessArgs, TargetArgs},
+    environment,
+};
+use crate::request::{Apply, Converge, Readiness, Wait};
+
+pub(super) fn kubeconfig(cli: &Cli) -> KubeconfigOptions {
+    KubeconfigOptions { kubeconfig: cli.kubeconfig.clone(), context: cli.context.clone() }
+}
+
+/// Returns a request that has only the global flags, and no manifests.
+pub(super) fn apply_nothing(cli: &Cli) -> Apply {
+    Apply {
+        cache: environment::cache().ok(),
+        mirror: environment::mirror(),
+        namespace: cli.namespace.clone(),
+        timeout: cli.timeout.unwrap_or(DEFAULT_TIMEOUT),
+        kubeconfig: cli.kubeconfig.clone(),
+        context: cli.context.clone(),
+        ..Apply::new(Vec::<PathBuf>::new())
+    }
+}
+
+/// Returns a request with the flags that `apply` and `plan` share.
+pub(super) fn apply(cli: &Cli, input: &InputArgs, name: Option<&str>, ownership: &OwnershipArgs) -> Apply {
+    Apply {
+        paths: input.paths.clone(),
+        recursive: input.recursive,
+        kustomizations: input.kustomizations.clone(),
+        name: name.map(str::to_owned),
+        adopt: ownership.adopt,
+        delete_data: ownership.delete_data,
+        ..apply_nothing(cli)
+    }
+}
+
+pub(super) fn wait(cli: &Cli, targets: &TargetArgs, readiness_args: &ReadinessArgs) -> Wait {
+    Wait {
+        targets: targets.targets.clone(),
+        selector: targets.selector.clone(),
+        all_namespaces: targets.all_namespaces,
+        paths: targets.paths.clone(),
+        recursive: targets.recursive,
+        kustomizations: targets.kustomizations.clone(),
+        cache: environment::cache().ok(),
+        mirror: environment::mirror(),
+        conditions: targets.conditions.clone(),
+        readiness: readiness(readiness_args),
+        namespace: cli.namespace.clone(),
+        timeout: cli.timeout.unwrap_or(DEFAULT_TIMEOUT),
+        kubeconfig: cli.kubeconfig.clone(),
+        context: cli.context.clone(),
+    }
+}
+
+/// Returns the request for a cluster file, with the global flags.
+pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
+    if cli.namespace.is_some() {
+        return Err(
+            Error::input("--namespace does not apply to a cluster file").hint("set `namespace` on an addon")
+        );
+    }
+    let defaults = Converge::new(file, environment::home()?, environment::cache()?);
+    Ok(Converge {
+        mirror: environment::mirror(),
+        variables: cli.set.iter().map(|setting| parse_variable(setting)).collect::<Result<_>>()?,
+        environment: |name| env::var(name).ok(),
+        program: env::current_exe().unwrap_or(defaults.program.clone()),
+        developer: environment::developer(),
+        timeout: cli.timeout,
+        kubeconfig: cli.kubeconfig.clone(),
+        context: cli.context.clone(),
+        ..defaults
+    })
+}
+
+pub(super) fn readiness(args: &ReadinessArgs) -> Readiness {
+    Readiness {
+        stable_for: args.stable_for,
+        nodes: args.nodes,
+        control_planes: args.control_planes,
+        api_servers: args.api_servers,
+        strict: args.strict,
+        rules: args.rules.clone(),
+        no_rule_pack: args.no_rule_pack,
+        waive: args.waive.clone(),
+        skip_webhooks: args.skip_webhook.clone(),
+        rehearse: args.rehearse,
+        diagnostics: args.diagnostics.clone(),
+    }
+}
+
+/// Parses the value of `--set`. The error does not repeat it, since it may be a secret.
+fn parse_variable(setting: &str) -> Result<(String, String)> {
+    match setting.split_once('=') {
+        Some((name, value)) if is_variable_name(name) => Ok((name.into(), value.into())),
+        _ => Err(Error::input("--set takes NAME=VALUE, with a name of letters, digits and `_`")
+            .hint("a chart's values go under its addon's `helm.values`")),
+    }
+}

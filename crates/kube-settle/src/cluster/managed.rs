@@ -1,0 +1,188 @@
+//! A cluster file with its provider, and what every operation on it needs.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use settle_core::{
+    Bundle, Error, Result,
+    cluster_file::{ClusterFile, ProviderSpec},
+    event::Reporter,
+    inventory::Set,
+};
+use settle_engine::{Confirmation, DEFAULT_TIMEOUT, Deadline, Engine, RunOptions};
+use settle_io::tools::Toolbox;
+use settle_kube::{Client, KubeconfigOptions};
+use settle_providers::{Approval, ClusterDir, Provider, ProviderContext, Reconciler, aks};
+use settle_sources::RenderContext;
+
+use super::{
+    file::{folder_of, variable},
+    sources::ClusterSources,
+};
+use crate::request::Converge;
+
+/// The default timeout where machines must be waited for.
+pub(crate) const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// The cluster that a cluster file describes.
+pub(crate) struct ManagedCluster<'a> {
+    pub(super) request: &'a Converge,
+    pub(super) file: &'a ClusterFile,
+    pub(super) reporter: &'a Reporter,
+    pub(crate) provider: Box<dyn Provider>,
+    pub(crate) deadline: Deadline,
+}
+
+impl<'a> ManagedCluster<'a> {
+    /// Opens the file's provider and starts the deadline. Nothing is contacted yet.
+    pub(crate) fn new(request: &'a Converge, file: &'a ClusterFile, reporter: &'a Reporter) -> Result<Self> {
+        let provider =
+            settle_providers::open(file, folder_of(request), &provider_context(request)?, reporter)?;
+        let waits_for_machines = matches!(file.spec.provider, ProviderSpec::Hosts(_) | ProviderSpec::Aks(_));
+        let default_timeout = if waits_for_machines { LONG_TIMEOUT } else { DEFAULT_TIMEOUT };
+        let deadline = Deadline::after(request.timeout.unwrap_or(default_timeout));
+        Ok(Self { request, file, reporter, provider, deadline })
+    }
+
+    /// Reads everything that the file's addons name.
+    pub(crate) async fn read_sources(&self) -> Result<ClusterSources<'a>> {
+        let read = ClusterSources::read(self.request, self.file, &*self.provider, self.reporter);
+        self.deadline.bound("reading the addons", read).await
+    }
+
+    /// Renders the addons for the cluster that `client` reaches, or without a client for a cluster that is yet to be made.
+    pub(crate) async fn render(
+        &mut self,
+        sources: &ClusterSources<'_>,
+        client: Option<&Client>,
+        reporter: &Reporter,
+    ) -> Result<Bundle> {
+        let context = match client {
+            Some(client) if sources.has_charts() => {
+                let set = self.set();
+                let read = async {
+                    RenderContext::of(client, self.provider.access().await?, &set, self.request.adopt).await
+                };
+                self.deadline.bound_requests(client, read).await?
+            }
+            _ => RenderContext::without_cluster(self.provider.version().map(|version| version.to_string())),
+        };
+        self.deadline.bound("rendering the charts", sources.render(context, &*self.provider, reporter)).await
+    }
+
+    pub(crate) async fn connect(&mut self) -> Result<Client> {
+        self.deadline.bound("getting credentials", self.provider.connect(self.reporter)).await
+    }
+
+    /// Returns the set that the addons are recorded in.
+    pub(crate) fn set(&self) -> Set {
+        let mut set = Set::of_cluster(&self.file.name);
+        if let Some(namespace) = self.confining_namespace() {
+            set.parent.namespace = namespace.into();
+        } else if let Some(resource) = &self.request.resource {
+            // Resources with one name in two namespaces may lead to the same cluster.
+            set.parent.name += &format!(".{}", resource.namespace);
+        }
+        set
+    }
+
+    /// Opens the stored status without taking the cluster's lock, for an operation that changes nothing.
+    pub(crate) async fn open_read_only(&self) -> Result<Reconciler> {
+        Reconciler::open(Box::new(self.dir()), self.reporter).await
+    }
+
+    /// Returns the reconciler in `slot`. If that is empty, it first fills it with one that keeps the status in the
+    /// cluster's folder and holds that folder's lock. The operator passes its own, which keeps it in a Cluster resource.
+    pub(super) async fn reconciler<'s>(
+        &self,
+        slot: &'s mut Option<Reconciler>,
+    ) -> Result<&'s mut Reconciler> {
+        let reconciler = match slot.take() {
+            Some(reconciler) => reconciler,
+            None => Reconciler::open(Box::new(self.lock_dir().await?), self.reporter).await?,
+        };
+        Ok(slot.insert(reconciler))
+    }
+
+    /// Returns the folder that holds the cluster's state.
+    pub(super) fn dir(&self) -> ClusterDir {
+        ClusterDir::new(&self.request.home, &self.file.name)
+    }
+
+    /// Waits until no other run is working on the cluster, and keeps them away until the result is dropped.
+    pub(crate) async fn lock_dir(&self) -> Result<ClusterDir> {
+        self.deadline.bound("waiting for another run", self.dir().locked(self.reporter)).await
+    }
+
+    pub(super) fn engine<'c>(&self, client: &'c Client) -> Engine<'c>
+    where
+        'a: 'c,
+    {
+        Engine::new(client, self.deadline, self.reporter).with_interrupt(&self.request.interrupt)
+    }
+
+    /// Returns the options for a run on the addons in `bundle`, and on the cluster itself.
+    pub(super) fn run_options(&self, bundle: Bundle) -> Result<RunOptions> {
+        let readiness = &self.request.readiness;
+        let may_see_cluster = self.confining_namespace().is_none();
+        Ok(RunOptions {
+            bundle,
+            set: Some(self.set()),
+            cluster: may_see_cluster.then(|| readiness.whole_cluster(self.provider.nodes())),
+            policy: readiness.policy(Some(self.file))?,
+            has_simulated_nodes: self.provider.has_simulated_nodes(),
+            ..RunOptions::default()
+        })
+    }
+
+    pub(super) fn confirmation(&self) -> Confirmation {
+        if self.request.yes { Confirmation::Given } else { self.request.confirmation }
+    }
+
+    /// Returns the namespace of a Cluster resource that manages the operator's own cluster through a service account.
+    /// That account may have no rights outside the namespace.
+    fn confining_namespace(&self) -> Option<&str> {
+        match (&self.request.resource, &self.file.spec.provider) {
+            (Some(resource), ProviderSpec::Existing(existing)) if existing.service_account.is_some() => {
+                Some(&resource.namespace)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Lets a provider ask for confirmation in the same way as the engine does.
+pub(super) struct ProviderConfirmation(pub(super) Confirmation);
+
+#[async_trait]
+impl Approval for ProviderConfirmation {
+    async fn to(&self, action: String) -> Result<()> {
+        self.0.confirm(action).await
+    }
+}
+
+/// Returns what a provider needs to know of this machine. Paths are made absolute, because a local cluster's processes
+/// run in other folders.
+fn provider_context(request: &Converge) -> Result<ProviderContext> {
+    let absolute = |path: &Path| -> Result<PathBuf> {
+        std::path::absolute(path)
+            .map_err(|error| Error::input(format!("bad path `{}`: {error}", path.display())))
+    };
+    let is_looked_up_in_path = request.program.components().count() <= 1;
+    let azure_variables =
+        aks::VARIABLES.iter().filter_map(|name| Some((name.to_string(), variable(request, name)?)));
+    Ok(ProviderContext {
+        home: absolute(&request.home)?,
+        tools: Toolbox { cache: absolute(&request.cache)?, mirror: request.mirror.clone() },
+        program: if is_looked_up_in_path { request.program.clone() } else { absolute(&request.program)? },
+        access: KubeconfigOptions {
+            kubeconfig: request.kubeconfig.clone(),
+            context: request.context.clone(),
+        },
+        variables: azure_variables.collect(),
+        tenant: request.resource.as_ref().map(|resource| resource.namespace.clone()),
+    })
+}

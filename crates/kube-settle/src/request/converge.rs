@@ -1,0 +1,114 @@
+//! The request behind `settle up`, and behind the other commands that take a cluster file.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+
+use settle_core::credentials::Developer;
+use settle_engine::{Confirmation, Interrupt};
+use settle_sources::ManifestFile;
+
+use super::readiness::Readiness;
+
+/// Says which cluster to [`converge`](crate::converge), and where its state is kept.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Converge {
+    /// The cluster file.
+    pub file: PathBuf,
+    /// The folder for the state of each cluster, like `SETTLE_HOME`.
+    pub home: PathBuf,
+    /// The folder for downloads, like `SETTLE_CACHE`.
+    pub cache: PathBuf,
+    /// The URL of a copy of conda-forge to download programs from, like `SETTLE_MIRROR`.
+    pub mirror: Option<String>,
+    /// The `settle` program, which the local provider runs its nodes with. By default it is looked up in `PATH`.
+    pub program: PathBuf,
+    /// Values for `${NAME}` in the file, and the `AZURE_*` variables for the `aks` provider.
+    pub variables: BTreeMap<String, String>,
+    /// Apply only these addons, and prune nothing of the others.
+    pub only: Vec<String>,
+    /// Remove the addons, pools and hosts that the file no longer has. Without this, their removal is an error.
+    pub yes: bool,
+    /// Delete the Namespaces, CRDs, claims and volumes that leave the addons too.
+    pub delete_data: bool,
+    /// Take over objects that belong to another set, or to a Helm release.
+    pub adopt: bool,
+    /// Restart the workloads whose pods started without the credentials addon's credentials.
+    pub restart_missed: bool,
+    /// Wait for everything to be ready. Without this, the run waits only where the order needs it.
+    pub wait: bool,
+    /// What counts as ready. These settings take precedence over those in the file.
+    pub readiness: Readiness,
+    /// How long the whole run may take. The default is ten minutes, or an hour for `hosts` and `aks`.
+    pub timeout: Option<Duration>,
+    /// For the `existing` provider, the kubeconfig to use instead of the one that the file names.
+    pub kubeconfig: Option<PathBuf>,
+    /// For the `existing` provider, the context to use instead of the one that the file names.
+    pub context: Option<String>,
+    /// How a removal is confirmed if `yes` is not set.
+    pub(crate) confirmation: Confirmation,
+    pub(crate) interrupt: Interrupt,
+    /// If this is set, it is read instead of `file`.
+    pub(crate) resource: Option<ClusterResource>,
+    /// Where the developer's own credentials are. If this is empty, the credentials addon needs the path of every file.
+    pub(crate) developer: Developer,
+    /// Looks up a variable that `variables` does not have.
+    pub(crate) environment: fn(&str) -> Option<String>,
+}
+
+/// Variables may be secrets, so only their names are shown.
+impl fmt::Debug for Converge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Converge")
+            .field("file", &self.file)
+            .field("home", &self.home)
+            .field("variables", &self.variables.keys())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Converge {
+    /// Returns a request that waits, and removes nothing that needs confirmation.
+    pub fn new(file: impl Into<PathBuf>, home: impl Into<PathBuf>, cache: impl Into<PathBuf>) -> Self {
+        Self {
+            file: file.into(),
+            home: home.into(),
+            cache: cache.into(),
+            mirror: None,
+            program: "settle".into(),
+            wait: true,
+            readiness: Readiness::default(),
+            timeout: None,
+            resource: None,
+            kubeconfig: None,
+            context: None,
+            yes: false,
+            variables: BTreeMap::new(),
+            only: Vec::new(),
+            environment: |_| None,
+            restart_missed: false,
+            developer: Developer::default(),
+            delete_data: false,
+            adopt: false,
+            confirmation: Confirmation::Withheld,
+            interrupt: Interrupt::default(),
+        }
+    }
+}
+
+/// A Cluster resource that the operator has read, with what it refers to in its namespace.
+#[derive(Debug, Clone)]
+pub(crate) struct ClusterResource {
+    pub(crate) namespace: String,
+    /// The resource as the text of a cluster file.
+    pub(crate) document: String,
+    /// The ConfigMaps that its addons name, each with one file for each key.
+    pub(crate) config_maps: BTreeMap<String, Vec<ManifestFile>>,
+}
+
+#[test]
+fn a_request_shows_no_value_of_a_variable() {
+    let mut request = Converge::new("settle.yaml", "home", "cache");
+    request.variables.insert("AZURE_CLIENT_SECRET".into(), "hunter2".into());
+    let shown = format!("{request:?}");
+    assert!(shown.contains("AZURE_CLIENT_SECRET") && !shown.contains("hunter2"), "{shown}");
+}

@@ -1,0 +1,9 @@
+//! The requests of the public API. They are plain data; `api` carries them out.
+
+mod apply;
+mod converge;
+mod readiness;
+mod wait;
+
+pub use self::{apply::Apply, converge::Converge, readiness::Readiness, wait::Wait};
+pub(crate) use self::{converge::ClusterResource, wait::WaitMode};

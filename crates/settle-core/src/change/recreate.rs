@@ -1,0 +1,39 @@
+//! Decides whether an object whose immutable field has changed may be deleted and made anew.
+
+use serde_json::Value;
+
+use super::policy::WritePolicy;
+use crate::{GroupKind, Json, kinds, ownership, prune};
+
+/// `"true"` lets an object be deleted and made anew when an immutable field changes. `"false"` forbids that for a Job,
+/// for which it is otherwise allowed.
+pub const RECREATE_ANNOTATION: &str = "kubesettle.dev/recreate";
+
+/// The field that a refusal of an update calls immutable, if that is what it says.
+pub fn immutable_field(refusal: &str) -> Option<&str> {
+    const PHRASES: [&str; 7] = [
+        "immutable",
+        "may not change",
+        "may not be changed",
+        "cannot change roleRef",
+        "updates to statefulset spec for fields other than",
+        "are forbidden",
+        "may not be updated",
+    ];
+    let (_, causes) = refusal.split_once(" is invalid: ")?;
+    let field = causes.trim_start_matches('[').split(": ").next();
+    field.filter(|_| PHRASES.iter().any(|phrase| causes.contains(phrase)))
+}
+
+/// Returns `Ok` if `live` may be deleted to make way for `body`. Otherwise the error is a hint for the user.
+pub fn may_recreate(body: &Value, live: &Value, policy: &WritePolicy) -> Result<(), String> {
+    match (body.annotation(RECREATE_ANNOTATION), prune::keep_marker(live)) {
+        (_, Some(marker)) => Err(format!("it is marked {marker}, so delete it yourself")),
+        (Some("true"), _) => Ok(()),
+        (None, _) if GroupKind::of(body).pair() == kinds::JOB => match ownership::our_fields(live) {
+            None if !policy.adopt => Err("Settle did not apply this Job; pass --adopt to replace it".into()),
+            _ => Ok(()),
+        },
+        _ => Err(format!("delete it first, or annotate it with {RECREATE_ANNOTATION}: \"true\"")),
+    }
+}

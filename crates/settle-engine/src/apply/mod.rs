@@ -1,0 +1,22 @@
+//! Takes each object of a plan from "not started" to "ready", starting it the moment that nothing holds it back.
+//!
+//! [`state`] is the state machine of one object, and is the place to start reading. [`compare`], [`webhook_check`],
+//! [`writes`] and [`observe`] look at the cluster and produce its events. The [`Applier`] feeds those events in and
+//! carries out the effects.
+
+mod applier;
+mod compare;
+mod config;
+mod objects;
+mod observe;
+mod progress;
+mod state;
+mod warnings;
+mod webhook_check;
+mod writes;
+
+pub(crate) use self::{
+    applier::Applier,
+    objects::ApplierOptions,
+    writes::{WriteRequest, WriteResult},
+};

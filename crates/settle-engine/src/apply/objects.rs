@@ -1,0 +1,210 @@
+//! The objects of a plan, each with its state and its place in the cache.
+
+use std::{
+    collections::HashMap,
+    ops::{Index, IndexMut},
+};
+
+use serde_json::Value;
+use settle_core::{
+    GroupKind, ObjectId,
+    config_digest::ConfigDigests,
+    desired::{Desired, OwnerLabel},
+    inventory::Inventory,
+    plan::{Plan, Schedule, StepId},
+    verdict::Verdict,
+};
+use settle_kube::{
+    Lookup,
+    cache::{CacheEvent, Key, StoreId},
+};
+
+use super::state::ObjectState;
+use crate::{
+    options::RunMode,
+    view::{ClusterView, WatchedResource},
+};
+
+/// A kind that the input uses in more namespaces than this gets one watch across all namespaces.
+const MAX_NAMESPACED_WATCHES: usize = 4;
+
+/// What the applier is told before it starts.
+pub(crate) struct ApplierOptions {
+    pub(crate) mode: RunMode,
+    /// The label that marks the objects of this set.
+    pub(crate) owner_label: OwnerLabel,
+    /// The set's inventory, which remembers the Jobs that have completed and deleted themselves.
+    pub(crate) inventory: Inventory,
+    /// Namespaces of the input that had to be created before the plan started, with nothing but a name.
+    pub(crate) created_early: Vec<ObjectId>,
+    /// The members of the set that have left the input.
+    pub(crate) to_prune: Vec<ObjectId>,
+    /// The key for the digests of Secrets.
+    pub(crate) digest_key: Option<Vec<u8>>,
+    pub(crate) adopt: bool,
+    pub(crate) rehearse: bool,
+}
+
+/// One object of the plan, and how far it has come.
+pub(super) struct PlannedObject {
+    /// Its id in the plan, but without the namespace if its kind turns out to be cluster-scoped.
+    pub(super) id: ObjectId,
+    pub(super) state: ObjectState,
+    /// This is `None` until the cluster serves its kind.
+    pub(super) watched: Option<WatchedResource>,
+    /// Its latest verdict, which is kept while the object cannot be seen.
+    pub(super) verdict: Option<Verdict>,
+    /// What the user can do if this object is the reason that the run fails.
+    pub(super) hint: Option<String>,
+}
+
+impl PlannedObject {
+    pub(super) fn key(&self) -> Key {
+        (self.id.namespace.clone(), self.id.name.clone())
+    }
+
+    /// Returns the object as it is in the cluster, if it exists and has this set's label.
+    pub(super) fn live<'v>(&self, view: &'v ClusterView) -> Option<&'v Value> {
+        view.stores[self.watched.as_ref()?.store].get(&self.id.namespace, &self.id.name)
+    }
+
+    pub(super) fn has_passing_verdict(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.state.passes())
+    }
+
+    /// Returns true if this run has changed the object.
+    pub(super) fn was_written(&self) -> bool {
+        self.state.last_applied().is_some_and(|applied| applied.written_at.is_some())
+    }
+}
+
+/// The plan, and the progress of each of its objects. It is indexed by step.
+pub(super) struct PlannedObjects {
+    pub(super) plan: Plan,
+    pub(super) schedule: Schedule,
+    pub(super) options: ApplierOptions,
+    objects: Vec<PlannedObject>,
+    by_id: HashMap<ObjectId, StepId>,
+    by_store: HashMap<StoreId, HashMap<Key, StepId>>,
+    /// For each kind, how many of its objects each namespace has.
+    counts: HashMap<GroupKind, HashMap<String, usize>>,
+}
+
+impl PlannedObjects {
+    pub(super) fn new(plan: Plan, options: ApplierOptions) -> Self {
+        let mut objects = Vec::new();
+        let mut by_id = HashMap::new();
+        let mut counts: HashMap<GroupKind, HashMap<String, usize>> = HashMap::new();
+        for (step, id) in plan.objects.iter().map(|object| &object.id).enumerate() {
+            let state = ObjectState::Blocked;
+            objects.push(PlannedObject { id: id.clone(), state, watched: None, verdict: None, hint: None });
+            by_id.insert(id.clone(), step);
+            *counts.entry(id.kind.clone()).or_default().entry(id.namespace.clone()).or_default() += 1;
+        }
+        Self {
+            schedule: Schedule::new(&plan),
+            plan,
+            options,
+            objects,
+            by_id,
+            by_store: HashMap::new(),
+            counts,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.objects.len()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &PlannedObject> {
+        self.objects.iter()
+    }
+
+    /// Returns the object at a step, or `None` if the step is a milestone.
+    pub(super) fn get(&self, step: StepId) -> Option<&PlannedObject> {
+        self.objects.get(step)
+    }
+
+    /// Returns the step of an object, if the input has it.
+    pub(super) fn step_of(&self, id: &ObjectId) -> Option<StepId> {
+        self.by_id.get(id).copied()
+    }
+
+    /// Returns the stores that hold the objects of the plan.
+    pub(super) fn stores(&self) -> impl Iterator<Item = StoreId> {
+        self.by_store.keys().copied()
+    }
+
+    /// Returns the steps whose own objects an event may have changed, in the plan's order.
+    pub(super) fn changed_by(&self, event: &CacheEvent) -> Vec<StepId> {
+        let Some(members) = self.by_store.get(&event.store) else { return Vec::new() };
+        let mut steps: Vec<StepId> = match &event.key {
+            Some(key) => members.get(key).copied().into_iter().collect(),
+            None => members.values().copied().collect(),
+        };
+        steps.sort_unstable();
+        steps
+    }
+
+    /// Returns what this run would write for an object.
+    pub(super) fn desired(&self, step: StepId, config: Option<ConfigDigests>) -> Desired {
+        let mut desired =
+            Desired::new(&self.plan.objects[step], &self[step].id.namespace, &self.options.owner_label);
+        desired.config = config;
+        desired
+    }
+
+    /// Returns true if the run succeeds only once this object is ready. A hook is part of the order, so it is waited for
+    /// even under `--no-wait`.
+    pub(super) fn must_be_ready(&self, step: StepId) -> bool {
+        self.options.mode.needs_readiness()
+            || self.plan.objects[step].hook.as_ref().is_some_and(|hook| !hook.is_also_ordinary)
+    }
+
+    /// Returns true if the outcome of the run, or another step, depends on this object's verdict.
+    pub(super) fn verdict_matters(&self, step: StepId) -> bool {
+        let is_applied = matches!(self[step].state, ObjectState::Applied { .. } | ObjectState::Finished(_));
+        self.must_be_ready(step) || !is_applied || self.schedule.is_awaited(step)
+    }
+
+    /// Starts to watch an object, if its kind is served and it is not watched yet.
+    pub(super) fn watch(&mut self, step: StepId, view: &mut ClusterView) {
+        let object = &mut self.objects[step];
+        if object.watched.is_some() {
+            return;
+        }
+        let version = self.plan.objects[step].version();
+        let Lookup::Served(resource) = view.discovery.find(&object.id.kind, Some(version)) else { return };
+        if !resource.namespaced {
+            object.id.namespace.clear();
+        }
+        let counts = &self.counts[&object.id.kind];
+        let query = if counts.len() > MAX_NAMESPACED_WATCHES {
+            resource.in_namespace("")
+        } else if counts.get(&object.id.namespace) == Some(&1) {
+            // To match a label, the server reads every object of the kind. With a name, it reads only one.
+            resource.in_namespace(&object.id.namespace).named(&object.id.name)
+        } else {
+            resource.in_namespace(&object.id.namespace)
+        };
+        let store = view.stores.watch(query.with_labels(self.options.owner_label.selector()));
+        // The last state of a deleted object shows how a Job ended, or that someone else removed what we applied.
+        view.stores.keep_deleted_objects(store);
+        self.by_store.entry(store).or_default().insert(object.key(), step);
+        object.watched = Some(WatchedResource { resource: resource.clone(), store });
+    }
+}
+
+impl Index<StepId> for PlannedObjects {
+    type Output = PlannedObject;
+
+    fn index(&self, step: StepId) -> &PlannedObject {
+        &self.objects[step]
+    }
+}
+
+impl IndexMut<StepId> for PlannedObjects {
+    fn index_mut(&mut self, step: StepId) -> &mut PlannedObject {
+        &mut self.objects[step]
+    }
+}

@@ -1,0 +1,143 @@
+//! Sums up the objects of a plan: whether all are done, which stand in the way, and what the inventory should remember.
+
+use std::collections::BTreeSet;
+
+use settle_core::{
+    Object, ObjectId, Problem,
+    inventory::Inventory,
+    kinds,
+    plan::StepId,
+    verdict::{State, Verdict},
+};
+use settle_kube::{ApiError, cache::SyncState};
+
+use super::{
+    objects::{PlannedObject, PlannedObjects},
+    state::ObjectState,
+};
+use crate::{diagnose::UnreadyObject, view::ClusterView};
+
+/// A read-only look at how far the applier has come.
+#[derive(Clone, Copy)]
+pub(crate) struct Progress<'a> {
+    pub(super) objects: &'a PlannedObjects,
+    pub(super) unfinished: &'a BTreeSet<StepId>,
+    pub(super) failed: &'a BTreeSet<StepId>,
+}
+
+impl<'a> Progress<'a> {
+    /// Returns the objects of the input.
+    pub(crate) fn manifests(self) -> &'a [Object] {
+        &self.objects.plan.objects
+    }
+
+    /// Returns the id of each object as the cluster knows it.
+    pub(crate) fn ids(self) -> impl Iterator<Item = &'a ObjectId> {
+        self.objects.iter().map(|object| &object.id)
+    }
+
+    /// Returns the latest verdict on each object that has had one.
+    pub(crate) fn verdicts(self) -> impl Iterator<Item = (&'a ObjectId, &'a Verdict)> {
+        self.objects.iter().filter_map(|object| Some((&object.id, object.verdict.as_ref()?)))
+    }
+
+    pub(crate) fn has_failed(self) -> bool {
+        !self.failed.is_empty()
+    }
+
+    /// Returns true if every object is either done, or is known not to be ready.
+    pub(crate) fn is_conclusive(self) -> bool {
+        let is_known_unready =
+            |object: &PlannedObject| object.verdict.is_some() && !object.has_passing_verdict();
+        self.unfinished.iter().all(|step| is_known_unready(&self.objects[*step]))
+    }
+
+    /// Returns the objects that have been applied and stand in the way, for the diagnoser.
+    pub(crate) fn unready_objects(self) -> impl Iterator<Item = UnreadyObject> + use<'a> {
+        self.in_the_way().filter_map(move |step| match &self.objects[step] {
+            PlannedObject { id, state: ObjectState::Applied { .. }, watched: Some(watched), .. } => {
+                Some(UnreadyObject { id: id.clone(), store: watched.store, may_fail_run: true })
+            }
+            _ => None,
+        })
+    }
+
+    /// Returns a problem for each object that stands in the way. The objects that only wait for it are listed under it.
+    /// `last_error` is the latest error for which a request was repeated.
+    pub(crate) fn problems(self, view: &ClusterView, last_error: Option<&ApiError>) -> Vec<Problem> {
+        let problem = |step: StepId| {
+            let object = &self.objects[step];
+            let location = self.manifests()[step].location.clone();
+            let mut problem =
+                Problem::new(object.id.clone(), Some(location), reason(object, view, last_error));
+            let waiting = self
+                .objects
+                .schedule
+                .held_back_by(step)
+                .into_iter()
+                .filter_map(|step| self.objects.get(step));
+            problem.held_back = waiting
+                .filter(|object| matches!(object.state, ObjectState::Blocked))
+                .map(|object| object.id.clone())
+                .collect();
+            problem
+        };
+        self.in_the_way().map(problem).collect()
+    }
+
+    /// Returns the hint that an object has for the user, if it is one of the plan's and has any.
+    pub(crate) fn hint_for(self, id: &ObjectId) -> Option<String> {
+        self.objects.iter().find(|object| object.id == *id)?.hint.clone()
+    }
+
+    /// Logs the state of each object that stands in the way, up to `limit` of them.
+    pub(crate) fn log_waits(self, view: &ClusterView, limit: usize) {
+        for object in self.in_the_way().take(limit).map(|step| &self.objects[step]) {
+            let reason = reason(object, view, None);
+            tracing::debug!(object = %object.id, state = object.state.name(), reason, "still waiting");
+        }
+    }
+
+    /// Adds to the inventory what this run has learnt: the true scope of each member, and which Jobs have completed.
+    pub(crate) fn record_in(self, inventory: &mut Inventory) {
+        for (object, manifest) in self.objects.iter().zip(self.manifests()) {
+            let Some(mut member) = inventory.members.remove(&manifest.id) else { continue };
+            let deletes_itself = object.id.kind.pair() == kinds::JOB
+                && manifest.body["spec"]["ttlSecondsAfterFinished"].is_number();
+            if deletes_itself && let Some(applied) = object.state.last_applied() {
+                let has_completed =
+                    object.verdict.as_ref().is_some_and(|verdict| verdict.state == State::Ready);
+                member.completed = has_completed.then(|| applied.digest.clone());
+            }
+            inventory.members.insert(object.id.clone(), member);
+        }
+    }
+
+    /// Returns the objects that have started, and that the run or another step is waiting for.
+    fn in_the_way(self) -> impl Iterator<Item = StepId> + use<'a> {
+        (0..self.objects.len()).filter(move |step| {
+            let has_started = !matches!(self.objects[*step].state, ObjectState::Blocked);
+            let holds_others_back =
+                self.objects.options.mode.writes() && self.objects.schedule.is_awaited(*step);
+            has_started && (self.unfinished.contains(step) || self.failed.contains(step) || holds_others_back)
+        })
+    }
+}
+
+/// Says why an object is not done.
+fn reason(object: &PlannedObject, view: &ClusterView, last_error: Option<&ApiError>) -> String {
+    let sync_state = object.watched.as_ref().map(|watched| view.stores[watched.store].sync_state());
+    match (&object.verdict, sync_state) {
+        (Some(verdict), _) if verdict.state == State::Failed => verdict.reason.clone(),
+        (_, Some(SyncState::Lost(error) | SyncState::Refused(error))) => {
+            format!("cannot be observed: {error}")
+        }
+        (Some(verdict), _) if !verdict.state.passes() => verdict.reason.clone(),
+        _ => match (&object.state, last_error) {
+            (ObjectState::AwaitingWebhook(_), _) => "waits for an answer from a webhook".into(),
+            (ObjectState::Applied { .. }, _) => "was applied, but not yet seen ready".into(),
+            (_, Some(error)) => format!("not applied: {error}"),
+            (_, None) => "not applied yet".into(),
+        },
+    }
+}

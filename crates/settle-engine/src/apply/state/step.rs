@@ -1,0 +1,181 @@
+//! The step function. It reads neither the cluster nor a clock, so it can be tested with plain values.
+
+use std::time::Duration;
+
+use settle_core::{
+    event::Action,
+    plan::Gate,
+    verdict::{State, Verdict},
+};
+
+use super::types::{Applied, Attempt, Effect, Facts, InCluster, ObjectEvent, ObjectState, Reason, Refusal};
+use crate::pacing::retry_pause;
+
+/// How long a missing kind or other prerequisite is waited for, once nothing in the input is still starting.
+const PREREQUISITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a prerequisite must be missing before that is reported. Most appear sooner, and are not worth a line.
+const PREREQUISITE_REPORT_DELAY: Duration = Duration::from_millis(300);
+
+type Transition = (ObjectState, Vec<Effect>);
+
+/// Returns the state that follows an event, and what must be done about it. An event that means nothing in the present
+/// state changes nothing.
+pub(crate) fn next_state(state: ObjectState, event: ObjectEvent, facts: &Facts) -> Transition {
+    use ObjectEvent as Event;
+    use ObjectState::{AwaitingWebhook, BackingOff, Blocked, Comparing, Failed, Finished, Writing};
+
+    match (state, event) {
+        (Blocked, Event::Released) => compare(Attempt::default()),
+        (AwaitingWebhook(attempt), Event::Retry) => compare(attempt),
+        (BackingOff { attempt, until }, Event::Retry) if until <= facts.now => compare(attempt),
+
+        (Comparing(attempt), Event::NotApplied(reason)) => {
+            (Comparing(attempt), vec![Effect::SetVerdict(Verdict::pending(reason), None)])
+        }
+        (Comparing(attempt), Event::KindMissing(reason)) => {
+            await_prerequisite(attempt, reason, facts, Comparing)
+        }
+        (Comparing(attempt) | AwaitingWebhook(attempt), Event::Intercepted(reason)) => {
+            (AwaitingWebhook(attempt), reason.map(pending).into_iter().collect())
+        }
+        (Comparing(attempt), Event::NeedsRequest(request)) => (Writing(attempt), vec![Effect::Send(request)]),
+        (Comparing(_), Event::CompletedEarlier { digest }) => completed_earlier(digest, facts),
+        (Writing(attempt), Event::Differs { resource_version }) => {
+            compare(Attempt { differs_at: Some(resource_version), ..attempt })
+        }
+        (Comparing(attempt) | Writing(attempt), Event::Refused(refusal, reason)) => {
+            back_off(attempt, refusal, reason, facts)
+        }
+        (Comparing(attempt) | Writing(attempt), Event::InCluster(outcome)) => {
+            in_cluster(attempt.earlier, outcome, facts)
+        }
+        (Comparing(_) | Writing(_), Event::Omitted(why)) => {
+            let verdict = Verdict::unverified(format!("rehearsal: {why}"));
+            (Finished(None), vec![Effect::ReportOmission(verdict), Effect::Pass(Gate::Ready)])
+        }
+
+        (ObjectState::Applied { applied, .. }, Event::Evaluated(verdict)) => {
+            evaluated(applied, verdict, facts)
+        }
+        (ObjectState::Applied { applied, .. }, Event::Undone(how)) => (
+            ObjectState::Applied { applied, is_ready: false },
+            vec![Effect::SetVerdict(Verdict::failed(how), None)],
+        ),
+        // What cannot be seen is not ready, whatever it last was.
+        (ObjectState::Applied { applied, .. }, Event::Unobservable) => {
+            (ObjectState::Applied { applied, is_ready: false }, Vec::new())
+        }
+        (ObjectState::Applied { mut applied, .. }, Event::ConfigChanged) => {
+            applied.ready_at.get_or_insert(facts.now);
+            compare(Attempt { earlier: Some(applied), ..Attempt::default() })
+        }
+        (ObjectState::Applied { applied, .. }, Event::MayHaveDrifted) => {
+            compare(Attempt { earlier: Some(applied), ..Attempt::default() })
+        }
+
+        (state, Event::Retired) => (Finished(state.last_applied().cloned()), Vec::new()),
+        (state @ (Blocked | Finished(_) | Failed), _) => (state, Vec::new()),
+        (_, Event::Rejected(reason)) => fail(reason),
+        (state, _) => (state, Vec::new()),
+    }
+}
+
+fn compare(attempt: Attempt) -> Transition {
+    (ObjectState::Comparing(attempt), vec![Effect::Revisit])
+}
+
+fn fail(reason: Reason) -> Transition {
+    (ObjectState::Failed, vec![Effect::SetVerdict(Verdict::failed(reason.text), reason.hint)])
+}
+
+fn pending(reason: Reason) -> Effect {
+    Effect::SetVerdict(Verdict::pending(reason.text), reason.hint)
+}
+
+/// Waits in the state that `waiting` makes, for as long as something in the run could still provide what is missing.
+fn await_prerequisite(
+    mut attempt: Attempt,
+    reason: Reason,
+    facts: &Facts,
+    waiting: impl FnOnce(Attempt) -> ObjectState,
+) -> Transition {
+    let since = *attempt.missing_since.get_or_insert(facts.now);
+    if facts.may_write && facts.now - since.max(facts.last_progress) > PREREQUISITE_TIMEOUT {
+        fail(reason)
+    } else if facts.now - since > PREREQUISITE_REPORT_DELAY {
+        (waiting(attempt), vec![pending(reason)])
+    } else {
+        (waiting(attempt), Vec::new())
+    }
+}
+
+/// Pauses after a refused request, or fails the object if the refusal has lasted for too long.
+fn back_off(mut attempt: Attempt, refusal: Refusal, reason: Reason, facts: &Facts) -> Transition {
+    attempt.refusals = attempt.refusals.saturating_add(1);
+    let until = facts.now + retry_pause(attempt.refusals);
+    let backing_off = |attempt| ObjectState::BackingOff { attempt, until };
+    match refusal {
+        Refusal::WebhookDown => (backing_off(attempt), vec![pending(reason)]),
+        Refusal::MissingPrerequisite => await_prerequisite(attempt, reason, facts, backing_off),
+        Refusal::Other { grace_period } => {
+            let since = *attempt.refused_since.get_or_insert(facts.now);
+            if facts.now - since >= grace_period { fail(reason) } else { (backing_off(attempt), Vec::new()) }
+        }
+    }
+}
+
+fn in_cluster(earlier: Option<Applied>, outcome: InCluster, facts: &Facts) -> Transition {
+    let mut applied = Applied { uid: outcome.uid, digest: outcome.digest, ..earlier.unwrap_or_default() };
+    // An object that has been ready is written again only to bring the digests of its config up to date.
+    let is_first = applied.ready_at.is_none();
+    let is_unchanged = outcome.action == Action::Unchanged;
+    if !is_unchanged {
+        applied.written_at = Some(facts.now);
+    }
+    if outcome.old_status.is_some() {
+        applied.old_status = outcome.old_status;
+    }
+
+    let mut effects = Vec::new();
+    if facts.may_write && (is_first || !outcome.reason.is_empty()) {
+        effects.push(Effect::ReportAction(outcome.action, outcome.reason));
+    }
+    if is_first {
+        // A Job or a pod that has failed stays failed, whatever else the run changes.
+        applied.may_be_old_failure = is_unchanged && !facts.is_job && !facts.is_pod;
+        effects.push(Effect::ClearVerdict);
+    }
+    effects.extend([Effect::Revisit, Effect::Pass(Gate::Applied)]);
+    (ObjectState::Applied { applied, is_ready: false }, effects)
+}
+
+fn completed_earlier(digest: String, facts: &Facts) -> Transition {
+    let mut effects = Vec::new();
+    if facts.may_write {
+        effects.push(Effect::ReportAction(Action::Unchanged, String::new()));
+    }
+    effects.extend([
+        Effect::Pass(Gate::Applied),
+        Effect::SetVerdict(Verdict::ready("completed in an earlier run"), None),
+        Effect::Pass(Gate::Ready),
+    ]);
+    (ObjectState::Finished(Some(Applied { digest, ..Applied::default() })), effects)
+}
+
+fn evaluated(mut applied: Applied, mut verdict: Verdict, facts: &Facts) -> Transition {
+    applied.may_be_old_failure &= verdict.state == State::Failed;
+    if applied.may_be_old_failure && facts.has_written {
+        // The object failed before this run, and something that the run has changed may be the cure.
+        verdict.state = State::Pending;
+    }
+    if !verdict.state.passes() {
+        return (ObjectState::Applied { applied, is_ready: false }, vec![Effect::SetVerdict(verdict, None)]);
+    }
+    applied.ready_at.get_or_insert(facts.now);
+    let state = if facts.is_job && verdict.state == State::Ready {
+        ObjectState::Finished(Some(applied))
+    } else {
+        ObjectState::Applied { applied, is_ready: true }
+    };
+    (state, vec![Effect::SetVerdict(verdict, None), Effect::Pass(Gate::Ready)])
+}

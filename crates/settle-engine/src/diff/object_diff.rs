@@ -1,0 +1,111 @@
+//! The result of a diff.
+
+use serde_json::Value;
+use settle_core::{
+    ObjectId,
+    event::Action,
+    plan::{Plan, StepId},
+};
+use settle_kube::write::Outcome;
+
+use super::text;
+
+/// A plan, and what applying it would do to each object.
+pub struct Diff {
+    pub plan: Plan,
+    /// The plan's objects in their order, and then the members that have left the input.
+    pub objects: Vec<ObjectDiff>,
+}
+
+/// What would happen to one object.
+pub struct ObjectDiff {
+    pub id: ObjectId,
+    /// This is `None` for a member that has left the input.
+    pub step: Option<StepId>,
+    pub kind: DiffKind,
+    pub reason: String,
+    /// A unified diff of the object's YAML, without the values of Secrets.
+    pub text: String,
+}
+
+/// The kind of change that an object would undergo.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum DiffKind {
+    Create,
+    Update,
+    /// It would be deleted and created again.
+    Recreate,
+    /// Only config that its pods read has changed, so they would be restarted.
+    Restart,
+    Prune,
+    /// It has left the input, but a filter would keep it from being pruned.
+    Keep,
+    Unchanged,
+}
+
+impl DiffKind {
+    /// Returns the word that output uses for this kind of change.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Recreate => "recreate",
+            Self::Restart => "restart",
+            Self::Prune => "prune",
+            Self::Keep => "keep",
+            Self::Unchanged => "unchanged",
+        }
+    }
+}
+
+impl Diff {
+    /// Returns the diff against a cluster that does not exist yet, in which everything would be created.
+    pub fn of_new_cluster(plan: Plan) -> Self {
+        let steps = plan.order.iter().filter_map(|&step| Some((step, plan.objects.get(step)?)));
+        let objects = steps
+            .map(|(step, object)| ObjectDiff::of_write(&plan, step, &creation(object.body.clone())))
+            .collect();
+        Self { plan, objects }
+    }
+}
+
+impl ObjectDiff {
+    /// Describes the outcome of a dry run for the object at `step`.
+    pub(super) fn of_write(plan: &Plan, step: StepId, outcome: &Outcome) -> Self {
+        let object = &plan.objects[step];
+        let before = outcome.before.as_ref();
+        let (kind, text) = match outcome.action {
+            Action::Unchanged => (DiffKind::Unchanged, String::new()),
+            // The manifest is shown and not the server's answer, whose defaults would bury it.
+            Action::Created => (DiffKind::Create, text::unified(None, &object.body)),
+            _ if outcome.recreates => {
+                (DiffKind::Recreate, text::unified(before, &text::overlay(before, &outcome.after)))
+            }
+            _ => (DiffKind::Update, text::unified(before, &outcome.after)),
+        };
+        let mut diff =
+            Self { id: object.id.clone(), step: Some(step), kind, reason: outcome.reason.clone(), text };
+        if kind == DiffKind::Update && diff.text.is_empty() {
+            if let Some(cause) = &outcome.restart_cause {
+                diff.kind = DiffKind::Restart;
+                diff.reason.clone_from(cause);
+            } else if diff.reason.is_empty() {
+                diff.reason = "only Settle's own records change".into();
+            }
+        }
+        diff
+    }
+}
+
+/// Returns the outcome of creating an object, for when the server cannot be asked.
+pub(super) fn creation(body: Value) -> Outcome {
+    Outcome {
+        action: Action::Created,
+        reason: String::new(),
+        restart_cause: None,
+        before: None,
+        after: body,
+        recreates: false,
+        warnings: Vec::new(),
+    }
+}

@@ -1,0 +1,256 @@
+//! The operations that the engine offers. Each prepares a run, hands it to the event loop, and cleans up.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use settle_core::{
+    Bundle, Class, Error, ObjectId, Result,
+    event::Reporter,
+    inventory::Set,
+    prune::{PruneOptions, required_config},
+    text::count,
+};
+use settle_kube::{Client, Discovery, StoredInventory, digest_key};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::Instrument;
+
+use crate::{
+    diagnose,
+    diff::{self, Diff, DiffOptions},
+    guard::RunGuard,
+    options::{
+        AbortCheck, ApplyOptions, Confirmation, Deadline, Interrupt, RunContext, RunError, RunMode,
+        RunOptions,
+    },
+    pacing::{STATUS_OUTAGE_TIMEOUT, TICK, WIND_DOWN_TIMEOUT},
+    prepare::{Prepared, prepare_to_apply, prepare_to_observe},
+    prune::{self, Pruner},
+    run::Run,
+};
+
+/// Works on one cluster, within one deadline.
+pub struct Engine<'a> {
+    context: RunContext<'a>,
+    interrupt: Interrupt,
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(client: &'a Client, deadline: Deadline, reporter: &'a Reporter) -> Self {
+        Self { context: RunContext { client, deadline, reporter }, interrupt: Interrupt::default() }
+    }
+
+    /// Lets `interrupt` stop this engine's operations. Each then gives back its lease before it returns.
+    pub fn with_interrupt(self, interrupt: &Interrupt) -> Self {
+        Self { interrupt: interrupt.clone(), ..self }
+    }
+
+    /// Writes the objects that differ from their manifests, in order, and waits until everything is ready at the same
+    /// time. Then it prunes what has left the set.
+    pub async fn apply(
+        &self,
+        options: RunOptions,
+        apply: &ApplyOptions,
+        abort: AbortCheck<'_>,
+    ) -> Result<(), RunError> {
+        let diagnostics = options.policy.diagnostics.clone();
+        let guard = RunGuard::new(self.context);
+        let work = Box::pin(self.apply_and_prune(&guard, options, apply, abort));
+        let outcome = guard.protect(&self.interrupt, work).instrument(self.span("apply")).await;
+        if let Err(RunError::Failed(error)) = &outcome {
+            self.save_diagnostics(error, diagnostics).await;
+        }
+        outcome
+    }
+
+    /// Waits until everything is as its manifest has it and is ready at the same time. It changes nothing.
+    pub async fn wait(&self, options: RunOptions, abort: AbortCheck<'_>) -> Result<()> {
+        self.observe(RunMode::Wait, options, abort).instrument(self.span("wait")).await
+    }
+
+    /// Looks once, and returns an error if anything is not ready now. It changes nothing.
+    pub async fn status(&self, options: RunOptions) -> Result<()> {
+        let started = Instant::now();
+        let mut is_in_outage = || {
+            let outage =
+                self.context.client.outage().filter(|_| started.elapsed() > STATUS_OUTAGE_TIMEOUT)?;
+            Some(Error::new(Class::NotReady, format!("not ready: {outage}")))
+        };
+        self.observe(RunMode::Status, options, &mut is_in_outage).instrument(self.span("status")).await
+    }
+
+    /// Watches a cluster that is thought to be ready. It returns an error as soon as anything is not ready or has
+    /// drifted, and `Ok` if the deadline comes first. It changes nothing.
+    pub async fn monitor(&self, options: RunOptions, abort: AbortCheck<'_>) -> Result<()> {
+        let guard = RunGuard::new(self.context);
+        let work = async {
+            let prepare = prepare_to_observe(self.context, &guard, RunMode::Monitor, options);
+            unless_aborted(prepare, abort).await?.event_loop.until_unready().await
+        };
+        Box::pin(work).instrument(self.span("monitor")).await
+    }
+
+    /// Returns what an apply of `bundle` would change. It changes nothing.
+    pub async fn diff(&self, bundle: Bundle, options: &DiffOptions) -> Result<Diff> {
+        self.context
+            .bound_requests(diff::diff(self.context, bundle, options))
+            .instrument(self.span("diff"))
+            .await
+    }
+
+    /// Deletes the members of a set, and then its inventory.
+    pub async fn delete(&self, set: &Set, confirmation: Confirmation, deletes_data: bool) -> Result<()> {
+        let RunContext { client, reporter, .. } = self.context;
+        let inventory = self.context.bound_requests(StoredInventory::load(client, set)).await?;
+        if !inventory.exists() {
+            reporter.note(format!("there is nothing to delete: {} does not exist", set.parent));
+            return Ok(());
+        }
+        let objects = count(inventory.get().members.len(), "object");
+        confirmation
+            .confirm(format!("delete the {objects} of {} from {}", set.parent.name, client.server()))
+            .await?;
+        let guard = RunGuard::new(self.context);
+        let work = Box::pin(self.delete_members_and_records(&guard, set, deletes_data));
+        guard.protect(&self.interrupt, work).instrument(self.span("delete")).await
+    }
+
+    async fn apply_and_prune(
+        &self,
+        guard: &RunGuard<'_>,
+        options: RunOptions,
+        apply: &ApplyOptions,
+        abort: AbortCheck<'_>,
+    ) -> Result<(), RunError> {
+        let context = self.context;
+        let set = options.set.clone();
+        let addons = options.bundle.addons.iter();
+        let releases: Vec<_> =
+            addons.filter_map(|addon| Some((addon.name.clone(), addon.release.clone()?))).collect();
+        let Prepared { mut event_loop, inventory, mut to_prune } =
+            unless_aborted(prepare_to_apply(context, guard, options, apply), abort).await?;
+        let outcome = if apply.wait {
+            event_loop.until_ready_and_routed(abort).await
+        } else {
+            event_loop.until_ready(abort).await
+        };
+        let (Some(set), Some(mut inventory)) = (set, inventory) else { return Ok(outcome?) };
+
+        let run = &mut event_loop.run;
+        let spent_hooks = run.applier.retire_hooks(outcome.is_ok(), Instant::now());
+        let options = prune_options(run, &set, &spent_hooks, apply.deletes_data);
+        let pruner = Pruner { context, guard, discovery: run.evaluator.view.discovery.clone(), options };
+        let progress = run.applier.progress();
+        let record_progress = inventory.update(|inventory| progress.record_in(inventory));
+        if let Err(error) = outcome {
+            // The run's own error matters more than one in cleaning up after it.
+            let _ = timeout(WIND_DOWN_TIMEOUT, record_progress).await;
+            let _ = timeout(WIND_DOWN_TIMEOUT, pruner.prune(&mut inventory, &spent_hooks)).await;
+            return Err(error.into());
+        }
+        context.bound_requests(record_progress).await?;
+
+        // What is old goes only once what is new works, and that must still work afterwards.
+        to_prune.extend(spent_hooks);
+        if !to_prune.is_empty() {
+            pruner.prune(&mut inventory, &to_prune).await?;
+            event_loop.until_ready(abort).await?;
+        }
+        Ok(context
+            .bound_requests(inventory.update(|inventory| inventory.releases.extend(releases.clone())))
+            .await?)
+    }
+
+    /// Runs `wait` or `status`. A set is ready only if it also has nothing left to prune.
+    async fn observe(&self, mode: RunMode, options: RunOptions, abort: AbortCheck<'_>) -> Result<()> {
+        let diagnostics = options.policy.diagnostics.clone();
+        let set = options.set.clone();
+        let probes_routes = mode == RunMode::Wait && options.expectations.is_empty();
+        // A run that writes nothing takes no lease and registers no probe webhook, so there is nothing to clean up.
+        let guard = RunGuard::new(self.context);
+        let work = async {
+            let Prepared { mut event_loop, to_prune, .. } =
+                unless_aborted(prepare_to_observe(self.context, &guard, mode, options), abort).await?;
+            if probes_routes {
+                event_loop.until_ready_and_routed(abort).await?;
+            } else {
+                event_loop.until_ready(abort).await?;
+            }
+            let Some(set) = &set else { return Ok(()) };
+            let options = prune_options(&event_loop.run, set, &[], false);
+            let discovery = event_loop.run.evaluator.view.discovery.clone();
+            prune::refuse_leftovers(prune::decide_all(self.context, &discovery, &options, &to_prune).await?)
+        };
+        let outcome = Box::pin(work).await;
+        if let Err(error) = &outcome {
+            self.save_diagnostics(error, diagnostics).await;
+        }
+        outcome
+    }
+
+    /// The inventory goes last, so that a run which stops halfway can be run again.
+    async fn delete_members_and_records(
+        &self,
+        guard: &RunGuard<'_>,
+        set: &Set,
+        deletes_data: bool,
+    ) -> Result<()> {
+        let context = self.context;
+        guard.lock(set).await?;
+        let read = async {
+            futures::try_join!(StoredInventory::load(context.client, set), Discovery::fetch(context.client))
+        };
+        let (mut inventory, discovery) = context.bound_requests(read).await?;
+        let members: Vec<ObjectId> = inventory.get().members.keys().cloned().collect();
+        let options = PruneOptions {
+            owner_label: set.owner_label(),
+            deletes_data,
+            staying: [set.parent.clone()].into(),
+            required: HashMap::new(),
+        };
+        Pruner { context, guard, discovery, options }.prune(&mut inventory, &members).await?;
+        context.bound_requests(digest_key::delete(context.client, &digest_key::id(Some(set), ""))).await?;
+        context.bound_requests(inventory.delete()).await
+    }
+
+    /// Writes the folder of `--diagnostics`, unless the input was at fault and the cluster has nothing to show.
+    async fn save_diagnostics(&self, error: &Error, folder: Option<PathBuf>) {
+        if let Some(folder) = folder
+            && error.class != Class::Input
+        {
+            diagnose::folder::collect(self.context.client, error, &folder, self.context.reporter).await;
+        }
+    }
+
+    fn span(&self, operation: &str) -> tracing::Span {
+        tracing::debug_span!("run", operation, server = self.context.client.server())
+    }
+}
+
+/// Returns the options for pruning after a run. All of the run's objects stay, except those in `going`.
+fn prune_options(run: &Run, set: &Set, going: &[ObjectId], deletes_data: bool) -> PruneOptions {
+    let progress = run.applier.progress();
+    PruneOptions {
+        owner_label: set.owner_label(),
+        deletes_data,
+        staying: progress.ids().filter(|id| !going.contains(id)).chain([&set.parent]).cloned().collect(),
+        required: required_config(progress.manifests()),
+    }
+}
+
+/// Runs `work`, unless `abort` returns an error first.
+async fn unless_aborted<T, E: From<Error>>(
+    work: impl Future<Output = Result<T, E>>,
+    abort: AbortCheck<'_>,
+) -> Result<T, E> {
+    let aborted = async {
+        loop {
+            match abort() {
+                Some(error) => return error,
+                None => sleep(TICK).await,
+            }
+        }
+    };
+    tokio::select! {
+        outcome = Box::pin(work) => outcome,
+        error = aborted => Err(error.into()),
+    }
+}

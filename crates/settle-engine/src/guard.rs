@@ -1,0 +1,116 @@
+//! Holds what a run keeps in the cluster only while it lasts, and removes that however the run ends.
+//!
+//! There are two such things: the set's lease, which keeps other runs away, and the run's probe webhooks.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use settle_core::{Error, Result, inventory::Set};
+use settle_kube::{Lease, webhook_probe};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::{timeout, timeout_at},
+};
+
+use crate::options::{Interrupt, RunContext};
+
+/// How long cleaning up may take. After this, the lease is left to expire and the probe webhooks to the next run.
+pub const CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Labels the probe webhooks of one run, so that the run can find and delete them.
+pub(crate) struct ProbeOwner {
+    run_id: String,
+    has_probes: AtomicBool,
+}
+
+impl ProbeOwner {
+    /// Returns the label value for a probe webhook that is about to be registered.
+    pub(crate) fn label_new_probe(&self) -> &str {
+        self.has_probes.store(true, Relaxed);
+        &self.run_id
+    }
+}
+
+/// Owns a run's lease and its probe webhooks.
+pub(crate) struct RunGuard<'a> {
+    context: RunContext<'a>,
+    probe_owner: Arc<ProbeOwner>,
+    lease: Mutex<Option<Lease>>,
+    lease_acquired: Notify,
+}
+
+impl<'a> RunGuard<'a> {
+    pub(crate) fn new(context: RunContext<'a>) -> Self {
+        let probe_owner =
+            ProbeOwner { run_id: format!("{:08x}", fastrand::u32(..)), has_probes: false.into() };
+        Self {
+            context,
+            probe_owner: Arc::new(probe_owner),
+            lease: Mutex::default(),
+            lease_acquired: Notify::new(),
+        }
+    }
+
+    pub(crate) fn probe_owner(&self) -> Arc<ProbeOwner> {
+        self.probe_owner.clone()
+    }
+
+    /// Waits until no other run is changing `set`, and keeps other runs away from then on.
+    pub(crate) async fn lock(&self, set: &Set) -> Result<()> {
+        let RunContext { client, deadline, reporter } = self.context;
+        let last_note = parking_lot::Mutex::new(None);
+        let on_wait = |holder: &str| {
+            let note = format!("waiting for {holder}, which holds the lease {}", set.parent.name);
+            reporter.note(&note);
+            *last_note.lock() = Some(note);
+        };
+        let Ok(lease) = timeout_at(deadline.at, Lease::acquire(client, &set.parent, &on_wait)).await else {
+            return Err(match last_note.into_inner() {
+                Some(note) if client.outage().is_none() => deadline.missed(&format!("still {note}")),
+                _ => deadline.missed_in_outage(client),
+            });
+        };
+        *self.lease.lock().await = Some(lease?);
+        self.lease_acquired.notify_one();
+        Ok(())
+    }
+
+    /// Runs `work` until it ends, is interrupted or loses the lease, and then cleans up.
+    pub(crate) async fn protect<T, E: From<Error>>(
+        &self,
+        interrupt: &Interrupt,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let _cleanup = interrupt.needs_cleanup();
+        let outcome = tokio::select! {
+            outcome = work => outcome,
+            error = interrupt.raised() => Err(error.into()),
+            error = self.lease_lost() => Err(error.into()),
+        };
+        // Neither a lease nor a probe webhook does harm if it is left behind.
+        let _ = timeout(CLEANUP_TIMEOUT, self.clean_up()).await;
+        outcome
+    }
+
+    async fn lease_lost(&self) -> Error {
+        self.lease_acquired.notified().await;
+        match self.lease.lock().await.as_mut() {
+            Some(lease) => lease.lost().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn clean_up(&self) {
+        if self.probe_owner.has_probes.load(Relaxed) {
+            webhook_probe::delete_probes(self.context.client, Some(&self.probe_owner.run_id)).await;
+        }
+        if let Some(lease) = self.lease.lock().await.take() {
+            lease.release().await;
+        }
+    }
+}

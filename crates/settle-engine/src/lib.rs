@@ -1,0 +1,60 @@
+//! Applies a [`Bundle`](settle_core::Bundle) to one cluster, and waits until everything is ready at the same time.
+//!
+//! [`Engine`] is the entry point. It prepares a run, and then hands it to the event loop.
+//!
+//! A run is a state machine (`run`) that does no I/O and reads no clock. It takes in watch events, the results of its
+//! writes and clock ticks, and returns the requests that it wants made. The event loop (`event_loop`) makes those
+//! requests, many at a time, and feeds the results back. One task owns all of the state, so nothing can change while a
+//! verdict is being reached, and "ready at the same time" needs no locks.
+//!
+//! The modules are listed in order. Each imports only from those above it.
+
+// What a caller passes in.
+mod options;
+mod pacing;
+
+// What a run holds in the cluster, and what it knows about the cluster.
+mod guard;
+mod view;
+
+// Whether a webhook serves.
+mod webhooks;
+
+// Whether an object is ready.
+mod readiness;
+
+// The parts of a run: why an object is not ready, the objects to write, and the objects only to wait for.
+mod apply;
+mod diagnose;
+mod wait;
+
+// The run as a whole, and the last check on its routes.
+mod routes;
+mod run;
+
+// The I/O around a run, and the checks that can refuse its input.
+mod event_loop;
+mod preflight;
+
+// What comes before a run.
+mod prepare;
+
+// What comes after it.
+mod prune;
+
+// What a run would change.
+mod diff;
+
+// The entry point.
+mod engine;
+
+pub use self::{
+    diff::{Diff, DiffKind, DiffOptions, ObjectDiff},
+    engine::Engine,
+    guard::CLEANUP_TIMEOUT,
+    options::{
+        AbortCheck, ApplyOptions, ClusterRequirements, Confirmation, DEFAULT_TIMEOUT, Deadline, Interrupt,
+        KindRef, NameOrSelector, ReadinessPolicy, RunError, RunOptions, Target, Waiver,
+    },
+    pacing::{MAX_IN_FLIGHT, STATUS_OUTAGE_TIMEOUT},
+};

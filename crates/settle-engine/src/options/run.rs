@@ -1,0 +1,107 @@
+//! What a run is asked to do, and how it can fail.
+
+use settle_core::{Bundle, Error, expectation::Expectation, inventory::Set};
+
+use super::{confirmation::Confirmation, policy::ReadinessPolicy, target::Target};
+
+/// Everything that a run is about. Any of the bundle, the targets and the cluster may be left out.
+#[derive(Default)]
+pub struct RunOptions {
+    /// The objects that must be in the cluster as their manifests have them, and be ready.
+    pub bundle: Bundle,
+    /// The set whose inventory records those objects. Without a set, nothing is recorded and nothing is pruned.
+    pub set: Option<Set>,
+    /// Further objects that must be ready. They are never written.
+    pub targets: Vec<Target>,
+    /// If there are any, the targets must meet these instead of being ready.
+    pub expectations: Vec<Expectation>,
+    /// What the cluster itself must have. Without this, the cluster is not checked.
+    pub cluster: Option<ClusterRequirements>,
+    pub policy: ReadinessPolicy,
+    /// The caller knows that the nodes are simulated. Otherwise the engine finds out from their labels.
+    pub has_simulated_nodes: bool,
+}
+
+/// The choices that only a run which writes has.
+#[derive(Default)]
+pub struct ApplyOptions {
+    /// Wait for everything to be ready. Without this, the run waits only where the order needs it.
+    pub wait: bool,
+    /// Delete the members of the set that the bundle no longer has.
+    pub prune: bool,
+    /// If this names any addons, only their members are pruned.
+    pub only: Vec<String>,
+    /// Prune Namespaces, CRDs, claims and volumes too.
+    pub deletes_data: bool,
+    /// Take over objects that belong to another set or to a Helm release.
+    pub adopt: bool,
+    /// Confirms the removal of whole addons.
+    pub confirmation: Confirmation,
+}
+
+/// What a cluster must have in order to be ready. Each count means "at least".
+#[derive(Debug, Clone, Default)]
+pub struct ClusterRequirements {
+    /// Without a count, every node that has registered must be ready.
+    pub nodes: Option<usize>,
+    pub control_planes: Option<usize>,
+    pub api_servers: Option<usize>,
+    /// Without a count of nodes, a cluster that has none is not ready.
+    pub needs_a_node: bool,
+    /// The Deployments, DaemonSets and StatefulSets in `kube-system` must be ready.
+    pub system_workloads: bool,
+}
+
+/// Called on every tick. It returns an error if the caller knows that the run cannot succeed, for example because a
+/// process of a local cluster has died.
+pub type AbortCheck<'a> = &'a mut (dyn FnMut() -> Option<Error> + Send);
+
+/// Why an apply did not succeed.
+#[derive(Debug)]
+pub enum RunError {
+    /// Another run changed the inventory after the bundle's charts were rendered. No object of the bundle was written,
+    /// and the caller should render the charts again.
+    InventoryChanged,
+    Failed(Error),
+}
+
+impl From<Error> for RunError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<RunError> for Error {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::InventoryChanged => Self::failed("another run has changed the cluster meanwhile"),
+            RunError::Failed(error) => error,
+        }
+    }
+}
+
+/// Says whether a run writes, and when it ends.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum RunMode {
+    /// Write what differs, and wait until everything is ready.
+    ApplyAndWait,
+    /// Write what differs, and wait only where the order needs it.
+    ApplyOnly,
+    /// Write nothing, and wait until everything is ready.
+    Wait,
+    /// Write nothing, and end as soon as everything has a verdict.
+    Status,
+    /// Write nothing, and end as soon as anything is not ready or has drifted.
+    Monitor,
+}
+
+impl RunMode {
+    pub(crate) fn writes(self) -> bool {
+        matches!(self, Self::ApplyAndWait | Self::ApplyOnly)
+    }
+
+    /// Returns true if the run succeeds only when every object is ready.
+    pub(crate) fn needs_readiness(self) -> bool {
+        self != Self::ApplyOnly
+    }
+}

@@ -1,0 +1,40 @@
+//! What passes between a run and the outside world.
+
+use std::time::Duration;
+
+use settle_kube::{
+    Discovery, ListQuery,
+    cache::{StoreId, StoreUpdate},
+};
+
+use crate::{
+    apply::{WriteRequest, WriteResult},
+    diagnose::{DiagnosisResult, EvidenceRequest},
+    webhooks::{ProbeReport, ProbeTask},
+};
+
+/// I/O that a run needs done. Each kind of request is answered by the [`Input`] in the same position.
+pub(crate) enum Request {
+    /// List and watch these objects for as long as the run lasts.
+    Watch(StoreId, ListQuery),
+    Write(Box<WriteRequest>),
+    Probe(Box<ProbeTask>),
+    /// After a pause, ask again which kinds the cluster serves.
+    Discover {
+        pause: Duration,
+    },
+    FetchEvidence(EvidenceRequest),
+}
+
+/// Something that has happened, and that a run must take in.
+pub(crate) enum Input {
+    Watched(Vec<(StoreId, StoreUpdate)>),
+    Written(Box<WriteResult>),
+    Probed(ProbeReport),
+    /// This holds `None` if discovery failed.
+    Discovered(Option<Discovery>),
+    Diagnosed(DiagnosisResult),
+    /// The API server has gone away, has come back, or has become ready.
+    HealthChanged,
+    Tick,
+}

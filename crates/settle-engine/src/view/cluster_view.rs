@@ -1,0 +1,180 @@
+//! The cached objects, the served kinds and the time, as a run last saw them.
+
+use std::{cell::RefCell, collections::HashSet, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use settle_core::{Json, kinds::POD, selector};
+use settle_kube::{
+    Discovery, Health, ListQuery, Resource,
+    cache::{CacheEvent, Store, StoreId, StoreUpdate, Stores, SyncState},
+};
+use tokio::time::Instant;
+
+use super::dependencies::Dependency;
+use crate::pacing::retry_pause;
+
+/// The first workloads each get a watch on their own pods. Later ones share a watch on their namespace's pods.
+const MAX_POD_SELECTORS: usize = 16;
+
+/// The time, and the health of the API server. The event loop reads these and passes them in with every input.
+#[derive(Debug, Clone)]
+pub(crate) struct Environment {
+    pub(crate) now: Instant,
+    /// The time by the API server's clock, which is the one that timestamps in objects agree with.
+    pub(crate) server_time: Timestamp,
+    pub(crate) health: Health,
+}
+
+/// Says what has just changed in the view.
+#[derive(Default)]
+pub(crate) struct ViewUpdate {
+    pub(crate) events: Vec<CacheEvent>,
+    /// Verdicts that read any of these must be evaluated again.
+    pub(crate) changed: Vec<Dependency>,
+    /// The cluster may serve other kinds than before.
+    pub(crate) has_new_discovery: bool,
+}
+
+/// A check needs a store whose list has not arrived or whose watch has broken, or a probe that has no result yet.
+#[derive(Debug)]
+pub(crate) struct NotSynced;
+
+/// The resource that serves an object's kind, and the store that would hold the object.
+pub(crate) struct WatchedResource {
+    pub(crate) resource: Resource,
+    pub(crate) store: StoreId,
+}
+
+/// Tracks the requests to discover again which kinds are served.
+#[derive(Default)]
+struct Rediscovery {
+    is_wanted: bool,
+    is_in_flight: bool,
+    /// How often discovery has been repeated since a new kind was last expected.
+    attempts: u32,
+}
+
+/// All that a run knows about the cluster. It changes only between checks, and never during one.
+pub(crate) struct ClusterView {
+    pub(crate) environment: Environment,
+    pub(crate) discovery: Discovery,
+    pub(crate) stores: Stores,
+    /// Pods are only reported as running, so nothing that a pod would serve can work.
+    pub(crate) has_simulated_nodes: bool,
+    /// What has been read since the last call to [`Self::take_reads`].
+    reads: RefCell<Vec<Dependency>>,
+    pod_selectors: RefCell<HashSet<ListQuery>>,
+    rediscovery: Rediscovery,
+}
+
+impl ClusterView {
+    pub(crate) fn new(environment: Environment, discovery: Discovery, has_simulated_nodes: bool) -> Self {
+        Self {
+            environment,
+            discovery,
+            stores: Stores::default(),
+            has_simulated_nodes,
+            reads: RefCell::default(),
+            pod_selectors: RefCell::default(),
+            rediscovery: Rediscovery::default(),
+        }
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        self.environment.now
+    }
+
+    /// Takes in a batch of updates from the watches.
+    pub(crate) fn apply(&mut self, updates: Vec<(StoreId, StoreUpdate)>) -> ViewUpdate {
+        let events = self.stores.apply(updates, self.environment.now);
+        let mut changed = Vec::new();
+        for event in &events {
+            changed.push(Dependency::Contents(event.store));
+            if event.key.is_none() {
+                changed.push(Dependency::SyncState(event.store));
+            }
+        }
+        ViewUpdate { events, changed, has_new_discovery: false }
+    }
+
+    /// Returns the synced store for `query`, and asks for a watch if there is none yet. It returns `Ok(None)` if this
+    /// user may not list those objects, and the caller must then do without them.
+    pub(crate) fn get_or_watch(&self, query: ListQuery) -> Result<Option<&Store>, NotSynced> {
+        let (id, store) = self.stores.request(query);
+        self.record_read(Dependency::Contents(id));
+        if_synced(store)
+    }
+
+    /// Returns a store that holds the pods which a workload or a Service selects. It may hold other pods too.
+    pub(crate) fn pods_of(&self, object: &Value) -> Result<Option<&Store>, NotSynced> {
+        match self.pod_query(object) {
+            Some(query) => self.get_or_watch(query),
+            None => Ok(None),
+        }
+    }
+
+    /// Makes sure that the pods of a workload are being watched, without depending on any one of them.
+    pub(crate) fn watch_pods_of(&self, object: &Value) -> Result<(), NotSynced> {
+        let Some(query) = self.pod_query(object) else { return Ok(()) };
+        let (id, store) = self.stores.request(query);
+        self.record_read(Dependency::SyncState(id));
+        if_synced(store).map(drop)
+    }
+
+    /// Notes that the check which is under way depends on something.
+    pub(crate) fn record_read(&self, dependency: Dependency) {
+        self.reads.borrow_mut().push(dependency);
+    }
+
+    /// Returns what has been read since the last call.
+    pub(crate) fn take_reads(&self) -> Vec<Dependency> {
+        self.reads.take()
+    }
+
+    /// Asks for discovery to be repeated, because a kind is missing. The pauses between repeats grow.
+    pub(crate) fn rediscover(&mut self) {
+        self.rediscovery.is_wanted = !self.rediscovery.is_in_flight;
+    }
+
+    /// Makes the pauses between repeats of discovery short again, because a CRD has just been written.
+    pub(crate) fn expect_new_kind(&mut self) {
+        self.rediscovery.attempts = 0;
+    }
+
+    /// If discovery is to be repeated, returns how long to pause first. The caller must pass the result to
+    /// [`Self::on_discovery`].
+    pub(crate) fn take_discovery_request(&mut self) -> Option<Duration> {
+        let Rediscovery { is_wanted: true, attempts, .. } = self.rediscovery else { return None };
+        self.rediscovery =
+            Rediscovery { is_wanted: false, is_in_flight: true, attempts: attempts.saturating_add(1) };
+        Some(if attempts == 0 { Duration::ZERO } else { retry_pause(attempts) })
+    }
+
+    /// Takes in the result of discovery. If it failed, the missing kinds stay missing and are asked for again.
+    pub(crate) fn on_discovery(&mut self, discovery: Option<Discovery>) -> ViewUpdate {
+        self.rediscovery.is_in_flight = false;
+        let Some(discovery) = discovery else { return ViewUpdate::default() };
+        self.discovery = discovery;
+        ViewUpdate { has_new_discovery: true, ..ViewUpdate::default() }
+    }
+
+    fn pod_query(&self, object: &Value) -> Option<ListQuery> {
+        let whole_namespace = Resource::v1(POD).in_namespace(object.namespace());
+        let own_pods = whole_namespace.clone().with_labels(selector::to_query(&selector::of_pods(object)?));
+        let mut selectors = self.pod_selectors.borrow_mut();
+        if selectors.len() < MAX_POD_SELECTORS {
+            selectors.insert(own_pods.clone());
+        }
+        Some(if selectors.contains(&own_pods) { own_pods } else { whole_namespace })
+    }
+}
+
+fn if_synced(store: Option<&Store>) -> Result<Option<&Store>, NotSynced> {
+    let store = store.ok_or(NotSynced)?;
+    match store.sync_state() {
+        SyncState::Synced => Ok(Some(store)),
+        SyncState::Refused(_) => Ok(None),
+        SyncState::Loading | SyncState::Lost(_) => Err(NotSynced),
+    }
+}

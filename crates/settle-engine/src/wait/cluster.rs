@@ -1,0 +1,250 @@
+//! Gives the verdict on the cluster itself, from `/readyz`, its nodes, API servers, APIServices and `kube-system`.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use serde_json::Value;
+use settle_core::{
+    GroupKind, Json, ObjectId, Problem,
+    event::Reporter,
+    kinds::{API_SERVICE, DAEMON_SET, DEPLOYMENT, STATEFUL_SET},
+    timestamps,
+    verdict::{State, Verdict},
+};
+use settle_kube::{
+    Health, ListQuery,
+    cache::{Key, StoreId},
+};
+
+use super::{api_servers::ApiServers, goal::Purpose, waiter::Waiter};
+use crate::{
+    options::{ClusterRequirements, KindRef, NameOrSelector, Target},
+    readiness::Evaluator,
+    view::{ClusterView, ViewUpdate},
+    webhooks::ProbeOptions,
+};
+
+const CONTROL_PLANE_LABELS: [&str; 2] =
+    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+
+/// One part of the progress line, such as `nodes 2/3`.
+struct Count {
+    what: &'static str,
+    have: usize,
+    want: usize,
+}
+
+/// The nodes that count, by name. A waived node is neither ready nor unready.
+#[derive(Default)]
+struct Nodes {
+    ready: HashSet<String>,
+    ready_control_planes: HashSet<String>,
+    /// Each node that is not ready, with the reason.
+    unready: BTreeMap<String, String>,
+}
+
+/// Checks a cluster against its [`ClusterRequirements`], and reports the verdict as it changes.
+pub(crate) struct ClusterCheck {
+    requirements: ClusterRequirements,
+    reporter: Reporter,
+    node_store: StoreId,
+    nodes: Nodes,
+    api_servers: ApiServers,
+    /// Follows the APIServices, and the workloads in `kube-system` if they are required.
+    pub(crate) system: Waiter,
+    /// This is `None` while some part of the cluster cannot be seen.
+    verdict: Option<Verdict>,
+    last_reported: Option<Verdict>,
+}
+
+impl ClusterCheck {
+    /// Starts the watches. The objects in `except` are left out, because the run evaluates them anyway.
+    pub(crate) fn start(
+        requirements: ClusterRequirements,
+        except: HashSet<ObjectId>,
+        evaluator: &mut Evaluator,
+        reporter: &Reporter,
+    ) -> Self {
+        let kinds: &[(&str, &str)] = if requirements.system_workloads {
+            &[DEPLOYMENT, DAEMON_SET, STATEFUL_SET, API_SERVICE]
+        } else {
+            &[API_SERVICE]
+        };
+        let targets = kinds.iter().map(|&(group, kind)| Target {
+            kind: KindRef::Exact(GroupKind::new(group, kind), "v1".into()),
+            namespace: "kube-system".into(),
+            selection: NameOrSelector::Selector(String::new()),
+            location: None,
+        });
+        Self {
+            system: Waiter::start(targets.collect(), Purpose::Cluster { except }, evaluator, reporter),
+            node_store: evaluator.view.stores.watch(ListQuery::nodes_in_brief()),
+            requirements,
+            reporter: reporter.clone(),
+            nodes: Nodes::default(),
+            api_servers: ApiServers::default(),
+            verdict: None,
+            last_reported: None,
+        }
+    }
+
+    pub(crate) fn on_update(&mut self, update: &ViewUpdate, evaluator: &mut Evaluator) {
+        self.system.on_update(update, evaluator);
+        let node_store = self.node_store;
+        for event in update.events.iter().filter(|event| event.store == node_store) {
+            if let Some(key) = &event.key {
+                self.evaluate_node(key, evaluator);
+            } else {
+                self.nodes = Nodes::default();
+                for key in evaluator.view.stores[node_store].keys() {
+                    self.evaluate_node(key, evaluator);
+                }
+            }
+        }
+        self.refresh(&evaluator.view);
+    }
+
+    pub(crate) fn on_tick(&mut self, evaluator: &mut Evaluator) {
+        self.system.on_tick(evaluator);
+        self.refresh(&evaluator.view);
+    }
+
+    /// Works out the verdict again, and reports it if it has changed.
+    pub(crate) fn refresh(&mut self, view: &ClusterView) {
+        self.verdict = self.evaluate(view);
+        if let Some(verdict) = &self.verdict
+            && self.last_reported.as_ref() != Some(verdict)
+        {
+            self.reporter.cluster(verdict.state, &verdict.reason);
+            self.last_reported = Some(verdict.clone());
+        }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.state.passes())
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.state == State::Failed)
+            || self.system.has_failed()
+    }
+
+    /// Returns true if there is a verdict, and it does not merely await the renewal of API servers' leases.
+    pub(crate) fn is_conclusive(&self) -> bool {
+        self.verdict.is_some() && !self.api_servers.may_find_more()
+    }
+
+    /// Returns the reason of the latest verdict, if that did not pass.
+    pub(crate) fn shortfall(&self) -> Option<&str> {
+        self.last_reported
+            .as_ref()
+            .filter(|verdict| !verdict.state.passes())
+            .map(|verdict| verdict.reason.as_str())
+    }
+
+    /// Returns the objects that keep the cluster from being ready. Unready nodes count only if too few are ready.
+    pub(crate) fn problems(&self, view: &ClusterView) -> Vec<Problem> {
+        let lacks_nodes = self.nodes.ready.len() < self.wanted_nodes()
+            || self
+                .requirements
+                .control_planes
+                .is_some_and(|want| self.nodes.ready_control_planes.len() < want);
+        let mut problems = Vec::new();
+        if lacks_nodes {
+            for (name, reason) in &self.nodes.unready {
+                problems.push(Problem::new(ObjectId::new("", "Node", "", name), None, reason.clone()));
+            }
+        }
+        problems.extend(self.system.problems(view));
+        problems
+    }
+
+    /// Returns how long the timestamps of its objects show the cluster to have been as it is now.
+    pub(crate) fn unchanged_for(&self, view: &ClusterView) -> Duration {
+        // Nothing shows since when an API server other than the one that answers has been up.
+        if self.requirements.api_servers.is_some_and(|want| want > 1) {
+            return Duration::ZERO;
+        }
+        let age = |object: &Value| {
+            let last_change = timestamps::last_change(object);
+            last_change.map(|time| timestamps::age(time, view.environment.server_time)).unwrap_or_default()
+        };
+        let stores = self.system.stores().chain([self.node_store]);
+        stores.flat_map(|store| view.stores[store].objects()).map(age).min().unwrap_or_default()
+    }
+
+    fn evaluate_node(&mut self, key: &Key, evaluator: &Evaluator) {
+        let (_, name) = key;
+        self.nodes.ready.remove(name);
+        self.nodes.ready_control_planes.remove(name);
+        self.nodes.unready.remove(name);
+        let Some(node) = evaluator.view.stores[self.node_store].get("", name) else { return };
+        let Some(verdict) = evaluator.evaluate(self.node_store, key, ProbeOptions::default()) else { return };
+        if verdict.state == State::Ready {
+            self.nodes.ready.insert(name.clone());
+            if CONTROL_PLANE_LABELS.iter().any(|label| node.label(label).is_some()) {
+                self.nodes.ready_control_planes.insert(name.clone());
+            }
+        } else if !verdict.state.passes() {
+            self.nodes.unready.insert(name.clone(), verdict.reason);
+        }
+    }
+
+    fn wanted_nodes(&self) -> usize {
+        let registered = self.nodes.ready.len() + self.nodes.unready.len();
+        let minimum = usize::from(self.requirements.needs_a_node);
+        self.requirements.nodes.unwrap_or(registered.max(minimum))
+    }
+
+    fn evaluate(&mut self, view: &ClusterView) -> Option<Verdict> {
+        // API servers are counted first, so that their watches start and no renewal of a lease is missed.
+        let api_servers =
+            self.requirements.api_servers.map(|want| (self.api_servers.count(want, view), want));
+        let nodes = &view.stores[self.node_store];
+        if let Some(error) = nodes.lasting_refusal(view.now()) {
+            return Some(Verdict::failed(format!("cannot list the nodes: {error}")));
+        }
+        match view.environment.health {
+            Health::Ready => {}
+            Health::Unknown => return None,
+            Health::Unready(_) | Health::Unreachable(_) => {
+                return Some(Verdict::pending("the API server is not ready"));
+            }
+        }
+        if !nodes.is_synced() || !self.system.is_conclusive() {
+            return None;
+        }
+
+        let mut counts =
+            vec![Count { what: "nodes", have: self.nodes.ready.len(), want: self.wanted_nodes() }];
+        if let Some(want) = self.requirements.control_planes {
+            counts.push(Count { what: "control planes", have: self.nodes.ready_control_planes.len(), want });
+        }
+        if let Some((have, want)) = api_servers {
+            counts.push(Count { what: "API servers", have: have.ok()?, want });
+        }
+        counts.push(self.count_system("kube-system workloads", |kind| kind != API_SERVICE));
+        let api_services = self.count_system("APIServices", |kind| kind == API_SERVICE);
+        if api_services.have < api_services.want {
+            counts.push(api_services);
+        }
+
+        counts.retain(|count| count.want > 0);
+        let parts: Vec<String> =
+            counts.iter().map(|Count { what, have, want }| format!("{what} {have}/{want}")).collect();
+        let reason = if parts.is_empty() { "the API server is ready".into() } else { parts.join(", ") };
+        let is_ready = counts.iter().all(|count| count.have >= count.want);
+        Some(if is_ready { Verdict::ready(reason) } else { Verdict::pending(reason) })
+    }
+
+    fn count_system(&self, what: &'static str, is_counted: impl Fn((&str, &str)) -> bool) -> Count {
+        let mut count = Count { what, have: 0, want: 0 };
+        for (_, verdict) in self.system.verdicts().filter(|(id, _)| is_counted(id.kind.pair())) {
+            count.want += 1;
+            count.have += usize::from(verdict.state.passes());
+        }
+        count
+    }
+}
