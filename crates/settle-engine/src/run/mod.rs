@@ -6,6 +6,8 @@
 mod failure;
 mod machine;
 mod messages;
+#[cfg(test)]
+mod simulation;
 
 pub(crate) use self::{
     failure::{ApiTrouble, describe_failure},
