@@ -18,9 +18,9 @@ pub struct Hook {
     /// The hooks of a phase run one by one, lowest weight first.
     pub weight: i64,
     /// Whether it is deleted once it has succeeded (the `hook-succeeded` policy).
-    pub goes_on_success: bool,
+    pub is_deleted_on_success: bool,
     /// Whether it is deleted once it has failed (the `hook-failed` policy).
-    pub goes_on_failure: bool,
+    pub is_deleted_on_failure: bool,
     /// Whether the chart also renders it as an ordinary object. It is then applied as early as a hook, and
     /// otherwise treated like any other object.
     pub is_also_ordinary: bool,

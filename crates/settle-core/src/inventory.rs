@@ -134,7 +134,7 @@ impl Inventory {
 
     /// Adds every object of `plan` as a member. This is done before any is written, so that a run that is
     /// killed loses track of none.
-    pub fn intend(&mut self, plan: &Plan) {
+    pub fn record_intent(&mut self, plan: &Plan) {
         for object in &plan.objects {
             let member = self.members.entry(object.id.clone()).or_default();
             member.addon = object.addon.to_string();

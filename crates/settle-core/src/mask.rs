@@ -11,7 +11,7 @@ use crate::Json;
 pub const MASKED: &str = "***";
 /// Values shorter than this are not masked. Replacing every "1" or "no" would garble the text, and so give
 /// the value away.
-pub const SHORTEST: usize = 4;
+pub const MIN_MASKED_LENGTH: usize = 4;
 
 /// A set of secret values to hide.
 #[derive(Default)]
@@ -45,7 +45,7 @@ impl Mask {
 
     fn add_spelling(&mut self, text: &str) {
         let text = text.trim();
-        if text.len() >= SHORTEST {
+        if text.len() >= MIN_MASKED_LENGTH {
             self.secrets.insert((Reverse(text.len()), text.to_owned()));
         }
     }

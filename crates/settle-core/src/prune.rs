@@ -41,7 +41,7 @@ pub fn required_config(objects: &[Object]) -> HashMap<ObjectId, ObjectId> {
 /// The decision not to delete an object that has left the input.
 pub struct Keep {
     pub reason: String,
-    pub afterwards: InventoryAction,
+    pub inventory_action: InventoryAction,
 }
 
 /// What happens to the inventory's entry for an object that a prune has kept.
@@ -70,9 +70,9 @@ const FILTERS: [(PruneFilter, InventoryAction); 5] = [
 
 /// Returns why `live` must be kept, according to the first filter that objects, or `None` if it may be deleted.
 pub fn keep(live: &Value, options: &PruneOptions) -> Option<Keep> {
-    FILTERS
-        .iter()
-        .find_map(|&(filter, afterwards)| filter(live, options).map(|reason| Keep { reason, afterwards }))
+    FILTERS.iter().find_map(|&(filter, inventory_action)| {
+        filter(live, options).map(|reason| Keep { reason, inventory_action })
+    })
 }
 
 /// Keeps a ConfigMap or Secret that the pods of a staying workload cannot start without.

@@ -114,7 +114,7 @@ pub(crate) async fn prepare_to_apply<'a>(
             .await?;
         let record_intent = stored.update(|inventory| {
             inventory.rescope(|kind| checked.discovery.is_namespaced(kind));
-            inventory.intend(&checked.plan);
+            inventory.record_intent(&checked.plan);
         });
         context.bound_requests(record_intent).await?;
         to_prune = members_to_prune(&checked.plan, stored.get(), apply, reporter);

@@ -101,7 +101,7 @@ fn is_permanent(error: &reqwest::Error) -> bool {
 
 /// Returns `url` in a form fit for messages, without the user, password and query, any of which can be a
 /// secret.
-pub fn shown(url: &str) -> String {
+pub fn redacted(url: &str) -> String {
     match Url::parse(url) {
         Ok(url) => format!("{}{}", url.origin().ascii_serialization(), url.path()),
         Err(_) => "a malformed URL".into(),

@@ -70,7 +70,7 @@ impl Provider for Existing {
         Ok(Observation::of(Vec::new()))
     }
 
-    async fn access(&mut self) -> Result<KubeconfigOptions> {
+    async fn kubeconfig(&mut self) -> Result<KubeconfigOptions> {
         Ok(self.access.clone())
     }
 

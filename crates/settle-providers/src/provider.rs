@@ -102,11 +102,11 @@ pub trait Provider: Send + Sync {
     }
 
     /// Returns the kubeconfig and context of the cluster, which must exist.
-    async fn access(&mut self) -> Result<KubeconfigOptions>;
+    async fn kubeconfig(&mut self) -> Result<KubeconfigOptions>;
 
     /// Returns a client for the cluster's API server.
     async fn connect(&mut self, reporter: &Reporter) -> Result<Client> {
-        Client::connect(&self.access().await?, reporter).await
+        Client::connect(&self.kubeconfig().await?, reporter).await
     }
 
     /// Returns the version of Kubernetes that the file asks for, if this provider installs Kubernetes itself.
@@ -115,7 +115,7 @@ pub trait Provider: Send + Sync {
     }
 
     /// Returns how many nodes the cluster should have at least, if the provider knows.
-    fn nodes(&self) -> Option<usize> {
+    fn min_nodes(&self) -> Option<usize> {
         None
     }
 

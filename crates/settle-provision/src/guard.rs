@@ -42,9 +42,9 @@ impl Guard<'_> {
         let words: Vec<&[u8]> = self.command.iter().map(|word| word.as_encoded_bytes()).collect();
         let digest = hex::encode(&Sha256::digest(words.join(&0))[..16]);
         let mut snapshot = self.snapshot().await?;
-        provisioner.warn_of(name, &snapshot.standing(name)?);
+        provisioner.warn_of(name, &snapshot.entry_state(name)?);
         loop {
-            match (snapshot.standing(name)?, self.marker(&snapshot)?) {
+            match (snapshot.entry_state(name)?, self.marker(&snapshot)?) {
                 (EntryState::Valid(entry), _) | (_, EntryState::Valid(entry)) => {
                     if entry.run != provisioner.id {
                         let change =

@@ -127,7 +127,7 @@ impl MachineSnapshot {
     }
 
     /// Returns the state of a step's journal entry. It fails if a newer release of Settle wrote the entry.
-    pub fn standing(&self, step: &str) -> Result<EntryState> {
+    pub fn entry_state(&self, step: &str) -> Result<EntryState> {
         self.read(self.entries.get(step), &format!("the journal entry of {step}"))
     }
 
@@ -204,7 +204,7 @@ impl MachineSnapshot {
 
     /// Decides what the run with the id `run` has to do next about `task`.
     pub(crate) fn next_action(&self, task: &Task, run: &str) -> Result<NextAction> {
-        let EntryState::Valid(entry) = self.standing(&task.step.name)? else { return Ok(NextAction::Run) };
+        let EntryState::Valid(entry) = self.entry_state(&task.step.name)? else { return Ok(NextAction::Run) };
         let has_changed = entry.digest != task.digest();
         Ok(match task.step.when {
             _ if entry.awaits_reboot && entry.boot == self.boot => NextAction::Reboot,
@@ -220,7 +220,7 @@ impl MachineSnapshot {
     /// Returns true if `task` still has to run or finish. A step that runs always counts as finished once it
     /// has succeeded with its present inputs.
     pub fn is_due(&self, task: &Task) -> Result<bool> {
-        Ok(match self.standing(&task.step.name)? {
+        Ok(match self.entry_state(&task.step.name)? {
             EntryState::Valid(entry) if task.step.when == When::Always => {
                 entry.awaits_reboot
                     || entry.digest != task.digest()

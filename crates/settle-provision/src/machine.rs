@@ -124,7 +124,7 @@ impl Machine {
     }
 
     /// Reads the machine's journal and identity.
-    pub async fn survey(&self) -> Result<MachineSnapshot> {
+    pub async fn snapshot(&self) -> Result<MachineSnapshot> {
         self.snapshot_with_marker("").await
     }
 
@@ -143,7 +143,7 @@ impl Machine {
     /// Removes the whole journal and its marker files. It refuses on a host that has joined a cluster, since
     /// the journal is the only record of that.
     pub async fn reset(&self) -> Result<()> {
-        let snapshot = self.survey().await?;
+        let snapshot = self.snapshot().await?;
         if snapshot.has_kubelet && snapshot.steps().contains("kubeadm-join") {
             return Err(Error::input("this host has joined a cluster, and only its journal shows that")
                 .hint("remove it from the cluster first"));

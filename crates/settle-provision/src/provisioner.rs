@@ -75,7 +75,7 @@ impl<'a> Provisioner<'a> {
 
     /// Takes a snapshot of the machine, waiting until it can be reached.
     pub async fn snapshot(&self) -> Result<MachineSnapshot> {
-        self.within_deadline(self.retry_while_unreachable("", || self.machine.survey())).await
+        self.within_deadline(self.retry_while_unreachable("", || self.machine.snapshot())).await
     }
 
     /// Does what [`Machine::ask`] does, waiting until the machine can be reached.
@@ -140,7 +140,7 @@ impl<'a> Provisioner<'a> {
         let name = &task.step.name;
         let started = Instant::now();
         let mut pause = POLL_INTERVAL * 2;
-        self.warn_of(name, &snapshot.standing(name)?);
+        self.warn_of(name, &snapshot.entry_state(name)?);
         let mut has_started = false;
         loop {
             match snapshot.next_action(task, &self.id)? {
@@ -189,7 +189,7 @@ impl<'a> Provisioner<'a> {
                     Attempt::Succeeded | Attempt::Overtaken => {}
                 },
             }
-            *snapshot = self.retry_while_unreachable(name, || self.machine.survey()).await?;
+            *snapshot = self.retry_while_unreachable(name, || self.machine.snapshot()).await?;
         }
     }
 
@@ -329,7 +329,7 @@ impl<'a> Provisioner<'a> {
             _ => {}
         }
         // While the machine reboots, any kind of error is to be expected.
-        while !self.machine.survey().await.is_ok_and(|snapshot| snapshot.boot != boot) {
+        while !self.machine.snapshot().await.is_ok_and(|snapshot| snapshot.boot != boot) {
             self.wait(step, "waiting for it to boot".into()).await;
         }
         Ok(())

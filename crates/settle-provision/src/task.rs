@@ -128,7 +128,7 @@ impl Task {
             .chain(&self.filled_in)
             .flat_map(|value| value.lines())
             .map(str::trim)
-            .filter(|text| text.len() >= mask::SHORTEST)
+            .filter(|text| text.len() >= mask::MIN_MASKED_LENGTH)
             .collect();
         secrets.sort_by_key(|text| Reverse(text.len()));
         let hides: String = secrets.iter().map(|text| format!("hide {}\n", quote(text))).collect();

@@ -22,7 +22,7 @@ pub(crate) async fn download(
         Some((url, checksum)) => (url, Some(checksum)),
         None => (url, None),
     };
-    let name = web::shown(url);
+    let name = web::redacted(url);
     let expected = sha256.or(fragment).map(str::to_ascii_lowercase);
     if expected.as_deref().is_some_and(|checksum| !is_sha256(checksum)) {
         return Err(Error::input(format!("the sha256 of {name} is not 64 hexadecimal digits")));

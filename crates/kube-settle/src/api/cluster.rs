@@ -88,5 +88,5 @@ pub(crate) async fn load_images(request: &Converge, archives: &[PathBuf], report
 pub(crate) async fn kubeconfig(request: &Converge, reporter: &Reporter) -> Result<Value> {
     let file = read_file(request)?;
     let mut cluster = ManagedCluster::new(request, &file, reporter)?;
-    cluster.deadline.bound("fetching the kubeconfig", cluster.provider.access()).await?.extract()
+    cluster.deadline.bound("fetching the kubeconfig", cluster.provider.kubeconfig()).await?.extract()
 }

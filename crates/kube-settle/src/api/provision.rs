@@ -97,9 +97,9 @@ pub(crate) fn find_host(file: &ClusterFile, name: &str, folder: &Path) -> Result
 
 /// Reports the state of each step in a machine's journal.
 pub(crate) async fn show_journal(machine: &Machine, reporter: &Reporter) -> Result<()> {
-    let snapshot = machine.survey().await?;
+    let snapshot = machine.snapshot().await?;
     for step in snapshot.steps() {
-        let state = match snapshot.standing(step)? {
+        let state = match snapshot.entry_state(step)? {
             _ if snapshot.attempt(step).is_some() => "begun, and not finished".into(),
             EntryState::Valid(entry) if entry.awaits_reboot => "awaits a reboot".into(),
             EntryState::Valid(entry) => format!("finished; it began at {}", entry.started_at),

@@ -85,7 +85,7 @@ async fn check_cluster_file(
     let mut cluster = ManagedCluster::new(request, &file, reporter)?;
     let mut reconciler = cluster.open_read_only().await?;
     let outcome = cluster.status(&mut reconciler, mode).await;
-    *phase = Some(reconciler.show(outcome.clone()));
+    *phase = Some(reconciler.report_status(outcome.clone()));
     outcome
 }
 

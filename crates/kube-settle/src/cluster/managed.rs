@@ -64,7 +64,8 @@ impl<'a> ManagedCluster<'a> {
             Some(client) if sources.has_charts() => {
                 let set = self.set();
                 let read = async {
-                    RenderContext::of(client, self.provider.access().await?, &set, self.request.adopt).await
+                    RenderContext::of(client, self.provider.kubeconfig().await?, &set, self.request.adopt)
+                        .await
                 };
                 self.deadline.bound_requests(client, read).await?
             }
@@ -131,7 +132,7 @@ impl<'a> ManagedCluster<'a> {
         Ok(RunOptions {
             bundle,
             set: Some(self.set()),
-            cluster: may_see_cluster.then(|| readiness.whole_cluster(self.provider.nodes())),
+            cluster: may_see_cluster.then(|| readiness.whole_cluster(self.provider.min_nodes())),
             policy: readiness.policy(Some(self.file))?,
             has_simulated_nodes: self.provider.has_simulated_nodes(),
             ..RunOptions::default()
@@ -159,7 +160,7 @@ pub(super) struct ProviderConfirmation(pub(super) Confirmation);
 
 #[async_trait]
 impl Approval for ProviderConfirmation {
-    async fn to(&self, action: String) -> Result<()> {
+    async fn approve(&self, action: String) -> Result<()> {
         self.0.confirm(action).await
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use settle_core::{
     Json, ObjectId, Result,
     admission::{MUTATING, Request},
-    credentials::{self, MARK},
+    credentials::{self, INJECTED_KEY},
     event::{Action, Reporter},
     kinds, pod_spec,
     text::count,
@@ -89,7 +89,7 @@ async fn missed_pods(client: &Client) -> Result<Vec<Value>, ApiError> {
             .any(|webhook| request.is_intercepted_by(webhook, &[namespace]))
     };
     let lacks_credentials = |pod: &Value| {
-        pod.annotation(MARK).is_none()
+        pod.annotation(INJECTED_KEY).is_none()
             && pod.annotation(MIRROR_POD_ANNOTATION).is_none()
             && !pod.is_terminating()
     };
@@ -112,7 +112,8 @@ async fn missed_pods(client: &Client) -> Result<Vec<Value>, ApiError> {
 async fn clashing_secrets(client: &Client) -> Vec<ObjectId> {
     let mut found = Vec::new();
     for name in credentials::SECRETS {
-        let query = Resource::v1(kinds::SECRET).in_namespace("").named(name).with_labels(format!("!{MARK}"));
+        let query =
+            Resource::v1(kinds::SECRET).in_namespace("").named(name).with_labels(format!("!{INJECTED_KEY}"));
         found.extend(client.list(&query).await.unwrap_or_default().iter().map(ObjectId::of));
     }
     found

@@ -104,7 +104,7 @@ impl ManagedCluster<'_> {
             WaitMode::UntilReady => self.deadline,
         };
         let has_other_run = self.dir().is_in_use();
-        let look = reconciler.look(&sources.digest, &mut *self.provider, has_other_run);
+        let look = reconciler.check_status(&sources.digest, &mut *self.provider, has_other_run);
         match deadline.bound("looking at the cluster", look).await? {
             Some(obstacle) => Err(obstacle.about("not ready")),
             None => Ok(()),

@@ -48,7 +48,7 @@ impl<'a> ManagedCluster<'a> {
             .await
             {
                 Ok(outcome) => outcome?,
-                Err(_) => return Err(deadline.missed(&format!("still {}", reconciler.doing))),
+                Err(_) => return Err(deadline.missed(&format!("still {}", reconciler.activity))),
             }
             let client = self.connect().await?;
             self.apply_with_injector(&sources, &client).await?;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use settle_core::{
     Json,
     admission::MUTATING,
-    credentials::{self, MARK, NAME, SECRETS},
+    credentials::{self, INJECTED_KEY, NAME, SECRETS},
     kinds,
     mask::Mask,
     ownership,
@@ -128,7 +128,7 @@ impl<'a> Controller<'a> {
                     wanted.iter().find(|secret| secret.name() == name).cloned(),
                     self.cache[store].get(namespace.name(), name),
                 ) {
-                    (_, Some(live)) if live.label(MARK).is_none() => {}
+                    (_, Some(live)) if live.label(INJECTED_KEY).is_none() => {}
                     (Some(secret), live) if live.is_none_or(|live| live["data"] != secret["data"]) => {
                         pending_writes.push(
                             async move { Ok(Some((store, store_secret(client, &secret).await?))) }.boxed(),

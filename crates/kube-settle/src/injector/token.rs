@@ -78,7 +78,7 @@ async fn from_command(words: &[String], folder: Option<&str>) -> Result<String, 
 async fn from_google(credentials: &Value) -> Result<(String, u64), String> {
     let url = credentials["token_uri"].as_str().unwrap_or(GOOGLE_TOKEN_URL);
     if !web::is_private(url) {
-        return Err(format!("will not send credentials to {}, which is not https", web::shown(url)));
+        return Err(format!("will not send credentials to {}, which is not https", web::redacted(url)));
     }
     let assertion;
     let form = if credentials["type"] == "service_account" {
@@ -96,7 +96,7 @@ async fn from_google(credentials: &Value) -> Result<(String, u64), String> {
         Some(token) if status == 200 => Ok((token.into(), answer["expires_in"].as_u64().unwrap_or(3600))),
         _ => Err(format!(
             "{} answers {status} {}; `gcloud auth application-default login` gives new credentials",
-            web::shown(url),
+            web::redacted(url),
             answer["error"].text()
         )),
     }

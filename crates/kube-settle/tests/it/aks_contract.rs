@@ -49,7 +49,7 @@ fn every_recorded_response_is_read_rightly() {
             }
             404 => assert!(reading::is_absence(code, body), "{context}"),
             400.. => assert!(
-                !reading::is_absence(code, body) && !reading::complaint(body).0.is_empty(),
+                !reading::is_absence(code, body) && !reading::error_of(body).0.is_empty(),
                 "{context}"
             ),
             // Whatever starts an operation on a cluster or a pool shows it as busy.

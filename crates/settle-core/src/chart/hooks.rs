@@ -47,8 +47,8 @@ pub(super) fn to_hook(object: &Object, phase: HookPhase, run: &str) -> Object {
     hook.hook = Some(Hook {
         phase,
         weight: weight.unwrap_or(0),
-        goes_on_success: annotation_lists(body, DELETE_POLICY_ANNOTATION, "hook-succeeded"),
-        goes_on_failure: annotation_lists(body, DELETE_POLICY_ANNOTATION, "hook-failed"),
+        is_deleted_on_success: annotation_lists(body, DELETE_POLICY_ANNOTATION, "hook-succeeded"),
+        is_deleted_on_failure: annotation_lists(body, DELETE_POLICY_ANNOTATION, "hook-failed"),
         is_also_ordinary: false,
     });
     hook
@@ -83,8 +83,8 @@ pub fn arrange(objects: Vec<Object>, due: Option<&Release>, post: HookPhase) -> 
                 // The chart also has it as an ordinary object, which is then applied early and never deleted.
                 Some(ordinary @ Object { hook: None, .. }) if phase == HookPhase::Pre => {
                     ordinary.hook = hook.hook.map(|hook| Hook {
-                        goes_on_success: false,
-                        goes_on_failure: false,
+                        is_deleted_on_success: false,
+                        is_deleted_on_failure: false,
                         is_also_ordinary: true,
                         ..hook
                     });

@@ -33,7 +33,7 @@ fn a_random_value_is_kept_wherever_it_appears_and_settings_around_it_still_chang
     let installed = chart("aaaaa", "old");
     let renders =
         Renders::new(chart("bbbbb", "new"), chart("ccccc", "new"), &[&installed[1].id, &installed[2].id]);
-    let settled = renders.settle(|index| (index > 0).then(|| &installed[index].body));
+    let settled = renders.with_live_values(|index| (index > 0).then(|| &installed[index].body));
     assert!(
         settled.iter().map(|object| &object.body).eq(chart("aaaaa", "new").iter().map(|object| &object.body))
     );
@@ -50,8 +50,8 @@ fn certificates_are_kept_together_or_not_at_all() {
         }))
     };
     let installed = chart("a");
-    let settled =
-        Renders::new(chart("b"), chart("c"), &[]).settle(|index| (index == 0).then(|| &installed[0].body));
+    let settled = Renders::new(chart("b"), chart("c"), &[])
+        .with_live_values(|index| (index == 0).then(|| &installed[0].body));
     assert_eq!(settled[0].body["data"], json!({"pem": "-----BEGIN\ncab", "password": "ca-a"}));
 }
 

@@ -58,7 +58,7 @@ impl Renders {
         Self { first, second }
     }
 
-    /// Returns the objects that have generated values, with their positions. [`Self::settle`] needs their
+    /// Returns the objects that have generated values, with their positions. [`Self::with_live_values`] needs their
     /// live counterparts.
     pub fn affected(&self) -> impl Iterator<Item = (usize, &Object)> {
         self.first.iter().enumerate().filter(|(index, object)| object.body != self.second[*index].body)
@@ -66,7 +66,7 @@ impl Renders {
 
     /// Returns the first render, with each generated value replaced by the one in the cluster. `live` returns
     /// the live object for a position.
-    pub fn settle<'a>(mut self, live: impl Fn(usize) -> Option<&'a Value>) -> Vec<Object> {
+    pub fn with_live_values<'a>(mut self, live: impl Fn(usize) -> Option<&'a Value>) -> Vec<Object> {
         let mut fields = Vec::new();
         for (index, (object, other)) in self.first.iter_mut().zip(&self.second).enumerate() {
             let mut pointers = Vec::new();

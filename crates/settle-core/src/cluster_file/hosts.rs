@@ -84,7 +84,7 @@ impl Host {
     }
 
     /// Returns true if `ssh` cannot mistake this host's address or user for an option or a command.
-    pub fn is_plain(&self) -> bool {
+    pub fn is_safe_for_ssh(&self) -> bool {
         is_safe_for_ssh(self.address()) && self.user.as_deref().is_none_or(is_safe_for_ssh)
     }
 }

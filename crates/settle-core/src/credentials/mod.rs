@@ -12,7 +12,7 @@ mod spec;
 
 pub use self::{
     names::{
-        ENV_SECRET, MARK, NAME, PULL_SECRET, SECRETS, SERVICE_HOST, SKIP_LABEL, WEBHOOK_DOMAIN,
+        ENV_SECRET, INJECTED_KEY, NAME, PULL_SECRET, SECRETS, SERVICE_HOST, SKIP_LABEL, WEBHOOK_DOMAIN,
         configuration_id,
     },
     objects::{Host, objects},

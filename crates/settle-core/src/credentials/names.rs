@@ -15,7 +15,7 @@ pub const PULL_SECRET: &str = "settle-credentials-registry";
 pub const SECRETS: [&str; 3] = [NAME, ENV_SECRET, PULL_SECRET];
 
 /// The key of the annotation on a pod that was given credentials, and of the label on the injector's Secrets.
-pub const MARK: &str = "kubesettle.dev/credentials";
+pub const INJECTED_KEY: &str = "kubesettle.dev/credentials";
 
 /// The label that keeps a pod, or a whole namespace, from getting credentials.
 pub const SKIP_LABEL: &str = "kubesettle.dev/skip-credentials";

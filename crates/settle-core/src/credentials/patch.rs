@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    names::{ENV_SECRET, FOLDER, MARK, NAME, PULL_SECRET, SKIP_LABEL},
+    names::{ENV_SECRET, FOLDER, INJECTED_KEY, NAME, PULL_SECRET, SKIP_LABEL},
     settings::Settings,
 };
 use crate::Json;
@@ -32,10 +32,10 @@ pub fn patch(pod: &Value, settings: &Settings) -> Vec<Value> {
     if settings.registry.is_some() {
         patch.append("/spec/imagePullSecrets", "name", [json!({"name": PULL_SECRET})]);
     }
-    if pod.annotation(MARK).is_none() {
+    if pod.annotation(INJECTED_KEY).is_none() {
         let annotations =
             pod["metadata"]["annotations"].fields().map(|(key, value)| (key.as_str(), value.clone()));
-        patch.set("/metadata/annotations", annotations.chain([(MARK, "injected".into())]).collect());
+        patch.set("/metadata/annotations", annotations.chain([(INJECTED_KEY, "injected".into())]).collect());
     }
     patch.operations
 }

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::names::{ENV_SECRET, FOLDER, MARK, NAME, PULL_SECRET};
+use super::names::{ENV_SECRET, FOLDER, INJECTED_KEY, NAME, PULL_SECRET};
 use crate::{Error, Json, Result, selector};
 
 /// The version of the settings that this release writes.
@@ -86,7 +86,7 @@ impl Settings {
             json!({
                 "apiVersion": "v1",
                 "kind": "Secret",
-                "metadata": {"name": name, "namespace": namespace, "labels": {MARK: "copy"}},
+                "metadata": {"name": name, "namespace": namespace, "labels": {INJECTED_KEY: "copy"}},
                 "type": kind,
                 "data": data,
             })

@@ -47,11 +47,11 @@ impl<L: ObjectLookup> Container<'_, L> {
         match reason {
             "InvalidImageName" => {
                 let text = format!("names the invalid image \"{image}\"");
-                Some(Finding { is_hopeless: true, ..self.finding("image", &text) })
+                Some(Finding { is_unrecoverable: true, ..self.finding("image", &text) })
             }
             "ErrImageNeverPull" => {
                 let text = format!("needs the image \"{image}\", which its node lacks and may not pull");
-                Some(Finding { is_hopeless: true, ..self.finding("image", &text) })
+                Some(Finding { is_unrecoverable: true, ..self.finding("image", &text) })
             }
             "ErrImagePull" | "ImagePullBackOff" => {
                 let event = self.last_event(|_, message| message.starts_with("Failed to pull image"));
@@ -67,7 +67,7 @@ impl<L: ObjectLookup> Container<'_, L> {
             }
             _ => {
                 let finding = self.finding("config", &format!("cannot start: {message}"));
-                Some(Finding { is_hopeless: message.contains("runAsNonRoot"), ..finding })
+                Some(Finding { is_unrecoverable: message.contains("runAsNonRoot"), ..finding })
             }
         }
     }
@@ -97,7 +97,7 @@ impl<L: ObjectLookup> Container<'_, L> {
             let why =
                 why.rsplit("container process: ").next().unwrap_or_default().trim_end_matches(": unknown");
             let finding = self.finding("crash", &format!("cannot start: {why}"));
-            return Some(Finding { is_hopeless: why.starts_with("exec: "), ..finding });
+            return Some(Finding { is_unrecoverable: why.starts_with("exec: "), ..finding });
         }
         let mut text = match ended["reason"].text() {
             "OOMKilled" => "ran out of memory".to_owned(),

@@ -10,7 +10,7 @@ pub struct Finding {
     /// The cause as it will be reported. The caller has yet to fetch its log and to mask secrets in its text.
     pub cause: Cause,
     /// Whether waiting cannot help, because only a change to the workload can fix it.
-    pub is_hopeless: bool,
+    pub is_unrecoverable: bool,
     /// The container log that would explain more.
     pub log: Option<Log>,
     /// The Secrets whose values may appear in the reason or the log, and must be masked.
@@ -31,7 +31,7 @@ pub struct Log {
 impl Finding {
     pub(super) fn new(object: &Value, topic: &str, reason: impl Into<String>) -> Self {
         let cause = Cause::new(ObjectId::of(object), reason.into());
-        Self { cause, is_hopeless: false, log: None, secrets: Vec::new(), topic: topic.into() }
+        Self { cause, is_unrecoverable: false, log: None, secrets: Vec::new(), topic: topic.into() }
     }
 
     /// Returns a kubectl command that shows more: the container's log if there is one, or else the object's

@@ -83,5 +83,5 @@ fn examine_children(object: &Value, cluster: &impl ObjectLookup) -> Vec<Finding>
 
 /// Clears `is_hopeless` on a finding about a pod that someone else manages, since they may yet replace it.
 fn as_recoverable(finding: Finding) -> Finding {
-    Finding { is_hopeless: false, ..finding }
+    Finding { is_unrecoverable: false, ..finding }
 }

@@ -43,7 +43,7 @@ pub(super) fn examine(object: &Value, cluster: &impl ObjectLookup) -> Vec<Findin
     own.sort_by_key(|pod| (pod.is_terminating(), !is_current(pod)));
     for pod in own {
         for mut finding in pods::examine(pod, cluster) {
-            finding.is_hopeless &= is_current(pod);
+            finding.is_unrecoverable &= is_current(pod);
             findings.push(finding);
         }
     }
@@ -98,7 +98,10 @@ fn creation_failure(
     let why = message
         .split_once(" is forbidden: ")
         .map_or(message.trim_start_matches("Error creating: "), |(_, why)| why);
-    let is_hopeless = PERMANENT.iter().any(|phrase| message.contains(phrase))
+    let is_unrecoverable = PERMANENT.iter().any(|phrase| message.contains(phrase))
         && event.and_then(last_seen) >= Some(cluster.began());
-    Some(Finding { is_hopeless, ..Finding::new(creator, "refusal", format!("cannot create pods: {why}")) })
+    Some(Finding {
+        is_unrecoverable,
+        ..Finding::new(creator, "refusal", format!("cannot create pods: {why}"))
+    })
 }

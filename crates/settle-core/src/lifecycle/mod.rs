@@ -6,7 +6,7 @@ mod version;
 
 pub use self::{
     change::{ChangeKind, ClusterChange},
-    planner::{Part, Planner, Shape},
+    planner::{ClusterPart, ClusterShape, Planner},
     version::Version,
 };
 

@@ -19,7 +19,7 @@ const MAX_SKEW: u32 = 3;
 /// The control plane or one pool, as the file wants it or as the provider sees it. A wanted part holds only
 /// what the user has set.
 #[derive(Debug, Clone, Default)]
-pub struct Part {
+pub struct ClusterPart {
     /// This is empty for the control plane.
     pub name: String,
     pub version: Option<Version>,
@@ -33,12 +33,12 @@ pub struct Part {
 
 /// A whole cluster, as the file wants it or as the provider sees it.
 #[derive(Debug, Clone, Default)]
-pub struct Shape {
-    pub control_plane: Part,
-    pub pools: Vec<Part>,
+pub struct ClusterShape {
+    pub control_plane: ClusterPart,
+    pub pools: Vec<ClusterPart>,
 }
 
-/// Lists the changes between two [`Shape`]s, by one provider's rules.
+/// Lists the changes between two [`ClusterShape`]s, by one provider's rules.
 pub struct Planner {
     /// What the provider calls a pool in messages: `pool` or `host`.
     pub noun: &'static str,
@@ -49,13 +49,14 @@ pub struct Planner {
 impl Planner {
     /// Returns the changes that turn `seen` into `wanted`, in the order in which to make them. A pool that is
     /// seen but not wanted is removed.
-    pub fn plan(&self, wanted: &Shape, seen: &Shape) -> Result<Vec<ClusterChange>> {
+    pub fn plan(&self, wanted: &ClusterShape, seen: &ClusterShape) -> Result<Vec<ClusterChange>> {
         let mut changes = self.compare(&wanted.control_plane, &seen.control_plane)?;
         let mut upgrades = Vec::new();
         let mut scale_downs = Vec::new();
         let control_plane_version = resulting_version(&wanted.control_plane, &seen.control_plane);
-        let change_of = |kind: ChangeKind, pool: &Part| ClusterChange::new(kind, self.noun, [&pool.name]);
-        let count = |pool: &Part| pool.settings.get("count").and_then(Value::as_u64);
+        let change_of =
+            |kind: ChangeKind, pool: &ClusterPart| ClusterChange::new(kind, self.noun, [&pool.name]);
+        let count = |pool: &ClusterPart| pool.settings.get("count").and_then(Value::as_u64);
         for pool in &wanted.pools {
             let live = seen.pools.iter().find(|live| live.name == pool.name);
             self.check_skew(pool, live, control_plane_version)?;
@@ -88,12 +89,12 @@ impl Planner {
     }
 
     /// Returns what messages call this part.
-    fn name(&self, part: &Part) -> String {
+    fn name(&self, part: &ClusterPart) -> String {
         if part.name.is_empty() { "the cluster".into() } else { format!("{} {}", self.noun, part.name) }
     }
 
     /// Returns the changes that one part needs, or an error if it cannot be changed in that way.
-    fn compare(&self, wanted: &Part, seen: &Part) -> Result<Vec<ClusterChange>> {
+    fn compare(&self, wanted: &ClusterPart, seen: &ClusterPart) -> Result<Vec<ClusterChange>> {
         if let Some(setting) = self.changed_immutable_setting(wanted, seen) {
             return Err(Error::input(format!("`{setting}` of {} cannot be changed", self.name(wanted)))
                 .hint(match wanted.name.as_str() {
@@ -127,7 +128,11 @@ impl Planner {
     }
 
     /// Returns the name of an immutable setting that differs, if there is one.
-    fn changed_immutable_setting<'a>(&self, wanted: &'a Part, seen: &'a Part) -> Option<&'a str> {
+    fn changed_immutable_setting<'a>(
+        &self,
+        wanted: &'a ClusterPart,
+        seen: &'a ClusterPart,
+    ) -> Option<&'a str> {
         let is_immutable = |name: &&str| {
             self.immutable.iter().any(|immutable| {
                 name.strip_prefix(immutable).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
@@ -137,7 +142,7 @@ impl Planner {
     }
 
     /// Refuses a downgrade, and an upgrade of the control plane that skips a minor version.
-    fn check_upgrade(&self, part: &Part, from: Version, to: Version) -> Result<()> {
+    fn check_upgrade(&self, part: &ClusterPart, from: Version, to: Version) -> Result<()> {
         let refuse =
             |why: &str| Error::input(format!("{} runs Kubernetes {from}, and {why}", self.name(part)));
         if from.is_newer_than(to) {
@@ -153,7 +158,12 @@ impl Planner {
 
     /// Checks a pool against Kubernetes' version skew policy. The control plane is upgraded first, so its new
     /// version must suit the pool both as it is and as it will be.
-    fn check_skew(&self, wanted: &Part, seen: Option<&Part>, control_plane: Option<Version>) -> Result<()> {
+    fn check_skew(
+        &self,
+        wanted: &ClusterPart,
+        seen: Option<&ClusterPart>,
+        control_plane: Option<Version>,
+    ) -> Result<()> {
         let Some(control_plane) = control_plane else { return Ok(()) };
         for version in wanted.version.into_iter().chain(seen.and_then(|seen| seen.version)) {
             let why = match version {
@@ -175,14 +185,14 @@ impl Planner {
 }
 
 /// Returns the version that a part will have once the changes are made.
-fn resulting_version(wanted: &Part, seen: &Part) -> Option<Version> {
+fn resulting_version(wanted: &ClusterPart, seen: &ClusterPart) -> Option<Version> {
     seen.version.filter(|seen| wanted.version.is_none_or(|wanted| seen.satisfies(wanted))).or(wanted.version)
 }
 
 /// Returns the name, the wanted value and the seen value of each wanted setting that differs.
 fn differences<'a>(
-    wanted: &'a Part,
-    seen: &'a Part,
+    wanted: &'a ClusterPart,
+    seen: &'a ClusterPart,
 ) -> impl Iterator<Item = (&'a str, &'a Value, &'a Value)> {
     let pairs = wanted
         .settings

@@ -2,23 +2,23 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn part(name: &str, version: &str, settings: Value) -> Part {
-    Part {
+fn part(name: &str, version: &str, settings: Value) -> ClusterPart {
+    ClusterPart {
         name: name.into(),
         version: Version::parse(version),
         settings: serde_json::from_value(settings).unwrap(),
-        ..Part::default()
+        ..ClusterPart::default()
     }
 }
 
-fn shape(version: &str, pools: &[(&str, &str, u8)]) -> Shape {
+fn shape(version: &str, pools: &[(&str, &str, u8)]) -> ClusterShape {
     let pools = pools
         .iter()
         .map(|(name, version, count)| part(name, version, json!({"count": count, "size": "small"})));
-    Shape { control_plane: part("", version, json!({})), pools: pools.collect() }
+    ClusterShape { control_plane: part("", version, json!({})), pools: pools.collect() }
 }
 
-fn plan(wanted: &Shape, seen: &Shape) -> Vec<String> {
+fn plan(wanted: &ClusterShape, seen: &ClusterShape) -> Vec<String> {
     match (Planner { noun: "pool", immutable: &["size"] }).plan(wanted, seen) {
         Ok(changes) => changes.iter().map(ClusterChange::to_string).collect(),
         Err(error) => vec![error.message],
@@ -39,7 +39,9 @@ fn the_control_plane_goes_first_and_capacity_is_added_before_it_is_taken() {
             "remove pool old",
         ]
     );
-    assert!(plan(&Shape { control_plane: part("", "1.33", json!({})), ..seen.clone() }, &seen).is_empty());
+    assert!(
+        plan(&ClusterShape { control_plane: part("", "1.33", json!({})), ..seen.clone() }, &seen).is_empty()
+    );
 }
 
 #[test]

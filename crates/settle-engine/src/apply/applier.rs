@@ -182,7 +182,7 @@ impl Applier {
             let Some(hook) = &self.objects.plan.objects[step].hook else { continue };
             let has_failed =
                 self.objects[step].verdict.as_ref().is_some_and(|verdict| verdict.state == State::Failed);
-            if (has_succeeded && hook.goes_on_success) || (has_failed && hook.goes_on_failure) {
+            if (has_succeeded && hook.is_deleted_on_success) || (has_failed && hook.is_deleted_on_failure) {
                 self.handle(step, ObjectEvent::Retired, now);
                 retired.push(self.objects[step].id.clone());
             }

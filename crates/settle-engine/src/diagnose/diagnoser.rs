@@ -193,7 +193,7 @@ impl Diagnoser {
                 return false;
             }
         };
-        if findings.iter().any(|finding| finding.is_hopeless) {
+        if findings.iter().any(|finding| finding.is_unrecoverable) {
             diagnosis.unrecoverable_since.get_or_insert(now);
         } else {
             diagnosis.unrecoverable_since = None;

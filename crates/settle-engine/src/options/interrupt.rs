@@ -37,7 +37,6 @@ impl Interrupt {
     }
 
     /// Keeps [`Self::raise`] from returning until the token is dropped. Hold it while there is anything to clean up.
-    #[must_use]
     pub fn needs_cleanup(&self) -> TaskTrackerToken {
         self.cleanups.token()
     }

@@ -52,7 +52,7 @@ async fn set_pull_secrets(client: &Client, account: &Value, pull_secrets: Value)
 
 async fn delete_secrets(client: &Client, reporter: &Reporter) -> Result<(), ApiError> {
     let resource = Resource::v1(kinds::SECRET);
-    for secret in client.list(&resource.in_namespace("").with_labels(credentials::MARK)).await? {
+    for secret in client.list(&resource.in_namespace("").with_labels(credentials::INJECTED_KEY)).await? {
         if credentials::SECRETS.contains(&secret.name()) {
             client.delete(&resource, &secret, None).await?;
             reporter.object(&ObjectId::of(&secret), Action::Deleted, "");

@@ -44,7 +44,7 @@ pub(super) async fn execute(
             }
             PruneDecision::Keep(keep) => {
                 context.reporter.object(&id, Action::Kept, &keep.reason);
-                kept.insert(id, keep.afterwards);
+                kept.insert(id, keep.inventory_action);
             }
         }
     }

@@ -100,7 +100,7 @@ impl ProbeTask {
         {
             sample["metadata"]["namespace"] = namespace.into();
         }
-        let annotation = is_injector.then_some(credentials::MARK);
+        let annotation = is_injector.then_some(credentials::INJECTED_KEY);
         webhook_probe::probe_by_dry_run(client, resource, &sample, name, annotation, on_failure).await
     }
 

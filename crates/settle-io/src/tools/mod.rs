@@ -79,7 +79,7 @@ impl Toolbox {
             }
         };
         let archive = web::download(&url, package.size * 2, progress).await.map_err(|cause| {
-            Error::failed(format!("cannot download {}: {cause}", web::shown(&url)))
+            Error::failed(format!("cannot download {}: {cause}", web::redacted(&url)))
                 .hint(format!("run again, set SETTLE_MIRROR to a copy of {CHANNEL}, {OWN_BINARIES}"))
         })?;
 
@@ -87,7 +87,7 @@ impl Toolbox {
         if found != package.sha256 {
             return Err(Error::failed(format!(
                 "{} has the wrong checksum, and was discarded",
-                web::shown(&url)
+                web::redacted(&url)
             ))
             .details([format!("expected sha256 {}", package.sha256), format!("received sha256 {found}")])
             .hint("a proxy or mirror may have changed the file; run again to download it anew"));

@@ -294,7 +294,7 @@ impl Arm {
                 next => {
                     return Err(Error::failed(format!(
                         "will not follow a list to {}, which is not {}",
-                        settle_io::web::shown(next),
+                        settle_io::web::redacted(next),
                         self.base
                     )));
                 }

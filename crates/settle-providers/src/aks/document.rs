@@ -7,7 +7,7 @@ use settle_core::{
     Json,
     cluster_file::{Pool, Taint, aks::AksSpec},
     desired::drop_nulls,
-    lifecycle::{Part, Version},
+    lifecycle::{ClusterPart, Version},
 };
 
 use super::reading::ProvisioningState;
@@ -217,8 +217,8 @@ fn is_satisfied(wanted: &Value, live: &Value, is_exact: bool) -> bool {
 
 /// A cluster or a pool in the planner's terms, as the file wants it and as Azure shows it.
 pub(super) struct Comparison {
-    pub(super) wanted: Part,
-    pub(super) seen: Part,
+    pub(super) wanted: ClusterPart,
+    pub(super) seen: ClusterPart,
 }
 
 /// Turns each field of `document` into a setting for the planner, beside its value in `live`. Values that
@@ -230,8 +230,8 @@ pub(super) fn compare(name: &str, document: &Value, version: Option<Version>, li
         "kubernetesVersion",
         "orchestratorVersion",
     ];
-    let mut wanted = Part { name: name.into(), version, ..Part::default() };
-    let mut seen = Part {
+    let mut wanted = ClusterPart { name: name.into(), version, ..ClusterPart::default() };
+    let mut seen = ClusterPart {
         version: current.iter().find_map(|key| Version::parse(live["properties"][key].text())),
         is_broken: ProvisioningState::of(live) == ProvisioningState::Failed,
         ..wanted.clone()

@@ -75,7 +75,7 @@ impl Provider for Aks {
         self.arm.poll(handle).await
     }
 
-    async fn access(&mut self) -> Result<KubeconfigOptions> {
+    async fn kubeconfig(&mut self) -> Result<KubeconfigOptions> {
         if let Some(access) = &self.access {
             return Ok(access.clone());
         }
@@ -102,7 +102,7 @@ impl Provider for Aks {
         self.version
     }
 
-    fn nodes(&self) -> Option<usize> {
+    fn min_nodes(&self) -> Option<usize> {
         let least = |pool: &Value| {
             let properties = &pool["properties"];
             let field = if properties["enableAutoScaling"] == true { "minCount" } else { "count" };

@@ -4,7 +4,7 @@ use serde_json::Value;
 use settle_core::{
     Error, Json, Result,
     cluster_file::{Pool, aks},
-    lifecycle::{ChangeKind, ClusterChange, Part, Planner, Shape, Version},
+    lifecycle::{ChangeKind, ClusterChange, ClusterPart, ClusterShape, Planner, Version},
 };
 
 use super::{
@@ -79,8 +79,8 @@ impl Aks {
     /// Returns the changes that would make the last observed cluster and pools match the file.
     pub(super) fn plan(&self) -> Result<Vec<ClusterChange>> {
         let cluster = document::compare("", &document::cluster(&self.spec), self.version, &self.cluster);
-        let mut wanted = Shape { control_plane: cluster.wanted, pools: Vec::new() };
-        let mut seen = Shape { control_plane: cluster.seen, pools: Vec::new() };
+        let mut wanted = ClusterShape { control_plane: cluster.wanted, pools: Vec::new() };
+        let mut seen = ClusterShape { control_plane: cluster.seen, pools: Vec::new() };
         for pool in &self.pools {
             let live = self.live_pool(&pool.name);
             let version = pool.version.or(self.version);
@@ -90,7 +90,7 @@ impl Aks {
             if let Some(live) = live {
                 let is_replaceable = self.is_ours(&live["properties"]["tags"])
                     && self.live_pools.iter().any(|other| other != live && is_system(other));
-                seen.pools.push(Part { is_replaceable, ..comparison.seen });
+                seen.pools.push(ClusterPart { is_replaceable, ..comparison.seen });
             }
         }
         let is_unlisted = |live: &&Value| self.pools.iter().all(|pool| live["name"] != *pool.name);
@@ -104,7 +104,7 @@ impl Aks {
             }
             seen.pools.push(comparison.seen);
         }
-        let stays_system = |part: &Part| match (
+        let stays_system = |part: &ClusterPart| match (
             self.pools.iter().find(|pool| pool.name == part.name),
             self.live_pool(&part.name),
         ) {

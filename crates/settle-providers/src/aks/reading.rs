@@ -54,7 +54,7 @@ pub(super) enum ErrorCode {
 impl ErrorCode {
     /// Returns the code in the body of a response.
     pub(super) fn of(body: &Value) -> Self {
-        let (code, _) = complaint(body);
+        let (code, _) = error_of(body);
         match code {
             "ResourceNotFound" | "ResourceGroupNotFound" | "NotFound" | "ParentResourceNotFound" => {
                 Self::NotFound
@@ -85,7 +85,7 @@ pub fn busy(cluster: &Value, pools: &[Value]) -> Option<String> {
 
 /// Returns the code and message of an error, which are empty if there is none. The Resource Manager puts them
 /// under `error`, and the AKS service at the top level.
-pub fn complaint(body: &Value) -> (&str, String) {
+pub fn error_of(body: &Value) -> (&str, String) {
     let error = body.get("error").filter(|error| error.is_object()).unwrap_or(body);
     let messages = [error]
         .into_iter()
@@ -97,7 +97,7 @@ pub fn complaint(body: &Value) -> (&str, String) {
 
 /// Describes a failed response by Azure's error code and message, or else by its HTTP status code.
 pub fn describe(code: u16, body: &Value) -> String {
-    match complaint(body) {
+    match error_of(body) {
         ("", _) => format!("HTTP {code}"),
         (name, message) => format!("{name}: {message}"),
     }
@@ -115,7 +115,7 @@ pub fn progress(code: u16, body: &Value) -> Progress {
     match (code, body["status"].as_str().map(ProvisioningState::of_word)) {
         (200, Some(ProvisioningState::Busy(state))) => Progress::Running(state),
         (200, Some(ProvisioningState::Failed)) if ErrorCode::of(body) != ErrorCode::Preempted => {
-            match complaint(body) {
+            match error_of(body) {
                 ("", _) => Progress::Failed(Error::failed(format!("Azure says {}", body["status"].text()))),
                 _ => Progress::Failed(Error::failed(describe(code, body))),
             }

@@ -125,7 +125,7 @@ impl Hosts {
 
     /// Takes a new snapshot of every host. A host that cannot be reached gets the error in place of one.
     pub(super) async fn take_snapshots(&mut self) {
-        let snapshots: Vec<_> = self.members.iter().map(|member| member.machine.survey()).collect();
+        let snapshots: Vec<_> = self.members.iter().map(|member| member.machine.snapshot()).collect();
         let snapshots: Vec<_> = stream::iter(snapshots).buffered(self.parallel()).collect().await;
         for (member, snapshot) in self.members.iter_mut().zip(snapshots) {
             member.snapshot = snapshot;

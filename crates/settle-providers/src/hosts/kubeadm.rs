@@ -38,7 +38,7 @@ pub(super) struct Membership {
 /// Returns what the host has joined according to its journal. It returns `None` if the host has no kubelet
 /// any more, as after a `kubeadm reset` by hand.
 pub(super) fn membership(snapshot: &MachineSnapshot) -> Option<Membership> {
-    match snapshot.standing(JOIN) {
+    match snapshot.entry_state(JOIN) {
         Ok(EntryState::Valid(entry)) if snapshot.has_kubelet => serde_json::from_str(&entry.note).ok(),
         _ => None,
     }

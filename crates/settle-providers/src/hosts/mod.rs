@@ -67,7 +67,7 @@ impl Provider for Hosts {
         Ok(Started::Finished)
     }
 
-    async fn access(&mut self) -> Result<KubeconfigOptions> {
+    async fn kubeconfig(&mut self) -> Result<KubeconfigOptions> {
         if !self.dir.path("kubeconfig").exists() {
             self.take_snapshots().await;
             self.client().await?;
@@ -79,7 +79,7 @@ impl Provider for Hosts {
         self.version
     }
 
-    fn nodes(&self) -> Option<usize> {
+    fn min_nodes(&self) -> Option<usize> {
         Some(self.members.len())
     }
 

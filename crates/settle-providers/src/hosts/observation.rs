@@ -5,7 +5,7 @@ use settle_core::{
     Error, Json, Result,
     cluster_file::{hosts, hosts::Host},
     kinds, lifecycle,
-    lifecycle::{ChangeKind, ClusterChange, Part, Planner, Shape, Version},
+    lifecycle::{ChangeKind, ClusterChange, ClusterPart, ClusterShape, Planner, Version},
     ownership::resembles,
     yaml,
 };
@@ -50,7 +50,7 @@ pub(super) fn is_control_plane(node: &Value) -> bool {
 pub(super) fn recorded_host(node: &Value) -> Option<Host> {
     serde_json::from_str(node.annotation(HOST_ANNOTATION)?)
         .ok()
-        .filter(|host: &Host| host.name == node.name() && host.is_plain())
+        .filter(|host: &Host| host.name == node.name() && host.is_safe_for_ssh())
 }
 
 /// Returns the ClusterConfiguration that kubeadm has stored in the cluster.
@@ -151,7 +151,7 @@ impl Hosts {
             let Ok(snapshot) = &member.snapshot else { continue };
             let refuse = |why: String| Error::input(format!("host {} {why}", host.name));
             // This fails if a newer release of Settle has written the entry.
-            snapshot.standing(kubeadm::JOIN)?;
+            snapshot.entry_state(kubeadm::JOIN)?;
             match kubeadm::membership(snapshot) {
                 Some(joined) if joined.cluster != self.dir.name => {
                     return Err(refuse(format!("belongs to the cluster {}", joined.cluster)));
@@ -185,10 +185,12 @@ impl Hosts {
 
     /// Returns the wanted and the seen shape of the cluster, for the planner. Each setting is a boolean:
     /// always true in the wanted shape, and true in the seen shape if it matches the file.
-    fn shapes(&self, configuration: &Value, nodes: &[Value]) -> (Shape, Shape) {
+    fn shapes(&self, configuration: &Value, nodes: &[Value]) -> (ClusterShape, ClusterShape) {
         let given = self.spec.kubeadm("ClusterConfiguration");
-        let mut control_plane =
-            Part { version: Version::parse(configuration["kubernetesVersion"].text()), ..Part::default() };
+        let mut control_plane = ClusterPart {
+            version: Version::parse(configuration["kubernetesVersion"].text()),
+            ..ClusterPart::default()
+        };
         control_plane.settings.extend(COMPARED_SECTIONS.map(|key| {
             (format!("ClusterConfiguration.{key}"), resembles(&given[key], &configuration[key]).into())
         }));
@@ -196,15 +198,16 @@ impl Hosts {
             "controlPlaneEndpoint".into(),
             (self.spec.endpoint().unwrap_or_default() == configuration["controlPlaneEndpoint"].text()).into(),
         );
-        let as_wanted = |seen: &Part, version: Option<Version>| Part {
+        let as_wanted = |seen: &ClusterPart, version: Option<Version>| ClusterPart {
             version,
             settings: seen.settings.keys().map(|name| (name.clone(), true.into())).collect(),
             ..seen.clone()
         };
-        let mut wanted = Shape { control_plane: as_wanted(&control_plane, self.version), pools: Vec::new() };
+        let mut wanted =
+            ClusterShape { control_plane: as_wanted(&control_plane, self.version), pools: Vec::new() };
         let mut pools = Vec::new();
         for member @ Member { host, .. } in &self.members {
-            let mut part = Part { name: host.name.clone(), ..Part::default() };
+            let mut part = ClusterPart { name: host.name.clone(), ..ClusterPart::default() };
             let node = nodes.iter().find(|node| node.name() == host.name && member.has_joined());
             let earlier = node.and_then(|node| Version::parse(node.annotation(UPGRADING_FROM)?));
             if let Some(node) = node {
@@ -231,8 +234,8 @@ impl Hosts {
         let left = nodes.iter().filter(|node| {
             recorded_host(node).is_some() && self.members.iter().all(|member| member.host.name != node.name())
         });
-        pools.extend(left.map(|node| Part { name: node.name().into(), ..Part::default() }));
-        (wanted, Shape { control_plane, pools })
+        pools.extend(left.map(|node| ClusterPart { name: node.name().into(), ..ClusterPart::default() }));
+        (wanted, ClusterShape { control_plane, pools })
     }
 
     /// Fails if one of the `removals` would take away the control plane's endpoint, or cost etcd its quorum.

@@ -143,7 +143,7 @@ impl Hosts {
         let remove = async {
             let etcd =
                 if observation::is_control_plane(&node) { "remove its member from etcd, and " } else { "" };
-            let snapshot = machine.survey().await.map_err(|mut error| {
+            let snapshot = machine.snapshot().await.map_err(|mut error| {
                 error.class = Class::Failed;
                 error.hint(format!("if it is gone for good, {etcd}run `kubectl delete node {name}`"))
             })?;

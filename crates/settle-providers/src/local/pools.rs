@@ -10,7 +10,7 @@ use settle_core::{
     cluster_file::{ClusterFile, Pool, merge},
     event::Reporter,
     kinds,
-    lifecycle::{Part, Version},
+    lifecycle::{ClusterPart, Version},
 };
 use settle_kube::{Client, Resource, drain::drain};
 use tokio::time::Instant;
@@ -39,15 +39,15 @@ pub(super) fn names(pool: &Pool) -> Vec<String> {
 }
 
 /// Describes a pool to the planner as the file wants it.
-pub(super) fn wanted(pool: &Pool, version: Version) -> Part {
+pub(super) fn wanted(pool: &Pool, version: Version) -> ClusterPart {
     let mut settings = labels_and_taints(pool).compare_with(&[]);
     settings.extend([("count".into(), pool.count().into()), ("names".into(), true.into())]);
-    Part { name: pool.name.clone(), version: Some(version), settings, ..Part::default() }
+    ClusterPart { name: pool.name.clone(), version: Some(version), settings, ..ClusterPart::default() }
 }
 
 /// Describes to the planner the pools that the Node objects in `all` make up. A pool that is `wanted` with no
 /// nodes counts as present, although no Node shows it.
-pub(super) fn seen(wanted: &[Pool], all: &[Value]) -> Vec<Part> {
+pub(super) fn seen(wanted: &[Pool], all: &[Value]) -> Vec<ClusterPart> {
     let mut pools: BTreeMap<&str, Vec<&Value>> =
         wanted.iter().filter(|pool| pool.count() == 0).map(|pool| (pool.name.as_str(), Vec::new())).collect();
     for node in all {
@@ -62,7 +62,7 @@ pub(super) fn seen(wanted: &[Pool], all: &[Value]) -> Vec<Part> {
         settings.extend([("count".into(), members.len().into()), ("names".into(), are_named.into())]);
         let version =
             members.iter().filter_map(|node| Version::parse(node.annotation(KUBELET_VERSION)?)).min();
-        Part { name: name.into(), version, settings, ..Part::default() }
+        ClusterPart { name: name.into(), version, settings, ..ClusterPart::default() }
     };
     pools.into_iter().map(part).collect()
 }

@@ -8,7 +8,7 @@ use settle_core::{
     Error, Json, Result,
     cluster_file::{ClusterFile, LocalSpec, Pool},
     event::Reporter,
-    lifecycle::{ChangeKind, ClusterChange, Part, Planner, Shape, Version},
+    lifecycle::{ChangeKind, ClusterChange, ClusterPart, ClusterShape, Planner, Version},
     phase::Identity,
 };
 use settle_io::{process, tools::Toolbox};
@@ -90,7 +90,7 @@ impl Local {
 
     /// Returns the changes that turn `seen` into `wanted`. The planner can refuse only the version, so its
     /// errors point there.
-    fn plan(&self, wanted: &Shape, seen: &Shape) -> Result<Vec<ClusterChange>> {
+    fn plan(&self, wanted: &ClusterShape, seen: &ClusterShape) -> Result<Vec<ClusterChange>> {
         PLANNER.plan(wanted, seen).map_err(|error| error.at(&self.binaries.version_at))
     }
 
@@ -167,8 +167,8 @@ impl Local {
 }
 
 /// Describes a control plane to the planner.
-fn control_plane_part(version: Version, port: Option<u16>) -> Part {
-    let mut part = Part { version: Some(version), ..Part::default() };
+fn control_plane_part(version: Version, port: Option<u16>) -> ClusterPart {
+    let mut part = ClusterPart { version: Some(version), ..ClusterPart::default() };
     if let Some(port) = port {
         part.settings.insert("port".into(), port.into());
     }
@@ -194,15 +194,17 @@ impl Provider for Local {
         self.nodes.choose(records.is_some(), self.is_writing, &self.binaries, target).await?;
 
         let node_settings = self.nodes.backend().compare_settings(self.is_writing)?;
-        let mut wanted = Shape {
+        let mut wanted = ClusterShape {
             control_plane: control_plane_part(target, self.plane.port),
             pools: self.pools.iter().map(|pool| pools::wanted(pool, target)).collect(),
         };
         wanted.control_plane.settings.extend(node_settings.keys().map(|name| ((*name).into(), true.into())));
 
         let Some((records, version)) = records.zip(self.current_version) else {
-            let empty =
-                Shape { control_plane: wanted.control_plane.clone(), pools: pools::seen(&self.pools, &[]) };
+            let empty = ClusterShape {
+                control_plane: wanted.control_plane.clone(),
+                pools: pools::seen(&self.pools, &[]),
+            };
             let mut changes = vec![ClusterChange::of_cluster(ChangeKind::Create)];
             changes.extend(self.plan(&wanted, &empty)?);
             return Ok(Observation { changes, ..Observation::default() });
@@ -210,8 +212,10 @@ impl Provider for Local {
 
         // The pools cannot be seen without an API server, so at first they are taken to be as wanted.
         let api_port = records.ports.of(Component::ApiServer);
-        let mut seen =
-            Shape { control_plane: control_plane_part(version, Some(api_port)), pools: wanted.pools.clone() };
+        let mut seen = ClusterShape {
+            control_plane: control_plane_part(version, Some(api_port)),
+            pools: wanted.pools.clone(),
+        };
         for (name, is_as_wanted) in node_settings {
             seen.control_plane.settings.insert(name.into(), is_as_wanted.into());
         }
@@ -248,7 +252,7 @@ impl Provider for Local {
         Ok(Started::Finished)
     }
 
-    async fn access(&mut self) -> Result<KubeconfigOptions> {
+    async fn kubeconfig(&mut self) -> Result<KubeconfigOptions> {
         if self.plane.load()?.is_none() || !self.plane.kubeconfig().exists() {
             return Err(self.no_cluster());
         }
@@ -256,7 +260,7 @@ impl Provider for Local {
     }
 
     async fn connect(&mut self, reporter: &Reporter) -> Result<Client> {
-        let client = Client::connect(&self.access().await?, reporter).await?;
+        let client = Client::connect(&self.kubeconfig().await?, reporter).await?;
         if self.has_simulated_nodes() {
             reporter.nodes_are_simulated();
         }
@@ -288,7 +292,7 @@ impl Provider for Local {
         self.binaries.version_of_new_cluster()
     }
 
-    fn nodes(&self) -> Option<usize> {
+    fn min_nodes(&self) -> Option<usize> {
         Some(self.pools.iter().map(|pool| usize::from(pool.count())).sum())
     }
 

@@ -35,7 +35,7 @@ const MAX_STALE_OBSERVATIONS: usize = 14;
 #[async_trait]
 pub trait Approval: Sync {
     /// Returns `Ok` if the action may go ahead. `action` is a phrase that completes "this would".
-    async fn to(&self, action: String) -> Result<()>;
+    async fn approve(&self, action: String) -> Result<()>;
 }
 
 /// Brings one cluster in line with its file through a [`Provider`], and keeps its status up to date. Each run
@@ -58,7 +58,7 @@ pub struct Reconciler {
     /// The removals that the user has approved, so that none is asked about twice.
     approved: Vec<ClusterChange>,
     /// What the reconciler is doing now, in words for the error at the deadline.
-    pub doing: String,
+    pub activity: String,
     /// True once this run may have changed the cluster.
     pub has_changed: bool,
 }
@@ -79,7 +79,7 @@ impl Reconciler {
             keeps_stored_status: true,
             identity: None,
             approved: Vec::new(),
-            doing: "looking at the cluster".into(),
+            activity: "looking at the cluster".into(),
             has_changed: false,
         };
         if let Some(generation) = reconciler.store.generation()
@@ -273,7 +273,7 @@ impl Reconciler {
             .collect();
         if !removals.is_empty() {
             let actions: Vec<String> = removals.iter().map(ClusterChange::to_string).collect();
-            approval.to(actions.join(", and ")).await?;
+            approval.approve(actions.join(", and ")).await?;
         }
         self.approved.extend(removals);
         Ok(())
@@ -291,7 +291,7 @@ impl Reconciler {
         let operation = |handle: Option<String>| Some(Operation { change: change.to_string(), handle });
         self.status.operation = operation(None);
         self.facts.operation = Some(change.to_string());
-        self.doing = format!("trying to {change}");
+        self.activity = format!("trying to {change}");
         self.publish().await?;
         let had_changed = std::mem::replace(&mut self.has_changed, true);
         let started = provider.start(change, deadline).await;
@@ -346,10 +346,10 @@ impl Reconciler {
     }
 
     /// Records what the reconciler is doing, and tells the user if that has changed.
-    fn report_activity(&mut self, doing: String) {
-        if self.doing != doing {
-            self.reporter.note(&doing);
-            self.doing = doing;
+    fn report_activity(&mut self, activity: String) {
+        if self.activity != activity {
+            self.reporter.note(&activity);
+            self.activity = activity;
         }
     }
 

@@ -8,7 +8,7 @@ use std::{pin::pin, sync::Arc};
 
 use parking_lot::Mutex;
 use settle_core::{
-    lifecycle::{Part, Planner, Shape},
+    lifecycle::{ClusterPart, ClusterShape, Planner},
     phase::Identity,
 };
 use settle_io::pauses::MAX_PAUSE;
@@ -93,13 +93,13 @@ async fn next_step() {
     tokio::task::yield_now().await;
 }
 
-fn shape(sizes: Sizes) -> Shape {
-    let pool = |(index, size): (usize, &u8)| Part {
+fn shape(sizes: Sizes) -> ClusterShape {
+    let pool = |(index, size): (usize, &u8)| ClusterPart {
         name: index.to_string(),
         settings: [("count".into(), (*size).into())].into(),
-        ..Part::default()
+        ..ClusterPart::default()
     };
-    Shape { pools: sizes.iter().enumerate().map(pool).collect(), ..Shape::default() }
+    ClusterShape { pools: sizes.iter().enumerate().map(pool).collect(), ..ClusterShape::default() }
 }
 
 #[async_trait]
@@ -158,7 +158,7 @@ impl Provider for Model {
         })
     }
 
-    async fn access(&mut self) -> Result<KubeconfigOptions> {
+    async fn kubeconfig(&mut self) -> Result<KubeconfigOptions> {
         Ok(KubeconfigOptions::default())
     }
 
@@ -204,7 +204,7 @@ impl StatusStore for Model {
 
 #[async_trait]
 impl Approval for Model {
-    async fn to(&self, _: String) -> Result<()> {
+    async fn approve(&self, _: String) -> Result<()> {
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ impl Reconciler {
     /// holds the cluster's lock.
     ///
     /// Returns the reason why the cluster is not ready, or `None` if its provider knows of none.
-    pub async fn look(
+    pub async fn check_status(
         &mut self,
         digest: &str,
         provider: &mut dyn Provider,
@@ -65,9 +65,9 @@ impl Reconciler {
         Ok(Some(error))
     }
 
-    /// Reports the status that follows from the last [`Self::look`] and this verdict, and returns its phase.
+    /// Reports the status that follows from the last [`Self::check_status`] and this verdict, and returns its phase.
     /// It stores nothing.
-    pub fn show(&mut self, verdict: Result<()>) -> Phase {
+    pub fn report_status(&mut self, verdict: Result<()>) -> Phase {
         self.facts.verdict = Some(verdict);
         self.status.update(&self.facts, Timestamp::now());
         self.reporter.phase(&self.status, self.facts.operation.clone());

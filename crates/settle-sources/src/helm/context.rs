@@ -155,6 +155,6 @@ impl RenderContext {
         };
         let reads: Vec<_> = renders.affected().map(read).collect();
         let live: HashMap<usize, Option<Value>> = try_join_all(reads).await?.into_iter().collect();
-        Ok(renders.settle(|index| live.get(&index)?.as_ref()))
+        Ok(renders.with_live_values(|index| live.get(&index)?.as_ref()))
     }
 }

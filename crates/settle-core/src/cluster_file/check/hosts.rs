@@ -35,7 +35,7 @@ pub(super) fn check(hosts: &HostsSpec, file: &ClusterFile) -> Result<()> {
     for (index, host) in hosts.machines.iter().enumerate() {
         let at = format!("machines/{index}");
         names::node_metadata(file, &format!("/spec/provider/hosts/{at}"), &host.labels, &host.taints)?;
-        if !host.is_plain() {
+        if !host.is_safe_for_ssh() {
             return Err(refuse(
                 &at,
                 format!("the address or user of host `{}` is not one that ssh takes", host.name),
