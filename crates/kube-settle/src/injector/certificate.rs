@@ -1,6 +1,7 @@
-//! The injector's own certificate. Its key never leaves the process.
+//! Issues and rotates the webhook's self-signed TLS certificate. Its private key never leaves the process.
 //!
-//! A new one is first added to the CA bundle, and served only once API servers have had time to load that.
+//! A new certificate is first added to the CA bundle of the webhook configuration. It is served only once API servers
+//! have had time to load that bundle, so that no request fails during a rotation.
 
 use std::{
     sync::Arc,
@@ -16,29 +17,39 @@ use rustls::{
 use settle_core::{Error, Result, credentials::SERVICE_HOST};
 use tokio::{sync::watch, time::sleep};
 
-/// For clocks that disagree.
-const BACKDATING: Duration = Duration::from_secs(3600);
-pub(super) const LOADING: Duration = Duration::from_secs(1);
-const PEM_END: &str = "-----END CERTIFICATE-----\n";
-/// Certificates of other injectors that a bundle keeps, for while one pod replaces another.
-const OTHERS: usize = 2;
+use super::clock;
 
+/// How long before its issue a certificate becomes valid, so that an API server whose clock is behind accepts it.
+const BACKDATING: Duration = Duration::from_secs(3600);
+/// How long API servers are given to load a CA bundle after it has changed.
+pub(super) const BUNDLE_LOAD_TIME: Duration = Duration::from_secs(1);
+/// How often the system clock is read while the next rotation is awaited.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// The last line of a certificate in PEM, at which a bundle is split into its certificates.
+const PEM_END: &str = "-----END CERTIFICATE-----\n";
+/// How many certificates of other injectors are kept in the CA bundle. While one injector pod replaces another, API
+/// servers have to trust both.
+const MAX_OTHER_CERTIFICATES: usize = 2;
+
+/// One certificate, both as text for the CA bundle and with its key for TLS handshakes.
 #[derive(Debug, Clone)]
 struct Certificate {
     pem: String,
     key: Arc<CertifiedKey>,
 }
 
+/// The certificates of this injector. Rustls asks it for the current one at each handshake.
 #[derive(Debug)]
 pub(super) struct Certificates {
     lifetime: Duration,
-    /// The one that is served, then its successor if there is one.
+    /// The certificate that is being served. During a rotation, its successor follows it.
     held: watch::Sender<Vec<Certificate>>,
-    /// How many of those the live bundle was last seen to have.
+    /// The length of `held` when the cluster's CA bundle was last seen to contain all of it, or zero if any was missing.
     published: watch::Sender<usize>,
 }
 
 impl Certificates {
+    /// Issues the first certificate. It and each of its successors are valid for `lifetime`.
     pub(super) fn new(lifetime: Duration) -> Result<Self> {
         Ok(Self {
             lifetime,
@@ -47,43 +58,47 @@ impl Certificates {
         })
     }
 
-    /// `bundle`, in base64, with our certificates in it. `None` if it has them already.
-    pub(super) fn added_to(&self, bundle: &str) -> Option<String> {
-        let present =
-            String::from_utf8(BASE64_STANDARD.decode(bundle).unwrap_or_default()).unwrap_or_default();
+    /// Takes the cluster's CA bundle in base64, and returns it with this injector's certificates added, or `None` if it
+    /// has them already. It also records which was the case, since a rotation waits for its certificate to be there.
+    pub(super) fn updated_bundle(&self, live_bundle: &str) -> Option<String> {
+        let decoded = BASE64_STANDARD.decode(live_bundle).unwrap_or_default();
+        let live = String::from_utf8(decoded).unwrap_or_default();
         let held = self.held.borrow();
         let ours: Vec<&str> = held.iter().rev().map(|certificate| certificate.pem.as_str()).collect();
-        let others = present
+        if ours.iter().all(|pem| live.contains(pem)) {
+            self.published.send_replace(ours.len());
+            return None;
+        }
+        self.published.send_replace(0);
+        let others = live
             .split_inclusive(PEM_END)
             .filter(|pem| pem.ends_with(PEM_END) && !ours.contains(pem))
-            .take(OTHERS);
-        let is_complete = ours.iter().all(|pem| present.contains(pem));
-        self.published.send_replace(if is_complete { ours.len() } else { 0 });
-        (!is_complete).then(|| BASE64_STANDARD.encode(ours.iter().copied().chain(others).collect::<String>()))
+            .take(MAX_OTHER_CERTIFICATES);
+        let bundle: String = ours.iter().copied().chain(others).collect();
+        Some(BASE64_STANDARD.encode(bundle))
     }
 
-    /// Returns when there is a new certificate to publish. Safe to cancel.
+    /// Returns a receiver that is notified when a certificate is issued or retired, so that the controller can publish
+    /// a new one. Waiting on it is safe to cancel.
     pub(super) fn changes(&self) -> watch::Receiver<impl Send + Sync + use<>> {
         self.held.subscribe()
     }
 
-    /// Replaces the certificate each time that a third of its life has passed.
+    /// Replaces the certificate whenever a third of its lifetime has passed. It returns only if it cannot issue one.
     pub(super) async fn keep_rotating(&self) -> Error {
         loop {
-            // A laptop's timers stand still while it sleeps, and its clock does not.
-            let due = SystemTime::now() + self.lifetime / 3;
-            while let Ok(rest) = due.duration_since(SystemTime::now()) {
-                sleep(rest.min(Duration::from_secs(60))).await;
-            }
+            clock::sleep_until(SystemTime::now() + self.lifetime / 3, CLOCK_CHECK_INTERVAL).await;
             match issue(self.lifetime) {
-                Ok(next) => self.held.send_modify(|held| held.push(next)),
+                Ok(successor) => self.held.send_modify(|held| held.push(successor)),
                 Err(error) => return error,
             }
-            let _we_hold_the_sender =
-                self.published.subscribe().wait_for(|published| *published == 2).await.map(drop);
-            sleep(LOADING).await;
+            // This waits until the bundle has both certificates. It cannot fail, because `self` holds the sender.
+            let _ = self.published.subscribe().wait_for(|published| *published == 2).await;
+            sleep(BUNDLE_LOAD_TIME).await;
             self.published.send_replace(0);
-            self.held.send_modify(|held| drop(held.remove(0)));
+            self.held.send_modify(|held| {
+                held.remove(0);
+            });
         }
     }
 }
@@ -95,19 +110,22 @@ impl ResolvesServerCert for Certificates {
 }
 
 fn issue(lifetime: Duration) -> Result<Certificate> {
-    let issue = || -> Result<Certificate, Box<dyn std::error::Error>> {
-        let mut params = rcgen::CertificateParams::new([SERVICE_HOST.to_owned(), "127.0.0.1".to_owned()])?;
-        (params.not_before, params.not_after) =
-            ((SystemTime::now() - BACKDATING).into(), (SystemTime::now() + lifetime).into());
-        let key = rcgen::KeyPair::generate()?;
-        let certificate = params.self_signed(&key)?;
-        let provider = rustls::crypto::aws_lc_rs::default_provider();
-        let key = CertifiedKey::from_der(
-            vec![certificate.der().clone()],
-            PrivateKeyDer::try_from(key.serialize_der())?,
-            &provider,
-        )?;
-        Ok(Certificate { pem: certificate.pem(), key: key.into() })
-    };
-    issue().map_err(|error| Error::failed(format!("cannot make a certificate: {error}")))
+    self_signed(lifetime).map_err(|error| Error::failed(format!("cannot make a certificate: {error}")))
+}
+
+/// Makes a key and a certificate for both addresses that an injector can have: its Service when it runs in a pod, and
+/// the loopback address when it runs as a process of a local cluster.
+fn self_signed(lifetime: Duration) -> Result<Certificate, Box<dyn std::error::Error>> {
+    let mut params = rcgen::CertificateParams::new([SERVICE_HOST.to_owned(), "127.0.0.1".to_owned()])?;
+    let now = SystemTime::now();
+    params.not_before = (now - BACKDATING).into();
+    params.not_after = (now + lifetime).into();
+    let key_pair = rcgen::KeyPair::generate()?;
+    let certificate = params.self_signed(&key_pair)?;
+    let key = CertifiedKey::from_der(
+        vec![certificate.der().clone()],
+        PrivateKeyDer::try_from(key_pair.serialize_der())?,
+        &rustls::crypto::aws_lc_rs::default_provider(),
+    )?;
+    Ok(Certificate { pem: certificate.pem(), key: key.into() })
 }

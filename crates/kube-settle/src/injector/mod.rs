@@ -1,9 +1,12 @@
-//! `settle injector`, which serves the credentials addon. See [`settle_core::credentials`].
+//! `settle injector`, the program that serves the credentials addon. [`settle_core::credentials`] describes the addon.
 //!
-//! Four things run side by side: the webhook, the keeper that makes the cluster agree with the settings,
-//! and the renewal of the certificate and of the registry's token.
+//! Four loops run side by side. The [`server`] adds the credentials to new pods. The [`controller`] keeps Secrets,
+//! service accounts and the webhook's CA bundle up to date. The other two renew the webhook's [`certificate`] and the
+//! registry's [`token`].
 
 mod certificate;
+mod clock;
+mod context;
 mod controller;
 mod server;
 mod token;
@@ -15,55 +18,51 @@ use settle_engine::Interrupt;
 use settle_kube::{Client, KubeconfigOptions};
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 
-use self::{certificate::Certificates, controller::Controller};
+use self::{certificate::Certificates, context::Injector, controller::Controller};
 
-/// How long it goes on serving once told to stop, while its Service still sends requests.
-const DRAIN: Duration = Duration::from_secs(3);
+/// How long the injector goes on serving after it is told to stop, because its Service sends it requests for a little
+/// longer.
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(3);
 
-struct Injector {
-    client: Client,
-    settings: Settings,
-    certificates: Arc<Certificates>,
-    token: watch::Sender<Option<String>>,
-    reporter: Reporter,
-}
-
+/// Runs the injector until it is interrupted, or meets an error that it cannot recover from.
 pub(crate) async fn run(
     access: &KubeconfigOptions,
-    settings: &Path,
+    settings_file: &Path,
     address: SocketAddr,
-    lifetime: Duration,
+    certificate_lifetime: Duration,
     interrupt: &Interrupt,
     reporter: &Reporter,
 ) -> Result<()> {
-    let source = settle_sources::read_file(settings)?;
+    let source = settle_sources::read_file(settings_file)?;
     let settings = Settings::from_bytes(&source.bytes)
         .map_err(|why| Error::input(format!("cannot use the settings in {}: {why}", source.name)))?;
-    let (client, certificates) =
-        (Client::connect(access, reporter).await?, Certificates::new(lifetime)?.into());
     let injector = Arc::new(Injector {
-        client,
+        client: Client::connect(access, reporter).await?,
         settings,
-        certificates,
+        certificates: Arc::new(Certificates::new(certificate_lifetime)?),
         token: watch::Sender::new(None),
         reporter: reporter.clone(),
     });
 
-    // It listens only once it has all that a pod needs, and API servers can trust it.
+    // The injector listens only once it has everything that a pod needs, and API servers trust its certificate.
     let token_lifetime = token::renew(&injector).await?;
     let mut controller = Controller::new(&injector);
-    controller.catch_up().await;
+    controller.reconcile_at_startup().await;
     let listener = TcpListener::bind(address)
         .await
         .map_err(|error| Error::failed(format!("cannot listen on {address}: {error}")))?;
     reporter.note(format!("serving on {address}"));
 
     let _cleanup = interrupt.needs_cleanup();
+    let shutdown = async {
+        interrupt.raised().await;
+        sleep(SHUTDOWN_DELAY).await;
+    };
     tokio::select! {
         served = server::serve(listener, injector.clone()) => served,
-        never = controller.keep() => match never {},
+        never = controller.run() => match never {},
         never = token::keep_renewing(&injector, token_lifetime) => match never {},
         error = injector.certificates.keep_rotating() => Err(error),
-        () = async { interrupt.raised().await; sleep(DRAIN).await } => Ok(()),
+        () = shutdown => Ok(()),
     }
 }

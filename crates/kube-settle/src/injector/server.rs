@@ -21,7 +21,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Injector, controller};
+use super::context::Injector;
 
 const MAX_BYTES: usize = 8 << 20;
 /// Under the webhook's own timeout.
@@ -94,10 +94,8 @@ async fn answer(
 }
 
 /// It asks the API server and not a cache, since a pod can follow its namespace within a millisecond.
-async fn admit(
-    request: &Value,
-    Injector { client, settings, token, .. }: &Injector,
-) -> Result<Vec<Value>, ApiError> {
+async fn admit(request: &Value, injector: &Injector) -> Result<Vec<Value>, ApiError> {
+    let Injector { client, settings, token, .. } = injector;
     let (name, patch) = (request["namespace"].text(), credentials::patch(&request["object"], settings));
     if request["object"]["kind"] != "Pod"
         || request["operation"] != "CREATE"
@@ -116,7 +114,7 @@ async fn admit(
     let (secrets, wanted) = (Resource::v1(kinds::SECRET), settings.secrets(name, token.borrow().as_deref()));
     for secret in wanted.iter().filter(|_| request["dryRun"] != true) {
         if client.get(&secrets, name, secret.name()).await?.is_none() {
-            controller::store_secret(client, secret).await?;
+            injector.apply_secret(secret).await?;
         }
     }
     Ok(patch)
