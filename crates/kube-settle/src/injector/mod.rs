@@ -9,6 +9,7 @@ mod clock;
 mod context;
 mod controller;
 mod server;
+mod tls;
 mod token;
 
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};

@@ -1,121 +1,157 @@
-//! The webhook.
+//! The mutating admission webhook, which adds the credentials to each new pod.
+//!
+//! It never denies a pod. If it cannot give a pod the credentials, it admits the pod unchanged, with a warning.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use bytes::Bytes;
-use http::{
-    Request, Response, StatusCode,
-    header::{CONTENT_TYPE, HeaderValue},
+use axum::{
+    Json, Router,
+    body::{Body, to_bytes},
+    extract::State,
+    http::StatusCode,
 };
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
-use rustls::ServerConfig;
-use serde_json::{Value, json};
-use settle_core::{Error, Json, Result, credentials, kinds, text::is_dns_label};
+use kube::core::{
+    DynamicObject,
+    admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation},
+};
+use serde_json::Value;
+use settle_core::{Error, Json as _, Result, credentials, kinds, text::is_dns_label};
 use settle_kube::{ApiError, Resource};
-use tokio::{
-    net::TcpListener,
-    time::{sleep, timeout},
-};
-use tokio_rustls::TlsAcceptor;
+use tokio::{net::TcpListener, time::timeout};
 
-use super::context::Injector;
+use super::{context::Injector, tls::TlsListener};
 
-const MAX_BYTES: usize = 8 << 20;
-/// Under the webhook's own timeout.
+/// A request with a larger body than this is refused.
+const MAX_BODY_BYTES: usize = 8 << 20;
+/// How long the webhook may work on one pod. It is shorter than the timeout in the webhook's configuration, so that the
+/// API server still gets a response.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) async fn serve(listener: TcpListener, injector: Arc<Injector>) -> Result<()> {
-    let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| Error::failed(format!("cannot set up TLS: {error}")))?;
-    let tls = TlsAcceptor::from(Arc::new(
-        builder.with_no_client_auth().with_cert_resolver(injector.certificates.clone()),
-    ));
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // It has run out of descriptors, most likely.
-            sleep(ADMISSION_TIMEOUT / 10).await;
-            continue;
-        };
-        let (_only_slower_without, handshake, injector) =
-            (stream.set_nodelay(true), tls.accept(stream), injector.clone());
-        tokio::spawn(async move {
-            let stream = TokioIo::new(timeout(ADMISSION_TIMEOUT, handshake).await.ok()?.ok()?);
-            http1::Builder::new()
-                .serve_connection(stream, service_fn(|request| answer(request, &injector)))
-                .await
-                .ok()
-        });
+/// An admission request, with the object that it is about kept as plain JSON so that no unknown field is lost.
+struct Admission {
+    /// The request without its `object`.
+    request: AdmissionRequest<DynamicObject>,
+    object: Value,
+}
+
+impl Admission {
+    /// Returns `None` if `body` is not an AdmissionReview with a request in it.
+    fn parse(body: &[u8]) -> Option<Self> {
+        let mut review: Value = serde_json::from_slice(body).ok()?;
+        let object = review.pointer_mut("/request/object").map(Value::take).unwrap_or_default();
+        let review: AdmissionReview<DynamicObject> = serde_json::from_value(review).ok()?;
+        Some(Self { request: review.try_into().ok()?, object })
+    }
+
+    fn namespace(&self) -> &str {
+        self.request.namespace.as_deref().unwrap_or_default()
+    }
+
+    fn creates_pod(&self) -> bool {
+        self.object["kind"] == "Pod" && self.request.operation == Operation::Create
     }
 }
 
-async fn answer(
-    request: Request<Incoming>,
-    injector: &Injector,
-) -> Result<Response<Full<Bytes>>, Infallible> {
-    let body = Limited::new(request.into_body(), MAX_BYTES)
-        .collect()
+/// Serves the webhook over TLS, at every path, until the future is dropped.
+pub(super) async fn serve(listener: TcpListener, injector: Arc<Injector>) -> Result<()> {
+    let listener = TlsListener::new(listener, injector.certificates.clone())?;
+    let router = Router::new().fallback(review).with_state(injector);
+    axum::serve(listener, router).await.map_err(|error| Error::failed(format!("cannot serve: {error}")))
+}
+
+/// Handles one HTTP request. A body that is too large, or is not an admission request, gets the status 400.
+async fn review(
+    State(injector): State<Arc<Injector>>,
+    body: Body,
+) -> Result<Json<AdmissionReview<DynamicObject>>, StatusCode> {
+    let body = to_bytes(body, MAX_BODY_BYTES).await.map_err(|_| StatusCode::BAD_REQUEST)?;
+    let admission = Admission::parse(&body).ok_or(StatusCode::BAD_REQUEST)?;
+    let response = match mutate(&admission, &injector).await {
+        Ok(response) => response,
+        Err(why) => {
+            injector.reporter.warn(format!("a pod in {} gets no credentials: {why}", admission.namespace()));
+            let mut response = AdmissionResponse::from(&admission.request);
+            response.warnings = Some(vec!["Settle could not give this pod credentials".into()]);
+            response
+        }
+    };
+    Ok(Json(response.into_review()))
+}
+
+/// Returns a response that admits the object, with a patch if it is a pod that should get the credentials. An error
+/// says why such a pod cannot have them.
+async fn mutate(admission: &Admission, injector: &Injector) -> Result<AdmissionResponse, String> {
+    let operations = timeout(ADMISSION_TIMEOUT, prepare_patch(admission, injector))
         .await
-        .map(|body| body.to_bytes())
-        .unwrap_or_default();
-    let review: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let request = &review["request"];
-    let mut response = Response::default();
-    if !request["uid"].is_string() {
-        *response.status_mut() = StatusCode::BAD_REQUEST;
+        .map_err(|_| "the API server is slow")?
+        .map_err(|error| error.to_string())?;
+    let response = AdmissionResponse::from(&admission.request);
+    if operations.is_empty() {
         return Ok(response);
     }
-    let mut verdict = json!({"uid": request["uid"], "allowed": true});
-    let patch = timeout(ADMISSION_TIMEOUT, admit(request, injector))
-        .await
-        .map_or(Err("the API server is slow".into()), |patch| patch.map_err(|error| error.to_string()));
-    match patch {
-        Ok(patch) if patch.is_empty() => {}
-        Ok(patch) => {
-            (verdict["patchType"], verdict["patch"]) =
-                ("JSONPatch".into(), BASE64_STANDARD.encode(json!(patch).to_string()).into())
-        }
-        Err(why) => {
-            injector
-                .reporter
-                .warn(format!("a pod in {} gets no credentials: {why}", request["namespace"].text()));
-            verdict["warnings"] = json!(["Settle could not give this pod credentials"]);
-        }
-    }
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    *response.body_mut() =
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": verdict})
-            .to_string()
-            .into();
-    Ok(response)
+    // kube has another version of `json-patch` than this workspace, so the type of `patch` is left to inference.
+    let patch = serde_json::from_value(Value::Array(operations)).map_err(|error| error.to_string())?;
+    response.with_patch(patch).map_err(|error| error.to_string())
 }
 
-/// It asks the API server and not a cache, since a pod can follow its namespace within a millisecond.
-async fn admit(request: &Value, injector: &Injector) -> Result<Vec<Value>, ApiError> {
-    let Injector { client, settings, token, .. } = injector;
-    let (name, patch) = (request["namespace"].text(), credentials::patch(&request["object"], settings));
-    if request["object"]["kind"] != "Pod"
-        || request["operation"] != "CREATE"
-        || !is_dns_label(name)
-        || patch.is_empty()
-    {
+/// Returns the JSON patch operations for a pod, after creating any missing Secret that they refer to. There are no
+/// operations if the object is not to get the credentials.
+///
+/// It reads from the API server and not from a cache, since a pod can be created within a millisecond of its namespace.
+async fn prepare_patch(admission: &Admission, injector: &Injector) -> Result<Vec<Value>, ApiError> {
+    let Injector { client, settings, .. } = injector;
+    let namespace = admission.namespace();
+    if !admission.creates_pod() || !is_dns_label(namespace) {
         return Ok(Vec::new());
     }
-    if !client
-        .get(&Resource::v1(kinds::NAMESPACE), "", name)
-        .await?
-        .is_some_and(|namespace| settings.is_eligible(&namespace))
-    {
+    let operations = credentials::patch(&admission.object, settings);
+    if operations.is_empty() {
         return Ok(Vec::new());
     }
-    let (secrets, wanted) = (Resource::v1(kinds::SECRET), settings.secrets(name, token.borrow().as_deref()));
-    for secret in wanted.iter().filter(|_| request["dryRun"] != true) {
-        if client.get(&secrets, name, secret.name()).await?.is_none() {
-            injector.apply_secret(secret).await?;
+    let live_namespace = client.get(&Resource::v1(kinds::NAMESPACE), "", namespace).await?;
+    if !live_namespace.is_some_and(|live| settings.is_eligible(&live)) {
+        return Ok(Vec::new());
+    }
+    if !admission.request.dry_run {
+        for secret in injector.desired_secrets(namespace) {
+            if client.get(&Resource::v1(kinds::SECRET), namespace, secret.name()).await?.is_none() {
+                injector.apply_secret(&secret).await?;
+            }
         }
     }
-    Ok(patch)
+    Ok(operations)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_keeps_the_fields_that_no_type_knows() {
+        let pod = json!({"kind": "Pod", "metadata": {"future": 1}, "spec": {"future": 2}});
+        let review = json!({
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "request": {
+                "uid": "1",
+                "kind": {"group": "", "version": "v1", "kind": "Pod"},
+                "resource": {"group": "", "version": "v1", "resource": "pods"},
+                "operation": "CREATE",
+                "userInfo": {},
+                "object": pod,
+            },
+        });
+        let admission = Admission::parse(review.to_string().as_bytes()).unwrap();
+        assert!(admission.creates_pod());
+        assert_eq!(admission.object, pod);
+    }
+
+    #[test]
+    fn other_bodies_are_not_admission_requests() {
+        for body in ["", "[]", "{}", r#"{"request": {}}"#] {
+            assert!(Admission::parse(body.as_bytes()).is_none(), "{body}");
+        }
+    }
 }
