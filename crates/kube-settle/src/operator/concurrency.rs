@@ -1,40 +1,54 @@
-//! The bound on clusters in flight. A pass that has had its turn gives way to those that wait.
+//! Limits how many resources are reconciled at once, and tells a long reconcile when others are waiting for it.
 
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit, watch},
+    time::sleep,
+};
 
+/// A semaphore that also knows whether anyone is waiting for a permit.
 pub(super) struct ConcurrencyLimit {
-    free: Semaphore,
+    permits: Semaphore,
+    /// The number of reconciles that are waiting for a permit.
     waiting: watch::Sender<usize>,
 }
 
-struct Waiting<'a>(&'a watch::Sender<usize>);
+/// Counts one reconcile as waiting until it is dropped, so that the count stays right if the wait is cancelled.
+struct WaitingGuard<'a>(&'a watch::Sender<usize>);
 
-impl Drop for Waiting<'_> {
+impl<'a> WaitingGuard<'a> {
+    fn new(waiting: &'a watch::Sender<usize>) -> Self {
+        waiting.send_modify(|count| *count += 1);
+        Self(waiting)
+    }
+}
+
+impl Drop for WaitingGuard<'_> {
     fn drop(&mut self) {
         self.0.send_modify(|count| *count -= 1);
     }
 }
 
 impl ConcurrencyLimit {
-    pub(super) fn new(count: usize) -> Self {
-        Self { free: Semaphore::new(count), waiting: watch::Sender::new(0) }
+    pub(super) fn new(permits: usize) -> Self {
+        Self { permits: Semaphore::new(permits), waiting: watch::Sender::new(0) }
     }
 
-    /// In the order of asking.
-    pub(super) async fn take(&self) -> Option<SemaphorePermit<'_>> {
-        if let Ok(slot) = self.free.try_acquire() {
-            return Some(slot);
+    /// Waits for a permit. Callers get theirs in the order in which they asked. The result is always `Some`, because
+    /// the semaphore is never closed.
+    pub(super) async fn acquire(&self) -> Option<SemaphorePermit<'_>> {
+        if let Ok(permit) = self.permits.try_acquire() {
+            return Some(permit);
         }
-        self.waiting.send_modify(|count| *count += 1);
-        let _waiting = Waiting(&self.waiting);
-        self.free.acquire().await.ok()
+        let _waiting = WaitingGuard::new(&self.waiting);
+        self.permits.acquire().await.ok()
     }
 
-    /// Returns once `turn` has passed and another pass waits.
-    pub(super) async fn wanted_after(&self, turn: Duration) {
-        tokio::time::sleep(turn).await;
-        let _we_hold_the_sender = self.waiting.subscribe().wait_for(|count| *count > 0).await.map(drop);
+    /// Returns once `time_slice` has passed and another reconcile is waiting for a permit.
+    pub(super) async fn contended_after(&self, time_slice: Duration) {
+        sleep(time_slice).await;
+        // The wait cannot fail, because `self` holds the sender.
+        let _ = self.waiting.subscribe().wait_for(|count| *count > 0).await;
     }
 }

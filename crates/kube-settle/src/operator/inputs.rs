@@ -1,4 +1,6 @@
-//! The ConfigMaps and Secrets that a Cluster resource names, all in its own namespace.
+//! Watches the ConfigMaps and Secrets that a Cluster resource names, and builds the request for a reconcile from them.
+//!
+//! They are looked up only in the resource's own namespace, so that its author cannot read those of another.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -11,63 +13,47 @@ use settle_kube::{
     cache::{Cache, StoreId},
 };
 use settle_sources::ManifestFile;
+use tokio::time::Instant;
 
-use super::Settings;
-use crate::{Converge, request::ClusterResource};
+use super::settings::Settings;
+use crate::request::{ClusterResource, Converge};
 
+/// A live view of the ConfigMaps and Secrets that one generation of a Cluster resource names.
 pub(super) struct Inputs {
     cache: Cache,
-    feeds: BTreeMap<ObjectId, StoreId>,
-}
-
-fn config_maps(resource: &Value) -> impl Iterator<Item = &str> {
-    resource["spec"]["addons"]
-        .items()
-        .iter()
-        .filter(|addon| addon["enabled"] != false)
-        .filter_map(|addon| addon["configMap"].as_str())
+    /// Each input has a store of its own, which holds that one object if it exists.
+    stores: BTreeMap<ObjectId, StoreId>,
 }
 
 impl Inputs {
-    /// Returns once each has been seen, or seen to be missing.
+    /// Starts a watch on each input, and returns once each is known to exist, to be missing or to be forbidden.
     pub(super) async fn watch(client: &Client, resource: &Value) -> Self {
-        let provider = &resource["spec"]["provider"];
-        let secrets = [&provider["existing"]["kubeconfigSecret"], &provider["aks"]["credentialsSecret"]]
-            .into_iter()
-            .filter_map(Value::as_str);
+        let namespace = resource.namespace();
+        let secrets = secret_names(resource).map(|name| (kinds::SECRET, name));
+        let config_maps = config_map_names(resource).map(|name| (kinds::CONFIG_MAP, name));
         let mut cache = Cache::new(client);
-        let watch = |(kind, name): ((&str, &str), &str)| {
-            (
-                ObjectId::new("", kind.1, resource.namespace(), name),
-                cache.watch(Resource::v1(kind).in_namespace(resource.namespace()).named(name)),
-            )
-        };
-        let feeds: BTreeMap<_, _> = secrets
-            .map(|name| (kinds::SECRET, name))
-            .chain(config_maps(resource).map(|name| (kinds::CONFIG_MAP, name)))
-            .map(watch)
-            .collect();
-        while !feeds.values().all(|store| {
-            cache[*store].is_synced() || cache[*store].lasting_refusal(tokio::time::Instant::now()).is_some()
-        }) {
-            cache.changed().await;
+        let mut stores = BTreeMap::new();
+        for ((group, kind), name) in secrets.chain(config_maps) {
+            let store = cache.watch(Resource::v1((group, kind)).in_namespace(namespace).named(name));
+            stores.insert(ObjectId::new(group, kind, namespace, name), store);
         }
-        Self { cache, feeds }
+        let mut inputs = Self { cache, stores };
+        while !inputs.are_all_known() {
+            inputs.cache.changed().await;
+        }
+        inputs
     }
 
-    fn contents(&self) -> Vec<Option<Value>> {
-        self.feeds
-            .values()
-            .map(|store| {
-                self.cache[*store]
-                    .objects()
-                    .next()
-                    .map(|object| json!([object["data"], object["binaryData"]]))
-            })
-            .collect()
+    /// Returns true once the API server has either listed each input or kept refusing to.
+    fn are_all_known(&self) -> bool {
+        self.stores.values().all(|id| {
+            let store = &self.cache[*id];
+            store.is_synced() || store.lasting_refusal(Instant::now()).is_some()
+        })
     }
 
-    /// Safe to cancel.
+    /// Waits until an input appears, disappears or gets other data. Changes to metadata are ignored. The wait is safe
+    /// to cancel.
     pub(super) async fn changed(&mut self) {
         let earlier = self.contents();
         while self.contents() == earlier {
@@ -75,9 +61,102 @@ impl Inputs {
         }
     }
 
+    /// Returns the data of each input for comparison, or `None` for one that is missing.
+    fn contents(&self) -> Vec<Option<Value>> {
+        let objects = self.stores.values().map(|store| self.cache[*store].objects().next());
+        objects.map(|object| object.map(|object| json!([object["data"], object["binaryData"]]))).collect()
+    }
+
+    /// Builds the request that reconciles `resource`. Its kubeconfig is written into `folder`, which must be private and
+    /// must last as long as the request.
+    pub(super) fn request(&self, resource: &Value, settings: &Settings, folder: &Path) -> Result<Converge> {
+        let document = json!({
+            "apiVersion": resource["apiVersion"],
+            "kind": "Cluster",
+            "metadata": {"name": resource.name()},
+            "spec": resource["spec"],
+        });
+        // Taking a cluster down needs no manifests, and the ConfigMaps may have been deleted before the resource.
+        let mut config_maps = BTreeMap::new();
+        if !resource.is_terminating() {
+            for name in config_map_names(resource) {
+                config_maps.insert(name.to_owned(), self.manifest_files(name)?);
+            }
+        }
+        let kubeconfig_path = folder.join("kubeconfig");
+        files::write_private(&kubeconfig_path, self.kubeconfig(resource, settings)?.to_string())?;
+
+        let provider = &resource["spec"]["provider"];
+        let variables = match provider["aks"]["credentialsSecret"].as_str() {
+            Some(name) => self.secret_values(name)?,
+            None => BTreeMap::new(),
+        };
+        Ok(Converge {
+            resource: Some(ClusterResource {
+                namespace: resource.namespace().into(),
+                document: document.to_string(),
+                config_maps,
+            }),
+            kubeconfig: provider.get("existing").is_some().then_some(kubeconfig_path),
+            variables,
+            mirror: settings.mirror.clone(),
+            timeout: settings.timeout,
+            yes: true,
+            ..Converge::new(folder.join("resource"), folder, &settings.cache)
+        })
+    }
+
+    /// Returns the kubeconfig for an `existing` provider, which either impersonates the resource's service account or
+    /// comes from its Secret. It is null if the resource names neither.
+    fn kubeconfig(&self, resource: &Value, settings: &Settings) -> Result<Value> {
+        let existing = &resource["spec"]["provider"]["existing"];
+        if let Some(account) = existing["serviceAccount"].as_str() {
+            if !account.split('.').all(is_dns_label) {
+                return Err(Error::input(format!("`{account}` is not the name of a service account")));
+            }
+            let user = format!("system:serviceaccount:{}:{account}", resource.namespace());
+            return settings.access.impersonating(&user);
+        }
+        if let Some(name) = existing["kubeconfigSecret"].as_str() {
+            let values = self.secret_values(name)?;
+            let text = values.get("kubeconfig").or(values.get("value")).ok_or_else(|| {
+                Error::input(format!("the Secret {name} has no key `kubeconfig` or `value`"))
+            })?;
+            return cluster_file::self_contained_kubeconfig(text.as_bytes());
+        }
+        Ok(Value::Null)
+    }
+
+    /// Returns each key of the named ConfigMap as a file of manifests.
+    fn manifest_files(&self, name: &str) -> Result<Vec<ManifestFile>> {
+        let config_map = self.object("ConfigMap", name)?;
+        let file =
+            |key: &str, bytes: Vec<u8>| ManifestFile { name: format!("configmap/{name}/{key}"), bytes };
+        let mut files = Vec::new();
+        for (key, value) in config_map["data"].fields() {
+            files.push(file(key, value.text().into()));
+        }
+        for (key, value) in config_map["binaryData"].fields() {
+            files.push(file(key, decode_base64(value)));
+        }
+        if files.is_empty() {
+            return Err(Error::input(format!("the ConfigMap {name} is empty")));
+        }
+        Ok(files)
+    }
+
+    /// Returns the decoded values of the named Secret by their keys, without surrounding white space.
+    fn secret_values(&self, name: &str) -> Result<BTreeMap<String, String>> {
+        let mut values = BTreeMap::new();
+        for (key, value) in self.object("Secret", name)?["data"].fields() {
+            values.insert(key.clone(), String::from_utf8_lossy(&decode_base64(value)).trim().to_owned());
+        }
+        Ok(values)
+    }
+
     fn object(&self, kind: &str, name: &str) -> Result<&Value> {
         let found = self
-            .feeds
+            .stores
             .iter()
             .find(|(id, _)| id.kind.kind == kind && id.name == name)
             .and_then(|(_, store)| self.cache[*store].objects().next());
@@ -85,80 +164,24 @@ impl Inputs {
             Error::input(format!("there is no {kind} {name} in this namespace that the operator can read"))
         })
     }
+}
 
-    fn secret(&self, name: &str) -> Result<BTreeMap<String, String>> {
-        let decode = |value: &Value| {
-            String::from_utf8_lossy(&BASE64_STANDARD.decode(value.text()).unwrap_or_default())
-                .trim()
-                .to_owned()
-        };
-        Ok(self.object("Secret", name)?["data"]
-            .fields()
-            .map(|(key, value)| (key.clone(), decode(value)))
-            .collect())
-    }
+/// Returns the names of the Secrets that hold the credentials of the resource's provider.
+fn secret_names(resource: &Value) -> impl Iterator<Item = &str> {
+    let provider = &resource["spec"]["provider"];
+    let names = [&provider["existing"]["kubeconfigSecret"], &provider["aks"]["credentialsSecret"]];
+    names.into_iter().filter_map(Value::as_str)
+}
 
-    /// `folder` is private, and lasts as long as the request.
-    pub(super) fn request(&self, resource: &Value, settings: &Settings, folder: &Path) -> Result<Converge> {
-        let sources = |name: &str| {
-            let object = self.object("ConfigMap", name)?;
-            let binary = object["binaryData"]
-                .fields()
-                .map(|(key, value)| (key, BASE64_STANDARD.decode(value.text()).unwrap_or_default()));
-            let keys = object["data"].fields().map(|(key, text)| (key, text.text().into())).chain(binary);
-            let sources: Vec<ManifestFile> = keys
-                .map(|(key, bytes)| ManifestFile { name: format!("configmap/{name}/{key}"), bytes })
-                .collect();
-            if sources.is_empty() {
-                Err(Error::input(format!("the ConfigMap {name} is empty")))
-            } else {
-                Ok((name.to_owned(), sources))
-            }
-        };
-        let document = json!({"apiVersion": resource["apiVersion"], "kind": "Cluster", "metadata": {"name": resource.name()}, "spec": resource["spec"]});
-        // Taking it down needs no addon, and its ConfigMaps may go first.
-        let config_maps = config_maps(resource)
-            .filter(|_| !resource.is_terminating())
-            .map(sources)
-            .collect::<Result<_>>()?;
-        let provider = &resource["spec"]["provider"];
-        let kubeconfig = match (
-            provider["existing"]["serviceAccount"].as_str(),
-            provider["existing"]["kubeconfigSecret"].as_str(),
-        ) {
-            (Some(account), _) if !account.split('.').all(is_dns_label) => {
-                return Err(Error::input(format!("`{account}` is not the name of a service account")));
-            }
-            (Some(account), _) => settings
-                .access
-                .impersonating(&format!("system:serviceaccount:{}:{account}", resource.namespace()))?,
-            (_, Some(name)) => {
-                let keys = self.secret(name)?;
-                let text = keys.get("kubeconfig").or(keys.get("value")).ok_or_else(|| {
-                    Error::input(format!("the Secret {name} has no key `kubeconfig` or `value`"))
-                })?;
-                cluster_file::self_contained_kubeconfig(text.as_bytes())?
-            }
-            _ => Value::Null,
-        };
-        let path = folder.join("kubeconfig");
-        files::write_private(&path, kubeconfig.to_string())?;
-        Ok(Converge {
-            resource: Some(ClusterResource {
-                namespace: resource.namespace().into(),
-                document: document.to_string(),
-                config_maps,
-            }),
-            kubeconfig: provider.get("existing").map(|_| path),
-            variables: provider["aks"]["credentialsSecret"]
-                .as_str()
-                .map(|name| self.secret(name))
-                .transpose()?
-                .unwrap_or_default(),
-            mirror: settings.mirror.clone(),
-            timeout: settings.timeout,
-            yes: true,
-            ..Converge::new(folder.join("resource"), folder, &settings.cache)
-        })
-    }
+/// Returns the names of the ConfigMaps that the resource's enabled addons take their manifests from.
+fn config_map_names(resource: &Value) -> impl Iterator<Item = &str> {
+    resource["spec"]["addons"]
+        .items()
+        .iter()
+        .filter(|addon| addon["enabled"] != false)
+        .filter_map(|addon| addon["configMap"].as_str())
+}
+
+fn decode_base64(value: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(value.text()).unwrap_or_default()
 }
