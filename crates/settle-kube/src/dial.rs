@@ -1,7 +1,9 @@
-//! The HTTP stack. `kube` supplies TLS settings and credentials; the rest is ours, for HTTP/2,
-//! `TCP_NODELAY`, response headers, and no retries but our own.
+//! Builds the HTTP stack for an API server.
+//!
+//! `kube` supplies the credentials and the TLS settings. Its own client is not used, because Settle needs HTTP/2,
+//! `TCP_NODELAY`, the headers of responses, and no retries but its own.
 
-use std::{sync::Arc, time::Duration};
+use std::{env, net::IpAddr, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -22,99 +24,96 @@ use hyper_util::{
 use kube::{
     Config,
     client::{
-        AuthError, ConfigExt,
+        ConfigExt,
         middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer},
     },
 };
-use rustls::{
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-    sign::{CertifiedKey, SingleCertAndKey},
-};
-use secrecy::ExposeSecret;
-use settle_core::{Error, Result, text::cause_chain};
+use percent_encoding::percent_decode_str;
+use rustls::pki_types::ServerName;
+use settle_core::{Error, Result};
 use tower::{BoxError, Service, ServiceBuilder, util::BoxCloneSyncService};
+
+use crate::{error::unusable_credentials, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One pool of connections. Under HTTP/2 that is a single connection.
-pub(crate) type Http = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
+/// A pool of connections that sends authenticated requests to the API server. Under HTTP/2 it is a single connection.
+pub(crate) type Pool = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
 
 /// The versions of HTTP that a pool offers the server.
 #[derive(Clone, Copy)]
-enum Versions {
+enum HttpVersions {
     Any,
     Http1,
 }
 
+/// Holds all that it takes to open connections to one API server.
 pub(crate) struct Dialer {
     tls: rustls::ClientConfig,
+    /// The name to expect in the server's certificate, if it is not the host of the server's URL.
     server_name: Option<ServerName<'static>>,
     proxy: Option<Uri>,
-    base: BaseUriLayer,
+    base_uri: BaseUriLayer,
     auth: Option<AuthLayer>,
     headers: ExtraHeadersLayer,
 }
 
 impl Dialer {
-    /// Runs the credential plugin, if there is one, so it may block.
+    /// Loads the credentials in `config`. This may block, because it runs the credential plugin if there is one.
     pub(crate) fn new(config: &Config) -> Result<Self> {
+        let auth = config.auth_layer().map_err(unusable_credentials)?;
+        let tls = tls::client_config(config, auth.is_some())?;
         let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
-        let auth = config.auth_layer().map_err(unusable)?;
         Ok(Self {
-            tls: tls(config, auth.is_some())?,
-            auth,
+            tls,
             server_name: server_name
                 .map_err(|error| Error::input(format!("bad tls-server-name: {error}")))?,
-            proxy: config
-                .proxy_url
-                .clone()
-                .filter(|_| !is_loopback(&config.cluster_url) || !from_environment(config)),
-            base: config.base_uri_layer(),
-            headers: config.extra_headers_layer().map_err(unusable)?,
+            proxy: proxy_url(config),
+            base_uri: config.base_uri_layer(),
+            auth,
+            headers: config.extra_headers_layer().map_err(unusable_credentials)?,
         })
     }
 
-    /// A pool that shares no connection with any other.
-    pub(crate) fn pool(&self) -> Http {
-        self.pool_of(Versions::Any)
+    /// Returns a new pool, which shares no connection with any other.
+    pub(crate) fn pool(&self) -> Pool {
+        self.pool_with(HttpVersions::Any)
     }
 
-    pub(crate) fn http1_pool(&self) -> Http {
-        self.pool_of(Versions::Http1)
+    /// Returns a new pool that never speaks HTTP/2.
+    pub(crate) fn http1_pool(&self) -> Pool {
+        self.pool_with(HttpVersions::Http1)
     }
 
-    fn pool_of(&self, versions: Versions) -> Http {
+    fn pool_with(&self, versions: HttpVersions) -> Pool {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let Some(proxy) = self.proxy.clone() else { return self.over(versions, tcp) };
+        let Some(proxy) = self.proxy.clone() else { return self.pool_over(tcp, versions) };
 
-        let credentials = credentials(&proxy);
+        let credentials = proxy_credentials(&proxy);
         if proxy.scheme_str().is_some_and(|scheme| scheme.starts_with("socks5")) {
-            let socks = SocksV5::new(proxy, tcp);
-            return self.over(
-                versions,
-                match credentials {
-                    Some((user, password)) => socks.with_auth(user, password),
-                    None => socks,
-                },
-            );
+            let mut socks = SocksV5::new(proxy, tcp);
+            if let Some((user, password)) = credentials {
+                socks = socks.with_auth(user, password);
+            }
+            return self.pool_over(socks, versions);
         }
         let to_proxy =
             HttpsConnectorBuilder::new().with_tls_config(self.tls.clone()).https_or_http().enable_http1();
-        let tunnel = Tunnel::new(proxy, to_proxy.wrap_connector(tcp));
-        let basic = credentials.map(|(user, password)| BASE64_STANDARD.encode(format!("{user}:{password}")));
-        self.over(
-            versions,
-            match basic.and_then(|basic| HeaderValue::try_from(format!("Basic {basic}")).ok()) {
-                Some(header) => tunnel.with_auth(header),
-                None => tunnel,
-            },
-        )
+        let mut tunnel = Tunnel::new(proxy, to_proxy.wrap_connector(tcp));
+        if let Some((user, password)) = credentials {
+            let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+            if let Ok(header) = HeaderValue::try_from(format!("Basic {encoded}")) {
+                tunnel = tunnel.with_auth(header);
+            }
+        }
+        self.pool_over(tunnel, versions)
     }
 
-    fn over<C>(&self, versions: Versions, connector: C) -> Http
+    /// Puts TLS, HTTP and the credentials on top of the byte streams that `connector` opens.
+    fn pool_over<C>(&self, connector: C, versions: HttpVersions) -> Pool
     where
         C: Service<Uri> + Clone + Send + Sync + 'static,
         C::Response: Connection + rt::Read + rt::Write + Send + Unpin + 'static,
@@ -126,97 +125,38 @@ impl Dialer {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
         }
         let https = match versions {
-            Versions::Any => https.enable_all_versions().wrap_connector(connector),
-            Versions::Http1 => https.enable_http1().wrap_connector(connector),
+            HttpVersions::Any => https.enable_all_versions().wrap_connector(connector),
+            HttpVersions::Http1 => https.enable_http1().wrap_connector(connector),
         };
         let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(https);
-        let stack = ServiceBuilder::new()
-            .layer(&self.base)
+        let layers = ServiceBuilder::new()
+            .layer(&self.base_uri)
             .layer(&self.headers)
             .option_layer(self.auth.as_ref())
             .map_err(BoxError::from);
-        Http::new(stack.service(client))
+        Pool::new(layers.service(client))
     }
 }
 
-/// A client certificate is only sent, so it is taken as it is. rustls would refuse X.509 v1, which Go takes.
-fn tls(config: &Config, has_token: bool) -> Result<rustls::ClientConfig> {
-    let mut config = config.clone();
-    let user = &mut config.auth_info;
-    // A plugin that has given a token would be run again, to see whether it gives a certificate.
-    user.exec.take_if(|_| has_token);
-    let certificate = pem(
-        "client certificate",
-        user.client_certificate_data.take().as_deref(),
-        user.client_certificate.take(),
-    )?;
-    let key = pem(
-        "client key",
-        user.client_key_data.take().as_ref().map(ExposeSecret::expose_secret),
-        user.client_key.take(),
-    )?;
-    let mut tls = config.rustls_client_config().map_err(unusable)?;
-    if certificate.is_some() || key.is_some() {
-        let bad = |what: &str| Error::input(format!("the kubeconfig's {what}"));
-        let chain = CertificateDer::pem_slice_iter(&certificate.unwrap_or_default())
-            .collect::<Result<Vec<_>, _>>()
-            .ok()
-            .filter(|chain| !chain.is_empty());
-        let chain = chain.ok_or_else(|| bad("client certificate is missing, or is not PEM"))?;
-        let key = PrivateKeyDer::from_pem_slice(&key.unwrap_or_default())
-            .map_err(|_| bad("client key is missing, encrypted, or not PEM"))?;
-        let key = rustls::crypto::aws_lc_rs::default_provider().key_provider.load_private_key(key);
-        let key = key.map_err(|_| bad("client key is not RSA of 2048 bits or more, ECDSA or Ed25519"))?;
-        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
-    }
-    Ok(tls)
-}
-
-fn pem(what: &str, data: Option<&str>, path: Option<String>) -> Result<Option<Vec<u8>>> {
-    let decoded = data.map(|data| {
-        BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).map_err(|_| "it is not base64".to_owned())
-    });
-    let read =
-        decoded.or_else(|| path.map(|path| std::fs::read(&path).map_err(|error| format!("{path}: {error}"))));
-    read.transpose().map_err(|why| Error::input(format!("cannot read the kubeconfig's {what}: {why}")))
+/// Returns the proxy to go through. As in kubectl, `HTTPS_PROXY` does not apply to a server on loopback, whereas the
+/// kubeconfig's own `proxy-url` does.
+fn proxy_url(config: &Config) -> Option<Uri> {
+    let proxy = config.proxy_url.clone()?;
+    let is_in_variable =
+        |name: &str| env::var(name).is_ok_and(|url| url.parse::<Uri>().is_ok_and(|url| url == proxy));
+    let is_from_environment = is_in_variable("HTTPS_PROXY") || is_in_variable("https_proxy");
+    if is_from_environment && is_loopback(&config.cluster_url) { None } else { Some(proxy) }
 }
 
 fn is_loopback(server: &Uri) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-/// kubectl never sends loopback traffic to the proxy of the environment, only to the kubeconfig's own.
-fn from_environment(config: &Config) -> bool {
-    let variable = |name: &str| std::env::var(name).ok()?.parse::<Uri>().ok();
-    ["HTTPS_PROXY", "https_proxy"].iter().any(|name| variable(name) == config.proxy_url)
-}
-
-fn credentials(proxy: &Uri) -> Option<(String, String)> {
+/// Returns the user name and the password in a proxy's URL.
+fn proxy_credentials(proxy: &Uri) -> Option<(String, String)> {
     let (user_info, _) = proxy.authority()?.as_str().rsplit_once('@')?;
     let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
-    let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     Some((decode(user), decode(password)))
-}
-
-fn unusable(error: kube::Error) -> Error {
-    Error::failed(match &error {
-        kube::Error::Auth(error) => credential_failure(error),
-        other => format!("cannot use the kubeconfig's credentials: {}", cause_chain(other)),
-    })
-}
-
-/// `kube`'s own messages quote a plugin's standard output, which is where the token is.
-pub(crate) fn credential_failure(error: &AuthError) -> String {
-    match error {
-        AuthError::AuthExecRun { out, .. } => {
-            format!(
-                "the credential plugin failed ({}): {}",
-                out.status,
-                String::from_utf8_lossy(&out.stderr).trim()
-            )
-        }
-        AuthError::AuthExecParse(_) => "the credential plugin did not print an ExecCredential".into(),
-        other => format!("cannot get credentials: {}", cause_chain(other)),
-    }
 }

@@ -1,43 +1,56 @@
-//! The key for the digests of Secrets, kept where only those who may read Secrets find it.
+//! The random key with which the digests of Secrets are made, so that nobody can guess a value from its digest.
+//!
+//! The key is itself kept in a Secret, where only those who may read Secrets anyway can find it.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use rustls::crypto::aws_lc_rs;
 use serde_json::{Value, json};
 use settle_core::{Json, ObjectId, Result, inventory::Set, kinds};
 
-use crate::{ApiError, Client, Resource};
+use crate::{client::Client, error::ApiError, resource::Resource};
 
-/// A set keeps its key beside its inventory. Runs without a set share one in their namespace.
+/// The type of the Secret that holds a key. A Secret with the same name and another type is not Settle's.
+const SECRET_TYPE: &str = "kubesettle.dev/digest-key";
+
+/// Returns the ID of the key's Secret. A set keeps it beside its inventory, and runs without a set share one in their
+/// namespace.
 pub fn id(set: Option<&Set>, namespace: &str) -> ObjectId {
-    let (namespace, name) =
-        set.map_or((namespace, "settle-digest-key"), |set| (&set.parent.namespace, &set.parent.name));
-    ObjectId::new("", "Secret", namespace, name)
+    match set {
+        Some(set) => ObjectId::new("", "Secret", &set.parent.namespace, &set.parent.name),
+        None => ObjectId::new("", "Secret", namespace, "settle-digest-key"),
+    }
 }
 
-async fn read(client: &Client, id: &ObjectId) -> Result<Option<Value>, ApiError> {
-    let secret = client.get(&Resource::v1(kinds::SECRET), &id.namespace, &id.name).await?;
-    Ok(secret.filter(|secret| secret["type"] == TYPE))
-}
-
-const TYPE: &str = "kubesettle.dev/digest-key";
-
-/// `None` if there is none, and this user may not or is not to make one.
+/// Returns the key, and first makes one if there is none and `may_create` is set. It returns `None` if there is still no
+/// key, or if this user may not read it.
 pub async fn load(client: &Client, id: &ObjectId, may_create: bool) -> Option<Vec<u8>> {
     let mut secret = read(client, id).await.ok()?;
     if secret.is_none() && may_create {
         let mut key = [0; 32];
-        rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut key).ok()?;
-        let new = json!({"metadata": {"name": id.name, "namespace": id.namespace}, "type": TYPE, "data": {"key": BASE64_STANDARD.encode(key)}});
-        let _another_run_may_have_been_first = client.create(&Resource::v1(kinds::SECRET), &new).await;
+        aws_lc_rs::default_provider().secure_random.fill(&mut key).ok()?;
+        let new = json!({
+            "metadata": {"name": id.name, "namespace": id.namespace},
+            "type": SECRET_TYPE,
+            "data": {"key": BASE64_STANDARD.encode(key)},
+        });
+        // Another run may have been first, so the key to use is the one that is stored now.
+        let _ = client.create(&Resource::v1(kinds::SECRET), &new).await;
         secret = read(client, id).await.ok()?;
     }
     BASE64_STANDARD.decode(secret?["data"]["key"].text()).ok()
 }
 
+/// Deletes the key's Secret, if there is one.
 pub async fn delete(client: &Client, id: &ObjectId) -> Result<()> {
-    // A user who may not read it has not made it.
+    // A user who may not read the key has not made one either.
     let Ok(Some(secret)) = read(client, id).await else { return Ok(()) };
     client
         .delete(&Resource::v1(kinds::SECRET), &secret, None)
         .await
         .map_err(|error| error.while_trying_to(&format!("delete {id}")))
+}
+
+async fn read(client: &Client, id: &ObjectId) -> Result<Option<Value>, ApiError> {
+    let secret = client.get(&Resource::v1(kinds::SECRET), &id.namespace, &id.name).await?;
+    Ok(secret.filter(|secret| secret["type"] == SECRET_TYPE))
 }

@@ -1,4 +1,4 @@
-//! Emptying nodes, as far as disruption budgets allow.
+//! Cordons nodes and evicts their pods, as `kubectl drain` does. Disruption budgets are respected.
 
 use std::time::Duration;
 
@@ -6,78 +6,91 @@ use serde_json::{Value, json};
 use settle_core::{Class, Error, Json, ObjectId, Result, event::Reporter, kinds};
 use tokio::time::{Instant, sleep};
 
-use crate::{Client, Resource};
+use crate::{client::Client, resource::Resource, retry};
 
-/// On a node that we have cordoned, and so may uncordon.
-const CORDONED: &str = "kubesettle.dev/cordoned";
-const POLL: Duration = Duration::from_millis(500);
+/// The annotation on a node that Settle has cordoned. Settle never uncordons a node without it.
+const CORDONED_ANNOTATION: &str = "kubesettle.dev/cordoned";
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub fn is_cordoned_by_us(node: &Value) -> bool {
-    node.annotation(CORDONED).is_some()
+    node.annotation(CORDONED_ANNOTATION).is_some()
 }
 
-async fn set_cordon(client: &Client, node: &Value, value: Value) -> Result<()> {
-    let patch = json!({"metadata": {"annotations": {CORDONED: value.as_bool().map(|_| "true")}}, "spec": {"unschedulable": value}});
-    let patched = client.patch(&Resource::v1(kinds::NODE), node, patch).await;
-    patched.map(drop).map_err(|error| error.while_trying_to(&format!("change node {}", node.name())))
-}
-
+/// Lets pods be scheduled on a node again, unless someone other than Settle has cordoned it.
 pub async fn uncordon(client: &Client, node: &Value) -> Result<()> {
-    if is_cordoned_by_us(node) { set_cordon(client, node, Value::Null).await } else { Ok(()) }
+    if !is_cordoned_by_us(node) {
+        return Ok(());
+    }
+    let patch =
+        json!({"metadata": {"annotations": {CORDONED_ANNOTATION: null}}, "spec": {"unschedulable": null}});
+    patch_node(client, node, patch).await
 }
 
-/// Cordons them all, so that no pod moves twice, and then empties one after the other.
+/// Cordons all the nodes first, so that no pod has to move twice, and then empties them one after another.
 pub async fn drain(client: &Client, nodes: &[Value], deadline: Instant, reporter: &Reporter) -> Result<()> {
     for node in nodes.iter().filter(|node| node["spec"]["unschedulable"] != true) {
-        set_cordon(client, node, true.into()).await?;
+        let patch = json!({"metadata": {"annotations": {CORDONED_ANNOTATION: "true"}}, "spec": {"unschedulable": true}});
+        patch_node(client, node, patch).await?;
     }
     for node in nodes {
         reporter.note(format!("draining node {}", node.name()));
-        let mut said = String::new();
-        while let Some(obstacle) = evict_all(client, node).await? {
-            if Instant::now() + POLL * 2 > deadline {
-                return Err(Error::new(
-                    Class::NotReady,
-                    format!("node {} was not drained by the deadline: {obstacle}", node.name()),
-                )
-                .hint("it stays cordoned, and `settle up` goes on from here"));
+        let mut last_reported = String::new();
+        while let Some(obstacle) = evict_pods(client, node).await? {
+            // This gives up just before the run's own deadline, so that the error can name the obstacle.
+            if Instant::now() + POLL_INTERVAL * 2 > deadline {
+                let message = format!("node {} was not drained by the deadline: {obstacle}", node.name());
+                return Err(Error::new(Class::NotReady, message)
+                    .hint("it stays cordoned, and `settle up` goes on from here"));
             }
-            if said != obstacle {
+            if obstacle != last_reported {
                 reporter.note(&obstacle);
-                said = obstacle;
+                last_reported = obstacle;
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
     Ok(())
 }
 
-/// Returns why the node is not empty yet.
-async fn evict_all(client: &Client, node: &Value) -> Result<Option<String>> {
-    let on_it =
+async fn patch_node(client: &Client, node: &Value, patch: Value) -> Result<()> {
+    match client.patch(&Resource::v1(kinds::NODE), node, patch).await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(error.while_trying_to(&format!("change node {}", node.name()))),
+    }
+}
+
+/// Tries once to evict each pod on the node. It returns why the node is not empty yet, or `None` if it is.
+async fn evict_pods(client: &Client, node: &Value) -> Result<Option<String>> {
+    let query =
         Resource::v1(kinds::POD).in_namespace("").with_fields(format!("spec.nodeName={}", node.name()));
-    let pods = client.list(&on_it).await.map_err(|error| error.while_trying_to("list the pods to evict"))?;
-    let stays = |pod: &Value| {
-        pod.controller().is_some_and(|owner| owner["kind"] == "DaemonSet")
-            || pod.annotation("kubernetes.io/config.mirror").is_some()
-            // No kubelet will say that it has stopped.
-            || (pod.is_terminating() && node.true_condition("Ready").is_none())
-    };
-    let (mut refusal, mut stopping) = (None, None);
-    for pod in pods.iter().filter(|pod| !stays(pod)) {
+    let pods = client.list(&query).await.map_err(|error| error.while_trying_to("list the pods to evict"))?;
+    let mut first_refusal = None;
+    let mut first_stopping = None;
+    for pod in pods.iter().filter(|pod| !may_stay(pod, node)) {
         let id = ObjectId::of(pod);
-        match if pod.is_terminating() { Ok(()) } else { client.evict(pod).await } {
+        let eviction = if pod.is_terminating() { Ok(()) } else { client.evict(pod).await };
+        match eviction {
             Err(error)
-                if matches!(error.code(), Some(401 | 403))
-                    && !crate::retry::is_unmet_prerequisite(&error) =>
+                if matches!(error.code(), Some(401 | 403)) && !retry::is_unmet_prerequisite(&error) =>
             {
                 return Err(error.while_trying_to(&format!("evict {id}")));
             }
             Err(error) if !matches!(error.code(), Some(404 | 409)) => {
-                refusal = refusal.or(Some(format!("{id} cannot go yet: {error}")))
+                first_refusal.get_or_insert(format!("{id} cannot go yet: {error}"));
             }
-            _ => stopping = stopping.or(Some(format!("{id} is stopping"))),
+            _ => {
+                first_stopping.get_or_insert(format!("{id} is stopping"));
+            }
         }
     }
-    Ok(refusal.or(stopping))
+    Ok(first_refusal.or(first_stopping))
+}
+
+/// Returns true if the node counts as empty even with this pod on it.
+fn may_stay(pod: &Value, node: &Value) -> bool {
+    let is_daemon = pod.controller().is_some_and(|owner| owner["kind"] == "DaemonSet");
+    let is_static = pod.annotation("kubernetes.io/config.mirror").is_some();
+    // A node that is not ready has no kubelet to confirm that a pod has stopped.
+    let is_stuck = pod.is_terminating() && node.true_condition("Ready").is_none();
+    is_daemon || is_static || is_stuck
 }

@@ -1,72 +1,89 @@
-//! How one request can fail.
+//! The ways in which one request to the API server can fail.
 
 use std::{error::Error as StdError, io, time::Duration};
 
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
-use kube::client::AuthError;
-use serde_json::Value;
-use settle_core::{Error, Json, mask::Mask};
+use kube::{
+    client::AuthError,
+    core::{Status, response::reason},
+};
+use settle_core::{Error, mask::Mask, text::cause_chain};
 use tower::BoxError;
-
-use crate::dial::credential_failure;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
-    /// No answer: refused, reset, or silent.
+    /// No answer came, because the connection was refused, was reset or fell silent.
     #[error("{0}")]
     Unreachable(String),
-    /// Certificates or credentials rule out any request.
+    /// The address, the certificates or the credentials are wrong, so no request can succeed.
     #[error("{0}")]
     Untrusted(String),
-    /// The server answered with an error.
-    #[error("{message}")]
-    Status { code: u16, message: String, retry_after: Option<Duration> },
+    /// The server's answer is JSON that Settle cannot decode, for example because it is nested too deeply.
+    #[error("{0}")]
+    Unreadable(String),
+    /// The server answered with an error, and perhaps with a `Retry-After` header.
+    #[error("{}", status.message)]
+    Status { status: Box<Status>, retry_after: Option<Duration> },
 }
 
 impl ApiError {
+    /// Returns the HTTP status code, if the server answered with an error.
     pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    pub(crate) fn status(&self) -> Option<&Status> {
         match self {
-            Self::Status { code, .. } => Some(*code),
+            Self::Status { status, .. } => Some(status),
             _ => None,
         }
     }
 
-    /// Servers and webhooks quote what they refuse.
+    /// Hides secret values in the error, because servers and webhooks quote what they refuse.
     pub fn masked(mut self, mask: &Mask) -> Self {
-        if let Self::Status { message, .. } = &mut self {
-            *message = mask.text(message);
+        if let Self::Status { status, .. } = &mut self {
+            status.message = mask.text(&status.message);
+            for cause in status.details.iter_mut().flat_map(|details| &mut details.causes) {
+                cause.message = mask.text(&cause.message);
+            }
         }
         self
     }
 
+    /// Turns this into the error that ends a run. `doing` completes the words "cannot ...", as "read the inventory" does.
+    pub fn while_trying_to(&self, doing: &str) -> Error {
+        let error = Error::failed(format!("cannot {doing}: {self}"));
+        match (self, self.code()) {
+            (_, Some(401)) => {
+                Error::failed("the API server does not accept these credentials (401 Unauthorized)")
+                    .hint("check the kubeconfig's user; its token or certificate may have expired")
+            }
+            (_, Some(403)) => error.hint("`kubectl auth can-i --list` shows what this user may do"),
+            (Self::Untrusted(_), _) => {
+                error.hint("check the kubeconfig; if the cluster was made anew, fetch it again")
+            }
+            _ => error,
+        }
+    }
+
+    /// Returns the error for an object that cannot be created yet, because an earlier one of its name is terminating.
     pub(crate) fn still_being_deleted() -> Self {
-        Self::Status { code: 409, message: "an earlier one is still being deleted".into(), retry_after: None }
+        Status::failure("an earlier one is still being deleted", reason::ALREADY_EXISTS).with_code(409).into()
     }
 
-    /// Whether a conflict says that the object is not in the state, or not the one, that the write named.
-    pub(crate) fn is_about_versions(&self) -> bool {
-        ["the object has been modified", "Precondition failed", "uid mismatch"]
-            .iter()
-            .any(|phrase| self.to_string().contains(phrase))
-    }
-
+    /// Reads an HTTP response that is not a success. A load balancer's or `/readyz`'s has no `Status` in its body.
     pub(crate) fn from_response(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
-        let status: Value = serde_json::from_slice(body).unwrap_or_default();
-        let text = String::from_utf8_lossy(body);
-        // `/readyz` marks each failing check with `[-]`.
-        let failing: Vec<&str> =
-            text.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
-        let message = match (status["message"].text(), failing.as_slice()) {
-            ("", []) => code.to_string(),
-            ("", [check]) => format!("its check {check} fails"),
-            ("", checks @ ([_, _] | [_, _, _])) => format!("its checks {} fail", checks.join(", ")),
-            ("", checks) => format!("{} of its checks fail", checks.len()),
-            (message, _) => message.to_owned(),
-        };
-        let retry_after = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-        Self::Status { code: code.as_u16(), message, retry_after: retry_after.map(Duration::from_secs) }
+        let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
+        status.code = code.as_u16();
+        if status.message.is_empty() {
+            status.message =
+                failing_checks(&String::from_utf8_lossy(body)).unwrap_or_else(|| code.to_string());
+        }
+        let seconds = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        Self::Status { status: status.boxed(), retry_after: seconds.map(Duration::from_secs) }
     }
 
+    /// Finds the root cause of an error from the HTTP stack, and says whether it is about trust or about the network.
     pub(crate) fn from_transport(error: impl Into<BoxError>) -> Self {
         let error: BoxError = error.into();
         let mut cause: &(dyn StdError + 'static) = &*error;
@@ -85,19 +102,43 @@ impl ApiError {
             }
         }
     }
+}
 
-    /// This error as the end of a run, after `doing` failed: "read the inventory".
-    pub fn while_trying_to(&self, doing: &str) -> Error {
-        let hint = match self {
-            Self::Status { code: 401, .. } => {
-                return Error::failed("the API server does not accept these credentials (401 Unauthorized)")
-                    .hint("check the kubeconfig's user; its token or certificate may have expired");
-            }
-            Self::Status { code: 403, .. } => Some("`kubectl auth can-i --list` shows what this user may do"),
-            Self::Untrusted(_) => Some("check the kubeconfig; if the cluster was made anew, fetch it again"),
-            _ => None,
-        };
-        Error::failed(format!("cannot {doing}: {self}")).maybe_hint(hint.map(Into::into))
+impl From<Status> for ApiError {
+    fn from(status: Status) -> Self {
+        Self::Status { status: status.boxed(), retry_after: None }
+    }
+}
+
+/// Returns the error that ends a run when `kube` cannot load the credentials in a kubeconfig.
+pub(crate) fn unusable_credentials(error: kube::Error) -> Error {
+    Error::failed(match &error {
+        kube::Error::Auth(error) => credential_failure(error),
+        other => format!("cannot use the kubeconfig's credentials: {}", cause_chain(other)),
+    })
+}
+
+/// Describes a failure to get credentials. `kube`'s own messages quote a plugin's standard output, which holds the token.
+fn credential_failure(error: &AuthError) -> String {
+    match error {
+        AuthError::AuthExecRun { out, .. } => {
+            let stderr = String::from_utf8_lossy(&out.stderr);
+            format!("the credential plugin failed ({}): {}", out.status, stderr.trim())
+        }
+        AuthError::AuthExecParse(_) => "the credential plugin did not print an ExecCredential".into(),
+        other => format!("cannot get credentials: {}", cause_chain(other)),
+    }
+}
+
+/// Summarises an answer from `/readyz`, which marks each failing check with `[-]`.
+fn failing_checks(body: &str) -> Option<String> {
+    let checks: Vec<&str> =
+        body.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
+    match checks.len() {
+        0 => None,
+        1 => Some(format!("its check {} fails", checks[0])),
+        2 | 3 => Some(format!("its checks {} fail", checks.join(", "))),
+        count => Some(format!("{count} of its checks fail")),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reading and writing a set's inventory.
+//! Reads and writes a set's inventory, which is stored in a ConfigMap that ApplySets call the set's parent.
 
 use serde_json::Value;
 use settle_core::{
@@ -8,10 +8,11 @@ use settle_core::{
 
 use crate::{ApiError, Client, Resource};
 
+/// A set's inventory, as it was last read from the cluster or written to it.
 pub struct StoredInventory {
     client: Client,
     set: Set,
-    /// The parent as last seen, if it exists.
+    /// The ConfigMap as it was last seen, if it exists.
     parent: Option<Value>,
     inventory: Inventory,
 }
@@ -21,6 +22,7 @@ fn config_maps() -> Resource {
 }
 
 impl StoredInventory {
+    /// Reads the inventory of `set`. A set that has never been applied has an empty one.
     pub async fn load(client: &Client, set: &Set) -> Result<Self> {
         let parent = client.get(&config_maps(), &set.parent.namespace, &set.parent.name).await;
         let parent = parent.map_err(|error| error.while_trying_to("read the inventory"))?;
@@ -41,8 +43,8 @@ impl StoredInventory {
         &self.inventory
     }
 
-    /// Stores what `change` makes of the inventory, unless that is no change. If another run wrote
-    /// meanwhile, `change` is made again on top of that.
+    /// Applies `change` to the inventory and stores the result, if it differs. If another run has written meanwhile, the
+    /// inventory is read again and `change` is applied to that.
     pub async fn update(&mut self, change: impl Fn(&mut Inventory)) -> Result<()> {
         loop {
             let mut changed = self.inventory.clone();
@@ -52,11 +54,12 @@ impl StoredInventory {
             }
             match self.store(&changed).await {
                 Ok(parent) => {
-                    (self.parent, self.inventory) = (Some(parent), changed);
+                    self.parent = Some(parent);
+                    self.inventory = changed;
                     return Ok(());
                 }
                 Err(error) if error.code() == Some(409) => {
-                    *self = Self::load(&self.client, &self.set).await?
+                    *self = Self::load(&self.client, &self.set).await?;
                 }
                 Err(error) => {
                     return Err(error.while_trying_to(&format!("write the inventory, {}", self.set.parent)));

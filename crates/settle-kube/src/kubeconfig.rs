@@ -1,4 +1,4 @@
-//! Finding a cluster's address and credentials, as kubectl does.
+//! Finds a cluster's address and credentials in the same places as kubectl does.
 
 use std::path::PathBuf;
 
@@ -6,14 +6,17 @@ use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use settle_core::{
     Error, Result,
     text::{cause_chain, did_you_mean},
 };
 
-/// Which cluster to talk to. The default is the current context of `KUBECONFIG` or `~/.kube/config`,
-/// and failing that the cluster that this process runs in.
+/// The folder in which a pod finds its service account's token and the cluster's certificate authority.
+const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// Says which cluster to talk to. The default is the current context of `KUBECONFIG` or `~/.kube/config`, or else the
+/// cluster that this process runs in.
 #[derive(Debug, Clone, Default)]
 pub struct KubeconfigOptions {
     pub kubeconfig: Option<PathBuf>,
@@ -36,34 +39,29 @@ impl KubeconfigOptions {
         }
     }
 
-    /// A kubeconfig that holds the chosen context and nothing else.
-    pub fn extract(&self) -> Result<serde_json::Value> {
+    /// Returns a kubeconfig that holds the chosen context and nothing else.
+    pub fn extract(&self) -> Result<Value> {
         serde_json::to_value(self.chosen()?).map_err(|error| Error::failed(error.to_string()))
     }
 
-    /// A kubeconfig that acts as `user`, on the strength of these credentials.
-    pub fn impersonating(&self, user: &str) -> Result<serde_json::Value> {
-        const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-        let mut kubeconfig = self.extract().or_else(|error| {
-            let cluster = json!({"server": Config::incluster().map_err(|_| error)?.cluster_url.to_string(), "certificate-authority": format!("{ACCOUNT}/ca.crt")});
-            Ok::<_, Error>(json!({
-                "apiVersion": "v1", "kind": "Config", "current-context": "own", "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
-                "clusters": [{"name": "own", "cluster": cluster}], "users": [{"name": "own", "user": {"tokenFile": format!("{ACCOUNT}/token")}}],
-            }))
-        })?;
-        let own = kubeconfig
+    /// Returns a kubeconfig that uses these credentials to impersonate `user`.
+    pub fn impersonating(&self, user: &str) -> Result<Value> {
+        let mut kubeconfig = self.extract().or_else(|error| in_cluster_kubeconfig().ok_or(error))?;
+        let credentials = kubeconfig
             .pointer_mut("/users/0/user")
-            .filter(|user| user.is_object())
+            .filter(|credentials| credentials.is_object())
             .ok_or_else(|| Error::input("the kubeconfig has no user"))?;
-        (own["as"], own["as-groups"]) = (user.into(), json!([]));
+        credentials["as"] = user.into();
+        credentials["as-groups"] = json!([]);
         Ok(kubeconfig)
     }
 
-    /// The namespace that the chosen context names, if there is such a context.
+    /// Returns the namespace of the chosen context, if there is such a context and it names one.
     pub fn namespace(&self) -> Option<String> {
         self.chosen().ok()?.contexts.pop()?.context?.namespace
     }
 
+    /// Reads the kubeconfig, and drops all but the chosen context with its cluster and user.
     fn chosen(&self) -> Result<Kubeconfig> {
         let mut all = self
             .kubeconfig
@@ -84,6 +82,20 @@ impl KubeconfigOptions {
         all.current_context = Some(name);
         Ok(all)
     }
+}
+
+/// Returns a kubeconfig for the service account of the pod that this process runs in, or `None` outside a pod.
+fn in_cluster_kubeconfig() -> Option<Value> {
+    let server = Config::incluster().ok()?.cluster_url.to_string();
+    let cluster = json!({"server": server, "certificate-authority": format!("{SERVICE_ACCOUNT_DIR}/ca.crt")});
+    Some(json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "own",
+        "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+        "clusters": [{"name": "own", "cluster": cluster}],
+        "users": [{"name": "own", "user": {"tokenFile": format!("{SERVICE_ACCOUNT_DIR}/token")}}],
+    }))
 }
 
 fn unusable(error: KubeconfigError) -> Error {

@@ -1,9 +1,10 @@
-//! Talking to an API server.
+//! Settle's client for the Kubernetes API server.
 //!
-//! A [`Client`] sends every request under the one [`retry`] policy, over connections that a heartbeat
-//! replaces when they fall silent. [`Discovery`] maps kinds to [`Resource`]s, and the [`cache`] keeps
-//! a live view of the objects that a run cares about.
+//! A [`Client`] sends every request under the one [`retry`] policy, over connections that a heartbeat replaces when they
+//! fall silent. [`Discovery`] maps kinds to [`Resource`]s, and the [`cache`] keeps a live copy of the objects that a run
+//! cares about.
 
+mod backoff;
 mod baseline;
 pub mod cache;
 mod client;
@@ -13,27 +14,27 @@ mod discovery;
 pub mod drain;
 mod error;
 pub mod evidence;
+mod health;
 mod inventory;
 mod kubeconfig;
 mod lease;
 pub mod pod_proxy;
+mod request;
 mod resource;
 pub mod retry;
+mod tls;
 mod transport;
 pub mod webhook_probe;
 pub mod write;
 
+pub use backoff::Backoff;
 pub use baseline::Baselines;
 pub use client::{Client, Written};
 pub use discovery::{Discovery, Lookup};
 pub use error::ApiError;
+pub use health::Health;
 pub use inventory::StoredInventory;
 pub use kubeconfig::KubeconfigOptions;
 pub use lease::Lease;
 pub use resource::{ListQuery, Resource};
-pub use transport::Health;
-
-/// Makes AWS-LC the process's TLS provider, unless the program has chosen one already.
-pub fn install_tls_provider() {
-    let _already_chosen = rustls::crypto::aws_lc_rs::default_provider().install_default();
-}
+pub use tls::install_tls_provider;

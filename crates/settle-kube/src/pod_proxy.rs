@@ -11,22 +11,24 @@ use serde_json::Value;
 use settle_core::{Json, kinds};
 use tower::ServiceExt;
 
-use crate::{Client, Resource, dial::Http};
+use crate::{client::Client, dial::Pool, request, resource::Resource};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-const LARGEST_STATUS: usize = 64 << 10;
+/// How much of an error response is read, to see whether it is a `Status` from the API server.
+const MAX_STATUS_BYTES: usize = 64 << 10;
 
 /// A port of a pod.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Endpoint {
     pub namespace: String,
     pub pod: String,
-    /// `http` or `https`. The API server does not check the pod's certificate.
+    /// This is `http` or `https`. The API server does not check the pod's certificate.
     pub scheme: &'static str,
     pub port: i64,
 }
 
-pub struct PodProxy(Http);
+/// A client for the `proxy` subresource of pods.
+pub struct PodProxy(Pool);
 
 impl PodProxy {
     pub fn new(client: &Client) -> Self {
@@ -34,13 +36,13 @@ impl PodProxy {
         Self(client.dialer().http1_pool())
     }
 
-    /// The status with which the pod answers a GET, or `None` if the API server does not get the request there.
+    /// Returns the status code with which the pod answers a GET, or `None` if the API server cannot get the request there.
     pub async fn get(&self, endpoint: &Endpoint, host: &str, path: &str) -> Option<u16> {
         let Endpoint { namespace, pod, scheme, port } = endpoint;
         let target = Resource::v1(kinds::POD).path(namespace, &format!("{scheme}:{pod}:{port}"));
         let request = Request::get(format!("{target}/proxy{path}"))
             .header(HOST, host)
-            .header(USER_AGENT, concat!("settle/", env!("CARGO_PKG_VERSION")))
+            .header(USER_AGENT, request::USER_AGENT)
             .body(Full::default())
             .ok()?;
         let exchange = async {
@@ -50,11 +52,11 @@ impl PodProxy {
             if status < 400 {
                 return Some(status);
             }
-            let body = Limited::new(response.into_body(), LARGEST_STATUS).collect().await;
+            let body = Limited::new(response.into_body(), MAX_STATUS_BYTES).collect().await;
             let body: Value =
                 body.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()).unwrap_or_default();
             let is_from_the_api_server = body["kind"] == "Status" && body["apiVersion"].text() == "v1";
-            (!is_from_the_api_server).then_some(status)
+            if is_from_the_api_server { None } else { Some(status) }
         };
         tokio::time::timeout(TIMEOUT, exchange).await.ok()?
     }

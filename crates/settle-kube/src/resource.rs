@@ -1,10 +1,11 @@
-//! Where a kind lives in the API.
+//! The URLs of a kind's objects and lists in the Kubernetes API.
 
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use settle_core::{GroupKind, kinds};
 
+/// The characters that are percent-encoded in one segment of a path.
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
 /// One served version of a kind.
@@ -17,7 +18,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// A built-in kind at `v1`, which needs no discovery.
+    /// Returns version `v1` of a built-in kind, which needs no discovery.
     pub fn v1((group, kind): (&str, &str)) -> Self {
         let plural = kinds::conventional_plural(kind);
         let kind = GroupKind::new(group, kind);
@@ -36,20 +37,27 @@ impl Resource {
         }
     }
 
-    /// The path of a collection if `name` is empty, and across namespaces if `namespace` is.
+    /// Returns the path of an object. With an empty `name` it is the path of the whole collection, and with an empty
+    /// `namespace` that collection spans all namespaces.
     pub fn path(&self, namespace: &str, name: &str) -> String {
         let root = if self.kind.group.is_empty() { "api" } else { "apis" };
         let mut path = format!("/{root}/{}", self.api_version());
-        let home =
-            if self.namespaced && !namespace.is_empty() { ["namespaces", namespace] } else { ["", ""] };
-        for segment in home.into_iter().chain([&self.plural, name]).filter(|segment| !segment.is_empty()) {
+        let mut push = |segment: &str| {
             path.push('/');
             path.extend(utf8_percent_encode(segment, PATH_SEGMENT));
+        };
+        if self.namespaced && !namespace.is_empty() {
+            push("namespaces");
+            push(namespace);
+        }
+        push(&self.plural);
+        if !name.is_empty() {
+            push(name);
         }
         path
     }
 
-    /// All objects of this kind in `namespace`, or everywhere if it is empty.
+    /// Returns a query for all objects of this kind in `namespace`, or in every namespace if that is empty.
     pub fn in_namespace(&self, namespace: &str) -> ListQuery {
         let namespace = if self.namespaced { namespace.into() } else { String::new() };
         ListQuery {
@@ -62,7 +70,7 @@ impl Resource {
     }
 }
 
-/// What one list or watch covers.
+/// Says which objects a list or a watch covers.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ListQuery {
     pub resource: Resource,
@@ -71,11 +79,12 @@ pub struct ListQuery {
     pub labels: String,
     /// The field selector, or an empty string.
     pub fields: String,
+    /// A cache keeps only part of each object. See [`Self::nodes_in_brief`].
     pub(crate) is_abridged: bool,
 }
 
 impl ListQuery {
-    /// All nodes, of which a cache keeps only the labels, the spec and the `Ready` condition.
+    /// Returns a query for all nodes, of which a cache keeps only the labels, the spec and the `Ready` condition.
     pub fn nodes_in_brief() -> Self {
         Self { is_abridged: true, ..Resource::v1(kinds::NODE).in_namespace("") }
     }
@@ -88,11 +97,13 @@ impl ListQuery {
         Self { fields: selector.into(), ..self }
     }
 
+    /// Narrows the query to the one object of this name.
     pub fn named(self, name: &str) -> Self {
         let name = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
         self.with_fields(format!("metadata.name={name}"))
     }
 
+    /// Returns the path and query string of the list, with further `parameters`. Those that are empty are left out.
     pub(crate) fn url(&self, parameters: &[(&str, &str)]) -> String {
         let selectors = [("labelSelector", self.labels.as_str()), ("fieldSelector", self.fields.as_str())];
         let given = selectors.iter().chain(parameters).filter(|(_, value)| !value.is_empty());

@@ -1,77 +1,151 @@
-//! The one retry policy: what an error means, and how long to wait before asking again.
+//! Says what an error from the API server means, and above all whether the request is worth sending again.
 //!
-//! Nothing here gives up on a transient error. The run's deadline does, by dropping the request.
+//! Nothing here gives up on a transient error. The run's deadline does that, by dropping the request.
+//!
+//! The API server tells some causes apart only in the text of its message. Those phrases are matched here and nowhere
+//! else, apart from the answers to a webhook probe.
 
 use std::time::Duration;
 
-use crate::ApiError;
+use kube::core::response::reason;
 
-/// How long credentials may be refused before they count as wrong. A server that is starting refuses
-/// service account tokens for a moment.
-pub(crate) const UNAUTHORIZED_TIMEOUT: Duration = Duration::from_secs(4);
+use crate::error::ApiError;
 
-/// A right that was just granted takes a moment to reach every API server.
-const DOUBT: Duration = Duration::from_secs(3);
+/// How long a ready server may go on refusing a request, because a new right takes a moment to reach every API server.
+const AUTHORIZATION_DELAY: Duration = Duration::from_secs(3);
 
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
-/// Short, because this is how late a run can be to notice that an outage has ended.
-const MAX_PAUSE: Duration = Duration::from_millis(500);
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
-
+/// Says how the client treats an error.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RetryClass {
-    /// The API is away or busy. The client asks again.
+    /// The API server is unreachable or busy, so the client asks again.
     Transient,
-    /// A starting server says this falsely. The client believes it only from one that is ready.
+    /// The error is a 403 or a 404. A starting server says these falsely, so the client believes only a ready one.
     PermanentIfReady,
-    /// The client asks again for a few seconds.
+    /// The error is a 500 with no known cause. The client asks again, until a ready server has repeated it for a while.
+    PermanentIfRepeated,
+    /// The credentials were refused. The client asks again for a few seconds.
     Unauthenticated,
-    /// A webhook did not answer. The caller may ask again once other work has been done.
+    /// A webhook did not answer. The client gives up, and its caller may ask again once other work has been done.
     WebhookDown,
+    /// The same request would fail again.
     Permanent,
 }
 
-/// Refusals that come with a 5xx or a 403 and yet are about the object.
-const FINAL: [&str; 5] = [
-    "denied the request",
-    "denied request",
-    "failed to create typed patch object",
-    "failed to create manager for existing fields",
-    "request is too large",
+/// A cause that shows only in the text of a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KnownCause {
+    /// An admission webhook or policy has rejected the object. It may choose any status code.
+    Denied,
+    /// The object does not fit the schema of its kind, which server-side apply reports as a 500.
+    Malformed,
+    /// The server cannot store the object, which it also reports as a 500.
+    Unstorable,
+    /// An admission or conversion webhook could not be called.
+    WebhookDown,
+    /// The object needs something that a controller, or an API server's cache, may yet provide.
+    MissingPrerequisite,
+    /// Another Service has the cluster IP or the node port that the object asks for.
+    AlreadyAllocated,
+    /// The API server is still filling its cache for a new kind.
+    CacheInitializing,
+    /// The API server cannot get an answer from etcd at the moment.
+    StorageUnavailable,
+    /// The server does not accept the `resourceVersion` that was sent.
+    ResourceVersion,
+}
+
+/// What a message says before the name of an admission webhook that could not be called.
+const ADMISSION_FAILURE: &str = "failed calling webhook";
+/// What a message says if a conversion webhook could not be called.
+const CONVERSION_FAILURE: &str = "conversion webhook for";
+
+/// The phrases by which each cause is recognised. The first match counts, since a denial may quote any of the others.
+const PHRASES: [(KnownCause, &[&str]); 9] = [
+    (KnownCause::Denied, &["denied the request", "denied request"]),
+    (KnownCause::Malformed, &["failed to create typed patch object"]),
+    (KnownCause::Unstorable, &["failed to create manager for existing fields", "request is too large"]),
+    (KnownCause::WebhookDown, &[ADMISSION_FAILURE, CONVERSION_FAILURE]),
+    (
+        KnownCause::MissingPrerequisite,
+        &[
+            "error looking up service account",
+            "no PriorityClass with name",
+            "pod rejected: RuntimeClass",
+            "status unknown for quota",
+            "because it is being terminated",
+            "custom resource definition is terminating",
+            "not yet ready to handle request",
+        ],
+    ),
+    (KnownCause::AlreadyAllocated, &["already allocated"]),
+    (KnownCause::CacheInitializing, &["initializing"]),
+    (
+        KnownCause::StorageUnavailable,
+        &[
+            "etcdserver: leader changed",
+            "etcdserver: no leader",
+            "etcdserver: not leader",
+            "etcdserver: request timed out",
+            "etcdserver: server stopped",
+            "etcdserver: too many requests",
+            "rpc error: code = Unavailable",
+            "context deadline exceeded",
+            "quota evaluation timed out",
+        ],
+    ),
+    (KnownCause::ResourceVersion, &["resourceVersion"]),
 ];
 
-/// Refusals that a controller, or an API server's cache catching up, can lift.
-const UNMET: [&str; 7] = [
-    "error looking up service account",
-    "no PriorityClass with name",
-    "pod rejected: RuntimeClass",
-    "status unknown for quota",
-    "because it is being terminated",
-    "custom resource definition is terminating",
-    "not yet ready to handle request",
+/// The ways in which validation says that a field may not be changed.
+const IMMUTABLE_PHRASES: [&str; 7] = [
+    "immutable",
+    "may not change",
+    "may not be changed",
+    "cannot change roleRef",
+    "updates to statefulset spec for fields other than",
+    "are forbidden",
+    "may not be updated",
 ];
 
+/// Returns the cause that the message of this error names, if it is one that Settle knows.
+pub(crate) fn known_cause(error: &ApiError) -> Option<KnownCause> {
+    let message = &error.status()?.message;
+    let (cause, _) =
+        PHRASES.iter().find(|(_, phrases)| phrases.iter().any(|phrase| message.contains(phrase)))?;
+    Some(*cause)
+}
+
+/// Returns how the client should treat this error.
 pub fn classify(error: &ApiError) -> RetryClass {
-    let (code, message) = match error {
+    let status = match error {
         ApiError::Unreachable(_) => return RetryClass::Transient,
-        ApiError::Untrusted(_) => return RetryClass::Permanent,
-        ApiError::Status { code, message, .. } => (*code, message),
+        ApiError::Untrusted(_) | ApiError::Unreadable(_) => return RetryClass::Permanent,
+        ApiError::Status { status, .. } => status,
     };
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-    match code {
-        _ if says(&FINAL) => RetryClass::Permanent,
-        _ if failed_webhook(error).is_some() => RetryClass::WebhookDown,
-        401 => RetryClass::Unauthenticated,
-        403 | 404 => RetryClass::PermanentIfReady,
-        408 | 429 | 500 | 502.. => RetryClass::Transient,
+    match (known_cause(error), status.code) {
+        (Some(KnownCause::Denied | KnownCause::Malformed | KnownCause::Unstorable), _) => {
+            RetryClass::Permanent
+        }
+        (Some(KnownCause::WebhookDown), _) => RetryClass::WebhookDown,
+        (_, 401) => RetryClass::Unauthenticated,
+        (_, 403 | 404) => RetryClass::PermanentIfReady,
+        (Some(KnownCause::StorageUnavailable | KnownCause::CacheInitializing), 500) => RetryClass::Transient,
+        (_, 500) if status.reason != reason::SERVER_TIMEOUT => RetryClass::PermanentIfRepeated,
+        (_, 408 | 429 | 500 | 502..) => RetryClass::Transient,
         _ => RetryClass::Permanent,
     }
+}
+
+/// Returns true if the server has failed to give the objects, although it does not say that they are out of reach. They
+/// may then exist, and be in any state.
+pub fn is_failed_read(error: &ApiError) -> bool {
+    matches!(error, ApiError::Unreadable(_)) || classify(error) == RetryClass::PermanentIfRepeated
 }
 
 /// Returns how long a ready server must keep giving this refusal before it is taken as final.
 pub fn grace_period(error: &ApiError) -> Duration {
     match classify(error) {
-        RetryClass::PermanentIfReady => DOUBT,
+        RetryClass::PermanentIfReady => AUTHORIZATION_DELAY,
         _ => Duration::ZERO,
     }
 }
@@ -83,84 +157,93 @@ pub enum FailedWebhook {
     Conversion,
 }
 
-/// Returns the webhook whose failure this error reports. The API server tells that only in the text of its message.
+/// Returns the webhook whose failure this error reports.
 pub fn failed_webhook(error: &ApiError) -> Option<FailedWebhook> {
-    let ApiError::Status { message, .. } = error else { return None };
-    if message.contains("conversion webhook for") {
+    let message = &error.status()?.message;
+    if message.contains(CONVERSION_FAILURE) {
         return Some(FailedWebhook::Conversion);
     }
-    let (_, rest) = message.split_once("failed calling webhook")?;
+    let (_, rest) = message.split_once(ADMISSION_FAILURE)?;
     Some(FailedWebhook::Admission { name: rest.split('"').nth(1).unwrap_or_default().to_owned() })
 }
 
-/// Whether a write was refused for want of something that may yet appear: its kind, its namespace,
-/// the default service account.
+/// Returns true if a write was refused for lack of something that may yet appear, such as its kind, its namespace or the
+/// default service account.
 pub fn is_unmet_prerequisite(error: &ApiError) -> bool {
-    match error {
-        ApiError::Status { message, .. } if FINAL.iter().any(|phrase| message.contains(phrase)) => false,
-        ApiError::Status { code: 404 | 409, .. } => true,
-        ApiError::Status { message, .. } => UNMET.iter().any(|phrase| message.contains(phrase)),
-        _ => false,
+    match known_cause(error) {
+        Some(KnownCause::Denied | KnownCause::Malformed | KnownCause::Unstorable) => false,
+        Some(KnownCause::MissingPrerequisite) => true,
+        _ => matches!(error.code(), Some(404 | 409)),
     }
 }
 
-/// Whether an object was refused for what it says, whatever else is in the cluster.
+/// Returns true if an object was refused for its own content, so that nothing else in the cluster could change the answer.
 pub fn is_invalid(error: &ApiError) -> bool {
-    let says = |phrase: &str| error.to_string().contains(phrase);
-    (error.code() == Some(422) && !says("denied") && !says("already allocated"))
-        || says("failed to create typed patch object")
+    match known_cause(error) {
+        Some(KnownCause::Malformed) => true,
+        Some(KnownCause::Denied | KnownCause::AlreadyAllocated) => false,
+        _ => error.code() == Some(422),
+    }
 }
 
-/// Pauses that double, with jitter.
-#[derive(Debug, Clone, Default)]
-pub struct Backoff {
-    failures: u32,
+/// Returns true if a write failed because the object no longer has the resource version or the UID that the write named.
+pub(crate) fn is_version_conflict(error: &ApiError) -> bool {
+    error.status().is_some_and(|status| status.reason == reason::CONFLICT)
+        && known_cause(error) != Some(KnownCause::Denied)
 }
 
-impl Backoff {
-    pub fn pause(&mut self) -> Duration {
-        let ceiling = FIRST_PAUSE.saturating_mul(1 << self.failures.min(16)).min(MAX_PAUSE);
-        self.failures = self.failures.saturating_add(1);
-        ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
-    }
-
-    pub fn pause_after(&mut self, error: &ApiError) -> Duration {
-        match error {
-            // The cache of a new kind asks for a whole second, and needs milliseconds.
-            ApiError::Status { retry_after: Some(asked), message, .. }
-                if !message.contains("initializing") =>
-            {
-                self.pause().max((*asked).min(MAX_RETRY_AFTER))
-            }
-            _ => self.pause(),
-        }
-    }
+/// Returns the field that an update may not change, if that is why the update was refused.
+pub(crate) fn immutable_field(error: &ApiError) -> Option<&str> {
+    let details = error.status().filter(|status| status.is_invalid())?.details.as_ref()?;
+    let mut causes = details.causes.iter().filter(|cause| !cause.field.is_empty());
+    let cause = causes.find(|cause| IMMUTABLE_PHRASES.iter().any(|phrase| cause.message.contains(phrase)))?;
+    Some(&cause.field)
 }
 
 #[cfg(test)]
 mod tests {
+    use kube::core::Status;
+    use serde_json::json;
+
     use super::*;
 
-    fn status(code: u16, message: &str) -> ApiError {
-        ApiError::Status { code, message: message.into(), retry_after: Some(Duration::from_secs(2)) }
+    fn error(code: u16, reason: &str, message: &str) -> ApiError {
+        Status::failure(message, reason).with_code(code).into()
     }
 
     #[test]
-    fn the_message_can_overrule_the_code() {
-        assert_eq!(classify(&status(500, "etcdserver: leader changed")), RetryClass::Transient);
+    fn a_500_is_an_outage_only_if_its_cause_is_known_to_pass() {
+        let class = |reason, message| classify(&error(500, reason, message));
+        assert_eq!(class("", "etcdserver: leader changed"), RetryClass::Transient);
+        assert_eq!(class("ServerTimeout", "please try again"), RetryClass::Transient);
+        assert_eq!(class("", "etcdserver: mvcc: database space exceeded"), RetryClass::PermanentIfRepeated);
         assert_eq!(
-            classify(&status(500, "failed to create typed patch object: duplicate entries")),
+            class("", "failed to create typed patch object: duplicate entries"),
             RetryClass::Permanent
         );
-        assert_eq!(classify(&status(500, "failed calling webhook \"x\": refused")), RetryClass::WebhookDown);
-        let denial = status(404, "admission webhook \"x\" denied the request: no such team");
-        assert!(classify(&denial) == RetryClass::Permanent && !is_unmet_prerequisite(&denial));
+        let timeout = "failed calling webhook \"x\": context deadline exceeded";
+        assert_eq!(class("InternalError", timeout), RetryClass::WebhookDown);
     }
 
     #[test]
-    fn pauses_stay_short_unless_the_server_asks() {
-        let mut backoff = Backoff::default();
-        assert!((0..100).all(|_| backoff.pause() <= MAX_PAUSE));
-        assert_eq!(backoff.pause_after(&status(429, "too many requests")), Duration::from_secs(2));
+    fn a_denial_is_permanent_whichever_code_the_webhook_chose() {
+        for (code, reason) in [(404, "NotFound"), (409, "Conflict"), (422, "Invalid"), (500, "")] {
+            let denial =
+                error(code, reason, "admission webhook \"x\" denied the request: still initializing");
+            assert_eq!(classify(&denial), RetryClass::Permanent);
+            assert!(!is_unmet_prerequisite(&denial) && !is_version_conflict(&denial) && !is_invalid(&denial));
+        }
+    }
+
+    #[test]
+    fn the_immutable_field_is_picked_out_of_several_causes() {
+        let causes = json!([
+            {"message": "a policy says that this is immutable"},
+            {"field": "spec.replicas", "message": "Invalid value: -1: must be greater than or equal to 0"},
+            {"field": "spec.selector", "message": "Invalid value: {}: field is immutable"},
+        ]);
+        let status = json!({"code": 422, "reason": "Invalid", "details": {"causes": causes}});
+        let status: Status = serde_json::from_value(status).unwrap();
+        assert_eq!(immutable_field(&status.into()), Some("spec.selector"));
     }
 }

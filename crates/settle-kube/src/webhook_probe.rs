@@ -1,8 +1,9 @@
-//! Finds out through the API server whether a webhook serves. See [`settle_core::admission::probe`].
+//! Finds out through the API server whether a webhook serves. [`settle_core::admission::probe`] explains the method.
 
 use std::time::Duration;
 
 use futures::future::join_all;
+use kube::core::response::reason;
 use serde_json::Value;
 use settle_core::{
     Json,
@@ -14,25 +15,45 @@ use settle_core::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    ApiError, Client, Resource,
-    retry::{self, Backoff, RetryClass},
+    backoff::Backoff,
+    client::Client,
+    error::ApiError,
+    resource::Resource,
+    retry::{self, RetryClass},
 };
 
-/// Each API server loads a twin by itself, and each new connection may reach another.
+/// How many fresh connections must confirm that a webhook serves. Behind a load balancer each may reach another API
+/// server, and each API server finds the webhook's backend by itself.
 const FRESH_CONNECTIONS: usize = 3;
-/// How long a twin may take to be loaded before the sample is taken never to reach it.
-const LOADING: Duration = Duration::from_secs(10);
+/// How long the API server may take to load a probe webhook. After that, the sample is taken never to reach it.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this long without reaching the probe webhook, it is registered again. Another run may have deleted it, because
+/// each run starts by deleting the probe webhooks that it finds.
+const REGISTER_AGAIN_AFTER: Duration = Duration::from_millis(2500);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum ProbeResult {
     Serves,
-    /// With why the API server could not call it.
+    /// The API server could not call the webhook, for this reason.
     Fails(String),
-    /// With why nothing could be found out.
+    /// Nothing could be found out, for this reason.
     Unknown(String),
 }
 
-/// Goes on until the webhook serves or nothing can be found out. `on_failure` hears of each failed trial.
+/// What one trial has shown.
+#[derive(PartialEq)]
+enum Trial {
+    Serves,
+    /// The API server could not call the probe webhook, for this reason.
+    Fails(String),
+    /// The sample did not get as far as the control webhook. The text is what the API server said instead.
+    NotReached(String),
+    /// An outage of the API server got in the way.
+    Interrupted,
+}
+
+/// Registers a probe webhook, and sends trials to it until it serves or it is clear that nothing can be found out.
+/// `on_failure` is given the reason for each failed trial.
 pub async fn probe(
     client: &Client,
     resource: &Resource,
@@ -40,95 +61,114 @@ pub async fn probe(
     may_be_invalid: bool,
     on_failure: impl Fn(String),
 ) -> ProbeResult {
-    let (client, probe_webhooks) = (client.unfenced(), Resource::v1(MUTATING));
-    let (mut backoff, mut loaded_at) = (Backoff::default(), Instant::now());
-    let mut probe_webhook = None;
-    let answer = loop {
-        // Another run that starts removes the twins that it finds.
-        if probe_webhook.is_none() || loaded_at.elapsed() > LOADING / 4 {
-            match client.apply(&probe_webhooks, &probe.configuration).await {
-                Ok(written) => probe_webhook = Some(written.object),
+    let client = client.without_lease();
+    let configurations = Resource::v1(MUTATING);
+    let mut backoff = Backoff::default();
+    let mut unreached_since = Instant::now();
+    let mut registered = None;
+    let result = loop {
+        if registered.is_none() || unreached_since.elapsed() > REGISTER_AGAIN_AFTER {
+            match client.apply(&configurations, &probe.configuration).await {
+                Ok(written) => registered = Some(written.object),
                 Err(error) if error.code() == Some(403) => {
                     break ProbeResult::Unknown("this user may not register a probe".into());
                 }
                 Err(error) => break ProbeResult::Unknown(format!("a probe cannot be registered: {error}")),
             }
         }
-        let mut answers = vec![trial(&client, resource, probe).await];
-        if answers == [Some(ProbeResult::Serves)] {
-            let others: Vec<Client> = (0..FRESH_CONNECTIONS).map(|_| client.reconnected()).collect();
-            answers = join_all(others.iter().map(|other| trial(other, resource, probe))).await;
-        }
-        match answers.into_iter().find(|answer| *answer != Some(ProbeResult::Serves)) {
-            None => break ProbeResult::Serves,
-            Some(Some(ProbeResult::Fails(why))) if may_be_invalid && probe::was_reached(&why) => {
+        match trial_on_all_connections(&client, resource, probe).await {
+            Trial::Serves => break ProbeResult::Serves,
+            Trial::Fails(why) if may_be_invalid && probe::was_reached(&why) => {
                 break ProbeResult::Unknown(
                     "it answers, but only a real object could show that it works".into(),
                 );
             }
-            Some(Some(ProbeResult::Unknown(why)))
-                if loaded_at.elapsed() > LOADING || why.contains("cannot create resource") =>
+            Trial::Fails(why) => {
+                unreached_since = Instant::now();
+                on_failure(why);
+            }
+            Trial::NotReached(why)
+                if unreached_since.elapsed() > LOAD_TIMEOUT || probe::is_forbidden(&why) =>
             {
                 break ProbeResult::Unknown(format!("a probe does not reach it: {why}"));
             }
-            Some(Some(ProbeResult::Unknown(_))) => {}
-            Some(Some(ProbeResult::Fails(why))) => {
-                loaded_at = Instant::now();
-                on_failure(why);
-            }
-            Some(_) => loaded_at = Instant::now(),
+            Trial::NotReached(_) => {}
+            Trial::Interrupted => unreached_since = Instant::now(),
         }
         sleep(backoff.pause()).await;
     };
-    if let Some(probe_webhook) = probe_webhook {
-        let _the_end_of_the_run_tries_again = client.delete(&probe_webhooks, &probe_webhook, None).await;
+    if let Some(configuration) = registered {
+        // If this fails, the cleanup at the end of the run tries again.
+        let _ = client.delete(&configurations, &configuration, None).await;
     }
-    answer
+    result
 }
 
-/// Control, trial and control on one connection. `None` if an outage got in the way.
-async fn trial(client: &Client, resource: &Resource, probe: &Probe) -> Option<ProbeResult> {
-    let is_outage = |error: &ApiError| {
-        retry::classify(error) == RetryClass::Transient
-            && !error.to_string().starts_with("Internal error occurred")
-    };
-    let send = async |object: &Value| match client.dry_run_create(resource, object).await {
+/// Makes a trial on the client's own connection. If that succeeds, it returns the first to fail on fresh connections.
+async fn trial_on_all_connections(client: &Client, resource: &Resource, probe: &Probe) -> Trial {
+    let first = trial(client, resource, probe).await;
+    if first != Trial::Serves {
+        return first;
+    }
+    let others: Vec<Client> = (0..FRESH_CONNECTIONS).map(|_| client.reconnected()).collect();
+    let trials = join_all(others.iter().map(|other| trial(other, resource, probe))).await;
+    trials.into_iter().find(|trial| *trial != Trial::Serves).unwrap_or(Trial::Serves)
+}
+
+/// Sends the control, the trial and the control again. The two controls show that the probe webhook was loaded throughout.
+async fn trial(client: &Client, resource: &Resource, probe: &Probe) -> Trial {
+    let refusal_of = async |object: &Value| match client.dry_run_create(resource, object).await {
+        Ok(_) => Some("the API server has not loaded it".to_owned()),
         Err(error) if is_outage(&error) => None,
-        answer => Some(
-            answer.err().map_or_else(|| "the API server has not loaded it".into(), |error| error.to_string()),
-        ),
+        Err(error) => Some(error.to_string()),
     };
-    let before = send(&probe.control).await?;
+    let Some(before) = refusal_of(&probe.control).await else { return Trial::Interrupted };
     if !probe::is_from_control(&before) {
-        return Some(ProbeResult::Unknown(before));
+        return Trial::NotReached(before);
     }
-    let (answer, after) = (send(&probe.trial).await?, send(&probe.control).await?);
-    Some(match probe::failure_of_probe_webhook(&answer) {
-        Some(why) => ProbeResult::Fails(why.into()),
-        None if probe::is_from_control(&after) => ProbeResult::Serves,
-        None => ProbeResult::Unknown(after),
-    })
+    let Some(answer) = refusal_of(&probe.trial).await else { return Trial::Interrupted };
+    let Some(after) = refusal_of(&probe.control).await else { return Trial::Interrupted };
+    match probe::failure_of_probe_webhook(&answer) {
+        Some(why) => Trial::Fails(why.into()),
+        None if probe::is_from_control(&after) => Trial::Serves,
+        None => Trial::NotReached(after),
+    }
 }
 
-/// Goes on until a dry run of `sample` no longer shows that the webhook fails. This writes nothing, and shows
-/// that it serves only if it is known to leave a `trace`, which is an annotation.
+/// Returns true if the error says nothing about the sample. A 500 is about the sample only if it comes from admission,
+/// which gives it the reason `InternalError`.
+fn is_outage(error: &ApiError) -> bool {
+    match retry::classify(error) {
+        RetryClass::Transient => true,
+        RetryClass::PermanentIfRepeated => {
+            error.status().is_some_and(|status| status.reason != reason::INTERNAL_ERROR)
+        }
+        _ => false,
+    }
+}
+
+/// Repeats a dry run of `sample` until it no longer shows that `webhook` fails. This needs no probe webhook, but it can
+/// prove that the webhook serves only if the webhook is known to add an `annotation`.
 pub async fn probe_by_dry_run(
     client: &Client,
     resource: &Resource,
     sample: &Value,
     webhook: &str,
-    trace: Option<&str>,
+    annotation: Option<&str>,
     on_failure: impl Fn(String),
 ) -> ProbeResult {
     let mut backoff = Backoff::default();
     loop {
-        match (client.dry_run_create(resource, sample).await, trace) {
-            (Ok(object), Some(trace)) if object.annotation(trace).is_some() => return ProbeResult::Serves,
+        match (client.dry_run_create(resource, sample).await, annotation) {
+            (Ok(object), Some(annotation)) if object.annotation(annotation).is_some() => {
+                return ProbeResult::Serves;
+            }
             (Ok(_), Some(_)) => on_failure("it leaves a pod as it was".into()),
             (Ok(_), None) => return ProbeResult::Unknown(String::new()),
+            // The API server did not answer, so the dry run is made again.
+            (Err(error), _) if error.code().is_none() => {}
             (Err(error), _) => match probe::failure_of(webhook, &error.to_string()) {
                 Some(why) if !probe::was_reached(why) => on_failure(why.into()),
-                None if error.code().is_none() => {}
                 _ => return ProbeResult::Unknown(String::new()),
             },
         }
@@ -136,11 +176,12 @@ pub async fn probe_by_dry_run(
     }
 }
 
-/// Removes the twins of one run, or of all. A run that is still going makes its own again.
+/// Deletes the probe webhooks of one run, or of all runs. A run that is still going registers its own again.
 pub async fn delete_probes(client: &Client, run: Option<&str>) {
-    let (client, probe_webhooks) = (client.unfenced(), Resource::v1(MUTATING));
+    let client = client.without_lease();
+    let configurations = Resource::v1(MUTATING);
     let selector = run.map_or(RUN_LABEL.into(), |run| format!("{RUN_LABEL}={run}"));
-    // A user who may not list them has made none, and a twin that stays affects nothing.
-    let left = client.list(&probe_webhooks.in_namespace("").with_labels(selector)).await.unwrap_or_default();
-    join_all(left.iter().map(|probe_webhook| client.delete(&probe_webhooks, probe_webhook, None))).await;
+    // Errors are ignored. A user who may not list them has made none, and one that stays matches no real object.
+    let found = client.list(&configurations.in_namespace("").with_labels(selector)).await.unwrap_or_default();
+    join_all(found.iter().map(|configuration| client.delete(&configurations, configuration, None))).await;
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use settle_core::{Json, Result, cluster_file, event::Reporter, kinds, phase::Identity};
-use settle_kube::{Client, KubeconfigOptions, Resource, retry::Backoff};
+use settle_kube::{Backoff, Client, KubeconfigOptions, Resource};
 
 use crate::provider::{Observation, Provider, ProviderContext};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use settle_core::{Json, Result, kinds, lifecycle::Version};
-use settle_kube::{Client, Health, Resource, retry::Backoff};
+use settle_kube::{Backoff, Client, Health, Resource};
 
 /// How long a list of nodes may take before the API server counts as unavailable.
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -59,7 +59,7 @@ pub(crate) async fn until(client: &Client, name: &str, holds: impl Fn(&Value) ->
 pub(crate) async fn list(client: &Client, selector: &str) -> Result<NodeList> {
     let outage =
         |why: &str| NodeList::Outage(format!("the API server at {} is not ready: {why}", client.server()));
-    if let Health::Unreachable(why) | Health::Unready(why) = client.probe().await {
+    if let Health::Unreachable(why) | Health::Unready(why) = client.check_health().await {
         return Ok(outage(&why));
     }
     let query = Resource::v1(kinds::NODE).in_namespace("").with_labels(selector);

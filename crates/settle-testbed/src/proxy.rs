@@ -57,6 +57,9 @@ pub enum Fault {
     WritesLeft(usize),
     /// New lists of the resource with this plural name get no answer until the fault ends.
     StallLists(&'static str),
+    /// Requests with this method for the resource with this plural name get this error. All others pass, so the server
+    /// stays ready.
+    Reject { method: &'static str, plural: &'static str, code: u16, message: &'static str },
 }
 
 impl Fault {
@@ -207,6 +210,13 @@ async fn answer(
         shared.victims.fetch_add(1, SeqCst);
         return Ok(refusal(code));
     }
+    if let Some(Fault::Reject { method, plural, code, message }) = fault
+        && request.method() == method
+        && request.uri().path().split('/').any(|segment| segment == plural)
+    {
+        shared.victims.fetch_add(1, SeqCst);
+        return Ok(error_response(code, message));
+    }
     if let Some(Fault::StallLists(plural)) = fault
         && request.method() == "GET"
         && request.uri().path().ends_with(plural)
@@ -247,7 +257,11 @@ async fn answer(
 }
 
 fn refusal(code: u16) -> Response<Body> {
-    let status = json!({"kind": "Status", "code": code, "message": format!("injected {code}")});
+    error_response(code, &format!("injected {code}"))
+}
+
+fn error_response(code: u16, message: &str) -> Response<Body> {
+    let status = json!({"kind": "Status", "code": code, "message": message});
     let response = Response::builder().status(code).header("content-type", "application/json");
     let response = if code == 429 { response.header("retry-after", "1") } else { response };
     response.body(Full::from(status.to_string()).map_err(|never| match never {}).boxed_unsync()).unwrap()

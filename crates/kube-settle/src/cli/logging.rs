@@ -13,7 +13,7 @@ use tracing_subscriber::{
 use super::environment;
 
 /// The module that logs each request to the API server.
-const REQUEST_TARGET: &str = "settle_kube::transport";
+const REQUEST_TARGET: &str = "settle_kube::request";
 
 /// Starts logging, if anything asks for it. `verbosity` is the number of `-v` flags, and `SETTLE_LOG` overrides it.
 pub(super) fn init(verbosity: u8) -> Result<()> {

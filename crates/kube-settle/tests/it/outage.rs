@@ -1,5 +1,7 @@
 //! An API that comes and goes. `benches/outages.rs` times the same faults.
 
+use std::time::{Duration, Instant};
+
 use settle_testbed::{Cluster, Fault, Proxy, manifests::*};
 
 use crate::SETTLE;
@@ -111,4 +113,81 @@ fn an_outage_restarts_the_window() {
         proxy.heal();
     }
     wait.until_it_has_said(3, "it must stay so for 60m0s");
+}
+
+#[test]
+fn a_500_that_a_ready_server_repeats_fails_the_object_unless_it_comes_from_etcd() {
+    let cluster = Cluster::fresh(SETTLE, "{pools: []}");
+    cluster.write("in.yaml", secret("s", "password: hunter2"));
+    let rejection = |message| Fault::Reject { method: "PATCH", plural: "secrets", code: 500, message };
+    let faults = [
+        ("etcd", rejection("etcdserver: leader changed")),
+        ("unready", Fault::Status(500)),
+        ("object", rejection("cannot encrypt hunter2")),
+    ];
+    let [(etcd_proxy, etcd), (unready_proxy, unready), (_proxy, object)] = faults.map(|(name, fault)| {
+        let proxy = Proxy::start(&cluster, name, "h2");
+        proxy.inject(fault);
+        (proxy, cluster.start(&format!("apply -f in.yaml --timeout 40s -vv --kubeconfig {name}")))
+    });
+    object.finish().exits(1).says("(in.yaml:2): cannot encrypt ***").never_says("hunter2");
+
+    // The other two runs have met their 500 for as long, and must still be retrying a while later.
+    for (proxy, run) in [(etcd_proxy, etcd), (unready_proxy, unready)] {
+        proxy.until_it_has_hit(proxy.victims() + 5);
+        proxy.heal();
+        run.finish().exits(0);
+    }
+}
+
+#[test]
+fn a_deadline_does_not_show_a_secret_that_a_retried_error_quotes() {
+    let cluster = Cluster::fresh(SETTLE, "{pools: []}");
+    let proxy = Proxy::start(&cluster, "proxied", "h2");
+    proxy.inject(Fault::Reject {
+        method: "PATCH",
+        plural: "secrets",
+        code: 503,
+        message: "no room for hunter2",
+    });
+    cluster.write("in.yaml", secret("s", "password: hunter2"));
+    let outcome = cluster.settle("apply -f in.yaml --timeout 4s -vv --kubeconfig proxied");
+    outcome.exits(3).never_says("hunter2").says("not applied: no room for ***");
+}
+
+/// Asserts that the pauses between the requests that the proxy rejects grow. Ten of the shortest pauses take at most a
+/// quarter of a second, and ten growing ones more than one and a half.
+#[track_caller]
+fn assert_pauses_grow(proxy: &Proxy) {
+    proxy.until_it_has_hit(1);
+    let started = Instant::now();
+    proxy.until_it_has_hit(proxy.victims() + 11);
+    let elapsed = started.elapsed();
+    assert!(elapsed > Duration::from_millis(1200), "eleven attempts took only {elapsed:?}");
+}
+
+#[test]
+fn the_pauses_grow_while_a_list_keeps_expiring() {
+    let cluster = Cluster::fresh(SETTLE, "{pools: []}");
+    let proxy = Proxy::start(&cluster, "proxied", "h2");
+    cluster.put(&config_map("c", ""));
+    proxy.inject(Fault::Reject { method: "GET", plural: "configmaps", code: 410, message: "expired" });
+    let wait = cluster.start("wait cm/c --kubeconfig proxied");
+    assert_pauses_grow(&proxy);
+    proxy.heal();
+    wait.finish().exits(0);
+}
+
+#[test]
+fn the_pauses_grow_while_the_dry_run_before_a_recreation_meets_an_outage() {
+    let cluster = Cluster::fresh(SETTLE, "{pools: []}");
+    let proxy = Proxy::start(&cluster, "proxied", "h2");
+    cluster.write("in.yaml", job("j", "", "args: [old]", ""));
+    cluster.settle("apply -f in.yaml --no-wait").exits(0);
+    cluster.write("in.yaml", job("j", "", "args: [new]", ""));
+    proxy.inject(Fault::Reject { method: "POST", plural: "jobs", code: 503, message: "busy" });
+    let apply = cluster.start("apply -f in.yaml --no-wait --kubeconfig proxied");
+    assert_pauses_grow(&proxy);
+    proxy.heal();
+    apply.finish().exits(0).says("made anew");
 }

@@ -273,3 +273,35 @@ fn a_status_from_before_our_write_verifies_nothing() {
     cluster.write("in.yaml", input(2));
     cluster.settle("apply -f in.yaml --strict").exits(1).says("its status is from before this change");
 }
+
+/// Returns a Widget that the API server stores, and that is nested more deeply than Settle's JSON parser allows.
+fn unreadable_widget(group: &str, name: &str) -> String {
+    widget(group, name, &format!("deep: {}{}", "[".repeat(200), "]".repeat(200)))
+}
+
+#[test]
+fn no_verdict_is_drawn_from_a_list_with_an_unreadable_item() {
+    let cluster = Cluster::shared(SETTLE, "unreadable-list");
+    define(&cluster, "list.test", "");
+    cluster.put(&(unreadable_widget("list.test", "deep") + &widget("list.test", "plain", "")));
+    cluster.write("in.yaml", widget("list.test", "deep", ""));
+    for command in ["wait widget.list.test/deep --for delete", "wait widgets.list.test --all"] {
+        let outcome = cluster.settle(&format!("{command} --timeout 20s"));
+        outcome.exits(1).says("cannot read the Widget `deep`");
+    }
+    cluster
+        .settle("apply -f in.yaml --timeout 20s")
+        .exits(1)
+        .says("(in.yaml:2): cannot read the server's answer");
+}
+
+#[test]
+fn an_unreadable_watch_event_withdraws_the_verdict() {
+    let cluster = Cluster::shared(SETTLE, "unreadable-event");
+    define(&cluster, "event.test", "");
+    cluster.put(&widget("event.test", "w", ""));
+    let mut wait = cluster.start("wait widget.event.test/w --for delete --timeout 20s");
+    wait.until_it_says("still exists");
+    cluster.put(&unreadable_widget("event.test", "w"));
+    wait.finish().exits(1).says("cannot read the Widget `w`");
+}

@@ -183,6 +183,11 @@ pub fn is_from_control(message: &str) -> bool {
     failure_of(CONTROL_WEBHOOK, message).is_some()
 }
 
+/// Returns true if this error from the API server says that the user may not create the sample at all.
+pub fn is_forbidden(message: &str) -> bool {
+    message.contains("cannot create resource")
+}
+
 /// Returns why the probe webhook's backend could not be called, if that is what this error from the API
 /// server says.
 pub fn failure_of_probe_webhook(message: &str) -> Option<&str> {

@@ -10,6 +10,6 @@ pub use self::{
     decide::{ADOPT_HINT, ObjectUpdate, WriteDecision, decide},
     fields::{IGNORE_ANNOTATION, names_any_field},
     policy::WritePolicy,
-    recreate::{RECREATE_ANNOTATION, immutable_field, may_recreate},
+    recreate::{RECREATE_ANNOTATION, may_recreate},
     takeover::{other_owner, without_inherited},
 };

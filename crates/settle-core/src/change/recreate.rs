@@ -9,22 +9,6 @@ use crate::{GroupKind, Json, kinds, ownership, prune};
 /// for which it is otherwise allowed.
 pub const RECREATE_ANNOTATION: &str = "kubesettle.dev/recreate";
 
-/// The field that a refusal of an update calls immutable, if that is what it says.
-pub fn immutable_field(refusal: &str) -> Option<&str> {
-    const PHRASES: [&str; 7] = [
-        "immutable",
-        "may not change",
-        "may not be changed",
-        "cannot change roleRef",
-        "updates to statefulset spec for fields other than",
-        "are forbidden",
-        "may not be updated",
-    ];
-    let (_, causes) = refusal.split_once(" is invalid: ")?;
-    let field = causes.trim_start_matches('[').split(": ").next();
-    field.filter(|_| PHRASES.iter().any(|phrase| causes.contains(phrase)))
-}
-
 /// Returns `Ok` if `live` may be deleted to make way for `body`. Otherwise the error is a hint for the user.
 pub fn may_recreate(body: &Value, live: &Value, policy: &WritePolicy) -> Result<(), String> {
     match (body.annotation(RECREATE_ANNOTATION), prune::keep_marker(live)) {

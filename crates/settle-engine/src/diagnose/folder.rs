@@ -33,7 +33,7 @@ pub(crate) async fn collect(client: &Client, error: &Error, folder: &Path, repor
 
 async fn write_all(client: &Client, error: &Error, folder: &Path, reporter: &Reporter) -> Result<()> {
     write(&folder.join("error.json"), &format!("{:#}\n", json!(error)))?;
-    if client.probe().await != Health::Ready {
+    if client.check_health().await != Health::Ready {
         return Err(Error::failed("the API server is not ready"));
     }
     let namespaces = involved_namespaces(error);

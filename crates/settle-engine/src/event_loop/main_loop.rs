@@ -127,7 +127,8 @@ impl<'a> EventLoop<'a> {
         if self.run.window.length.is_zero() {
             return true;
         }
-        if timeout_at(self.context.deadline.at, self.context.client.probe()).await != Ok(Health::Ready) {
+        if timeout_at(self.context.deadline.at, self.context.client.check_health()).await != Ok(Health::Ready)
+        {
             self.run.window.on_unready();
         }
         self.catch_up();
@@ -136,7 +137,7 @@ impl<'a> EventLoop<'a> {
 
     fn describe(&self, reason: &StopReason) -> Error {
         let client = self.context.client;
-        let trouble = ApiTrouble { outage: client.outage(), last_error: client.last_outage() };
+        let trouble = ApiTrouble { outage: client.outage(), last_error: client.last_retried_error() };
         describe_failure(&self.run, reason, self.context.deadline, &trouble)
     }
 

@@ -47,7 +47,7 @@ impl Deadline {
     pub(crate) fn missed_in_outage(&self, client: &Client) -> Error {
         let cause = client.outage().unwrap_or_else(|| {
             let last_error =
-                client.last_outage().map_or_else(|| "no answer".into(), |error| error.to_string());
+                client.last_retried_error().map_or_else(|| "no answer".into(), |error| error.to_string());
             format!("the API server at {}: {last_error}", client.server())
         });
         self.missed(&cause)

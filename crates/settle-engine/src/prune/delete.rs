@@ -13,9 +13,9 @@ use settle_core::{
     verdict::State,
 };
 use settle_kube::{
-    Client,
+    Backoff, Client,
     cache::{Cache, StoreId},
-    retry::{self, Backoff, RetryClass},
+    retry::{self, RetryClass},
 };
 use tokio::time::{Instant, sleep, sleep_until};
 

@@ -8,6 +8,7 @@ use settle_core::{Json, kinds::POD, selector};
 use settle_kube::{
     Discovery, Health, ListQuery, Resource,
     cache::{CacheEvent, Store, StoreId, StoreUpdate, Stores, SyncState},
+    retry,
 };
 use tokio::time::Instant;
 
@@ -174,6 +175,7 @@ fn if_synced(store: Option<&Store>) -> Result<Option<&Store>, NotSynced> {
     let store = store.ok_or(NotSynced)?;
     match store.sync_state() {
         SyncState::Synced => Ok(Some(store)),
+        SyncState::Refused(error) if retry::is_failed_read(error) => Err(NotSynced),
         SyncState::Refused(_) => Ok(None),
         SyncState::Loading | SyncState::Lost(_) => Err(NotSynced),
     }

@@ -23,7 +23,7 @@ pub enum SyncState {
     Synced,
     /// The watch broke. The objects are as they last were, and are no evidence of how they are now.
     Lost(ApiError),
-    /// A ready server refuses the list. The watcher keeps asking.
+    /// A ready server refuses the list, or its answer cannot be decoded. The watcher keeps asking.
     Refused(ApiError),
 }
 

@@ -19,7 +19,7 @@ use super::{
     store::{StoreUpdate, SyncState, slim},
     stores::StoreId,
 };
-use crate::{ApiError, Client, ListQuery, retry::Backoff, transport::ApiRequest};
+use crate::{ApiError, Backoff, Client, ListQuery, request::ApiRequest};
 
 /// How far the watchers may run ahead of the owner of the stores.
 pub const MAX_QUEUED_UPDATES: usize = 1024;
@@ -135,7 +135,7 @@ impl Watcher {
             ("resourceVersion", &self.version),
             ("timeoutSeconds", &length.as_secs().to_string()),
         ]));
-        let mut response = self.client.open(&request).await?;
+        let mut response = self.client.open_stream(&request).await?;
         self.watch_length = if response.is_multiplexed { LONG_WATCH } else { SHORT_WATCH };
 
         let mut line = Vec::new();
@@ -166,13 +166,7 @@ impl Watcher {
                 self.send(StoreUpdate::Deleted(object)).await;
             }
             WatchEvent::Bookmark(bookmark) => self.version = bookmark.metadata.resource_version,
-            WatchEvent::Error(status) => {
-                return Err(ApiError::Status {
-                    code: status.code,
-                    message: status.message,
-                    retry_after: None,
-                });
-            }
+            WatchEvent::Error(status) => return Err(ApiError::Status { status, retry_after: None }),
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use settle_core::{Result, event::Reporter, lifecycle::Version};
 use settle_io::{files, process::Process};
-use settle_kube::{Client, Health, KubeconfigOptions, Resource, retry::Backoff};
+use settle_kube::{Backoff, Client, Health, KubeconfigOptions, Resource};
 use tokio::net::TcpStream;
 
 use super::{
@@ -159,7 +159,7 @@ impl ControlPlane {
         self.start(&BASE_COMPONENTS, &mut records, binaries, requirements).await?;
         let client = self.quiet_client().await?;
         self.supervisor
-            .unless_one_dies(poll_until(|| async { client.probe().await == Health::Ready }))
+            .unless_one_dies(poll_until(|| async { client.check_health().await == Health::Ready }))
             .await?;
         self.start(&api_clients(requirements), &mut records, binaries, requirements).await?;
         for component in [Component::Controllers, Component::Scheduler] {

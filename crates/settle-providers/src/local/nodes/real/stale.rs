@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use settle_core::{Json, Result, kinds};
-use settle_kube::{ApiError, Client, Resource, retry::Backoff};
+use settle_kube::{ApiError, Backoff, Client, Resource};
 
 use super::addresses::Slot;
 

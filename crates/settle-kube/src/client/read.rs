@@ -1,0 +1,147 @@
+//! The requests that read from the API server.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, value::RawValue};
+use settle_core::Json;
+use tokio::time::{sleep, timeout};
+
+use super::{Client, OnRetry};
+use crate::{
+    backoff::Backoff,
+    error::ApiError,
+    request::{ApiRequest, StreamingResponse},
+    resource::{ListQuery, Resource},
+};
+
+const PAGE_SIZE: &str = "500";
+/// The time limit for a read that a run can do without, such as a container's log.
+const OPTIONAL_READ_TIMEOUT: Duration = Duration::from_secs(5);
+/// Asks for the metadata of a list's items, or for whole items from a server that cannot leave the rest out.
+const ACCEPT_METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// One page of a list. Its items are decoded one at a time, since a decoded page takes many times the memory of its text.
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(default)]
+    metadata: Value,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+/// The part of a list item by which an error can name it. The other fields are skipped, however deeply they are nested.
+#[derive(Default, Deserialize)]
+struct NamedItem {
+    metadata: ItemMetadata,
+}
+
+#[derive(Default, Deserialize)]
+struct ItemMetadata {
+    name: String,
+}
+
+impl Client {
+    /// Returns an object, or `None` if it does not exist.
+    pub async fn get(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Value>, ApiError> {
+        match self.get_path(&resource.path(namespace, name)).await {
+            Ok(object) => Ok(Some(object)),
+            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Reads any path that answers with a JSON object.
+    pub async fn get_path(&self, path: &str) -> Result<Value, ApiError> {
+        self.fetch(&ApiRequest::get(path)).await
+    }
+
+    /// Returns every object that the query selects.
+    pub async fn list(&self, query: &ListQuery) -> Result<Vec<Value>, ApiError> {
+        let (items, _version) = self.list_pages(query, |item| item, &|_| {}).await?;
+        Ok(items)
+    }
+
+    /// Returns true if the query selects any object. It transfers one at most.
+    pub async fn any(&self, query: &ListQuery) -> Result<bool, ApiError> {
+        let page = self.get_path(&query.url(&[("limit", "1")])).await?;
+        Ok(!page["items"].items().is_empty())
+    }
+
+    /// Returns the metadata of the objects on the first page of a list, and whether that is the only page.
+    pub async fn list_metadata(&self, query: &ListQuery) -> Result<(Vec<Value>, bool), ApiError> {
+        let request = ApiRequest::get(query.url(&[("limit", PAGE_SIZE)])).accepting(ACCEPT_METADATA);
+        let page = self.fetch(&request).await?;
+        Ok((page["items"].items().to_vec(), page["metadata"]["continue"].text().is_empty()))
+    }
+
+    pub(crate) async fn fetch(&self, request: &ApiRequest) -> Result<Value, ApiError> {
+        self.send(request, &|_| {}).await?.object()
+    }
+
+    /// Reads a path that answers with text, in one short attempt. Any failure gives `None`.
+    pub(crate) async fn try_text(&self, path: String) -> Option<String> {
+        let request = ApiRequest::get(path).accepting("*/*");
+        let response = timeout(OPTIONAL_READ_TIMEOUT, self.send_once(&request)).await.ok()?.ok()?;
+        Some(String::from_utf8_lossy(&response.body).into_owned())
+    }
+
+    /// Opens a stream in one attempt. The caller starts over when it breaks.
+    pub(crate) async fn open_stream(&self, request: &ApiRequest) -> Result<StreamingResponse, ApiError> {
+        self.transport.send(request).await
+    }
+
+    /// Returns what `trim` keeps of each object that the query selects, and the resource version to watch from.
+    pub(crate) async fn list_pages(
+        &self,
+        query: &ListQuery,
+        trim: impl Fn(Value) -> Value,
+        on_retry: OnRetry<'_>,
+    ) -> Result<(Vec<Value>, String), ApiError> {
+        let mut items = Vec::new();
+        let mut continue_token = String::new();
+        let mut backoff = Backoff::default();
+        loop {
+            let request = ApiRequest::get(query.url(&[("limit", PAGE_SIZE), ("continue", &continue_token)]));
+            let response = match self.send(&request, on_retry).await {
+                // The snapshot that the earlier pages came from has expired, so the list starts again.
+                Err(error) if error.code() == Some(410) => {
+                    on_retry(&error);
+                    sleep(backoff.pause()).await;
+                    items.clear();
+                    continue_token.clear();
+                    continue;
+                }
+                response => response?,
+            };
+            let page: Page<'_> = response.decode()?;
+            for item in page.items.into_iter().flatten() {
+                items.push(trim(decode_item(item, &query.resource)?));
+            }
+            continue_token = page.metadata["continue"].text().to_owned();
+            if continue_token.is_empty() {
+                return Ok((items, page.metadata["resourceVersion"].text().to_owned()));
+            }
+        }
+    }
+}
+
+/// Decodes one item of a list, and gives it the `apiVersion` and `kind` that a list leaves out.
+///
+/// An item that cannot be decoded fails the whole list. If it were left out, it would look like a deleted object.
+fn decode_item(item: &RawValue, resource: &Resource) -> Result<Value, ApiError> {
+    let kind = &resource.kind.kind;
+    let mut object: Map<String, Value> = serde_json::from_str(item.get()).map_err(|error| {
+        let NamedItem { metadata } = serde_json::from_str(item.get()).unwrap_or_default();
+        ApiError::Unreadable(format!("cannot read the {kind} `{}`: {error}", metadata.name))
+    })?;
+    object.insert("apiVersion".into(), resource.api_version().into());
+    object.insert("kind".into(), kind.as_str().into());
+    Ok(Value::Object(object))
+}
