@@ -1,4 +1,4 @@
-//! `settle init`: writes a first cluster file for what a folder holds.
+//! `settle init`, which writes a first cluster file for what a folder holds.
 
 use std::{
     fs::File,
@@ -17,6 +17,7 @@ use settle_sources::{discovery, discovery::Found};
 
 use crate::cli::environment;
 
+/// The commented-out examples that stand under `addons` if the folder holds nothing to install.
 const NO_ADDONS: &str = "    # - name: app
     #   manifests: [k8s/]
     # - name: database
@@ -43,9 +44,8 @@ pub(super) fn run(file: &Path, name: Option<&str>, reporter: &Reporter) -> Resul
     };
     let addons = addons(&discovery::find(&folder, reporter)?, &name);
     let text = cluster_file(&name, &if addons.is_empty() { NO_ADDONS.into() } else { addons.concat() });
-    File::create_new(file).and_then(|mut new| new.write_all(text.as_bytes())).map_err(|error| match error
-        .kind()
-    {
+    let written = File::create_new(file).and_then(|mut new| new.write_all(text.as_bytes()));
+    written.map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => {
             Error::input(format!("{} exists already", file.display())).hint("name another file with -f")
         }
@@ -86,12 +86,12 @@ spec:
     )
 }
 
-/// The text of each entry under `addons`.
+/// Returns the YAML text of each entry under `addons`.
 fn addons(found: &Found, cluster: &str) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     let mut addon = |place: &Path, body: String| {
-        let wish = name_for(place).unwrap_or_else(|| cluster.into());
-        let name = first_free(&wish, |name| names.iter().any(|taken| taken == name));
+        let preferred = name_for(place).unwrap_or_else(|| cluster.into());
+        let name = first_free(&preferred, |name| names.iter().any(|taken| taken == name));
         names.push(name.clone());
         format!("    - name: {}\n{body}", scalar(&name))
     };
@@ -113,14 +113,14 @@ fn addons(found: &Found, cluster: &str) -> Vec<String> {
     addons
 }
 
-/// The wished-for name, with a number after it if it is taken.
-fn first_free(wish: &str, is_taken: impl Fn(&str) -> bool) -> String {
+/// Returns `preferred` if it is free, and otherwise adds the first number that makes it so.
+fn first_free(preferred: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let mut candidates =
-        [wish.to_owned()].into_iter().chain((2..).map(|number| format!("{wish:.55}-{number}")));
+        [preferred.to_owned()].into_iter().chain((2..).map(|number| format!("{preferred:.55}-{number}")));
     candidates.find(|name| !is_taken(name)).unwrap_or_default()
 }
 
-/// The last part of a path as a DNS label, if anything is left of it.
+/// Turns the last part of a path into a DNS label. It returns `None` if that part has no ASCII letters or digits.
 fn name_for(place: &Path) -> Option<String> {
     let last = place.file_name()?.to_string_lossy().to_ascii_lowercase();
     let words: Vec<&str> =
@@ -129,12 +129,13 @@ fn name_for(place: &Path) -> Option<String> {
         .filter(|name| is_dns_label(name))
 }
 
-/// It starts with `./`, so that a chart's folder is not taken for a name in a repository.
+/// Returns a path as YAML. It starts with `./`, so that a chart's folder is not taken for a name in a repository.
 fn path(relative: &Path) -> String {
     scalar(&PathBuf::from(".").join(relative).to_string_lossy())
 }
 
-/// Text as YAML. It is quoted unless it can mean nothing else, and no part of it is taken for a variable.
+/// Returns text as a YAML scalar. It is quoted if YAML could read it as anything but that string, and each `${` in it is
+/// escaped so that it is not taken for a variable.
 fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(|c: char| c.is_ascii_lowercase()) || text.starts_with("./");
     let is_plain = is_plain

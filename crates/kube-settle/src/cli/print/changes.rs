@@ -1,26 +1,25 @@
-//! What an apply would change, as text.
+//! Renders what an apply would change, which is the result of `settle plan` against a cluster.
 
 use console::Style;
 use settle_core::{plan::Plan, text::printable};
 use settle_engine::{DiffKind, ObjectDiff};
 
-use super::{line, plan::waits};
+use super::{line, plan::prerequisite_lines};
 
-pub(in crate::cli) fn text(plan: &Plan, changes: &[ObjectDiff]) -> String {
+/// Returns a heading, the prerequisites and the diff for each object that would change, and then the totals.
+pub(in crate::cli) fn text(plan: &Plan, diffs: &[ObjectDiff]) -> String {
     let prerequisites = plan.prerequisites();
     let mut text = String::new();
-    for ObjectDiff { id, step, kind, reason, text: diff } in
-        changes.iter().filter(|change| change.kind != DiffKind::Unchanged)
-    {
-        let place = step.map(|step| format!(" ({})", plan.objects[step].location)).unwrap_or_default();
-        let heading = line::about(&format!("{id}{place}"), reason);
-        text += &format!("{} {}\n", Style::new().bold().apply_to(kind.name()), printable(&heading));
-        text.extend(
-            step.iter()
-                .flat_map(|step| waits(plan, &prerequisites[*step]))
-                .map(|line| format!("{}\n", printable(&line))),
-        );
-        for line in diff.lines() {
+    for diff in diffs.iter().filter(|diff| diff.kind != DiffKind::Unchanged) {
+        let place = diff.step.map(|step| format!(" ({})", plan.objects[step].location)).unwrap_or_default();
+        let heading = line::with_reason(&format!("{}{place}", diff.id), &diff.reason);
+        text += &format!("{} {}\n", Style::new().bold().apply_to(diff.kind.name()), printable(&heading));
+        if let Some(step) = diff.step {
+            for line in prerequisite_lines(plan, &prerequisites[step]) {
+                text += &format!("{}\n", printable(&line));
+            }
+        }
+        for line in diff.text.lines() {
             let style = match line.as_bytes() {
                 [b'+', ..] => Style::new().green(),
                 [b'-', ..] => Style::new().red(),
@@ -30,16 +29,17 @@ pub(in crate::cli) fn text(plan: &Plan, changes: &[ObjectDiff]) -> String {
         }
         text += "\n";
     }
-    let total = |verb: DiffKind| changes.iter().filter(|change| change.kind == verb).count();
-    let verbs = [DiffKind::Create, DiffKind::Update, DiffKind::Recreate, DiffKind::Restart, DiffKind::Prune];
-    let parts: Vec<String> = verbs
-        .into_iter()
-        .filter(|verb| total(*verb) > 0)
-        .map(|verb| format!("{} to {}", total(verb), verb.name()))
-        .collect();
-    format!(
-        "{text}{}, {} unchanged\n",
-        if parts.is_empty() { "No changes".into() } else { parts.join(", ") },
-        total(DiffKind::Unchanged)
-    )
+    text + &totals(diffs)
+}
+
+fn totals(diffs: &[ObjectDiff]) -> String {
+    let total = |kind: DiffKind| diffs.iter().filter(|diff| diff.kind == kind).count();
+    let changes: Vec<String> =
+        [DiffKind::Create, DiffKind::Update, DiffKind::Recreate, DiffKind::Restart, DiffKind::Prune]
+            .into_iter()
+            .filter(|kind| total(*kind) > 0)
+            .map(|kind| format!("{} to {}", total(kind), kind.name()))
+            .collect();
+    let changes = if changes.is_empty() { "No changes".into() } else { changes.join(", ") };
+    format!("{changes}, {} unchanged\n", total(DiffKind::Unchanged))
 }

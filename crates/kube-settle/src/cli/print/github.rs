@@ -1,22 +1,23 @@
-//! Workflow commands for GitHub Actions.
+//! Renders the workflow commands with which GitHub Actions folds a log and annotates files.
 
 use settle_core::{Error, Location, text::printable};
 
 use super::error;
 
 pub(super) const END_GROUP: &str = "::endgroup::\n";
-/// GitHub shows no more for one step.
+/// GitHub shows no more than this many error annotations for one step.
 const MAX_ANNOTATIONS: usize = 10;
 
 pub(super) fn group(title: &str) -> String {
-    format!("::group::{}\n", data(title))
+    format!("::group::{}\n", escape_data(title))
 }
 
 pub(super) fn warning(message: &str) -> String {
-    format!("::warning::{}\n", data(&printable(message)))
+    format!("::warning::{}\n", escape_data(&printable(message)))
 }
 
-/// One annotation for each object, on its line of its manifest, or else one for the error as a whole.
+/// Returns an annotation for each object in the error, placed on its line of its manifest. An error that is about no
+/// object gets one annotation as a whole.
 pub(super) fn annotations(error: &Error) -> String {
     if error.problems.is_empty() {
         let lines = [&error.message].into_iter().chain(&error.details).chain(&error.hint);
@@ -29,26 +30,29 @@ pub(super) fn annotations(error: &Error) -> String {
             annotation(
                 &problem.object.to_string(),
                 problem.location.as_ref(),
-                &error::problem(problem).join("\n"),
+                &error::problem_lines(problem).join("\n"),
             )
         })
         .collect()
 }
 
 fn annotation(title: &str, location: Option<&Location>, message: &str) -> String {
-    let place = location.map(|Location { file, line, .. }| format!("file={},line={line},", property(file)));
+    let place =
+        location.map(|Location { file, line, .. }| format!("file={},line={line},", escape_property(file)));
     format!(
         "::error {}title={}::{}\n",
         place.unwrap_or_default(),
-        property(title),
-        data(message.trim_start())
+        escape_property(title),
+        escape_data(message.trim_start())
     )
 }
 
-fn data(text: &str) -> String {
+/// Escapes the message of a workflow command.
+fn escape_data(text: &str) -> String {
     text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
 }
 
-fn property(text: &str) -> String {
-    data(&printable(text)).replace(':', "%3A").replace(',', "%2C")
+/// Escapes the value of a workflow command's property, such as its `title`.
+fn escape_property(text: &str) -> String {
+    escape_data(&printable(text)).replace(':', "%3A").replace(',', "%2C")
 }

@@ -1,4 +1,4 @@
-//! An event as text: one line, or a few for a diagnosis.
+//! Renders an event as one line of text, or as a few lines if it is a diagnosis.
 
 use std::fmt::Display;
 
@@ -9,12 +9,13 @@ use settle_core::{
     verdict::State,
 };
 
-/// `None` for an event that is not worth a line.
+/// Returns the text for an event, or `None` if the event is not worth a line.
 pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
     let plain = Style::new();
     Some(match event {
         Event::Note { message, .. } => printable(message).into(),
         Event::Warning { message, .. } => labelled("warning:", plain.yellow().bold(), message),
+        // A log gets a line only at the start, the middle and the end of a download.
         Event::Download { name, received, total, .. }
             if (received * 100 / total.max(&1)).is_multiple_of(50) =>
         {
@@ -26,14 +27,16 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
         }
         Event::Object { object, action, reason, .. } => {
             let word = format!("{action:?}").to_lowercase();
-            labelled(&format!("{word:10}"), plain.cyan(), &about(object, reason))
+            labelled(&format!("{word:10}"), plain.cyan(), &with_reason(object, reason))
         }
         Event::Verdict { verdict: State::Ready, reason, .. } if reason.is_empty() && !verbose => return None,
-        Event::Verdict { object, verdict, reason, .. } => verdict_line(*verdict, &about(object, reason)),
+        Event::Verdict { object, verdict, reason, .. } => {
+            verdict_line(*verdict, &with_reason(object, reason))
+        }
         Event::Cluster { verdict, reason, .. } => verdict_line(*verdict, &format!("cluster: {reason}")),
         Event::Diagnosis { object, causes, .. } if !causes.is_empty() => {
             let heading = labelled(&format!("{:10}", "why"), plain.yellow(), &object.to_string());
-            super::error::causes(object, causes)
+            super::error::cause_lines(object, causes)
                 .iter()
                 .fold(heading, |text, line| format!("{text}\n{:15}{line}", ""))
         }
@@ -56,7 +59,11 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
                 .collect::<Vec<_>>()
                 .join(": ");
             let style = if *state == StepState::Failed { plain.red() } else { plain.cyan() };
-            labelled(&format!("{:10}", format!("{state:?}").to_lowercase()), style, &about(&subject, reason))
+            labelled(
+                &format!("{:10}", format!("{state:?}").to_lowercase()),
+                style,
+                &with_reason(&subject, reason),
+            )
         }
         Event::Api { available: true, .. } => "the API server is back".into(),
         Event::Api { reason, .. } => {
@@ -66,8 +73,8 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
     })
 }
 
-/// A phase event in full.
-pub(super) fn status(event: &Event) -> Vec<String> {
+/// Returns the lines with which `settle status` shows a phase event in full, or none for any other event.
+pub(super) fn phase_lines(event: &Event) -> Vec<String> {
     let Event::Phase { phase, observed_generation, conditions, changes, operation, .. } = event else {
         return Vec::new();
     };
@@ -75,18 +82,18 @@ pub(super) fn status(event: &Event) -> Vec<String> {
         conditions.iter().map(|condition| format!("{}={}", condition.r#type, condition.status)).collect();
     let heading =
         format!("{:10} {phase:?} at generation {observed_generation} ({})", "phase", conditions.join(", "));
-    let left = changes
-        .iter()
-        .filter(|change| Some(*change) != operation.as_ref())
-        .map(|change| format!("{:10} {change}", "to do"));
-    [heading]
-        .into_iter()
-        .chain(operation.iter().map(|operation| format!("{:10} {operation}", "in flight")))
-        .chain(left)
-        .collect()
+    let mut lines = vec![heading];
+    if let Some(operation) = operation {
+        lines.push(format!("{:10} {operation}", "in flight"));
+    }
+    for change in changes.iter().filter(|change| Some(*change) != operation.as_ref()) {
+        lines.push(format!("{:10} {change}", "to do"));
+    }
+    lines
 }
 
-pub(super) fn about(object: &impl Display, reason: &str) -> String {
+/// Returns `object: reason`, or only the object if the reason is empty.
+pub(super) fn with_reason(object: &impl Display, reason: &str) -> String {
     if reason.is_empty() { object.to_string() } else { format!("{object}: {reason}") }
 }
 

@@ -1,4 +1,4 @@
-//! The view on a terminal: what is done scrolls by, and what is awaited stays at the bottom.
+//! Shows progress on a terminal. What is done scrolls by, and what the run is waiting for stays at the bottom.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -14,17 +14,18 @@ use settle_core::{
     verdict::State,
 };
 
-use super::{error, line};
+use super::{error, line, run_state::Subject};
 
+/// How many rows at the bottom of the terminal may show what is pending.
 const MAX_ROWS: usize = 16;
 
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Keeps the view off the terminal until it is dropped.
+/// A guard that keeps the view off the terminal until it is dropped.
 pub(super) struct Hidden;
 
 pub(super) fn hide() -> Hidden {
-    let _not_a_terminal_any_more = SCREEN.clear();
+    let _ = SCREEN.clear();
     SCREEN.set_draw_target(ProgressDrawTarget::hidden());
     Hidden
 }
@@ -36,17 +37,18 @@ impl Drop for Hidden {
 }
 
 #[derive(Default)]
-pub(super) struct Live {
-    /// Made at the first event, so that nothing is drawn over a prompt.
+pub(super) struct LiveView {
+    /// The spinner with the rows under it. It is made at the first event, so that nothing is drawn over a prompt.
     status: Option<ProgressBar>,
     downloads: BTreeMap<String, ProgressBar>,
+    /// How many objects the run is to apply.
     planned: usize,
     applied: HashSet<ObjectId>,
     ready: HashSet<ObjectId>,
-    /// Lines for what is awaited. The cluster has no id, and comes first.
-    pending: BTreeMap<Option<ObjectId>, String>,
-    /// The lines that go under those.
-    causes: BTreeMap<Option<ObjectId>, Vec<String>>,
+    /// The line for each subject that is pending.
+    pending: BTreeMap<Subject, String>,
+    /// The lines that say why a subject is pending, which go under its own.
+    causes: BTreeMap<Subject, Vec<String>>,
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -55,11 +57,14 @@ fn style(template: &str) -> ProgressStyle {
         .progress_chars("=> ")
 }
 
-impl Live {
+impl LiveView {
     pub(super) fn show(&mut self, event: &Event) {
         let mut line = line::render(event, false);
         match event {
-            Event::Download { name, received, total, .. } => return self.download(name, *received, *total),
+            Event::Download { name, received, total, .. } => {
+                self.show_download(name, *received, *total);
+                return;
+            }
             Event::Planned { objects, .. } => self.planned = *objects,
             Event::Object {
                 object, action: Action::Created | Action::Updated | Action::Unchanged, ..
@@ -68,16 +73,18 @@ impl Live {
             }
             Event::Diagnosis { object, causes, .. } => {
                 line = None;
-                self.causes.insert(Some(object.clone()), error::causes(object, causes));
+                self.causes.insert(Some(object.clone()), error::cause_lines(object, causes));
             }
             Event::Deselected { object, .. } | Event::Object { object, action: Action::Deleted, .. } => {
-                drop(self.pending.remove(&Some(object.clone())))
+                self.pending.remove(&Some(object.clone()));
             }
             Event::Cluster { verdict, .. } => self.track(None, *verdict, &mut line),
             Event::Verdict { object, verdict, .. } => {
-                self.ready.remove(object);
-                self.ready
-                    .extend((verdict.passes() && self.applied.contains(object)).then(|| object.clone()));
+                if verdict.passes() && self.applied.contains(object) {
+                    self.ready.insert(object.clone());
+                } else {
+                    self.ready.remove(object);
+                }
                 self.track(Some(object.clone()), *verdict, &mut line);
             }
             _ => {}
@@ -90,17 +97,20 @@ impl Live {
             bar
         });
         status.set_message(message);
-        line.into_iter().for_each(|line| status.println(line));
+        if let Some(line) = line {
+            status.println(line);
+        }
     }
 
-    /// Keeps a pending line at the bottom, instead of letting it scroll.
-    fn track(&mut self, subject: Option<ObjectId>, state: State, line: &mut Option<String>) {
+    /// If the subject is pending, this takes its `line` and keeps it at the bottom. Otherwise the line is left to scroll by.
+    fn track(&mut self, subject: Subject, state: State, line: &mut Option<String>) {
         match line.take_if(|_| state == State::Pending) {
             Some(line) => self.pending.insert(subject, line),
             None => self.pending.remove(&subject),
         };
     }
 
+    /// Returns the counts, and under them as many of the pending subjects as fit on the terminal.
     fn message(&self) -> String {
         let (height, width) = Term::stderr().size();
         let rows = MAX_ROWS.min(usize::from(height).saturating_sub(4));
@@ -126,12 +136,13 @@ impl Live {
             lines.extend(block.map(|line| truncate_str(line, width.into(), "…").into_owned()));
             shown += 1;
         }
-        lines
-            .extend((self.pending.len() > shown).then(|| format!("and {} more", self.pending.len() - shown)));
+        if self.pending.len() > shown {
+            lines.push(format!("and {} more", self.pending.len() - shown));
+        }
         lines.join("\n")
     }
 
-    fn download(&mut self, name: &str, received: u64, total: u64) {
+    fn show_download(&mut self, name: &str, received: u64, total: u64) {
         let bar = self.downloads.entry(name.into()).or_insert_with(|| {
             let bar =
                 ProgressBar::new(total).with_style(style("{msg:26} [{bar:24.cyan}] {bytes}/{total_bytes}"));
@@ -140,12 +151,12 @@ impl Live {
         bar.set_position(received);
         if received >= total {
             bar.finish_and_clear();
-            let _not_a_terminal_any_more = SCREEN.println(format!("downloaded {name}"));
+            let _ = SCREEN.println(format!("downloaded {name}"));
         }
     }
 }
 
-impl Drop for Live {
+impl Drop for LiveView {
     fn drop(&mut self) {
         self.downloads.values().chain(&self.status).for_each(ProgressBar::finish_and_clear);
     }

@@ -1,12 +1,12 @@
-//! A plan as text, JSON, DOT or Mermaid.
+//! Renders a plan's order as text, or as a graph in DOT or Mermaid.
 
 use settle_core::{
     plan::{Edge, Gate, Plan, Reason},
     text::{count, printable},
 };
 
-/// How many like edges are listed under a step before they are only counted.
-const MAX_ALIKE: usize = 4;
+/// If more of a step's prerequisites than this have the same reason, they are counted instead of listed.
+const MAX_WITH_SAME_REASON: usize = 4;
 
 pub(in crate::cli) fn text(plan: &Plan) -> String {
     let prerequisites = plan.prerequisites();
@@ -14,7 +14,7 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
     for &step in &plan.order {
         let place = plan.objects.get(step).map(|object| format!(" ({})", object.location));
         lines.push(plan.label(step) + &place.unwrap_or_default());
-        lines.extend(waits(plan, &prerequisites[step]));
+        lines.extend(prerequisite_lines(plan, &prerequisites[step]));
     }
     lines.extend([
         String::new(),
@@ -23,12 +23,12 @@ pub(in crate::cli) fn text(plan: &Plan) -> String {
     lines.iter().map(|line| format!("{}\n", printable(line))).collect()
 }
 
-/// The lines that say what a step waits for.
-pub(super) fn waits(plan: &Plan, edges: &[Edge]) -> Vec<String> {
+/// Returns the lines that say what a step waits for, given the edges that lead to it.
+pub(super) fn prerequisite_lines(plan: &Plan, edges: &[Edge]) -> Vec<String> {
     let mut edges = edges.to_vec();
     edges.sort_by_key(|edge| edge.reason);
     let describe = |alike: &[Edge]| match alike.len() {
-        many if many > MAX_ALIKE && alike[0].reason != Reason::Webhook => {
+        many if many > MAX_WITH_SAME_REASON && alike[0].reason != Reason::Webhook => {
             vec![format!("  after {}: {}", count(many, "object"), alike[0].reason)]
         }
         _ => alike
@@ -70,6 +70,7 @@ pub(in crate::cli) fn mermaid(plan: &Plan) -> String {
     lines.join("\n") + "\n"
 }
 
+/// Returns the label of an edge in a graph.
 fn caption(edge: &Edge) -> String {
     if edge.reason == Reason::Member { edge.gate.to_string() } else { edge.reason.to_string() }
 }

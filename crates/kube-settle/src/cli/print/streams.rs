@@ -1,0 +1,40 @@
+//! The only functions that write to standard output and standard error.
+
+use std::{
+    io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use serde_json::Value;
+use settle_core::{Error, Result};
+
+/// A write to standard output has failed, so the program must not exit with success.
+static RESULT_IS_LOST: AtomicBool = AtomicBool::new(false);
+
+/// Writes to standard output. A failure does not end the run, which may be halfway through changing a cluster. A closed
+/// pipe, as from `| head`, is not even counted as one.
+pub(in crate::cli) fn result(text: &str) {
+    let mut stdout = io::stdout().lock();
+    if let Err(error) = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+        && error.kind() != io::ErrorKind::BrokenPipe
+        && !RESULT_IS_LOST.swap(true, Relaxed)
+    {
+        progress(&format!("error: cannot write to standard output: {error}\n"));
+    }
+}
+
+/// Returns true if any part of the result could not be written.
+pub(in crate::cli) fn is_result_lost() -> bool {
+    RESULT_IS_LOST.load(Relaxed)
+}
+
+/// Writes to standard error. A failure is ignored, since there is nowhere left to report it.
+pub(super) fn progress(text: &str) {
+    let _ = io::stderr().lock().write_all(text.as_bytes());
+}
+
+/// Returns `value` as YAML in which no value is folded, because scripts pick keys out of a kubeconfig line by line.
+pub(in crate::cli) fn to_yaml(value: &Value) -> Result<String> {
+    serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })
+        .map_err(|error| Error::failed(format!("cannot write YAML: {error}")))
+}
