@@ -6,8 +6,9 @@ use serde_json::Value;
 use settle_core::{Error, Json};
 use settle_kube::cache::{Cache, SyncState};
 use tokio::{sync::watch, task::JoinSet, time::Instant};
+use tracing::Instrument;
 
-use super::{context::Operator, names::clusters, worker};
+use super::{context::Operator, names::clusters, supervisor::supervise, worker::Worker};
 
 /// Spawns a worker into `workers` for each resource, and sends it each new generation of that resource. A worker's
 /// channel closes, which stops it, when its resource is deleted or this future is dropped.
@@ -20,7 +21,8 @@ pub(super) async fn run(operator: &Arc<Operator>, workers: &mut JoinSet<()>) -> 
     loop {
         tokio::select! {
             _ = cache.changed() => {}
-            Some(Err(error)) = workers.join_next() => return Error::failed(format!("a worker has broken: {error}")),
+            // This only frees the task of a worker whose resource has been deleted.
+            Some(_) = workers.join_next() => continue,
         }
         if let Some(error) = cache[store].lasting_refusal(Instant::now()) {
             return error
@@ -54,6 +56,7 @@ fn spawn_worker(
     workers: &mut JoinSet<()>,
 ) -> watch::Sender<Value> {
     let (sender, receiver) = watch::channel(resource.clone());
-    workers.spawn(worker::run(operator.clone(), receiver));
+    let span = tracing::debug_span!("worker", namespace = resource.namespace(), name = resource.name());
+    workers.spawn(supervise(Worker { operator: operator.clone() }, receiver).instrument(span));
     sender
 }

@@ -26,6 +26,7 @@ type Label = [(&'static str, &'static str); 1];
 pub(super) struct Metrics {
     registry: Registry,
     pub(super) is_leader: Gauge,
+    pub(super) worker_panics: Counter,
     clusters_by_phase: Family<Label, Gauge>,
     reconciles_in_flight: Gauge,
     reconciles_by_result: Family<Label, Counter>,
@@ -46,6 +47,7 @@ impl Metrics {
         let mut metrics = Self {
             registry: Registry::with_prefix("settle"),
             is_leader: Gauge::default(),
+            worker_panics: Counter::default(),
             clusters_by_phase: Family::default(),
             reconciles_in_flight: Gauge::default(),
             reconciles_by_result: Family::default(),
@@ -65,6 +67,7 @@ impl Metrics {
             metrics.reconciles_by_result.clone(),
         );
         registry.register("pass_duration_seconds", "How long they took", metrics.reconcile_seconds.clone());
+        registry.register("worker_panics", "Workers that have panicked", metrics.worker_panics.clone());
         metrics
     }
 

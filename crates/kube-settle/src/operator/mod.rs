@@ -2,7 +2,7 @@
 //!
 //! The replicas elect a leader. The leader's [`controller`] runs one [`worker`] for each resource, and the worker decides
 //! when to [`reconcile`] it. Between reconciles a worker only watches its cluster, which does not count against the
-//! [`concurrency`] limit.
+//! [`concurrency`] limit. Each worker has a [`supervisor`], which restarts it if it panics.
 
 mod backoff;
 mod concurrency;
@@ -17,6 +17,7 @@ mod names;
 mod reconcile;
 mod settings;
 mod status_store;
+mod supervisor;
 mod time_limit;
 mod worker;
 

@@ -19,6 +19,7 @@ use crate::{api, request::Converge};
 const MIN_READY_TIME: Duration = Duration::from_secs(10);
 
 /// Says when a resource should be reconciled next.
+#[derive(Debug)]
 pub(super) enum Requeue {
     /// The reconcile was cancelled to let others run. It is queued again at once, and may run for longer next time.
     WithLongerTimeSlice,

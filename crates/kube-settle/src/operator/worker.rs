@@ -13,6 +13,7 @@ use super::{
     context::Operator,
     inputs::Inputs,
     reconcile::{Reconcile, Requeue, cancel},
+    supervisor::Supervised,
 };
 use crate::request::Converge;
 
@@ -31,8 +32,30 @@ enum Change {
     Closed,
 }
 
+/// The worker for one resource.
+pub(super) struct Worker {
+    pub(super) operator: Arc<Operator>,
+}
+
+impl Supervised for Worker {
+    async fn run(&self, latest: watch::Receiver<Value>) {
+        keep_reconciled(&self.operator, latest).await;
+    }
+
+    /// Counts the panic, and records it in the resource's status as a failed reconcile. The panic's own message goes only
+    /// to standard error, because more people may read a status.
+    async fn report_panic(&self, resource: &Value) {
+        self.operator.metrics.worker_panics.inc();
+        let error =
+            Error::failed("Settle has a bug: its work on this resource panicked, and will be restarted")
+                .hint("the operator's log says where");
+        let reconcile = Reconcile { operator: &self.operator, resource, interrupt: &Interrupt::default() };
+        Box::pin(reconcile.run(Err(error), FIRST_TIME_SLICE)).await;
+    }
+}
+
 /// Keeps the resource in `latest` reconciled, until the sender of that channel is dropped.
-pub(super) async fn run(operator: Arc<Operator>, mut latest: watch::Receiver<Value>) {
+async fn keep_reconciled(operator: &Operator, mut latest: watch::Receiver<Value>) {
     loop {
         let resource = latest.borrow_and_update().clone();
         let mut inputs = Inputs::watch(&operator.client, &resource).await;
@@ -47,7 +70,7 @@ pub(super) async fn run(operator: Arc<Operator>, mut latest: watch::Receiver<Val
                 () = inputs.changed() => Change::Updated,
             }
         };
-        if reconcile_until(next_change, &operator, &resource, request).await == Change::Closed {
+        if reconcile_until(next_change, operator, &resource, request).await == Change::Closed {
             return;
         }
     }
@@ -77,6 +100,7 @@ async fn reconcile_until(
                 return change;
             }
         };
+        tracing::debug!(?requeue, "the reconcile has ended");
         let delay = match requeue {
             Requeue::WithLongerTimeSlice => {
                 time_slice = MAX_TIME_SLICE.min(time_slice * 2);
