@@ -35,7 +35,7 @@ pub struct Found {
 pub struct Kustomization {
     pub folder: PathBuf,
     /// An earlier kustomization that builds on the same base, and so would make the same objects.
-    pub rival: Option<PathBuf>,
+    pub same_base_as: Option<PathBuf>,
 }
 
 /// Searches the folder `root` and all below it.
@@ -97,10 +97,10 @@ fn top_kustomizations(inputs: &InputsByKustomization) -> Vec<Kustomization> {
     for folder in inputs.keys().filter(|folder| !is_input(folder, inputs)) {
         let bases = all_inputs(folder, inputs);
         let shares_a_base = |other: &&Kustomization| {
-            other.rival.is_none() && !all_inputs(&other.folder, inputs).is_disjoint(&bases)
+            other.same_base_as.is_none() && !all_inputs(&other.folder, inputs).is_disjoint(&bases)
         };
-        let rival = found.iter().find(shares_a_base).map(|other| other.folder.clone());
-        found.push(Kustomization { folder: folder.clone(), rival });
+        let same_base_as = found.iter().find(shares_a_base).map(|other| other.folder.clone());
+        found.push(Kustomization { folder: folder.clone(), same_base_as });
     }
     found
 }

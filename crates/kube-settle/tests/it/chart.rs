@@ -149,7 +149,7 @@ fn a_chart_installs_upgrades_and_deletes_with_its_hooks() {
     assert!(!cluster.has("crd widgets.charted.test") && !cluster.has("mutatingwebhookconfiguration charted"));
 }
 
-const SURROUNDINGS: &str = r#"apiVersion: v1
+const CAPABILITIES_TEMPLATE: &str = r#"apiVersion: v1
 kind: ConfigMap
 metadata: {name: {{ .Release.Name }} }
 data:
@@ -162,7 +162,7 @@ data:
 #[test]
 fn a_chart_sees_the_cluster_and_its_values_wherever_it_comes_from() {
     let cluster = Cluster::shared(SETTLE, "rendered");
-    chart(&cluster, &[("templates/c.yaml", SURROUNDINGS)]);
+    chart(&cluster, &[("templates/c.yaml", CAPABILITIES_TEMPLATE)]);
     cluster.put(&config_map("there", "a: live"));
     cluster.write("values.yaml", "one: file\ntwo: file\n");
     cluster.write("crd.yaml", widget_crd("rendered.test", "Namespaced", ""));

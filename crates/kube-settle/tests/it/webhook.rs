@@ -5,7 +5,7 @@ use settle_testbed::{Cluster, Sandbox, eventually, manifests::*, webhook::Webhoo
 
 use crate::SETTLE;
 
-const TWINS: &str = "mutatingwebhookconfigurations -l kubesettle.dev/probe-run";
+const PROBE_WEBHOOKS: &str = "mutatingwebhookconfigurations -l kubesettle.dev/probe-run";
 const OPEN: &str = "failurePolicy: Ignore";
 
 fn is_seen(cluster: &Cluster, object: &str) -> bool {
@@ -30,7 +30,7 @@ fn a_fail_open_webhook_holds_back_what_it_intercepts_and_nothing_else() {
     assert!(!cluster.has("configmap held"));
     hook.listen();
     apply.finish().exits(0).says("proved to serve");
-    assert!(is_seen(&cluster, "configmap held") && !cluster.has(TWINS));
+    assert!(is_seen(&cluster, "configmap held") && !cluster.has(PROBE_WEBHOOKS));
 
     cluster
         .settle("apply -f in.yaml -v")
@@ -49,11 +49,11 @@ fn a_twin_that_a_kill_leaves_is_harmless_and_the_next_run_removes_it() {
     interrupted.until_it_says("connection refused");
     interrupted.signal("INT");
     interrupted.finish().exits(130);
-    assert!(!cluster.has(TWINS));
+    assert!(!cluster.has(PROBE_WEBHOOKS));
 
     cluster.kubectl("delete -f in.yaml");
     cluster.start("apply -f in.yaml").until_it_says("connection refused");
-    assert!(cluster.has(TWINS));
+    assert!(cluster.has(PROBE_WEBHOOKS));
     cluster.put(
         &(config_map("c", "")
             + &object(
@@ -65,7 +65,7 @@ fn a_twin_that_a_kill_leaves_is_harmless_and_the_next_run_removes_it() {
     );
     cluster.write("other.yaml", object("v1", "Namespace", "other", ""));
     cluster.settle("apply -f other.yaml").exits(0);
-    assert!(!cluster.has(TWINS));
+    assert!(!cluster.has(PROBE_WEBHOOKS));
 }
 
 #[test]

@@ -105,8 +105,8 @@ fn addons(found: &Found, cluster: &str) -> Vec<String> {
     }
     for kustomization in &found.kustomizations {
         let mut body = format!("      kustomize: {}\n", path(&kustomization.folder));
-        if let Some(rival) = &kustomization.rival {
-            body += &format!("      enabled: false # It has the same base as {}.\n", path(rival));
+        if let Some(same_base_as) = &kustomization.same_base_as {
+            body += &format!("      enabled: false # It has the same base as {}.\n", path(same_base_as));
         }
         addons.push(addon(&kustomization.folder, body));
     }

@@ -71,7 +71,7 @@ impl RuleSpec {
         }
         let has_tests = self.ready.is_some() || self.pending.is_some() || self.failed.is_some();
         if self.waive && has_tests {
-            return Err(error("waive", "a rule that waives cannot also judge")
+            return Err(error("waive", "a rule with `waive` cannot also have conditions")
                 .hint("remove `waive`, or `ready`, `pending` and `failed`"));
         }
         if !self.waive && !has_tests {
