@@ -29,7 +29,7 @@ enum Form {
 
 struct Case {
     name: &'static str,
-    /// One input after the other, for this namespace.
+    /// Returns the inputs that are applied one after another, given the namespace.
     inputs: fn(&str, Form) -> Vec<String>,
     is_right: fn(&Cluster, &str) -> bool,
 }

@@ -53,7 +53,7 @@ fn round(nodes: usize) -> [f64; 6] {
     [first, seconds("up --stable-for 0"), again, stop, down, memory]
 }
 
-/// The proportional set size, in which a page that several processes share counts once.
+/// Returns the proportional set size of a process, in which a page that several processes share counts once.
 fn megabytes(pid: &str) -> f64 {
     let summary = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
     let kibibytes = summary.lines().find_map(|line| line.strip_prefix("Pss:")).unwrap();

@@ -1,6 +1,6 @@
 //! Takes a Kubernetes cluster from nothing, or from "just created", to really ready.
 //!
-//! [`converge`] does what `settle up` does, and [`apply`], [`wait`] and [`status`] do what the commands of
+//! [`converge`] does what `settle up` does, and [`apply()`], [`wait()`] and [`status`] do what the commands of
 //! those names do. Each reports what happens as [`Event`]s, prints nothing, and needs a Tokio runtime.
 //!
 //! ```no_run

@@ -164,15 +164,15 @@ impl Inventory {
     pub fn forget(&mut self, members: &[ObjectId], kept: &BTreeMap<ObjectId, InventoryAction>) {
         for id in members {
             match kept.get(id) {
-                None | Some(InventoryAction::Forgotten) => {
+                None | Some(InventoryAction::Remove) => {
                     self.members.remove(id);
                 }
-                Some(InventoryAction::Spared) => {
+                Some(InventoryAction::MarkSpared) => {
                     if let Some(member) = self.members.get_mut(id) {
                         member.spared = true;
                     }
                 }
-                Some(InventoryAction::Member) => {}
+                Some(InventoryAction::Leave) => {}
             }
         }
         self.releases

@@ -1,4 +1,5 @@
-//! Reads pods and pod templates: their containers, and the ConfigMaps, Secrets and claims that they refer to.
+//! Answers questions about pods and pod templates, such as which containers they have, which ConfigMaps, Secrets and
+//! claims they refer to, and which workload a pod belongs to.
 
 use serde_json::Value;
 

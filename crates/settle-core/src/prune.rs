@@ -48,11 +48,11 @@ pub struct Keep {
 #[derive(Clone, Copy, PartialEq)]
 pub enum InventoryAction {
     /// The entry is removed, since the object is no longer ours.
-    Forgotten,
+    Remove,
     /// The entry is marked as spared. The object is considered again only when data is to be deleted.
-    Spared,
+    MarkSpared,
     /// The entry stays as it is, so every run considers the object again.
-    Member,
+    Leave,
 }
 
 /// A check that returns the reason to keep a live object, or `None` if it has no objection to deleting it.
@@ -61,11 +61,11 @@ type PruneFilter = fn(&Value, &PruneOptions) -> Option<String>;
 /// The filters in the order in which they are asked, each with what it means for the inventory if it keeps an
 /// object.
 const FILTERS: [(PruneFilter, InventoryAction); 5] = [
-    (not_provably_ours, InventoryAction::Forgotten),
-    (annotated_to_keep, InventoryAction::Spared),
-    (still_read, InventoryAction::Member),
-    (still_needed, InventoryAction::Spared),
-    (holds_other_data, InventoryAction::Spared),
+    (not_provably_ours, InventoryAction::Remove),
+    (annotated_to_keep, InventoryAction::MarkSpared),
+    (read_by_staying_pods, InventoryAction::Leave),
+    (contains_staying_object, InventoryAction::MarkSpared),
+    (holds_other_data, InventoryAction::MarkSpared),
 ];
 
 /// Returns why `live` must be kept, according to the first filter that objects, or `None` if it may be deleted.
@@ -76,7 +76,7 @@ pub fn keep(live: &Value, options: &PruneOptions) -> Option<Keep> {
 }
 
 /// Keeps a ConfigMap or Secret that the pods of a staying workload cannot start without.
-fn still_read(live: &Value, options: &PruneOptions) -> Option<String> {
+fn read_by_staying_pods(live: &Value, options: &PruneOptions) -> Option<String> {
     options
         .required
         .get(&ObjectId::of(live))
@@ -113,7 +113,7 @@ pub(crate) fn keep_marker(live: &Value) -> Option<String> {
 }
 
 /// Keeps a Namespace or CRD whose deletion would also delete an object that is meant to stay.
-fn still_needed(live: &Value, options: &PruneOptions) -> Option<String> {
+fn contains_staying_object(live: &Value, options: &PruneOptions) -> Option<String> {
     let needs = |id: &&ObjectId| match GroupKind::of(live).pair() {
         kinds::NAMESPACE => id.namespace == live.name(),
         kinds::CRD => id.kind == kinds::defined_by(live),

@@ -186,7 +186,8 @@ impl<'a> Engine<'a> {
         outcome
     }
 
-    /// The inventory goes last, so that a run which stops halfway can be run again.
+    /// Deletes a set's objects, and then Settle's own records of it. The inventory goes last, so that a run which stops
+    /// halfway can be run again.
     async fn delete_members_and_records(
         &self,
         guard: &RunGuard<'_>,

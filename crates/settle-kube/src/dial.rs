@@ -47,7 +47,7 @@ enum HttpVersions {
     Http1,
 }
 
-/// Holds all that it takes to open connections to one API server.
+/// Holds the address, credentials, TLS settings and proxy with which connections to one API server are opened.
 pub(crate) struct Dialer {
     tls: rustls::ClientConfig,
     /// The name to expect in the server's certificate, if it is not the host of the server's URL.

@@ -1,6 +1,7 @@
 //! Says what an error from the API server means, and above all whether the request is worth sending again.
 //!
-//! Nothing here gives up on a transient error. The run's deadline does that, by dropping the request.
+//! This module only classifies. The loop that retries, and its time limit for each class, are in `client/mod.rs`. A
+//! transient error has no limit but the run's deadline, which drops the request.
 //!
 //! The API server tells some causes apart only in the text of its message. Those phrases are matched here and nowhere
 //! else, apart from the answers to a webhook probe.
@@ -21,9 +22,10 @@ pub enum RetryClass {
     Transient,
     /// The error is a 403 or a 404. A starting server says these falsely, so the client believes only a ready one.
     PermanentIfReady,
-    /// The error is a 500 with no known cause. The client asks again, until a ready server has repeated it for a while.
+    /// The error is a 500 with no known cause. The client asks again, until a ready server has repeated it for the
+    /// client's `INTERNAL_ERROR_TIMEOUT`.
     PermanentIfRepeated,
-    /// The credentials were refused. The client asks again for a few seconds.
+    /// The credentials were refused. The client asks again for its `UNAUTHORIZED_TIMEOUT`.
     Unauthenticated,
     /// A webhook did not answer. The client gives up, and its caller may ask again once other work has been done.
     WebhookDown,
@@ -142,7 +144,8 @@ pub fn is_failed_read(error: &ApiError) -> bool {
     matches!(error, ApiError::Unreadable(_)) || classify(error) == RetryClass::PermanentIfRepeated
 }
 
-/// Returns how long a ready server must keep giving this refusal before it is taken as final.
+/// Returns how long a caller should keep trying after the client has returned this error. That is a few seconds for a 403
+/// or a 404, which a new role or kind may yet lift, and zero for anything else.
 pub fn grace_period(error: &ApiError) -> Duration {
     match classify(error) {
         RetryClass::PermanentIfReady => AUTHORIZATION_DELAY,

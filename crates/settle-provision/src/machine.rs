@@ -24,9 +24,9 @@ const OUTPUT_MARKER: &str = "settle begins here";
 
 /// Where a machine's scripts run.
 enum Shell {
-    /// In a local shell, with this working directory.
+    /// They run in a shell on this machine, with this working directory.
     Here(PathBuf),
-    /// In a root shell on another host.
+    /// They run in a root shell on another host, which is reached over SSH.
     Ssh(Box<ssh::Route>),
 }
 

@@ -10,7 +10,8 @@ use crate::{
     meter::{Cost, Meter},
 };
 
-/// Equal numbers of five kinds. They are also written as `chart/templates/all.yaml`, in YAML's block style.
+/// Returns equal numbers of objects of five kinds. They are also written to `chart/templates/all.yaml`, in YAML's block
+/// style.
 pub(crate) fn objects(meter: &Meter, count: usize) -> Vec<Value> {
     let five = |index: usize| {
         let (metadata, labels) = (json!({"name": format!("o{index}")}), json!({"app": format!("o{index}")}));

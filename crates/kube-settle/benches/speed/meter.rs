@@ -132,7 +132,7 @@ impl Meter {
         self.measure(SETTLE.as_ref(), arguments)
     }
 
-    /// curl's arguments for applying `objects`, 32 at a time.
+    /// Returns curl's arguments for applying `objects`, 32 at a time.
     pub(crate) fn curl_applying(&self, objects: &[Value], namespace: &str) -> &'static str {
         let request = |object: &Value| {
             let (version, plural) = (

@@ -14,7 +14,7 @@ use crate::{
     meter::{Meter, median},
 };
 
-/// From a separate watcher seeing the last object ready, to Settle's exit.
+/// Measures the time from a separate watch seeing the last object ready to Settle's exit.
 pub(crate) fn exit() {
     let meter = Meter::new("{}");
     let lag = |round: usize| {
@@ -53,7 +53,8 @@ pub(crate) fn exit() {
     );
 }
 
-/// An empty local cluster, beside its own etcd and API server started bare on empty data.
+/// Times `settle up` of an empty local cluster, and compares that with starting only its etcd and API server on empty
+/// data.
 pub(crate) fn up() {
     let (mut whole, mut bare) = (Vec::new(), Vec::new());
     for _ in 0..3 {

@@ -39,7 +39,8 @@ pub(crate) fn objects() {
     }
 }
 
-/// No controller runs, or it would soon find that these nodes have no kubelets.
+/// Times a wait for thousands of nodes. The controllers are stopped, or they would find that these nodes have no
+/// kubelets.
 pub(crate) fn nodes() {
     let meter = Meter::new("{pools: []}");
     ["controllers", "scheduler"].iter().for_each(|process| meter.kill(process));

@@ -80,7 +80,8 @@ impl ManagedCluster<'_> {
         Err(not_ready(outage.unwrap_or_else(|| "the API server does not answer".into())))
     }
 
-    /// The provider is asked both before and after the addons, so that a change which began in between is not missed.
+    /// Checks the provider and the addons. The provider is asked both before and after the addons, so that a change
+    /// which began in between is not missed.
     async fn check_provider_and_addons(
         &mut self,
         reconciler: &mut Reconciler,

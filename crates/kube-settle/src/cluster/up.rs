@@ -14,8 +14,8 @@ use super::{
     sources::ClusterSources,
 };
 
-/// How long the operator may take to check a stored Ready status. It is less than a reconcile's first turn, after which
-/// the reconcile may have to give way to another.
+/// How long the operator may take to check a stored Ready status. It is less than the 10 seconds after which the
+/// operator may cancel a reconcile to let another one run.
 const STORED_STATUS_CHECK_TIMEOUT: Duration = Duration::from_secs(9);
 
 impl<'a> ManagedCluster<'a> {
@@ -64,7 +64,8 @@ impl<'a> ManagedCluster<'a> {
         }
     }
 
-    /// Reads the addons, and finds whatever is wrong with the input before a cluster is made for it.
+    /// Reads the addons, and makes the checks that need no cluster. That includes rendering and ordering them, unless
+    /// they have charts and the cluster exists. The engine's own checks come later, once it can ask the cluster.
     async fn read_and_check_input(&mut self) -> Result<ClusterSources<'a>> {
         let request = self.request;
         let names_a_kubeconfig = request.kubeconfig.is_some() || request.context.is_some();

@@ -6,7 +6,7 @@ use settle_engine::{DEFAULT_TIMEOUT, Interrupt};
 
 use super::readiness::Readiness;
 
-/// Says which manifests to [`apply`](crate::apply), and to which cluster.
+/// Says which manifests to [`apply`](crate::apply()), and to which cluster.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Apply {

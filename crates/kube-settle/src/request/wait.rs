@@ -6,7 +6,7 @@ use settle_engine::DEFAULT_TIMEOUT;
 
 use super::readiness::Readiness;
 
-/// Says what to [`wait`](crate::wait) for. With no targets and no paths, that is the whole cluster.
+/// Says what to [`wait`](crate::wait()) for. With no targets and no paths, that is the whole cluster.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Wait {

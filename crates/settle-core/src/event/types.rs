@@ -169,6 +169,7 @@ pub enum StepState {
 
 /// How a run ended.
 #[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Summary {
     pub ok: bool,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-/// The number of a step. It indexes [`Plan::objects`], and beyond their end, the milestones.
+/// The number of a step. It is an index into the plan's objects or, beyond their end, into its milestones.
 pub type StepId = usize;
 
 /// Makes the step `after` wait until the step `before` has passed `gate`.
@@ -51,6 +51,9 @@ impl fmt::Display for Gate {
 }
 
 /// Why one step waits for another. `Display` gives the words that `settle plan` shows for each.
+///
+/// The names of the variants are the `reason` of an edge in `settle plan -o json`, so they must not change. Their order
+/// is the one in which a step's prerequisites are listed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reason {
@@ -94,10 +97,15 @@ impl Reason {
         }
     }
 
-    /// Returns true if the edge comes from something that the waiting object itself refers to. Those variants
-    /// are listed first.
+    /// Returns true if the edge comes from something that the waiting object itself refers to.
     pub(super) fn is_reference(self) -> bool {
-        self <= Self::Limits
+        use Reason::*;
+        match self {
+            Namespace | Definition | ApiService | ServiceAccount | Role | Permissions | Config
+            | OptionalConfig | Claim | Class | Limits => true,
+            Policy | Backend | BeforeWebhook | Webhook | Registrar | Conversion | Hook | DependsOn
+            | SyncWave | Needs | Member => false,
+        }
     }
 }
 

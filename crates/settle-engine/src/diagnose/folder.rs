@@ -122,7 +122,8 @@ fn scrub(mut object: Value, mask: &Mask) -> Value {
     object
 }
 
-/// People put passwords in plain variables and arguments too, so only the program and the names of those are kept.
+/// Removes a container's arguments and the values of its variables, because people put passwords in those too. The
+/// program and the names of the variables are kept.
 fn scrub_container(container: &mut Value) {
     for variable in items_mut(container.get_mut("env")) {
         if let Some(value) = variable.get_mut("value") {

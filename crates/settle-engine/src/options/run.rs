@@ -52,8 +52,8 @@ pub struct ClusterRequirements {
     pub system_workloads: bool,
 }
 
-/// Called on every tick. It returns an error if the caller knows that the run cannot succeed, for example because a
-/// process of a local cluster has died.
+/// A check that the run makes on every tick. It returns an error if the caller knows that the run cannot succeed, for
+/// example because a process of a local cluster has died.
 pub type AbortCheck<'a> = &'a mut (dyn FnMut() -> Option<Error> + Send);
 
 /// Why an apply did not succeed.

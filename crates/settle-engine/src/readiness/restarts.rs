@@ -1,4 +1,5 @@
-//! Tracks the pods that have restarted. See [`settle_core::restarts`] for why such a pod does not count at once.
+//! Tracks the pods that have restarted, which count as ready only once they have stayed up for a while. See
+//! [`settle_core::restarts`] for the reason.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 /// Says what must stay ready for the length of the window.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum StabilityScope {
-    /// Everything, and the run must watch the whole window itself.
+    /// Every verdict must be stable, and the run must watch the whole window itself.
     Everything,
-    /// Only the cluster. The time for which it has visibly been stable before the run counts, up to the time for which
-    /// the API server has been serving.
+    /// Only the cluster as a whole must be stable. The time for which it has visibly been stable before the run counts,
+    /// up to the time for which the API server has been serving.
     Cluster { api_server_uptime: Duration },
 }
 

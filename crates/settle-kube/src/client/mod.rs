@@ -1,6 +1,6 @@
 //! The client, which repeats each request until it gets an answer that can be believed.
 //!
-//! This file holds the client's state and its retry loop. The requests themselves are in [`read`] and [`write`].
+//! This file holds the client's state and its retry loop. The requests themselves are in `read.rs` and `write.rs`.
 
 mod read;
 mod response;

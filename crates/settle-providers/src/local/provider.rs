@@ -44,7 +44,8 @@ pub(crate) struct Local {
     reporter: Reporter,
     /// True if this run makes changes. Only such a run tests whether the machine can have real nodes.
     is_writing: bool,
-    /// The version of the cluster's data at the last observation, or `None` if it had no data.
+    /// The Kubernetes version that last ran on the cluster's etcd data, as of the last observation. It is `None` if
+    /// there was no data.
     current_version: Option<Version>,
     /// The Node objects of all pools at the last observation.
     observed_nodes: Vec<Value>,

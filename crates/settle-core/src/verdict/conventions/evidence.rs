@@ -9,7 +9,8 @@ pub(super) struct Evidence {
     strongly_against: Option<String>,
     /// A summary condition such as `Ready` is true.
     strongly_for: Option<String>,
-    /// Trouble in a detail. A controller that wrote a true summary has already taken it into account.
+    /// A detail that looks bad. It ranks below a true summary condition, whose controller has already taken it into
+    /// account.
     weakly_against: Option<String>,
     /// A detail that looks good, such as a phase of `Running`.
     weakly_for: Option<String>,

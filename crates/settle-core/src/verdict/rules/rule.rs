@@ -16,7 +16,8 @@ use crate::{
 #[derive(Debug)]
 pub(super) struct Rule {
     pub(super) selector: Selector,
-    /// The rule applies only to objects for which this is true.
+    /// The rule applies only to objects for which this is true. Without it, the rule applies to every object of its
+    /// kind.
     pub(super) when: Option<Expression>,
     pub(super) action: Action,
 }

@@ -18,7 +18,7 @@ pub(super) struct Change {
 /// The contents of etcd. Restoring a clone of it takes resource versions backwards, as a real restore does.
 #[derive(Clone, Default)]
 pub(super) struct Storage {
-    /// By name. No two objects of a simulation have the same name.
+    /// The objects, by name. No two objects of a simulation have the same name.
     objects: BTreeMap<String, Value>,
     version: u64,
 }

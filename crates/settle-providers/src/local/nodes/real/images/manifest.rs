@@ -15,7 +15,8 @@ pub(super) const OCI_CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 /// The media type of an uncompressed layer.
 pub(super) const OCI_LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 
-/// An image that has been loaded into a cluster.
+/// The record of an image that a cluster has without any registry, because it came from an archive or is built into
+/// Settle.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct LoadedImage {

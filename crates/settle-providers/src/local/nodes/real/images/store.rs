@@ -37,7 +37,7 @@ pub(crate) struct ImageStore {
 }
 
 /// Images that have been read from archives and checked, but that the cluster cannot see until
-/// [`Store::commit`].
+/// [`ImageStore::commit`].
 pub(crate) struct Staged {
     folder: tempfile::TempDir,
     names: ImagesByName,
