@@ -66,6 +66,7 @@ impl<'a> RunGuard<'a> {
         let last_note = parking_lot::Mutex::new(None);
         let on_wait = |holder: &str| {
             let note = format!("waiting for {holder}, which holds the lease {}", set.parent.name);
+            tracing::debug!(holder, "waiting for the lease");
             reporter.note(&note);
             *last_note.lock() = Some(note);
         };

@@ -9,6 +9,8 @@ pub const MAX_IN_FLIGHT: usize = 32;
 pub const STATUS_OUTAGE_TIMEOUT: Duration = Duration::from_secs(6);
 /// How often a run looks again at what time alone can change, such as a retry that has become due.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
+/// How often the log says what a run is waiting for.
+pub(crate) const WAIT_LOG_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a run that has failed waits for its last requests.
 pub(crate) const WIND_DOWN_TIMEOUT: Duration = Duration::from_secs(2);
 

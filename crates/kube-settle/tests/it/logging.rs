@@ -34,6 +34,24 @@ fn twice_verbose_explains_a_stuck_run_and_shows_no_secret() {
 }
 
 #[test]
+fn the_log_gives_the_reason_for_a_refused_write_and_for_a_stuck_deletion() {
+    let cluster = Cluster::shared(SETTLE, "logging-reasons");
+    cluster.write(
+        "in.yaml",
+        object("v1", "Pod", "p", "spec: {serviceAccountName: absent, containers: [{name: c, image: i}]}"),
+    );
+    let mut apply = cluster.start("apply -vv -f in.yaml");
+    apply.until_it_says(
+        "to=\"backing-off\" refusal=\"pods \\\"p\\\" is forbidden: error looking up service account",
+    );
+
+    cluster.write("held.yaml", object("v1", "ConfigMap", "held, finalizers: [test.example/hold]", ""));
+    cluster.settle("apply -f held.yaml --name held").exits(0);
+    let mut delete = cluster.start("delete -vv --name held --yes");
+    delete.until_it_has_said(2, "still waiting for a deletion object=configmap/held");
+}
+
+#[test]
 fn a_malformed_filter_is_a_usage_error() {
     let sandbox = Sandbox::new(SETTLE);
     let outcome = Outcome::of(sandbox.command("schema").env("SETTLE_LOG", "settle_engine=loud"));

@@ -264,10 +264,14 @@ impl Applier {
         let must_be_ready = self.objects.must_be_ready(step);
         let object = &mut self.objects[step];
         let from = object.state.name();
+        let refusal = match &event {
+            ObjectEvent::Refused(_, reason) => Some(reason.text.clone()),
+            _ => None,
+        };
         let (state, effects) = next_state(mem::take(&mut object.state), event, &facts);
         if state.name() != from {
             let _span = tracing::debug_span!("object", id = %object.id).entered();
-            tracing::debug!(from, to = state.name(), "the state changed");
+            tracing::debug!(from, to = state.name(), refusal, "the state changed");
         }
         if state.is_done(must_be_ready) {
             self.unfinished.remove(&step);

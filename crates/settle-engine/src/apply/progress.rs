@@ -70,19 +70,20 @@ impl<'a> Progress<'a> {
             let location = self.manifests()[step].location.clone();
             let mut problem =
                 Problem::new(object.id.clone(), Some(location), reason(object, view, last_error));
-            let waiting = self
-                .objects
-                .schedule
-                .held_back_by(step)
-                .into_iter()
-                .filter_map(|step| self.objects.get(step));
-            problem.held_back = waiting
-                .filter(|object| matches!(object.state, ObjectState::Blocked))
-                .map(|object| object.id.clone())
-                .collect();
+            problem.held_back = self.held_back_by(step);
             problem
         };
         self.in_the_way().map(problem).collect()
+    }
+
+    /// Returns the objects that have not started because they wait for this step, directly or through others.
+    fn held_back_by(self, step: StepId) -> Vec<ObjectId> {
+        let waiting =
+            self.objects.schedule.held_back_by(step).into_iter().filter_map(|step| self.objects.get(step));
+        waiting
+            .filter(|object| matches!(object.state, ObjectState::Blocked))
+            .map(|object| object.id.clone())
+            .collect()
     }
 
     /// Returns the hint that an object has for the user, if it is one of the plan's and has any.
@@ -92,9 +93,11 @@ impl<'a> Progress<'a> {
 
     /// Logs the state of each object that stands in the way, up to `limit` of them.
     pub(crate) fn log_waits(self, view: &ClusterView, limit: usize) {
-        for object in self.in_the_way().take(limit).map(|step| &self.objects[step]) {
+        for step in self.in_the_way().take(limit) {
+            let object = &self.objects[step];
             let reason = reason(object, view, None);
-            tracing::debug!(object = %object.id, state = object.state.name(), reason, "still waiting");
+            let holds_back = self.held_back_by(step).len();
+            tracing::debug!(object = %object.id, state = object.state.name(), reason, holds_back, "still waiting");
         }
     }
 

@@ -11,15 +11,13 @@ use crate::{
     diagnose::{MAX_DIAGNOSED, UnreadyObject},
     guard::ProbeOwner,
     options::{AbortCheck, RunContext},
-    pacing::{TICK, WIND_DOWN_TIMEOUT},
+    pacing::{TICK, WAIT_LOG_INTERVAL, WIND_DOWN_TIMEOUT},
     routes,
     run::{ApiTrouble, Input, Run, StopReason, describe_failure},
 };
 
 /// How long a run that has failed may take to find out why.
 const FINAL_DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(5);
-/// How often the log says what the run is waiting for.
-const WAIT_LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A run, together with the tasks that do its I/O.
 pub(crate) struct EventLoop<'a> {

@@ -20,7 +20,10 @@ use settle_kube::{
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::decide::{PendingDeletion, PruneDecision};
-use crate::{options::RunContext, pacing::MAX_IN_FLIGHT};
+use crate::{
+    options::RunContext,
+    pacing::{MAX_IN_FLIGHT, WAIT_LOG_INTERVAL},
+};
 
 /// An object that takes longer than this to go is reported, with the finalizers that hold it.
 const SLOW_DELETION: Duration = Duration::from_secs(2);
@@ -84,16 +87,22 @@ async fn until_gone(
         remaining.push((store, live));
     }
 
-    let report_at = Instant::now() + SLOW_DELETION;
+    let mut report_at = Instant::now() + SLOW_DELETION;
     let mut has_reported = false;
     while !remaining.is_empty() {
         tokio::select! {
             _ = cache.changed() => {}
-            () = sleep_until(report_at), if !has_reported => {
-                has_reported = true;
+            () = sleep_until(report_at) => {
                 for (_, object) in &remaining {
-                    reporter.verdict(&ObjectId::of(object), State::Pending, &what_holds(object), false);
+                    let id = ObjectId::of(object);
+                    let reason = what_holds(object);
+                    tracing::debug!(object = %id, reason, "still waiting for a deletion");
+                    if !has_reported {
+                        reporter.verdict(&id, State::Pending, &reason, false);
+                    }
                 }
+                has_reported = true;
+                report_at = Instant::now() + WAIT_LOG_INTERVAL;
             }
             () = sleep_until(deadline.at) => return still_there(&remaining),
         }
