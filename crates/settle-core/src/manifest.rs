@@ -13,6 +13,9 @@ use crate::{
 
 /// How many levels deep line numbers are recorded. Two are enough to give each item of a `List` its own line.
 const LINE_DEPTH: usize = 2;
+/// How deeply an object to apply may nest. Settle's JSON parser stops at 128 levels, and what the server sends back is up
+/// to six deeper than what was applied, because of `managedFields` and the watch event around it.
+const MAX_OBJECT_DEPTH: usize = 120;
 
 /// Decodes a file whose objects are to be applied, and runs [`check`] on each.
 pub fn decode(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
@@ -84,7 +87,24 @@ fn flatten(mut body: Value, pointer: &str, lines: &Lines, objects: &mut Vec<Obje
 pub fn check(object: &Object) -> Result<()> {
     check_identity(&object.body).map_err(|error| error.at(&object.location))?;
     let is_secret = object.id.kind.pair() == kinds::SECRET;
-    check_maps(&object.body, is_secret).map_err(|error| error.about(&object.id.short()).at(&object.location))
+    check_maps(&object.body, is_secret)
+        .and_then(|()| check_depth(&object.body))
+        .map_err(|error| error.about(&object.id.short()).at(&object.location))
+}
+
+/// Refuses an object that Settle could write, but could not read back.
+fn check_depth(body: &Value) -> Result<()> {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    if depth(body) > MAX_OBJECT_DEPTH {
+        return Err(Error::input(format!("its fields nest more than {MAX_OBJECT_DEPTH} levels deep")));
+    }
+    Ok(())
 }
 
 /// Checks the API version, the kind, the name and the namespace. Kustomizations and `Chart.yaml` files get an
