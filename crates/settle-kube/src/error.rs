@@ -62,6 +62,9 @@ impl ApiError {
             (Self::Untrusted(_), _) => {
                 error.hint("check the kubeconfig; if the cluster was made anew, fetch it again")
             }
+            (Self::Unreadable(_), _) => error.hint(
+                "Settle reads objects up to 120 levels deep; use kubectl to change or delete a deeper one",
+            ),
             _ => error,
         }
     }

@@ -66,6 +66,7 @@ impl Resource {
             labels: String::new(),
             fields: String::new(),
             is_abridged: false,
+            keeps_unreadable_objects: false,
         }
     }
 }
@@ -81,6 +82,8 @@ pub struct ListQuery {
     pub fields: String,
     /// A cache keeps only part of each object. See [`Self::nodes_in_brief`].
     pub(crate) is_abridged: bool,
+    /// See [`Self::keeping_unreadable_objects`].
+    pub(crate) keeps_unreadable_objects: bool,
 }
 
 impl ListQuery {
@@ -95,6 +98,13 @@ impl ListQuery {
 
     pub fn with_fields(self, selector: impl Into<String>) -> Self {
         Self { fields: selector.into(), ..self }
+    }
+
+    /// Makes an object that cannot be decoded appear with only the metadata that identifies it, where it would otherwise
+    /// fail the whole list. This suits a controller whose objects are independent of each other. No verdict may be drawn
+    /// from such a list.
+    pub fn keeping_unreadable_objects(self) -> Self {
+        Self { keeps_unreadable_objects: true, ..self }
     }
 
     /// Narrows the query to the one object of this name.

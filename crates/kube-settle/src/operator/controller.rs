@@ -15,7 +15,8 @@ use super::{context::Operator, names::clusters, supervisor::supervise, worker::W
 pub(super) async fn run(operator: &Arc<Operator>, workers: &mut JoinSet<()>) -> Error {
     let mut cache = Cache::new(&operator.client);
     let namespace = operator.settings.namespace.as_deref().unwrap_or_default();
-    let store = cache.watch(clusters().in_namespace(namespace));
+    // A resource that cannot be decoded fails in its own worker, which reads it again before it does anything.
+    let store = cache.watch(clusters().in_namespace(namespace).keeping_unreadable_objects());
     // The key is the UID, so a resource that is deleted and made again under the same name gets a new worker.
     let mut senders: HashMap<String, watch::Sender<Value>> = HashMap::new();
     loop {

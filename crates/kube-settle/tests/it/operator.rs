@@ -90,6 +90,19 @@ fn it_undoes_drift_follows_config_and_cleans_up_as_told() {
 }
 
 #[test]
+fn a_resource_that_cannot_be_decoded_holds_up_no_other() {
+    let (cluster, _operator) = start("");
+    let deep = format!("{}{}", "[".repeat(150), "]".repeat(150));
+    let addons = format!("addons: [{{name: a, inline: [{{deep: {deep}}}]}}]");
+    cluster.put(&with_spec("deep", &format!("provider: {{existing: {{serviceAccount: tenant}}}}, {addons}")));
+    cluster.put(&Operator::resource("plain", &config_map("c", ""), ""));
+    reaches(&cluster, "plain", "Ready");
+
+    cluster.put(&Operator::resource("deep", &config_map("mended", ""), ""));
+    reaches(&cluster, "deep", "Ready");
+}
+
+#[test]
 fn drift_is_not_blamed_on_an_object_that_has_yet_to_be_listed() {
     let cluster = Cluster::fresh(SETTLE, "{}");
     let proxy = Proxy::start(&cluster, "proxied", "h2");

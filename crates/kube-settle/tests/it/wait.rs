@@ -287,12 +287,34 @@ fn no_verdict_is_drawn_from_a_list_with_an_unreadable_item() {
     cluster.write("in.yaml", widget("list.test", "deep", ""));
     for command in ["wait widget.list.test/deep --for delete", "wait widgets.list.test --all"] {
         let outcome = cluster.settle(&format!("{command} --timeout 20s"));
-        outcome.exits(1).says("cannot read the Widget `deep`");
+        outcome.exits(1).says("cannot read widget/deep in unreadable-list");
     }
     cluster
         .settle("apply -f in.yaml --timeout 20s")
         .exits(1)
         .says("(in.yaml:2): cannot read the server's answer");
+}
+
+#[test]
+fn whatever_is_applied_can_be_read_back_and_pruned() {
+    let cluster = Cluster::shared(SETTLE, "depth-limit");
+    define(&cluster, "depth.test", "");
+    // The object and its `spec` are the first two levels.
+    let with_depth = |name, depth: usize| {
+        widget("depth.test", name, &format!("deep: {}1{}", "{a: ".repeat(depth - 2), "}".repeat(depth - 2)))
+    };
+    cluster.write("in.yaml", config_map("c", "") + &with_depth("w", 121));
+    cluster
+        .settle("apply -f in.yaml --name s")
+        .exits(2)
+        .says("widget/w: its fields nest more than 120 levels");
+    assert!(!cluster.has("cm c"));
+
+    cluster.write("in.yaml", config_map("c", "") + &with_depth("w", 120));
+    cluster.settle("apply -f in.yaml --name s -vv").exits(0).never_says("the watch broke");
+    cluster.write("in.yaml", config_map("c", ""));
+    cluster.settle("apply -f in.yaml --name s --prune").exits(0);
+    assert!(!cluster.has("widget.depth.test/w"));
 }
 
 #[test]
@@ -303,5 +325,5 @@ fn an_unreadable_watch_event_withdraws_the_verdict() {
     let mut wait = cluster.start("wait widget.event.test/w --for delete --timeout 20s");
     wait.until_it_says("still exists");
     cluster.put(&unreadable_widget("event.test", "w"));
-    wait.finish().exits(1).says("cannot read the Widget `w`");
+    wait.finish().exits(1).says("cannot read widget/w in unreadable-event");
 }

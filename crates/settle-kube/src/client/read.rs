@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::{Map, Value, value::RawValue};
-use settle_core::Json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::RawValue};
+use settle_core::{Json, ObjectId};
 use tokio::time::{sleep, timeout};
 
 use super::{Client, OnRetry};
@@ -31,15 +31,20 @@ struct Page<'a> {
     items: Option<Vec<&'a RawValue>>,
 }
 
-/// The part of a list item by which an error can name it. The other fields are skipped, however deeply they are nested.
+/// The part of a list item that identifies it. The other fields are skipped, however deeply they are nested.
 #[derive(Default, Deserialize)]
-struct NamedItem {
-    metadata: ItemMetadata,
+struct ItemIdentity {
+    metadata: IdentifyingMetadata,
 }
 
-#[derive(Default, Deserialize)]
-struct ItemMetadata {
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct IdentifyingMetadata {
     name: String,
+    namespace: String,
+    uid: String,
+    generation: i64,
+    resource_version: String,
 }
 
 impl Client {
@@ -122,7 +127,7 @@ impl Client {
             };
             let page: Page<'_> = response.decode()?;
             for item in page.items.into_iter().flatten() {
-                items.push(trim(decode_item(item, &query.resource)?));
+                items.push(trim(decode_item(item, query)?));
             }
             continue_token = page.metadata["continue"].text().to_owned();
             if continue_token.is_empty() {
@@ -135,13 +140,20 @@ impl Client {
 /// Decodes one item of a list, and gives it the `apiVersion` and `kind` that a list leaves out.
 ///
 /// An item that cannot be decoded fails the whole list. If it were left out, it would look like a deleted object.
-fn decode_item(item: &RawValue, resource: &Resource) -> Result<Value, ApiError> {
-    let kind = &resource.kind.kind;
-    let mut object: Map<String, Value> = serde_json::from_str(item.get()).map_err(|error| {
-        let NamedItem { metadata } = serde_json::from_str(item.get()).unwrap_or_default();
-        ApiError::Unreadable(format!("cannot read the {kind} `{}`: {error}", metadata.name))
-    })?;
-    object.insert("apiVersion".into(), resource.api_version().into());
-    object.insert("kind".into(), kind.as_str().into());
-    Ok(Value::Object(object))
+fn decode_item(item: &RawValue, query: &ListQuery) -> Result<Value, ApiError> {
+    let kind = &query.resource.kind;
+    let mut object = match serde_json::from_str(item.get()) {
+        Ok(fields) => Value::Object(fields),
+        Err(error) => {
+            let ItemIdentity { metadata } = serde_json::from_str(item.get()).unwrap_or_default();
+            if !query.keeps_unreadable_objects {
+                let id = ObjectId::new(&kind.group, &kind.kind, &metadata.namespace, &metadata.name);
+                return Err(ApiError::Unreadable(format!("cannot read {id}: {error}")));
+            }
+            json!({"metadata": metadata})
+        }
+    };
+    object["apiVersion"] = query.resource.api_version().into();
+    object["kind"] = kind.kind.as_str().into();
+    Ok(object)
 }
