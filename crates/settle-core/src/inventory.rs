@@ -144,16 +144,16 @@ impl Inventory {
     }
 
     /// Returns the members that are no longer in `plan`, which are the candidates for pruning. If `only`
-    /// names addons, just their members count. Members that were spared before count only if `deletes_data`
+    /// names addons, just their members count. Members that were spared before count only if `delete_data`
     /// is set.
-    pub fn dropped(&self, plan: &Plan, only: &[String], deletes_data: bool) -> Vec<ObjectId> {
+    pub fn dropped(&self, plan: &Plan, only: &[String], delete_data: bool) -> Vec<ObjectId> {
         let planned: BTreeSet<&ObjectId> = plan.objects.iter().map(|object| &object.id).collect();
         let addons: BTreeSet<&str> = plan.objects.iter().map(|object| &*object.addon).collect();
         let is_dropped = |(id, member): &(&ObjectId, &Member)| {
             let is_idle_hook = member.hook && addons.contains(member.addon.as_str());
             !planned.contains(id)
                 && !is_idle_hook
-                && (deletes_data || !member.spared)
+                && (delete_data || !member.spared)
                 && (only.is_empty() || only.contains(&member.addon))
         };
         self.members.iter().filter(is_dropped).map(|(id, _)| id.clone()).collect()

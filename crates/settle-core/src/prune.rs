@@ -15,7 +15,7 @@ pub const DISPOSABLE: &str = "kubesettle.dev/delete-data";
 pub struct PruneOptions {
     pub owner_label: OwnerLabel,
     /// Whether Namespaces, CRDs, claims and volumes may be deleted too.
-    pub deletes_data: bool,
+    pub delete_data: bool,
     /// The objects that are meant to stay in the cluster: the input, the inventory, and those that a filter
     /// has kept.
     pub staying: HashSet<ObjectId>,
@@ -125,7 +125,7 @@ fn contains_staying_object(live: &Value, options: &PruneOptions) -> Option<Strin
 /// Keeps a Namespace, CRD, claim or volume, unless the user has agreed to lose its data.
 fn holds_other_data(live: &Value, options: &PruneOptions) -> Option<String> {
     let contents = match GroupKind::of(live).pair() {
-        _ if options.deletes_data || live.annotation(DISPOSABLE) == Some("true") => return None,
+        _ if options.delete_data || live.annotation(DISPOSABLE) == Some("true") => return None,
         kinds::NAMESPACE => "everything in it",
         kinds::CRD => "every resource of its kind",
         kinds::CLAIM | ("", "PersistentVolume") => "its data",

@@ -97,7 +97,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Deletes the members of a set, and then its inventory.
-    pub async fn delete(&self, set: &Set, confirmation: Confirmation, deletes_data: bool) -> Result<()> {
+    pub async fn delete(&self, set: &Set, confirmation: Confirmation, delete_data: bool) -> Result<()> {
         let RunContext { client, reporter, .. } = self.context;
         let inventory = self.context.bound_requests(StoredInventory::load(client, set)).await?;
         if !inventory.exists() {
@@ -109,7 +109,7 @@ impl<'a> Engine<'a> {
             .confirm(format!("delete the {objects} of {} from {}", set.parent.name, client.server()))
             .await?;
         let guard = RunGuard::new(self.context);
-        let work = Box::pin(self.delete_members_and_records(&guard, set, deletes_data));
+        let work = Box::pin(self.delete_members_and_records(&guard, set, delete_data));
         guard.protect(&self.interrupt, work).instrument(self.span("delete")).await
     }
 
@@ -136,7 +136,7 @@ impl<'a> Engine<'a> {
 
         let run = &mut event_loop.run;
         let spent_hooks = run.applier.retire_hooks(outcome.is_ok(), Instant::now());
-        let options = prune_options(run, &set, &spent_hooks, apply.deletes_data);
+        let options = prune_options(run, &set, &spent_hooks, apply.delete_data);
         let pruner = Pruner { context, guard, discovery: run.evaluator.view.discovery.clone(), options };
         let progress = run.applier.progress();
         let record_progress = inventory.update(|inventory| progress.record_in(inventory));
@@ -192,7 +192,7 @@ impl<'a> Engine<'a> {
         &self,
         guard: &RunGuard<'_>,
         set: &Set,
-        deletes_data: bool,
+        delete_data: bool,
     ) -> Result<()> {
         let context = self.context;
         guard.lock(set).await?;
@@ -203,7 +203,7 @@ impl<'a> Engine<'a> {
         let members: Vec<ObjectId> = inventory.get().members.keys().cloned().collect();
         let options = PruneOptions {
             owner_label: set.owner_label(),
-            deletes_data,
+            delete_data,
             staying: [set.parent.clone()].into(),
             required: HashMap::new(),
         };
@@ -227,11 +227,11 @@ impl<'a> Engine<'a> {
 }
 
 /// Returns the options for pruning after a run. All of the run's objects stay, except those in `going`.
-fn prune_options(run: &Run, set: &Set, going: &[ObjectId], deletes_data: bool) -> PruneOptions {
+fn prune_options(run: &Run, set: &Set, going: &[ObjectId], delete_data: bool) -> PruneOptions {
     let progress = run.applier.progress();
     PruneOptions {
         owner_label: set.owner_label(),
-        deletes_data,
+        delete_data,
         staying: progress.ids().filter(|id| !going.contains(id)).chain([&set.parent]).cloned().collect(),
         required: required_config(progress.manifests()),
     }

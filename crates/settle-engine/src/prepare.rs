@@ -70,7 +70,8 @@ pub(crate) async fn prepare_to_observe<'a>(
 }
 
 /// Prepares a run that writes. If it has a set, this takes the set's lease and records the plan's objects in the
-/// inventory before any is written, so that a run which is killed leaves nothing that the next one does not know of.
+/// inventory before the plan starts, so that the next run knows of them even if this one is killed. Only the namespaces
+/// that `check_namespaces` returns are created before that.
 pub(crate) async fn prepare_to_apply<'a>(
     context: RunContext<'a>,
     guard: &RunGuard<'_>,
@@ -260,7 +261,7 @@ fn members_to_prune(
     apply: &ApplyOptions,
     reporter: &Reporter,
 ) -> Vec<ObjectId> {
-    let dropped = inventory.dropped(plan, &apply.only, apply.deletes_data);
+    let dropped = inventory.dropped(plan, &apply.only, apply.delete_data);
     if apply.prune {
         return dropped;
     }

@@ -109,7 +109,8 @@ impl<'a> Provisioner<'a> {
         sleep(if self.machine.is_here() { POLL_INTERVAL } else { POLL_INTERVAL * 4 }).await;
     }
 
-    /// Repeats `request` for as long as it fails because the machine cannot be reached.
+    /// Repeats `request` for as long as it fails because the machine cannot be reached, so the caller must set a
+    /// deadline. `step` only labels the reports.
     async fn retry_while_unreachable<T, F: Future<Output = Result<T>>>(
         &self,
         step: &str,

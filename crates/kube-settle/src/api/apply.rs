@@ -38,7 +38,7 @@ pub(crate) async fn run(request: &Apply, reporter: &Reporter) -> Result<()> {
     let apply = ApplyOptions {
         wait: request.wait,
         prune: request.prune,
-        deletes_data: request.delete_data,
+        delete_data: request.delete_data,
         adopt: request.adopt,
         ..ApplyOptions::default()
     };

@@ -55,7 +55,7 @@ pub(crate) async fn run(
         return Ok(if is_offline { Preview::Order(plan) } else { Preview::Diff(Diff::of_new_cluster(plan)) });
     };
     let options =
-        DiffOptions { set, adopt: request.adopt, deletes_data: request.delete_data, skipped_webhooks };
+        DiffOptions { set, adopt: request.adopt, delete_data: request.delete_data, skipped_webhooks };
     Engine::new(&client, deadline, reporter).diff(bundle, &options).await.map(Preview::Diff)
 }
 

@@ -125,7 +125,7 @@ impl<'a> ManagedCluster<'a> {
             wait: self.request.wait,
             prune: true,
             only: self.request.only.clone(),
-            deletes_data: self.request.delete_data,
+            delete_data: self.request.delete_data,
             adopt: self.request.adopt,
             confirmation: self.confirmation(),
         };

@@ -81,7 +81,8 @@ fn examine_children(object: &Value, cluster: &impl ObjectLookup) -> Vec<Finding>
     findings
 }
 
-/// Clears `is_hopeless` on a finding about a pod that someone else manages, since they may yet replace it.
+/// Clears [`Finding::is_unrecoverable`] on a finding about a pod that someone else manages, since they may yet replace
+/// it.
 fn as_recoverable(finding: Finding) -> Finding {
     Finding { is_unrecoverable: false, ..finding }
 }

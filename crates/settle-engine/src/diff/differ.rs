@@ -38,7 +38,7 @@ pub struct DiffOptions {
     /// The set that the objects would be recorded in. What it has and the bundle lacks would be pruned.
     pub set: Option<Set>,
     pub adopt: bool,
-    pub deletes_data: bool,
+    pub delete_data: bool,
     pub skipped_webhooks: Vec<String>,
 }
 
@@ -238,10 +238,10 @@ impl Differ<'_> {
 
     async fn prunes(&self) -> Result<Vec<ObjectDiff>> {
         let Some(set) = &self.options.set else { return Ok(Vec::new()) };
-        let deletes_data = self.options.deletes_data;
+        let delete_data = self.options.delete_data;
         let options = PruneOptions {
             owner_label: self.owner_label.clone(),
-            deletes_data,
+            delete_data,
             staying: self
                 .plan
                 .objects
@@ -252,7 +252,7 @@ impl Differ<'_> {
                 .collect(),
             required: required_config(&self.plan.objects),
         };
-        let dropped = self.inventory.dropped(self.plan, &[], deletes_data);
+        let dropped = self.inventory.dropped(self.plan, &[], delete_data);
         let mut diffs = Vec::new();
         for (id, decision) in prune::decide_all(self.context, &self.discovery, &options, &dropped).await? {
             let (kind, reason) = match decision {

@@ -32,7 +32,7 @@ pub struct ApplyOptions {
     /// If this names any addons, only their members are pruned.
     pub only: Vec<String>,
     /// Prune Namespaces, CRDs, claims and volumes too.
-    pub deletes_data: bool,
+    pub delete_data: bool,
     /// Take over objects that belong to another set or to a Helm release.
     pub adopt: bool,
     /// Confirms the removal of whole addons.

@@ -1,4 +1,6 @@
-//! Refuses namespaces that nothing will create, and creates those that cannot wait for the plan.
+//! Checks the namespaces that a run needs. A missing one is refused, unless the input defines it or has a workload or
+//! custom resource that might create it. The namespaces of addons and of the inventory are created before the plan
+//! starts.
 
 use std::collections::BTreeSet;
 

@@ -71,7 +71,7 @@ impl Pruner<'_> {
     /// Deletes the objects of a chart's delete hooks whatever their delete policy says, since nothing would remember them.
     async fn delete_hook_objects(&self, hooks: &ChartHooks) -> Result<()> {
         let options =
-            PruneOptions { owner_label: OwnerLabel::unnamed(), deletes_data: false, ..self.options.clone() };
+            PruneOptions { owner_label: OwnerLabel::unnamed(), delete_data: false, ..self.options.clone() };
         let decisions = decide_all(self.context, &self.discovery, &options, &hooks.object_ids()?).await?;
         execute(self.context, &options.owner_label, decisions).await.map(drop)
     }

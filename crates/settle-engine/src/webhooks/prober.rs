@@ -239,7 +239,9 @@ enum Severity {
     Simulated,
 }
 
-/// Returns an object that the webhook would intercept, and the resource to send it to.
+/// Returns an object to probe the webhook with and the resource to send it to, or `None` if the cluster serves no kind
+/// that the webhook's rules name. `examples` are objects of the input that may be copied. If the webhook intercepts no
+/// creation, the object is only of a kind that it intercepts in some other way.
 fn sample(discovery: &Discovery, webhook: &Value, examples: &[Object]) -> Option<(Resource, Sample)> {
     let describe = |resource: &Resource| {
         (resource.api_version(), resource.kind.kind.clone(), resource.plural.clone(), resource.namespaced)

@@ -170,8 +170,8 @@ impl Hosts {
             == Some(Membership { cluster: self.dir.name.clone(), node: node.into() })
     }
 
-    /// Runs `kubeadm reset` on a host that has joined this cluster or had begun to. Its other steps stay
-    /// recorded as finished.
+    /// Runs `kubeadm reset` on a host that has joined this cluster or had begun to, and removes the join from its
+    /// journal. The user's own provisioning steps stay recorded as finished.
     pub(super) async fn reset(&self, machine: &Machine, deadline: Instant) -> Result<()> {
         let provisioner = self.provisioner(machine, deadline);
         let snapshot = provisioner.snapshot().await?;

@@ -1,8 +1,8 @@
 //! The `local` provider: a real control plane that runs as plain processes on loopback, with real or
 //! simulated nodes.
 //!
-//! `control_plane` runs etcd and the programs of Kubernetes, `pools` writes the Node objects, and [`nodes`]
-//! puts a real or simulated kubelet behind each of them. `provider` joins the three.
+//! `control_plane` runs etcd and the programs of Kubernetes, with the flags in `command_line`. `pools` writes the Node
+//! objects, and [`nodes`] puts a real or simulated kubelet behind each of them. `provider` joins all of these.
 
 mod binaries;
 mod command_line;

@@ -119,7 +119,7 @@ impl<'a> Archive<'a> {
     }
 
     /// Returns the named images in the archive. Newer versions of Docker write both `manifest.json` and the
-    /// OCI index, and the former is preferred because only it holds every name.
+    /// OCI index, and `manifest.json` is preferred because only it holds every name.
     fn images(&self, path: &Path) -> Result<ImagesByName, Refusal> {
         let list = |name: &str| self.files.get(Path::new(name)).map(|blob| self.json(blob, name)).transpose();
         let docker = list("manifest.json")?;
