@@ -40,7 +40,7 @@ impl ApiError {
     }
 
     /// Hides secret values in the error, because servers and webhooks quote what they refuse.
-    pub fn masked(mut self, mask: &Mask) -> Self {
+    pub(crate) fn masked(mut self, mask: &Mask) -> Self {
         if let Self::Status { status, .. } = &mut self {
             status.message = mask.text(&status.message);
             for cause in status.details.iter_mut().flat_map(|details| &mut details.causes) {

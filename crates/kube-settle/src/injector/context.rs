@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use settle_core::{credentials::Settings, event::Reporter, kinds, mask::Mask};
-use settle_kube::{ApiError, Client, Resource};
+use settle_core::{credentials::Settings, event::Reporter};
+use settle_kube::Client;
 use tokio::sync::watch;
 
 use super::certificate::Certificates;
@@ -23,15 +23,5 @@ impl Injector {
     /// Returns the Secrets that an eligible namespace should have now, with the latest registry token in them.
     pub(super) fn desired_secrets(&self, namespace: &str) -> Vec<Value> {
         self.settings.secrets(namespace, self.token.borrow().as_deref())
-    }
-
-    /// Applies a Secret and returns it as stored. The Secret's values are masked in any error, since errors are logged.
-    pub(super) async fn apply_secret(&self, secret: &Value) -> Result<Value, ApiError> {
-        let mut mask = Mask::default();
-        mask.add(secret);
-        match self.client.apply(&Resource::v1(kinds::SECRET), secret).await {
-            Ok(written) => Ok(written.object),
-            Err(error) => Err(error.masked(&mask)),
-        }
     }
 }

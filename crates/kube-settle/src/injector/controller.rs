@@ -207,10 +207,10 @@ impl<'a> Controller<'a> {
     }
 
     fn apply_secret(&self, store: StoreId, secret: Value) -> PendingWrite<'_> {
-        let injector = self.injector;
+        let client = &self.injector.client;
         async move {
-            let object = injector.apply_secret(&secret).await?;
-            Ok(WriteOutcome::Stored { store, object })
+            let written = client.apply(&Resource::v1(kinds::SECRET), &secret).await?;
+            Ok(WriteOutcome::Stored { store, object: written.object })
         }
         .boxed()
     }

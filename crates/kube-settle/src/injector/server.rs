@@ -113,9 +113,10 @@ async fn prepare_patch(admission: &Admission, injector: &Injector) -> Result<Vec
         return Ok(Vec::new());
     }
     if !admission.request.dry_run {
+        let secrets = Resource::v1(kinds::SECRET);
         for secret in injector.desired_secrets(namespace) {
-            if client.get(&Resource::v1(kinds::SECRET), namespace, secret.name()).await?.is_none() {
-                injector.apply_secret(&secret).await?;
+            if client.get(&secrets, namespace, secret.name()).await?.is_none() {
+                client.apply(&secrets, &secret).await?;
             }
         }
     }
