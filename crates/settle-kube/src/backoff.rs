@@ -1,4 +1,4 @@
-//! The pauses between attempts at a request.
+//! The pauses between attempts at something that keeps failing.
 
 use std::time::Duration;
 
@@ -14,17 +14,31 @@ const MAX_PAUSE: Duration = Duration::from_millis(500);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// An exponential backoff with jitter. Make it once, before the loop that retries.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Backoff {
-    failures: u32,
+    /// The longest that the next pause can be. It doubles with each failure.
+    ceiling: Duration,
+    max: Duration,
+}
+
+impl Default for Backoff {
+    /// Returns the backoff for requests to the API server.
+    fn default() -> Self {
+        Self::new(FIRST_PAUSE, MAX_PAUSE)
+    }
 }
 
 impl Backoff {
+    /// Returns a backoff whose pauses start at up to `first`, and grow to at most `max`.
+    pub fn new(first: Duration, max: Duration) -> Self {
+        Self { ceiling: first, max }
+    }
+
     /// Counts a failure, and returns how long to wait before the next attempt.
     pub fn pause(&mut self) -> Duration {
-        let ceiling = FIRST_PAUSE.saturating_mul(1 << self.failures.min(16)).min(MAX_PAUSE);
-        self.failures = self.failures.saturating_add(1);
-        ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
+        let pause = self.ceiling.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.ceiling = self.max.min(self.ceiling * 2);
+        pause
     }
 
     /// Does the same as [`Self::pause`], but waits longer if the server asked for that in `error`.

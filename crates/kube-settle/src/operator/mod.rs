@@ -4,7 +4,6 @@
 //! when to [`reconcile`] it. Between reconciles a worker only watches its cluster, which does not count against the
 //! [`concurrency`] limit. Each worker has a [`supervisor`], which restarts it if it panics.
 
-mod backoff;
 mod concurrency;
 mod context;
 mod controller;

@@ -8,6 +8,7 @@ use settle_core::{
     event::{Action, Event, Reporter},
 };
 use settle_engine::{CLEANUP_TIMEOUT, Interrupt};
+use settle_kube::Backoff;
 use settle_providers::Reconciler;
 use tokio::time::{Instant, sleep};
 
@@ -17,6 +18,11 @@ use crate::{api, request::Converge};
 /// A cluster that stays ready for less than this is requeued with backoff, because another controller is probably
 /// undoing the operator's writes.
 const MIN_READY_TIME: Duration = Duration::from_secs(10);
+
+/// Returns the backoff between attempts on a resource that keeps failing.
+pub(super) fn requeue_backoff() -> Backoff {
+    Backoff::new(Duration::from_secs(1), Duration::from_secs(150))
+}
 
 /// Says when a resource should be reconciled next.
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use serde_json::Value;
 use tokio::{sync::watch, time::sleep};
 
-use super::backoff::Backoff;
+use super::reconcile::requeue_backoff;
 
 /// The two things that a supervisor needs from a worker.
 pub(super) trait Supervised {
@@ -20,13 +20,13 @@ pub(super) trait Supervised {
 /// Runs a worker, and restarts it with backoff whenever it panics. A new generation of the resource ends the wait early,
 /// because it may no longer cause the panic.
 pub(super) async fn supervise(worker: impl Supervised, mut latest: watch::Receiver<Value>) {
-    let mut backoff = Backoff::new();
+    let mut backoff = requeue_backoff();
     while AssertUnwindSafe(worker.run(latest.clone())).catch_unwind().await.is_err() {
         let resource = latest.borrow_and_update().clone();
         let report_and_wait = async {
             // The report reads the same resource, so it may panic too.
             let _ = AssertUnwindSafe(worker.report_panic(&resource)).catch_unwind().await;
-            sleep(backoff.next_delay()).await;
+            sleep(backoff.pause()).await;
         };
         tokio::select! {
             () = report_and_wait => {}

@@ -9,10 +9,9 @@ use settle_engine::Interrupt;
 use tokio::{sync::watch, time::timeout};
 
 use super::{
-    backoff::Backoff,
     context::Operator,
     inputs::Inputs,
-    reconcile::{Reconcile, Requeue, cancel},
+    reconcile::{Reconcile, Requeue, cancel, requeue_backoff},
     supervisor::Supervised,
 };
 use crate::request::Converge;
@@ -85,7 +84,7 @@ async fn reconcile_until(
     request: Result<Converge>,
 ) -> Change {
     let mut next_change = pin!(next_change);
-    let mut backoff = Backoff::new();
+    let mut backoff = requeue_backoff();
     let mut time_slice = FIRST_TIME_SLICE;
     loop {
         // An interrupt cannot be lowered once it is raised, so each reconcile has its own.
@@ -107,11 +106,11 @@ async fn reconcile_until(
                 Duration::ZERO
             }
             Requeue::Immediately => {
-                backoff = Backoff::new();
+                backoff = requeue_backoff();
                 time_slice = FIRST_TIME_SLICE;
                 Duration::ZERO
             }
-            Requeue::AfterBackoff => backoff.next_delay(),
+            Requeue::AfterBackoff => backoff.pause(),
             Requeue::OnChange => return next_change.await,
         };
         if let Ok(change) = timeout(delay, &mut next_change).await {
