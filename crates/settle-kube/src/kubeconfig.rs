@@ -9,6 +9,7 @@ use kube::{
 use serde_json::{Value, json};
 use settle_core::{
     Error, Result,
+    cluster_file::single_context_kubeconfig,
     text::{cause_chain, did_you_mean},
 };
 
@@ -88,14 +89,8 @@ impl KubeconfigOptions {
 fn in_cluster_kubeconfig() -> Option<Value> {
     let server = Config::incluster().ok()?.cluster_url.to_string();
     let cluster = json!({"server": server, "certificate-authority": format!("{SERVICE_ACCOUNT_DIR}/ca.crt")});
-    Some(json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "own",
-        "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
-        "clusters": [{"name": "own", "cluster": cluster}],
-        "users": [{"name": "own", "user": {"tokenFile": format!("{SERVICE_ACCOUNT_DIR}/token")}}],
-    }))
+    let user = json!({"tokenFile": format!("{SERVICE_ACCOUNT_DIR}/token")});
+    Some(single_context_kubeconfig("own", &cluster, &user))
 }
 
 fn unusable(error: KubeconfigError) -> Error {

@@ -26,14 +26,19 @@ pub fn self_contained_kubeconfig(bytes: &[u8]) -> Result<Value> {
     if !cluster["server"].text().starts_with("https://") {
         return Err(Error::input("the kubeconfig has no current context with an https server"));
     }
-    Ok(json!({
+    Ok(single_context_kubeconfig("c", &cluster, &user))
+}
+
+/// Returns a kubeconfig with one context, one cluster and one user, which all have this `name`.
+pub fn single_context_kubeconfig(name: &str, cluster: &Value, user: &Value) -> Value {
+    json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
-        "clusters": [{"name": "c", "cluster": cluster}],
-        "users": [{"name": "c", "user": user}],
-    }))
+        "current-context": name,
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+    })
 }
 
 /// Returns the `context`, `cluster` or `user` with this name, or null if there is none.

@@ -19,7 +19,7 @@ mod spec;
 pub use self::{
     addon::{AddonSpec, Helm, Manifest},
     file::ClusterFile,
-    kubeconfig::self_contained_kubeconfig,
+    kubeconfig::{self_contained_kubeconfig, single_context_kubeconfig},
     lenient::Short,
     local::LocalSpec,
     merge::merge,
