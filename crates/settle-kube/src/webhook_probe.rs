@@ -117,7 +117,7 @@ async fn trial_on_all_connections(client: &Client, resource: &Resource, probe: &
 
 /// Sends the control, the trial and the control again. The two controls show that the probe webhook was loaded throughout.
 async fn trial(client: &Client, resource: &Resource, probe: &Probe) -> Trial {
-    let refusal_of = async |object: &Value| match client.dry_run_create(resource, object).await {
+    let refusal_of = async |object: &Value| match client.dry_run_create_once(resource, object).await {
         Ok(_) => Some("the API server has not loaded it".to_owned()),
         Err(error) if is_outage(&error) => None,
         Err(error) => Some(error.to_string()),
@@ -159,7 +159,7 @@ pub async fn probe_by_dry_run(
 ) -> ProbeResult {
     let mut backoff = Backoff::default();
     loop {
-        match (client.dry_run_create(resource, sample).await, annotation) {
+        match (client.dry_run_create_once(resource, sample).await, annotation) {
             (Ok(object), Some(annotation)) if object.annotation(annotation).is_some() => {
                 return ProbeResult::Serves;
             }

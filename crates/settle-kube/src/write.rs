@@ -17,9 +17,8 @@ use crate::{
     baseline::Baselines,
     client::{Client, Written},
     error::ApiError,
-    health::Health,
     resource::Resource,
-    retry::{self, KnownCause, RetryClass},
+    retry::{self, KnownCause},
 };
 
 /// No stored object has this resource version, so an apply that names it can create an object but never update one.
@@ -254,23 +253,12 @@ impl Write {
 
     /// Fails if the server would refuse to create `body` once the old object is gone.
     async fn check_creation(&self, client: &Client, body: &Value) -> Result<(), ApiError> {
-        let mut backoff = Backoff::default();
-        loop {
-            let Err(error) = client.dry_run_create(&self.resource, body).await else { return Ok(()) };
-            // The server looks for a clash of names, or of a Service's addresses, only after all other checks.
-            if error.code() == Some(409) || retry::known_cause(&error) == Some(KnownCause::AlreadyAllocated) {
-                return Ok(());
-            }
-            let is_outage = match retry::classify(&error) {
-                RetryClass::Transient => true,
-                RetryClass::PermanentIfRepeated => client.check_health().await != Health::Ready,
-                _ => false,
-            };
-            if !is_outage {
-                return Err(error);
-            }
-            sleep(backoff.pause_after(&error)).await;
+        let Err(error) = client.dry_run_create(&self.resource, body).await else { return Ok(()) };
+        // The server looks for a clash of names, or of a Service's addresses, only after all other checks.
+        if error.code() == Some(409) || retry::known_cause(&error) == Some(KnownCause::AlreadyAllocated) {
+            return Ok(());
         }
+        Err(error)
     }
 
     async fn delete_and_wait(&self, client: &Client, live: &Value) -> Result<(), ApiError> {

@@ -95,14 +95,22 @@ impl Client {
         Ok(())
     }
 
-    /// Returns what the server would make of a new object, and stores nothing. It makes only one attempt.
+    /// Returns what [`Self::create`] would make of the object, and stores nothing.
     pub(crate) async fn dry_run_create(
         &self,
         resource: &Resource,
         object: &Value,
+    ) -> Result<Written, ApiError> {
+        self.write(dry_run_create_request(resource, object)).await
+    }
+
+    /// Does the same as [`Self::dry_run_create`] in only one attempt, for a caller that learns from each failure.
+    pub(crate) async fn dry_run_create_once(
+        &self,
+        resource: &Resource,
+        object: &Value,
     ) -> Result<Value, ApiError> {
-        let path = format!("{}?dryRun=All", resource.path(object.namespace(), ""));
-        self.send_once(&request(Method::POST, resource, path, object)).await?.object()
+        self.send_once(&dry_run_create_request(resource, object)).await?.object()
     }
 
     /// Returns what the server would make of an object's replacement, and stores nothing. It makes only one attempt.
@@ -144,6 +152,11 @@ fn apply_request(resource: &Resource, object: &Value) -> ApiRequest {
         path_of(resource, object)
     );
     request(Method::PATCH, resource, path, object).with_content_type(APPLY_PATCH)
+}
+
+fn dry_run_create_request(resource: &Resource, object: &Value) -> ApiRequest {
+    let path = format!("{}?dryRun=All", resource.path(object.namespace(), ""));
+    request(Method::POST, resource, path, object)
 }
 
 fn path_of(resource: &Resource, object: &Value) -> String {
