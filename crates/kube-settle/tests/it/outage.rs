@@ -141,6 +141,19 @@ fn a_500_that_a_ready_server_repeats_fails_the_object_unless_it_comes_from_etcd(
 }
 
 #[test]
+fn a_workload_is_not_ready_while_the_server_fails_to_list_its_pods() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let proxy = Proxy::start(&cluster, "proxied", "h2");
+    cluster.write("in.yaml", deployment("d", ""));
+    cluster.settle("apply -f in.yaml").exits(0);
+    proxy.inject(Fault::Reject { method: "GET", plural: "pods", code: 500, message: "cannot decrypt" });
+    let mut wait = cluster.start("wait deployment/d -vv --kubeconfig proxied");
+    wait.until_it_has_said(2, "the list was refused");
+    proxy.heal();
+    wait.finish().exits(0);
+}
+
+#[test]
 fn a_deadline_does_not_show_a_secret_that_a_retried_error_quotes() {
     let cluster = Cluster::fresh(SETTLE, "{pools: []}");
     let proxy = Proxy::start(&cluster, "proxied", "h2");
