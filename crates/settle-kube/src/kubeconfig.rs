@@ -1,17 +1,14 @@
 //! Finds a cluster's address and credentials in the same places as kubectl does.
 
+use std::env;
 use std::path::PathBuf;
 
-use kube::{
-    Config,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde_json::{Value, json};
-use settle_core::{
-    Error, Result,
-    cluster_file::single_context_kubeconfig,
-    text::{cause_chain, did_you_mean},
-};
+use settle_core::cluster_file::single_context_kubeconfig;
+use settle_core::text::{cause_chain, did_you_mean};
+use settle_core::{Error, Result};
 
 /// The folder in which a pod finds its service account's token and the cluster's certificate authority.
 const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -30,12 +27,11 @@ impl KubeconfigOptions {
     }
 
     pub(crate) async fn config(&self) -> Result<Config> {
-        let is_default = self.kubeconfig.is_none() && self.context.is_none();
         match self.chosen() {
             Ok(chosen) => {
                 Config::from_custom_kubeconfig(chosen, &KubeConfigOptions::default()).await.map_err(unusable)
             }
-            Err(error) if is_default => Config::incluster().map_err(|_| error),
+            Err(error) if self.names_no_cluster() => Config::incluster().map_err(|_| error),
             Err(error) => Err(error),
         }
     }
@@ -47,7 +43,10 @@ impl KubeconfigOptions {
 
     /// Returns a kubeconfig that uses these credentials to impersonate `user`.
     pub fn impersonating(&self, user: &str) -> Result<Value> {
-        let mut kubeconfig = self.extract().or_else(|error| in_cluster_kubeconfig().ok_or(error))?;
+        let mut kubeconfig = match self.extract() {
+            Err(error) if self.names_no_cluster() => in_cluster_kubeconfig().ok_or(error)?,
+            extracted => extracted?,
+        };
         let credentials = kubeconfig
             .pointer_mut("/users/0/user")
             .filter(|credentials| credentials.is_object())
@@ -60,6 +59,20 @@ impl KubeconfigOptions {
     /// Returns the namespace of the chosen context, if there is such a context and it names one.
     pub fn namespace(&self) -> Option<String> {
         self.chosen().ok()?.contexts.pop()?.context?.namespace
+    }
+
+    /// Returns true if nobody has asked for a kubeconfig or a context, and the default kubeconfig is missing or blank.
+    /// Only then may the cluster that this process runs in stand in. One that is named and broken was meant for another.
+    fn names_no_cluster(&self) -> bool {
+        let has_variable = env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        if self.kubeconfig.is_some() || self.context.is_some() || has_variable {
+            return false;
+        }
+        match Kubeconfig::read() {
+            Ok(found) => found.contexts.is_empty() && found.current_context.unwrap_or_default().is_empty(),
+            Err(KubeconfigError::ReadConfig(error, _)) => error.kind() == std::io::ErrorKind::NotFound,
+            Err(error) => matches!(error, KubeconfigError::FindPath),
+        }
     }
 
     /// Reads the kubeconfig, and drops all but the chosen context with its cluster and user.
