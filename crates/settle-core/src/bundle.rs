@@ -6,6 +6,9 @@ use crate::{inventory::Inventory, plan::Addon};
 #[derive(Debug, Clone, Default)]
 pub struct Bundle {
     pub addons: Vec<Addon>,
+    /// If the run is limited to some addons, these are the file's others. They are not applied, but nothing that they have
+    /// or need is pruned. This is `None` until they are needed, since reading them may be slow or may fail.
+    pub other_addons: Option<Vec<Addon>>,
     /// The namespaces that addons ask to be installed in. They are created if they are missing.
     pub namespaces: Vec<String>,
     /// The inventory that charts were rendered against, if there are any. A chart renders differently for an install and

@@ -11,7 +11,9 @@ use sha2::{Digest, Sha256};
 
 pub use crate::owner_label::{OwnerLabel, PART_OF};
 use crate::{
-    Json, Object, chart,
+    Json, Object,
+    change::{rewritten, selector_keys, sharing},
+    chart,
     config_digest::{self, ConfigDigests},
     kinds,
     mask::Mask,
@@ -31,11 +33,14 @@ pub const SERVER_METADATA: [&str; 6] =
 
 /// Labels and annotations that tools and controllers add to a live object. They are dropped from a manifest,
 /// which may have been exported from a cluster.
-const NOTES_OF_TOOLS: [(&str, &str); 5] = [
+const NOTES_OF_TOOLS: [(&str, &str); 8] = [
     ("annotations", "deployment.kubernetes.io/revision"),
     ("annotations", "deprecated.daemonset.template.generation"),
     ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
     ("annotations", "kubesettle.dev/config"),
+    ("annotations", rewritten::REWRITTEN_ANNOTATION),
+    ("annotations", selector_keys::SELECTOR_KEYS_ANNOTATION),
+    ("annotations", sharing::SHARED_ANNOTATION),
     ("labels", PART_OF),
 ];
 
@@ -45,6 +50,8 @@ pub struct Desired {
     body: Value,
     /// The digests of the ConfigMaps and Secrets that it reads, if it is a workload that restarts when they change.
     pub config: Option<ConfigDigests>,
+    /// The key for the digests of Secrets, if the run has one.
+    pub digest_key: Option<Vec<u8>>,
 }
 
 impl Desired {
@@ -80,7 +87,7 @@ impl Desired {
             _ => {}
         }
         body["metadata"]["annotations"][DIGEST_ANNOTATION] = digest(&body).into();
-        Self { body, config: None }
+        Self { body, config: None, digest_key: None }
     }
 
     pub fn body(&self) -> &Value {
@@ -91,13 +98,25 @@ impl Desired {
         self.body.annotation(DIGEST_ANNOTATION).unwrap_or_default()
     }
 
-    /// Returns the body to send, with the config digests added, and the names of any changed config that
-    /// restarts `live`. It fails if a newer Settle has recorded the digests on `live`.
+    /// Returns the body to send, with the config digests added and with the values that a webhook has given a Secret, and
+    /// the names of any changed config that restarts `live`. It fails if a newer Settle has written its records on `live`.
     pub fn stamped(&self, live: Option<&Value>) -> Result<(Cow<'_, Value>, Vec<String>), String> {
-        let Some(config) = &self.config else { return Ok((Cow::Borrowed(&self.body), Vec::new())) };
-        let mut body = self.body.clone();
-        let changed = config.stamp(&mut body, live)?;
-        Ok((Cow::Owned(body), changed))
+        let mut body = Cow::Borrowed(&self.body);
+        if let Some(live) = live.filter(|live| live.annotation(rewritten::REWRITTEN_ANNOTATION).is_some()) {
+            rewritten::substitute(body.to_mut(), live, self.digest_key.as_deref())?;
+        }
+        let changed = match &self.config {
+            Some(config) => config.stamp(body.to_mut(), live)?,
+            None => Vec::new(),
+        };
+        Ok((body, changed))
+    }
+
+    /// Returns the body to send if the object does not exist yet.
+    pub fn for_creation(&self) -> Value {
+        let mut body = self.stamped(None).map_or_else(|_| self.body.clone(), |(body, _)| body.into_owned());
+        selector_keys::record(&self.body, &mut body);
+        body
     }
 
     /// Returns true if applying this would restart the pods of `live` because their config has changed.

@@ -7,6 +7,10 @@ use serde_json::{Value, json};
 
 use crate::{Json, pointer};
 
+/// The mappings whose entries have nothing to do with each other, and often come from several managers.
+const OPEN_MAPPINGS: [&str; 6] =
+    ["f:annotations", "f:binaryData", "f:data", "f:labels", "f:metadata", "f:spec"];
+
 /// Returns the part of the field set `owned` that covers the field of `object` at `at`, or null if none does.
 pub(crate) fn fields_at<'a>(mut owned: &'a Value, at: &str, mut object: &Value) -> &'a Value {
     for segment in pointer::segments(at) {
@@ -75,25 +79,101 @@ pub(crate) fn split_off(owned: &mut Value, at: &str, object: &Value) -> Value {
     if taken.is_null() { taken } else { json!({key: taken}) }
 }
 
-/// Removes from `value` the fields that are in the set `owned` and in none of the sets `others`. The API
-/// server does the same when a manager stops applying those fields.
-pub(crate) fn remove_owned(value: &mut Value, owned: &Value, others: &[&Value]) {
+/// Returns the part of `value` that a key of a field set refers to.
+fn part<'a>(value: &'a Value, key: &str) -> Option<&'a Value> {
+    match key.strip_prefix("f:") {
+        Some(name) => value.get(name),
+        None if key == "." => Some(value),
+        None => value.items().iter().find(|item| identifies(key, item)),
+    }
+}
+
+fn is_leaf(fields: &Value) -> bool {
+    fields.fields().next().is_none()
+}
+
+/// Returns the fields of the set `owned` that `value` has.
+pub(crate) fn present_in(owned: &Value, value: &Value) -> Value {
+    let present = owned.fields().filter_map(|(key, fields)| {
+        let below = present_in(fields, part(value, key)?);
+        (is_leaf(fields) || !is_leaf(&below)).then(|| (key.clone(), below))
+    });
+    Value::Object(present.collect())
+}
+
+/// Returns the fields of the set `owned` that `value` lacks. A mapping or list item that it lacks as a whole gets the key
+/// `.`, unless others may have put unrelated entries into it, as into labels or a list.
+pub(crate) fn absent_from(owned: &Value, value: &Value) -> Value {
+    let absent = owned.fields().filter_map(|(key, fields)| {
+        let part = part(value, key);
+        let mut below = absent_from(fields, part.unwrap_or(&Value::Null));
+        let is_collection = OPEN_MAPPINGS.contains(&key.as_str())
+            || fields.fields().any(|(key, _)| key.starts_with("k:") || key.starts_with("v:"));
+        if part.is_none() && !is_leaf(fields) && !is_collection {
+            below["."] = json!({});
+        }
+        (!is_leaf(&below) || (part.is_none() && is_leaf(fields))).then(|| (key.clone(), below))
+    });
+    Value::Object(absent.collect())
+}
+
+/// Takes out of `owned` the leaves that it shares with `dropped`, and all that lies in what `dropped` marks with `.`.
+pub(crate) fn take_shared(owned: &mut Value, dropped: &Value) {
+    take(owned, dropped, &|mine, theirs| theirs.get(".").is_some() || (is_leaf(mine) && is_leaf(theirs)));
+}
+
+/// Takes out of `owned` each leaf of `fields`, with all that lies in it.
+pub(crate) fn take_whole(owned: &mut Value, fields: &Value) {
+    take(owned, fields, &|_, theirs| is_leaf(theirs));
+}
+
+/// Takes out of `owned` the leaves that it shares with `fields`, and returns them as a set of their own.
+pub(crate) fn take_leaves(owned: &mut Value, fields: &Value) -> Value {
+    take(owned, fields, &|mine, theirs| is_leaf(mine) && is_leaf(theirs))
+}
+
+/// Walks two sets side by side, and takes a field out of the first if `is_taken` says so of what each has there.
+fn take(owned: &mut Value, other: &Value, is_taken: &dyn Fn(&Value, &Value) -> bool) -> Value {
+    let mut taken = json!({});
+    let Some(owned) = owned.as_object_mut() else { return taken };
+    for (key, theirs) in other.fields() {
+        let Some(mine) = owned.get_mut(key) else { continue };
+        if is_taken(mine, theirs) {
+            taken[key] = owned.remove(key).unwrap_or_default();
+            continue;
+        }
+        let below = take(mine, theirs, is_taken);
+        if is_leaf(&below) {
+            continue;
+        }
+        taken[key] = below;
+        // A mapping that has lost its last field leaves the set too. A list item stays, since it is owned by its key.
+        if is_leaf(mine) || (!key.starts_with("k:") && mine.fields().all(|(key, _)| key == ".")) {
+            owned.remove(key);
+        }
+    }
+    taken
+}
+
+/// Removes from `value` the fields that are in the set `owned`, are not in `body`, and are in none of the sets `others`.
+/// The API server does the same when the manager of `owned` applies `body`.
+pub(crate) fn remove_dropped(value: &mut Value, owned: &Value, body: &Value, others: &[&Value]) {
     for (key, fields) in owned.fields() {
         let others: Vec<&Value> = others.iter().filter_map(|set| set.get(key)).collect();
-        let is_owned_whole = fields.fields().next().is_none() || fields.get(".").is_some();
-        let is_removed = is_owned_whole && others.is_empty();
+        let is_removed = part(body, key).is_none() && others.is_empty();
+        let body = part(body, key).unwrap_or(&Value::Null);
         match (&mut *value, key.strip_prefix("f:")) {
             (Value::Object(map), Some(name)) => {
                 if is_removed {
                     map.remove(name);
                 } else if let Some(field) = map.get_mut(name) {
-                    remove_owned(field, fields, &others);
+                    remove_dropped(field, fields, body, &others);
                 }
             }
             (Value::Array(items), None) if is_removed => items.retain(|item| !identifies(key, item)),
             (Value::Array(items), None) => {
                 for item in items.iter_mut().filter(|item| identifies(key, item)) {
-                    remove_owned(item, fields, &others);
+                    remove_dropped(item, fields, body, &others);
                 }
             }
             _ => {}

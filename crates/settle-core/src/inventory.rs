@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Error, GroupKind, Json, ObjectId, Result,
+    Error, GroupKind, Json, Object, ObjectId, Result,
     chart::Release,
     owner_label::{OwnerLabel, PART_OF},
     plan::Plan,
@@ -68,6 +68,8 @@ pub struct Inventory {
     pub members: BTreeMap<ObjectId, Member>,
     /// For each chart addon, by name, the last release that was applied successfully.
     pub releases: BTreeMap<String, Release>,
+    /// For each addon, the names of its files that had no objects when it was last applied.
+    pub empty_files: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// What the inventory remembers about one object.
@@ -83,6 +85,9 @@ pub struct Member {
     /// Whether it has left the input but was not pruned, because data would be lost with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spared: bool,
+    /// Whether it has left the input but was not pruned, because something still needed it. Every run tries again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needed: bool,
     /// Whether it is a chart's hook. A hook is in the input only when it is due, so its absence is no reason
     /// to prune it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -97,6 +102,8 @@ struct Stored {
     members: BTreeMap<String, BTreeMap<String, BTreeMap<String, Member>>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     releases: BTreeMap<String, Release>,
+    #[serde(default, rename = "emptyFiles", skip_serializing_if = "BTreeMap::is_empty")]
+    empty_files: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Inventory {
@@ -120,7 +127,7 @@ impl Inventory {
                 }
             }
         }
-        Ok(Self { members, releases: stored.releases })
+        Ok(Self { members, releases: stored.releases, empty_files: stored.empty_files })
     }
 
     /// Clears the namespace of members whose kind has turned out to be cluster-scoped.
@@ -135,11 +142,45 @@ impl Inventory {
     /// Adds every object of `plan` as a member. This is done before any is written, so that a run that is
     /// killed loses track of none.
     pub fn record_intent(&mut self, plan: &Plan) {
+        self.follow_renamed_addons(plan);
         for object in &plan.objects {
             let member = self.members.entry(object.id.clone()).or_default();
             member.addon = object.addon.to_string();
             member.spared = false;
+            member.needed = false;
             member.hook = object.hook.as_ref().is_some_and(|hook| !hook.is_also_ordinary);
+        }
+    }
+
+    /// Gives the members of an addon that has been renamed to its new name, so that it does not look as if it were being
+    /// removed. An addon has been renamed if `plan` lacks it, and a new addon has most of its members.
+    fn follow_renamed_addons(&mut self, plan: &Plan) {
+        let mut sizes: BTreeMap<String, usize> = BTreeMap::new();
+        for member in self.members.values().filter(|member| !member.hook && !member.spared) {
+            *sizes.entry(member.addon.clone()).or_default() += 1;
+        }
+        let mut moves: BTreeMap<(String, &str), usize> = BTreeMap::new();
+        for object in plan.objects.iter().filter(|object| !sizes.contains_key(&*object.addon)) {
+            if let Some(member) = self.members.get(&object.id) {
+                *moves.entry((member.addon.clone(), &object.addon)).or_default() += 1;
+            }
+        }
+        for ((old, new), moved) in moves {
+            let is_gone = plan.objects.iter().all(|object| *object.addon != old);
+            if is_gone && sizes.get(&old).is_some_and(|size| 2 * moved >= *size) {
+                for member in self.members.values_mut().filter(|member| member.addon == old) {
+                    member.addon = new.into();
+                }
+            }
+        }
+    }
+
+    /// Records that members have moved to the addons of these objects, which this run does not apply.
+    pub fn record_moves(&mut self, objects: &[Object]) {
+        for object in objects {
+            if let Some(member) = self.members.get_mut(&object.id) {
+                member.addon = object.addon.to_string();
+            }
         }
     }
 
@@ -172,7 +213,11 @@ impl Inventory {
                         member.spared = true;
                     }
                 }
-                Some(InventoryAction::Leave) => {}
+                Some(InventoryAction::Leave) => {
+                    if let Some(member) = self.members.get_mut(id) {
+                        member.needed = true;
+                    }
+                }
             }
         }
         self.releases
@@ -181,7 +226,12 @@ impl Inventory {
 
     /// Returns the ConfigMap that stores this inventory.
     pub fn to_parent(&self, set: &Set) -> Value {
-        let mut stored = Stored { format: FORMAT, members: BTreeMap::new(), releases: self.releases.clone() };
+        let mut stored = Stored {
+            format: FORMAT,
+            members: BTreeMap::new(),
+            releases: self.releases.clone(),
+            empty_files: self.empty_files.clone(),
+        };
         for (id, member) in &self.members {
             let namespaces = stored.members.entry(id.kind.to_string()).or_default();
             let names = namespaces.entry(id.namespace.clone()).or_default();

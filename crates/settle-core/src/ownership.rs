@@ -75,6 +75,16 @@ pub(crate) fn other_manager<'a>(pointer: &str, desired: &Value, live: &'a Value)
     others(live).find(owns_it)?["manager"].as_str()
 }
 
+/// Returns the other manager that owns the field of `desired` at `pointer` as one whole, and none of its parts.
+pub(crate) fn atomic_owner<'a>(pointer: &str, desired: &Value, live: &'a Value) -> Option<&'a str> {
+    let owns_it = |entry: &&Value| {
+        field_set::fields_at(&entry["fieldsV1"], pointer, desired)
+            .as_object()
+            .is_some_and(|fields| fields.is_empty())
+    };
+    others(live).find(owns_it)?["manager"].as_str()
+}
+
 /// Returns the entries of `managedFields` that are not ours.
 fn others(live: &Value) -> impl Iterator<Item = &Value> {
     live["metadata"]["managedFields"].items().iter().filter(|entry| !is_ours(entry))

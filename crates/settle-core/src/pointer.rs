@@ -23,6 +23,11 @@ pub(crate) fn child(parent: &str, key: &str) -> String {
     format!("{parent}/{}", escape(key))
 }
 
+/// Returns a pointer, followed by the pointers to each value that encloses its field.
+pub(crate) fn with_ancestors(pointer: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(pointer), |pointer| Some(pointer.rsplit_once('/')?.0))
+}
+
 /// Returns the list item whose index a segment gives, or null if there is none.
 pub(crate) fn item_at<'a>(items: &'a [Value], segment: &str) -> &'a Value {
     segment.parse().ok().and_then(|index: usize| items.get(index)).unwrap_or(&Value::Null)

@@ -1,30 +1,26 @@
 //! The operations that the engine offers. Each prepares a run, hands it to the event loop, and cleans up.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::path::PathBuf;
 
-use settle_core::{
-    Bundle, Class, Error, ObjectId, Result,
-    event::Reporter,
-    inventory::Set,
-    prune::{PruneOptions, required_config},
-    text::count,
-};
+use settle_core::{Bundle, Class, Error, ObjectId, Result, event::Reporter, inventory::Set, text::count};
 use settle_kube::{Client, Discovery, StoredInventory, digest_key};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
 use crate::{
+    deletion::Decider,
     diagnose,
     diff::{self, Diff, DiffOptions},
+    errands::ErrandRunner,
     guard::RunGuard,
     options::{
         AbortCheck, ApplyOptions, Confirmation, Deadline, Interrupt, RunContext, RunError, RunMode,
         RunOptions,
     },
     pacing::{STATUS_OUTAGE_TIMEOUT, TICK, WIND_DOWN_TIMEOUT},
+    preflight,
     prepare::{Prepared, prepare_to_apply, prepare_to_observe},
-    prune::{self, Pruner},
-    run::Run,
+    prune::{self, Selection},
 };
 
 /// Works on one cluster, within one deadline.
@@ -113,6 +109,26 @@ impl<'a> Engine<'a> {
         guard.protect(&self.interrupt, work).instrument(self.span("delete")).await
     }
 
+    /// Takes members out of a set, and leaves them in the cluster. If it takes all, it deletes the set's inventory.
+    pub async fn forget(&self, set: &Set, selection: &Selection) -> Result<()> {
+        let context = self.context;
+        if !context.bound_requests(StoredInventory::load(context.client, set)).await?.exists() {
+            return Err(Error::input(format!("there is nothing to forget: {} does not exist", set.parent)));
+        }
+        let guard = RunGuard::new(context);
+        let work = async {
+            let (mut inventory, discovery) = self.lock_and_read(&guard, set).await?;
+            context
+                .bound_requests(prune::forget(context, &discovery, set, &mut inventory, selection))
+                .await?;
+            match selection {
+                Selection::All => self.delete_records(set, inventory).await,
+                Selection::Objects(_) | Selection::Addons(_) => Ok(()),
+            }
+        };
+        guard.protect(&self.interrupt, Box::pin(work)).instrument(self.span("forget")).await
+    }
+
     async fn apply_and_prune(
         &self,
         guard: &RunGuard<'_>,
@@ -121,29 +137,45 @@ impl<'a> Engine<'a> {
         abort: AbortCheck<'_>,
     ) -> Result<(), RunError> {
         let context = self.context;
-        let set = options.set.clone();
         let addons = options.bundle.addons.iter();
         let releases: Vec<_> =
             addons.filter_map(|addon| Some((addon.name.clone(), addon.release.clone()?))).collect();
-        let Prepared { mut event_loop, inventory, mut to_prune } =
+        let Prepared { mut event_loop, mut errands, mut inventory, mut to_prune, mut decider } =
             unless_aborted(prepare_to_apply(context, guard, options, apply), abort).await?;
-        let outcome = if apply.wait {
-            event_loop.until_ready_and_routed(abort).await
-        } else {
-            event_loop.until_ready(abort).await
+        let run = async {
+            if apply.wait {
+                event_loop.until_ready_and_routed(abort).await
+            } else {
+                event_loop.until_ready(abort).await
+            }
         };
-        let (Some(set), Some(mut inventory)) = (set, inventory) else { return Ok(outcome?) };
+        let runner = ErrandRunner {
+            errands: &mut errands,
+            decider: &mut decider,
+            inventory: inventory.as_mut(),
+            to_prune: &to_prune,
+        };
+        let outcome = runner.beside(run).await;
+        let Some(mut inventory) = inventory else { return Ok(outcome?) };
 
-        let run = &mut event_loop.run;
-        let spent_hooks = run.applier.retire_hooks(outcome.is_ok(), Instant::now());
-        let options = prune_options(run, &set, &spent_hooks, apply.delete_data);
-        let pruner = Pruner { context, guard, discovery: run.evaluator.view.discovery.clone(), options };
-        let progress = run.applier.progress();
+        let applier = &mut event_loop.run.applier;
+        let spent_hooks = applier.retire_hooks(outcome.is_ok(), Instant::now());
+        let progress = applier.progress();
+        // The true scope of a kind that was new is known only now.
+        for id in progress.ids() {
+            decider.options.wanted.add_id(id);
+        }
+        for id in &spent_hooks {
+            decider.options.wanted.remove(id);
+        }
+        decider.discovery = event_loop.run.evaluator.view.discovery.clone();
         let record_progress = inventory.update(|inventory| progress.record_in(inventory));
         if let Err(error) = outcome {
             // The run's own error matters more than one in cleaning up after it.
             let _ = timeout(WIND_DOWN_TIMEOUT, record_progress).await;
-            let _ = timeout(WIND_DOWN_TIMEOUT, pruner.prune(&mut inventory, &spent_hooks)).await;
+            let _ =
+                timeout(WIND_DOWN_TIMEOUT, prune::prune(&mut decider, guard, &mut inventory, &spent_hooks))
+                    .await;
             return Err(error.into());
         }
         context.bound_requests(record_progress).await?;
@@ -151,7 +183,7 @@ impl<'a> Engine<'a> {
         // What is old goes only once what is new works, and that must still work afterwards.
         to_prune.extend(spent_hooks);
         if !to_prune.is_empty() {
-            pruner.prune(&mut inventory, &to_prune).await?;
+            prune::prune(&mut decider, guard, &mut inventory, &to_prune).await?;
             event_loop.until_ready(abort).await?;
         }
         Ok(context
@@ -162,22 +194,18 @@ impl<'a> Engine<'a> {
     /// Runs `wait` or `status`. A set is ready only if it also has nothing left to prune.
     async fn observe(&self, mode: RunMode, options: RunOptions, abort: AbortCheck<'_>) -> Result<()> {
         let diagnostics = options.policy.diagnostics.clone();
-        let set = options.set.clone();
         let probes_routes = mode == RunMode::Wait && options.expectations.is_empty();
         // A run that writes nothing takes no lease and registers no probe webhook, so there is nothing to clean up.
         let guard = RunGuard::new(self.context);
         let work = async {
-            let Prepared { mut event_loop, to_prune, .. } =
+            let Prepared { mut event_loop, to_prune, mut decider, .. } =
                 unless_aborted(prepare_to_observe(self.context, &guard, mode, options), abort).await?;
             if probes_routes {
                 event_loop.until_ready_and_routed(abort).await?;
             } else {
                 event_loop.until_ready(abort).await?;
             }
-            let Some(set) = &set else { return Ok(()) };
-            let options = prune_options(&event_loop.run, set, &[], false);
-            let discovery = event_loop.run.evaluator.view.discovery.clone();
-            prune::refuse_leftovers(prune::decide_all(self.context, &discovery, &options, &to_prune).await?)
+            prune::refuse_leftovers(decider.decide(&to_prune).await?)
         };
         let outcome = Box::pin(work).await;
         if let Err(error) = &outcome {
@@ -195,19 +223,32 @@ impl<'a> Engine<'a> {
         delete_data: bool,
     ) -> Result<()> {
         let context = self.context;
-        guard.lock(set).await?;
-        let read = async {
-            futures::try_join!(StoredInventory::load(context.client, set), Discovery::fetch(context.client))
-        };
-        let (mut inventory, discovery) = context.bound_requests(read).await?;
+        let (mut inventory, discovery) = self.lock_and_read(guard, set).await?;
         let members: Vec<ObjectId> = inventory.get().members.keys().cloned().collect();
-        let options = PruneOptions {
-            owner_label: set.owner_label(),
-            delete_data,
-            staying: [set.parent.clone()].into(),
-            required: HashMap::new(),
-        };
-        Pruner { context, guard, discovery, options }.prune(&mut inventory, &members).await?;
+        let options = preflight::prune_options(Some(set), inventory.get(), [], &members, delete_data);
+        prune::prune(&mut Decider::new(context, discovery, options), guard, &mut inventory, &members).await?;
+
+        let needed =
+            inventory.get().members.values().filter(|member| member.needed && !member.spared).count();
+        if needed > 0 {
+            let objects = count(needed, "object");
+            context.reporter.warn(format!(
+                "the set still has {objects} that others need; run this again once they do not"
+            ));
+            return Ok(());
+        }
+        self.delete_records(set, inventory).await
+    }
+
+    async fn lock_and_read(&self, guard: &RunGuard<'_>, set: &Set) -> Result<(StoredInventory, Discovery)> {
+        let client = self.context.client;
+        guard.lock(set).await?;
+        let read = async { futures::try_join!(StoredInventory::load(client, set), Discovery::fetch(client)) };
+        self.context.bound_requests(read).await
+    }
+
+    async fn delete_records(&self, set: &Set, inventory: StoredInventory) -> Result<()> {
+        let context = self.context;
         context.bound_requests(digest_key::delete(context.client, &digest_key::id(Some(set), ""))).await?;
         context.bound_requests(inventory.delete()).await
     }
@@ -223,17 +264,6 @@ impl<'a> Engine<'a> {
 
     fn span(&self, operation: &str) -> tracing::Span {
         tracing::debug_span!("run", operation, server = self.context.client.server())
-    }
-}
-
-/// Returns the options for pruning after a run. All of the run's objects stay, except those in `going`.
-fn prune_options(run: &Run, set: &Set, going: &[ObjectId], delete_data: bool) -> PruneOptions {
-    let progress = run.applier.progress();
-    PruneOptions {
-        owner_label: set.owner_label(),
-        delete_data,
-        staying: progress.ids().filter(|id| !going.contains(id)).chain([&set.parent]).cloned().collect(),
-        required: required_config(progress.manifests()),
     }
 }
 

@@ -32,8 +32,15 @@ mod wait;
 mod routes;
 mod run;
 
-// The I/O around a run, and the checks that can refuse its input.
+// The I/O around a run, and the deleting of members.
+mod deletion;
 mod event_loop;
+
+// What the server would say to the run's writes, and the work that is done beside them.
+mod dry_run;
+mod errands;
+
+// The checks that can refuse a run's input.
 mod preflight;
 
 // What comes before a run.
@@ -57,4 +64,5 @@ pub use self::{
         KindRef, NameOrSelector, ReadinessPolicy, RunError, RunOptions, Target, Waiver,
     },
     pacing::{MAX_IN_FLIGHT, STATUS_OUTAGE_TIMEOUT},
+    prune::Selection,
 };

@@ -1,26 +1,32 @@
 //! Turns a caller's options into a run. Every check that can refuse the input comes before the first change.
 
-use std::{collections::BTreeSet, mem, time::Duration};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
 use settle_core::{
-    ObjectId, Result, config_digest,
+    Object, ObjectId, Result, config_digest,
     desired::OwnerLabel,
     event::Reporter,
+    handover::Handover,
     inventory::{Inventory, Set},
     kinds,
-    plan::Plan,
-    prune::required_config,
+    plan::{self, Plan},
     simulated_nodes::SIMULATED_LABEL,
     text::count,
 };
-use settle_kube::{Client, Discovery, Resource, StoredInventory, digest_key, evidence, webhook_probe};
+use settle_kube::{
+    Autoscalers, Client, Discovery, Resource, StoredInventory, cache::Cache, digest_key, evidence,
+    webhook_probe,
+};
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::{
-    apply::ApplierOptions,
+    apply::{ApplierOptions, Errand},
+    deletion::Decider,
+    dry_run::DryRun,
     event_loop::{EventLoop, environment},
     guard::RunGuard,
     options::{ApplyOptions, RunContext, RunError, RunMode, RunOptions},
-    preflight,
+    preflight::{self, EmptyFiles},
     run::{Run, RunSetup},
     view::ClusterView,
     wait::{StabilityScope, StabilityWindow},
@@ -34,10 +40,13 @@ const API_SERVER_STARTUP_TIME: Duration = Duration::from_secs(5);
 /// A run that is ready to start.
 pub(crate) struct Prepared<'a> {
     pub(crate) event_loop: EventLoop<'a>,
+    pub(crate) errands: UnboundedReceiver<Errand>,
     /// The set's inventory, if the run writes and so holds the set's lease.
     pub(crate) inventory: Option<StoredInventory>,
     /// The members of the set that have left the input and are to be pruned.
     pub(crate) to_prune: Vec<ObjectId>,
+    /// Decides about those members.
+    pub(crate) decider: Decider<'a>,
 }
 
 /// A plan that has passed the checks which need no write, with what was read from the cluster to make it.
@@ -45,6 +54,9 @@ struct CheckedPlan {
     mode: RunMode,
     options: RunOptions,
     plan: Plan,
+    /// The objects of the addons that the run leaves out, if they have been read.
+    other_objects: Option<Vec<Object>>,
+    empty_files: EmptyFiles,
     discovery: Discovery,
     /// The inventory as last read, with each member in its true scope.
     inventory: Inventory,
@@ -63,15 +75,16 @@ pub(crate) async fn prepare_to_observe<'a>(
     let prepare = async {
         let checked = CheckedPlan::new(context, mode, options).await?;
         let to_prune = checked.inventory.dropped(&checked.plan, &[], false);
-        let applier = checked.applier_options(context.client, to_prune.clone()).await;
-        Ok(Prepared { event_loop: checked.start(context, guard, applier), inventory: None, to_prune })
+        let decider = checked.decider(context, &to_prune, false);
+        let applier = checked.applier_options(to_prune, checked.digest_key(context.client, false).await);
+        Ok(checked.start(context, guard, applier, Cache::new(context.client), decider))
     };
     context.bound_requests(prepare).await
 }
 
-/// Prepares a run that writes. If it has a set, this takes the set's lease and records the plan's objects in the
-/// inventory before the plan starts, so that the next run knows of them even if this one is killed. Only the namespaces
-/// that `check_namespaces` returns are created before that.
+/// Prepares a run that writes. It takes the set's lease, dry-runs every change, and then records the plan's objects in the
+/// inventory, so that the next run knows of them even if this one is killed. Only the namespaces that `check_namespaces`
+/// returns are created before that.
 pub(crate) async fn prepare_to_apply<'a>(
     context: RunContext<'a>,
     guard: &RunGuard<'_>,
@@ -86,48 +99,69 @@ pub(crate) async fn prepare_to_apply<'a>(
     }
     let mut checked = context.bound_requests(CheckedPlan::new(context, mode, options)).await?;
 
-    let before_lock = async {
-        let CheckedPlan { plan, discovery, inventory, options, .. } = &checked;
-        if !apply.adopt {
-            preflight::check_ownership(client, plan, discovery, &checked.owner_label(), inventory).await?;
-        }
-        let confirmed = confirm_removed_addons(plan, inventory, apply, &BTreeSet::new()).await?;
+    let CheckedPlan { plan, discovery, inventory, options, .. } = &checked;
+    let owner_label = checked.owner_label();
+    let ownership = preflight::check_ownership(client, plan, discovery, &owner_label, inventory, apply.adopt);
+    let takes_over_objects = context.bound_requests(ownership).await?;
+    // Nobody is asked a question while the run holds the lease, unless the answer has changed by then.
+    let mut confirmed = BTreeSet::new();
+    let mut to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
+    let namespaces = async {
         let namespaces =
             preflight::check_namespaces(client, plan, options.set.as_ref(), &options.bundle.namespaces);
         // A run that was killed may have left its probe webhooks behind.
-        let (namespaces, ()) = futures::join!(namespaces, webhook_probe::delete_probes(client, None));
-        let created_early = preflight::create_namespaces(context, plan, &namespaces?).await?;
-        Ok((confirmed, created_early))
+        futures::join!(namespaces, webhook_probe::delete_probes(client, None)).0
     };
-    let (confirmed, created_early) = context.bound_requests(before_lock).await?;
+    let new_namespaces = context.bound_requests(namespaces).await?;
 
-    let mut inventory = None;
-    let mut to_prune = Vec::new();
-    if let Some(set) = &checked.options.set {
-        guard.lock(set).await?;
-        // Another run may have held the lease, so the inventory is read again.
-        let mut stored = context.bound_requests(StoredInventory::load(client, set)).await?;
-        if checked.options.bundle.rendered_for.as_ref().is_some_and(|earlier| earlier != stored.get()) {
-            return Err(RunError::InventoryChanged);
-        }
+    // The lease comes before the dry runs, so that no other run makes them stale. It cannot while its namespace is missing.
+    let is_lease_late =
+        options.set.as_ref().is_some_and(|set| new_namespaces.contains(&set.parent.namespace));
+    let mut stored = None;
+    if !is_lease_late {
+        stored = checked.lock(context, guard).await?;
+        to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
+    }
+    let mut cache = Cache::new(client);
+    let dry_run = checked.dry_run(context, apply, &to_prune, &mut cache, takes_over_objects);
+    let (handovers, mut digest_key) = context.bound_requests(dry_run).await?;
+
+    let created_early =
+        context.bound_requests(preflight::create_namespaces(context, &checked.plan, &new_namespaces)).await?;
+    if is_lease_late {
+        stored = checked.lock(context, guard).await?;
+        to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
+        cache = Cache::new(client);
+    }
+    if !apply.wait && !to_prune.is_empty() {
+        reporter.note("there is something to prune, so this run waits until the rest is ready");
+        checked.mode = RunMode::ApplyAndWait;
+    }
+    if let Some(stored) = &mut stored {
         context
-            .bound_requests(confirm_removed_addons(&checked.plan, stored.get(), apply, &confirmed))
+            .bound_requests(stored.update(|inventory| checked.record_intent(inventory, &apply.only)))
             .await?;
-        let record_intent = stored.update(|inventory| {
-            inventory.rescope(|kind| checked.discovery.is_namespaced(kind));
-            inventory.record_intent(&checked.plan);
-        });
-        context.bound_requests(record_intent).await?;
-        to_prune = members_to_prune(&checked.plan, stored.get(), apply, reporter);
         checked.inventory = stored.get().clone();
-        inventory = Some(stored);
+    }
+    if !apply.prune {
+        warn_of_dropped_members(
+            &checked.inventory.dropped(&checked.plan, &apply.only, apply.delete_data),
+            reporter,
+        );
     }
     reporter.planned(checked.plan.objects.len());
 
-    let applier =
-        context.bound_requests(async { Ok(checked.applier_options(client, to_prune.clone()).await) }).await?;
-    let applier = ApplierOptions { created_early, adopt: apply.adopt, ..applier };
-    Ok(Prepared { event_loop: checked.start(context, guard, applier), inventory, to_prune })
+    if digest_key.is_none() {
+        digest_key = context.bound_requests(async { Ok(checked.digest_key(client, true).await) }).await?;
+    }
+    let decider = checked.decider(context, &to_prune, apply.delete_data);
+    let applier = ApplierOptions {
+        created_early,
+        handovers,
+        adopt: apply.adopt,
+        ..checked.applier_options(to_prune, digest_key)
+    };
+    Ok(Prepared { inventory: stored, ..checked.start(context, guard, applier, cache, decider) })
 }
 
 /// Returns the key for the digests of Secrets, if any workload of the plan reads a Secret. Without a set, the key is
@@ -178,6 +212,9 @@ impl CheckedPlan {
         // Warnings about the order mean nothing to a run that writes nothing.
         let plan_reporter = if mode.writes() { reporter.clone() } else { Reporter::silent() };
         let addons = mem::take(&mut options.bundle.addons);
+        let empty_files = EmptyFiles::of(&addons);
+        let resolve = |mut addons: Vec<_>| plan::resolve(&mut addons, |kind| discovery.is_namespaced(kind));
+        let other_objects = options.bundle.other_addons.take().map(resolve).transpose()?;
         let plan = Plan::new(
             addons,
             |kind| discovery.is_namespaced(kind),
@@ -186,36 +223,157 @@ impl CheckedPlan {
         )?;
         preflight::check_kinds(&plan, &discovery)?;
         preflight::check_simulated_nodes(&plan, mode, &options.policy, has_simulated_nodes)?;
-        Ok(Self { mode, options, plan, discovery, inventory, default_namespace, window })
+        Ok(Self {
+            mode,
+            options,
+            plan,
+            other_objects,
+            empty_files,
+            discovery,
+            inventory,
+            default_namespace,
+            window,
+        })
     }
 
     fn owner_label(&self) -> OwnerLabel {
         self.options.set.as_ref().map_or_else(OwnerLabel::unnamed, Set::owner_label)
     }
 
-    async fn applier_options(&self, client: &Client, to_prune: Vec<ObjectId>) -> ApplierOptions {
-        let set = self.options.set.as_ref();
+    async fn digest_key(&self, client: &Client, may_create: bool) -> Option<Vec<u8>> {
+        load_digest_key(client, &self.plan, self.options.set.as_ref(), &self.default_namespace, may_create)
+            .await
+    }
+
+    /// Takes the set's lease, if there is a set, and reads the inventory again, since another run may have held the lease.
+    async fn lock(
+        &mut self,
+        context: RunContext<'_>,
+        guard: &RunGuard<'_>,
+    ) -> Result<Option<StoredInventory>, RunError> {
+        let Some(set) = &self.options.set else { return Ok(None) };
+        guard.lock(set).await?;
+        let stored = context.bound_requests(StoredInventory::load(context.client, set)).await?;
+        if self.options.bundle.rendered_for.as_ref().is_some_and(|earlier| earlier != stored.get()) {
+            return Err(RunError::InventoryChanged);
+        }
+        self.inventory = stored.get().clone();
+        self.inventory.rescope(|kind| self.discovery.is_namespaced(kind));
+        Ok(Some(stored))
+    }
+
+    /// Makes the changes to the inventory that must be stored before the first write.
+    fn record_intent(&self, inventory: &mut Inventory, only: &[String]) {
+        inventory.rescope(|kind| self.discovery.is_namespaced(kind));
+        inventory.record_moves(self.other_objects.as_deref().unwrap_or_default());
+        inventory.record_intent(&self.plan);
+        self.empty_files.record_in(inventory, &inventory.dropped(&self.plan, only, false));
+    }
+
+    /// Returns the members that the run is to prune. It refuses a prune that an empty file has caused, and asks before
+    /// whole addons are removed, unless they are among those that are `confirmed` already.
+    async fn members_to_prune(
+        &self,
+        context: RunContext<'_>,
+        apply: &ApplyOptions,
+        confirmed: &mut BTreeSet<String>,
+    ) -> Result<Vec<ObjectId>, RunError> {
+        if !apply.prune || self.inventory.dropped(&self.plan, &[], apply.delete_data).is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut inventory = self.inventory.clone();
+        self.record_intent(&mut inventory, &apply.only);
+        let to_prune = inventory.dropped(&self.plan, &apply.only, apply.delete_data);
+        if !to_prune.is_empty() && !apply.only.is_empty() && self.other_objects.is_none() {
+            return Err(RunError::NeedsOtherAddons);
+        }
+        self.empty_files.check(&inventory, &to_prune)?;
+        let confirm = preflight::confirm_removed_addons(
+            &self.plan,
+            &inventory,
+            &to_prune,
+            apply.confirmation,
+            confirmed,
+        );
+        *confirmed = context.bound_requests(confirm).await?;
+        Ok(to_prune)
+    }
+
+    /// Fails if the server would refuse any change. Returns the handovers that the run needs, and the key for digests if
+    /// there is one already.
+    async fn dry_run(
+        &self,
+        context: RunContext<'_>,
+        apply: &ApplyOptions,
+        to_prune: &[ObjectId],
+        cache: &mut Cache,
+        takes_over_objects: bool,
+    ) -> Result<(Vec<Handover>, Option<Vec<u8>>)> {
+        let dry_run = DryRun {
+            client: context.client,
+            plan: &self.plan,
+            discovery: &self.discovery,
+            owner_label: self.owner_label(),
+            adopt: apply.adopt,
+            autoscalers: Arc::new(Autoscalers::of_run(&self.plan.objects, to_prune)),
+            digest_key: self.digest_key(context.client, false).await,
+            to_prune,
+        };
+        let is_rehearsal = self.options.policy.rehearse;
+        let steps =
+            preflight::pending_changes(&dry_run, cache, &self.inventory, is_rehearsal, takes_over_objects)
+                .await;
+        let mut handovers = Vec::new();
+        if !steps.is_empty() {
+            handovers = preflight::check_changes(
+                &dry_run,
+                &steps,
+                &mut self.decider(context, to_prune, apply.delete_data),
+            )
+            .await?;
+        }
+        Ok((handovers, dry_run.digest_key))
+    }
+
+    fn decider<'a>(&self, context: RunContext<'a>, to_prune: &[ObjectId], delete_data: bool) -> Decider<'a> {
+        let manifests = self.plan.objects.iter().chain(self.other_objects.iter().flatten());
+        let options = preflight::prune_options(
+            self.options.set.as_ref(),
+            &self.inventory,
+            manifests,
+            to_prune,
+            delete_data,
+        );
+        Decider::new(context, self.discovery.clone(), options)
+    }
+
+    fn applier_options(&self, to_prune: Vec<ObjectId>, digest_key: Option<Vec<u8>>) -> ApplierOptions {
         ApplierOptions {
             mode: self.mode,
             owner_label: self.owner_label(),
             inventory: self.inventory.clone(),
             created_early: Vec::new(),
             to_prune,
-            digest_key: load_digest_key(client, &self.plan, set, &self.default_namespace, self.mode.writes())
-                .await,
+            handovers: Vec::new(),
+            digest_key,
             adopt: false,
             rehearse: self.options.policy.rehearse,
         }
     }
 
+    /// Starts the run, which takes over whatever watches `cache` has.
     fn start<'a>(
         self,
         context: RunContext<'a>,
         guard: &RunGuard<'_>,
         applier: ApplierOptions,
-    ) -> EventLoop<'a> {
+        cache: Cache,
+        decider: Decider<'a>,
+    ) -> Prepared<'a> {
         let RunOptions { targets, expectations, cluster, policy, has_simulated_nodes, .. } = self.options;
-        let view = ClusterView::new(environment(context.client), self.discovery, has_simulated_nodes);
+        let (stores, watchers) = cache.into_parts();
+        let view = ClusterView::new(environment(context.client), self.discovery, stores, has_simulated_nodes);
+        let to_prune = applier.to_prune.clone();
         let setup = RunSetup {
             view,
             plan: self.plan,
@@ -226,52 +384,19 @@ impl CheckedPlan {
             policy,
             window: self.window,
         };
-        EventLoop::new(Run::start(setup, context.reporter), context, guard.probe_owner())
+        let run = Run::start(setup, context.reporter);
+        let (event_loop, errands) = EventLoop::new(run, context, watchers, guard.probe_owner());
+        Prepared { event_loop, errands, inventory: None, to_prune, decider }
     }
 }
 
-/// Asks the user before whole addons are removed, unless they have `confirmed` those already. Returns those addons.
-async fn confirm_removed_addons(
-    plan: &Plan,
-    inventory: &Inventory,
-    apply: &ApplyOptions,
-    confirmed: &BTreeSet<String>,
-) -> Result<BTreeSet<String>> {
-    let still_required = required_config(&plan.objects);
-    let mut removed = BTreeSet::new();
-    for id in inventory.dropped(plan, &apply.only, false) {
-        let addon = &inventory.members[&id].addon;
-        if !addon.is_empty() && !still_required.contains_key(&id) {
-            removed.insert(addon.clone());
-        }
-    }
-    removed.retain(|addon| !plan.objects.iter().any(|object| *object.addon == **addon));
-    if !removed.is_subset(confirmed) {
-        let noun = if removed.len() == 1 { "addon" } else { "addons" };
-        let names: Vec<&str> = removed.iter().map(String::as_str).collect();
-        apply.confirmation.confirm(format!("remove the {noun} {}", names.join(", "))).await?;
-    }
-    Ok(removed)
-}
-
-/// Returns the members that have left the input, if they are to be pruned. Otherwise it warns that they stay.
-fn members_to_prune(
-    plan: &Plan,
-    inventory: &Inventory,
-    apply: &ApplyOptions,
-    reporter: &Reporter,
-) -> Vec<ObjectId> {
-    let dropped = inventory.dropped(plan, &apply.only, apply.delete_data);
-    if apply.prune {
-        return dropped;
-    }
+fn warn_of_dropped_members(dropped: &[ObjectId], reporter: &Reporter) {
     if let Some(example) = dropped.first() {
         let how_many = count(dropped.len(), "object");
         reporter.warn(format!(
             "the input no longer has {how_many} of this set, such as {example}; --prune deletes them"
         ));
     }
-    Vec::new()
 }
 
 /// Returns the stability window of a run. One that the user asks for covers everything. The default covers only the

@@ -15,6 +15,8 @@ pub struct Discovery {
     resources: Vec<Resource>,
     /// Each short name, such as `deploy`, with the kind that it stands for.
     short_names: Vec<(String, GroupKind)>,
+    /// The kinds whose objects can be listed and deleted, as opposed to reviews and metrics.
+    deletable: HashSet<GroupKind>,
     /// The group and version of each APIService that does not answer. What they serve is unknown.
     unavailable: HashSet<(String, String)>,
 }
@@ -75,6 +77,9 @@ impl Discovery {
         for resource in served.resources {
             let kind_name = resource.response_kind.and_then(|response| response.kind).unwrap_or_default();
             let kind = GroupKind::new(group, &kind_name);
+            if ["list", "delete"].iter().all(|verb| resource.verbs.iter().any(|served| served == verb)) {
+                self.deletable.insert(kind.clone());
+            }
             self.short_names.extend(resource.short_names.into_iter().map(|name| (name, kind.clone())));
             self.resources.push(Resource {
                 kind,
@@ -87,6 +92,12 @@ impl Discovery {
 
     pub fn resources(&self) -> &[Resource] {
         &self.resources
+    }
+
+    /// Returns the preferred version of each kind whose objects can be listed and deleted.
+    pub fn deletable_resources(&self) -> Vec<&Resource> {
+        let mut left: HashSet<&GroupKind> = self.deletable.iter().collect();
+        self.resources.iter().filter(|resource| left.remove(&resource.kind)).collect()
     }
 
     /// Looks for a version of a kind, or for the version that the server prefers if none is given.

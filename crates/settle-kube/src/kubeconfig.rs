@@ -1,14 +1,17 @@
 //! Finds a cluster's address and credentials in the same places as kubectl does.
 
-use std::env;
-use std::path::PathBuf;
+use std::{env, path::PathBuf};
 
-use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
 use serde_json::{Value, json};
-use settle_core::cluster_file::single_context_kubeconfig;
-use settle_core::text::{cause_chain, did_you_mean};
-use settle_core::{Error, Result};
+use settle_core::{
+    Error, Result,
+    cluster_file::single_context_kubeconfig,
+    text::{cause_chain, did_you_mean},
+};
 
 /// The folder in which a pod finds its service account's token and the cluster's certificate authority.
 const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

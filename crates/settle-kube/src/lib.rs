@@ -4,6 +4,7 @@
 //! fall silent. [`Discovery`] maps kinds to [`Resource`]s, and the [`cache`] keeps a live copy of the objects that a run
 //! cares about.
 
+mod autoscalers;
 mod backoff;
 mod baseline;
 pub mod cache;
@@ -27,6 +28,7 @@ mod transport;
 pub mod webhook_probe;
 pub mod write;
 
+pub use autoscalers::Autoscalers;
 pub use backoff::Backoff;
 pub use baseline::Baselines;
 pub use client::{Client, Written};

@@ -66,6 +66,7 @@ impl Resource {
             labels: String::new(),
             fields: String::new(),
             is_abridged: false,
+            is_metadata_only: false,
             keeps_unreadable_objects: false,
         }
     }
@@ -82,6 +83,8 @@ pub struct ListQuery {
     pub fields: String,
     /// A cache keeps only part of each object. See [`Self::nodes_in_brief`].
     pub(crate) is_abridged: bool,
+    /// See [`Self::metadata_only`].
+    pub(crate) is_metadata_only: bool,
     /// See [`Self::keeping_unreadable_objects`].
     pub(crate) keeps_unreadable_objects: bool,
 }
@@ -105,6 +108,11 @@ impl ListQuery {
     /// from such a list.
     pub fn keeping_unreadable_objects(self) -> Self {
         Self { keeps_unreadable_objects: true, ..self }
+    }
+
+    /// Makes a list return nothing but each object's metadata. A watch still returns whole objects.
+    pub fn metadata_only(self) -> Self {
+        Self { is_metadata_only: true, ..self }
     }
 
     /// Narrows the query to the one object of this name.

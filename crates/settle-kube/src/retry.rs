@@ -40,12 +40,16 @@ pub(crate) enum KnownCause {
     Denied,
     /// The object does not fit the schema of its kind, which server-side apply reports as a 500.
     Malformed,
+    /// Server-side apply cannot express the object in a version that one of its field managers has used. That is a 500 too.
+    OldVersion,
     /// The server cannot store the object, which it also reports as a 500.
     Unstorable,
     /// An admission or conversion webhook could not be called.
     WebhookDown,
     /// The object needs something that a controller, or an API server's cache, may yet provide.
     MissingPrerequisite,
+    /// RBAC does not let this user do it.
+    Unauthorized,
     /// Another Service has the cluster IP or the node port that the object asks for.
     AlreadyAllocated,
     /// The API server is still filling its cache for a new kind.
@@ -62,11 +66,16 @@ const ADMISSION_FAILURE: &str = "failed calling webhook";
 const CONVERSION_FAILURE: &str = "conversion webhook for";
 
 /// The phrases by which each cause is recognised. The first match counts, since a denial may quote any of the others.
-const PHRASES: [(KnownCause, &[&str]); 9] = [
+const PHRASES: [(KnownCause, &[&str]); 11] = [
     (KnownCause::Denied, &["denied the request", "denied request"]),
     (KnownCause::Malformed, &["failed to create typed patch object"]),
     (KnownCause::Unstorable, &["failed to create manager for existing fields", "request is too large"]),
     (KnownCause::WebhookDown, &[ADMISSION_FAILURE, CONVERSION_FAILURE]),
+    (
+        KnownCause::OldVersion,
+        &["field not declared in schema", "failed to prune fields", "failed to convert new object"],
+    ),
+    (KnownCause::Unauthorized, &["is forbidden: User ", "is attempting to grant RBAC permissions"]),
     (
         KnownCause::MissingPrerequisite,
         &[
@@ -125,9 +134,12 @@ pub fn classify(error: &ApiError) -> RetryClass {
         ApiError::Status { status, .. } => status,
     };
     match (known_cause(error), status.code) {
-        (Some(KnownCause::Denied | KnownCause::Malformed | KnownCause::Unstorable), _) => {
-            RetryClass::Permanent
-        }
+        (
+            Some(
+                KnownCause::Denied | KnownCause::Malformed | KnownCause::OldVersion | KnownCause::Unstorable,
+            ),
+            _,
+        ) => RetryClass::Permanent,
         (Some(KnownCause::WebhookDown), _) => RetryClass::WebhookDown,
         (_, 401) => RetryClass::Unauthenticated,
         (_, 403 | 404) => RetryClass::PermanentIfReady,
@@ -189,8 +201,43 @@ pub fn is_invalid(error: &ApiError) -> bool {
     }
 }
 
+/// Says who has refused a write, and so what would have to change for it to be accepted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Objector {
+    /// The object does not fit the schema of its kind, or is too large. This is checked before any webhook sees it.
+    Schema,
+    /// The object fails its kind's validation, as mutating webhooks have left it.
+    Validation,
+    Rbac,
+    Webhook,
+    /// An admission policy, a quota, pod security, or another of the API server's own admission checks.
+    Policy,
+    /// The allocator of cluster IPs or of node ports.
+    Allocator,
+}
+
+/// Returns who has refused a write, or `None` if the error is no judgement on the object, as when its namespace is missing.
+pub fn objector(error: &ApiError) -> Option<Objector> {
+    let status = error.status()?;
+    match known_cause(error) {
+        Some(KnownCause::Malformed | KnownCause::Unstorable) => Some(Objector::Schema),
+        Some(KnownCause::Denied) if status.message.contains("admission webhook") => Some(Objector::Webhook),
+        Some(KnownCause::Denied) => Some(Objector::Policy),
+        Some(KnownCause::Unauthorized) => Some(Objector::Rbac),
+        Some(KnownCause::AlreadyAllocated) => Some(Objector::Allocator),
+        Some(KnownCause::MissingPrerequisite | KnownCause::WebhookDown) => None,
+        _ => match status.code {
+            400 if status.message.contains("does not support dry run") => None,
+            400 | 413 => Some(Objector::Schema),
+            403 => Some(Objector::Policy),
+            422 => Some(Objector::Validation),
+            _ => None,
+        },
+    }
+}
+
 /// Returns true if a write failed because the object no longer has the resource version or the UID that the write named.
-pub(crate) fn is_version_conflict(error: &ApiError) -> bool {
+pub fn is_version_conflict(error: &ApiError) -> bool {
     error.status().is_some_and(|status| status.reason == reason::CONFLICT)
         && known_cause(error) != Some(KnownCause::Denied)
 }

@@ -1,11 +1,11 @@
 //! Makes one object in the cluster match its manifest, or finds out what that would change.
 
-use std::time::Duration;
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use settle_core::{
     Json,
-    change::{self, ObjectUpdate, WriteDecision, WritePolicy},
+    change::{self, ObjectUpdate, WriteDecision, WritePolicy, rewritten, sharing},
     chart,
     desired::Desired,
     event::Action,
@@ -13,12 +13,13 @@ use settle_core::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
+    autoscalers::Autoscalers,
     backoff::Backoff,
     baseline::Baselines,
     client::{Client, Written},
     error::ApiError,
     resource::Resource,
-    retry::{self, KnownCause},
+    retry::{self, KnownCause, Objector},
 };
 
 /// No stored object has this resource version, so an apply that names it can create an object but never update one.
@@ -44,6 +45,7 @@ pub struct Write {
     pub policy: WritePolicy,
     pub mode: WriteMode,
     pub baselines: Baselines,
+    pub autoscalers: Arc<Autoscalers>,
     /// The object is thought not to exist. That saves a read if it is right, and costs one request if it is wrong.
     pub seems_new: bool,
 }
@@ -99,7 +101,7 @@ fn unsent(object: Value) -> Written {
 
 impl Write {
     /// Makes the write. Secret values are masked in whatever the server says about it.
-    pub async fn run(self, client: &Client) -> Result<Outcome, WriteError> {
+    pub async fn run(&self, client: &Client) -> Result<Outcome, WriteError> {
         let mut live = None;
         let result = self.create_or_update(client, &mut live).await;
         let mask = self.desired.mask(live.as_ref());
@@ -112,6 +114,16 @@ impl Write {
             }
             Err(WriteError::Server(error)) => Err(error.masked(&mask).into()),
             Err(error) => Err(error),
+        }
+    }
+
+    /// Fails if the object would be invalid in `namespace`, which stands in for its own while that does not exist.
+    pub async fn validate_in(&self, client: &Client, namespace: &str) -> Result<(), ApiError> {
+        let mut body = self.desired.for_creation();
+        body["metadata"]["namespace"] = namespace.into();
+        match self.check_creation(client, &body).await {
+            Err(error) if retry::is_invalid(&error) => Err(error.masked(&self.desired.mask(None))),
+            _ => Ok(()),
         }
     }
 
@@ -150,32 +162,37 @@ impl Write {
         }
     }
 
-    async fn send(&self, client: &Client, body: Value) -> Result<Written, ApiError> {
+    async fn send(&self, client: &Client, body: &Value) -> Result<Written, ApiError> {
         match self.mode {
-            WriteMode::Apply => client.apply(&self.resource, &body).await,
-            WriteMode::DryRun => client.dry_run_apply(&self.resource, &body).await,
-            WriteMode::Inspect => Ok(unsent(body)),
+            WriteMode::Apply => self.apply(client, body).await,
+            WriteMode::DryRun => client.dry_run_apply(&self.resource, body).await,
+            WriteMode::Inspect => Ok(unsent(body.clone())),
         }
     }
 
-    /// Returns the body to send if the object does not exist yet.
-    fn body_for_creation(&self) -> Value {
-        match self.desired.stamped(None) {
-            Ok((body, _)) => body.into_owned(),
-            Err(_) => self.desired.body().clone(),
+    /// Applies `body`, and records on a Secret which of its values a webhook has rewritten.
+    async fn apply(&self, client: &Client, body: &Value) -> Result<Written, ApiError> {
+        let mut written = client.apply(&self.resource, body).await?;
+        let key = self.desired.digest_key.as_deref();
+        // Without the record, the next run only writes the Secret once more.
+        if let Some(record) = rewritten::record(self.desired.body(), body, &written.object, key)
+            && let Ok(patched) = client.patch(&self.resource, &written.object, record).await
+        {
+            written.object = patched.object;
         }
+        Ok(written)
     }
 
     async fn create(&self, client: &Client) -> Result<Outcome, WriteError> {
-        let mut body = self.body_for_creation();
+        let mut body = self.desired.for_creation();
         body["metadata"]["resourceVersion"] = NO_VERSION.into();
-        let written = match self.send(client, body).await {
+        let written = match self.send(client, &body).await {
             // An aggregated API may keep its objects in a store that refuses a version on a new object.
             Err(error)
                 if error.code() != Some(409)
                     && retry::known_cause(&error) == Some(KnownCause::ResourceVersion) =>
             {
-                self.send(client, self.body_for_creation()).await?
+                self.send(client, &self.desired.for_creation()).await?
             }
             written => written?,
         };
@@ -183,8 +200,11 @@ impl Write {
     }
 
     async fn update(&self, client: &Client, live: &Value) -> Result<Outcome, WriteError> {
-        let policy =
-            WritePolicy { is_autoscaled: self.is_autoscaled(client, live).await, ..self.policy.clone() };
+        let policy = WritePolicy {
+            is_autoscaled: self.autoscalers.scale(client, self.desired.body(), live).await,
+            is_partial: self.is_partial(client, live).await,
+            ..self.policy.clone()
+        };
         let update = match change::decide(&self.desired, live, &policy) {
             WriteDecision::None(reason) => {
                 return Ok(Outcome { reason, ..Outcome::new(Action::Unchanged, None, unsent(live.clone())) });
@@ -197,11 +217,13 @@ impl Write {
         if chart::must_run_again(self.desired.body(), live) {
             return self.recreate(client, live, "a hook, which is made anew for each run".into()).await;
         }
-        let error = match self.update_in_place(client, live, update).await {
-            Ok(outcome) => return Ok(outcome),
-            Err(error) => error,
+        let field = match update.immutable_field {
+            Some(field) => field.to_owned(),
+            None => match self.update_in_place(client, live, update).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) => retry::immutable_field(&error).map(str::to_owned).ok_or(error)?,
+            },
         };
-        let Some(field) = retry::immutable_field(&error) else { return Err(error.into()) };
         let reason = format!("{field} cannot be changed in place");
         match change::may_recreate(self.desired.body(), live, &policy) {
             Ok(()) => self.recreate(client, live, format!("made anew, since {reason}")).await,
@@ -215,36 +237,102 @@ impl Write {
         live: &Value,
         update: ObjectUpdate,
     ) -> Result<Outcome, ApiError> {
-        let ObjectUpdate { mut body, reason, restart_cause, managed_fields } = update;
-        if self.mode == WriteMode::Apply {
-            if ["data", "binaryData"].iter().any(|field| body[field] != live[field]) {
-                self.baselines.record(client, live).await;
-            }
-            // Settle first takes over the fields of kubectl or Helm, so that the apply removes those that it lacks.
-            if let Some(managed_fields) = &managed_fields {
-                let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": managed_fields});
-                let patched = client.patch(&self.resource, live, json!({"metadata": metadata})).await?.object;
-                if let Some(version) = body.pointer_mut("/metadata/resourceVersion") {
-                    version.clone_from(&patched["metadata"]["resourceVersion"]);
-                }
-            }
-        }
-        let mut written = self.send(client, body).await?;
-        // A dry run cannot take those fields over, so they are removed here. The server then puts back any defaults.
-        if let (WriteMode::DryRun, Some(inherited)) = (self.mode, &managed_fields) {
-            let stripped = change::without_inherited(&written.object, inherited);
-            written.object = client.dry_run_update(&self.resource, &stripped).await.unwrap_or(stripped);
-        }
+        let ObjectUpdate { body, reason, restart_cause, managed_fields, .. } = update;
+        let written = match self.mode {
+            WriteMode::Apply => self.apply_update(client, live, body, managed_fields).await?,
+            WriteMode::DryRun => self.dry_run_update(client, live, &body, managed_fields).await?,
+            WriteMode::Inspect => unsent(body),
+        };
         Ok(Outcome { reason, restart_cause, ..Outcome::new(Action::Updated, Some(live), written) })
+    }
+
+    /// Stores the `managed_fields`, if there are any, and then applies `body`.
+    async fn apply_update(
+        &self,
+        client: &Client,
+        live: &Value,
+        mut body: Value,
+        managed_fields: Option<Value>,
+    ) -> Result<Written, ApiError> {
+        if ["data", "binaryData"].iter().any(|field| body[field] != live[field]) {
+            self.baselines.record(client, live).await;
+        }
+        let mut live = Cow::Borrowed(live);
+        if let Some(managed_fields) = &managed_fields {
+            live = Cow::Owned(self.set_managed_fields(client, &live, managed_fields, &mut body).await?);
+        }
+        match self.apply(client, &body).await {
+            Err(error) if retry::known_cause(&error) == Some(KnownCause::OldVersion) => {
+                let relabelled = change::in_version(&live["metadata"]["managedFields"], &body["apiVersion"]);
+                self.set_managed_fields(client, &live, &relabelled, &mut body).await?;
+                self.apply(client, &body).await
+            }
+            written => written,
+        }
+    }
+
+    /// Stores `managed_fields`, and keeps any precondition in `body` true.
+    async fn set_managed_fields(
+        &self,
+        client: &Client,
+        live: &Value,
+        managed_fields: &Value,
+        body: &mut Value,
+    ) -> Result<Value, ApiError> {
+        let patched = client.set_managed_fields(&self.resource, live, managed_fields).await?;
+        if let Some(version) = body.pointer_mut("/metadata/resourceVersion") {
+            version.clone_from(&patched["metadata"]["resourceVersion"]);
+        }
+        Ok(patched)
+    }
+
+    /// Returns what [`Self::apply_update`] would make of the object.
+    ///
+    /// A dry run cannot store `managed_fields` first. So the fields that they would let the apply remove are removed here,
+    /// and the server is asked about the result, into which it puts back any defaults.
+    async fn dry_run_update(
+        &self,
+        client: &Client,
+        live: &Value,
+        body: &Value,
+        managed_fields: Option<Value>,
+    ) -> Result<Written, ApiError> {
+        let current_fields = &live["metadata"]["managedFields"];
+        let without_dropped = |object: &Value| {
+            change::without_dropped(object, managed_fields.as_ref().unwrap_or(current_fields), body)
+        };
+        let is_misleading = |error: &ApiError| {
+            retry::known_cause(error) == Some(KnownCause::OldVersion)
+                || (managed_fields.is_some()
+                    && retry::objector(error)
+                        .is_some_and(|who| who != Objector::Schema && who != Objector::Rbac))
+        };
+        let mut written = match client.dry_run_apply(&self.resource, body).await {
+            Ok(written) if managed_fields.is_none() => return Ok(written),
+            Ok(written) => Written { object: without_dropped(&written.object), ..written },
+            Err(error) if is_misleading(&error) => {
+                unsent(change::overlay(Some(&without_dropped(live)), body))
+            }
+            Err(error) => return Err(error),
+        };
+        match client.dry_run_update(&self.resource, &written.object).await {
+            Ok(object) => written.object = object,
+            // This request needs the right to update, which an apply does without.
+            Err(error) if retry::objector(&error).is_some_and(|who| who != Objector::Rbac) => {
+                return Err(error);
+            }
+            Err(_) => {}
+        }
+        Ok(written)
     }
 
     /// Deletes the object and creates it again, but only if the server would accept the new one.
     async fn recreate(&self, client: &Client, live: &Value, reason: String) -> Result<Outcome, WriteError> {
-        let body = self.body_for_creation();
+        let body = self.desired.for_creation();
         self.check_creation(client, &body).await?;
         let written = if self.mode == WriteMode::Apply {
             self.delete_and_wait(client, live).await?;
-            client.apply(&self.resource, &body).await?
+            self.apply(client, &body).await?
         } else {
             unsent(body)
         };
@@ -262,7 +350,7 @@ impl Write {
     }
 
     async fn delete_and_wait(&self, client: &Client, live: &Value) -> Result<(), ApiError> {
-        client.delete(&self.resource, live, None).await?;
+        client.delete_unchanged(&self.resource, live).await?;
         let started = Instant::now();
         let mut backoff = Backoff::default();
         while client.get(&self.resource, live.namespace(), live.name()).await?.is_some() {
@@ -274,27 +362,13 @@ impl Write {
         Ok(())
     }
 
-    /// Returns true if a HorizontalPodAutoscaler sets the object's replicas. The server is asked only if the live count
-    /// differs from the manifest's.
-    async fn is_autoscaled(&self, client: &Client, live: &Value) -> bool {
-        let wanted = &self.desired.body()["spec"]["replicas"];
-        let current = &live["spec"]["replicas"];
-        if current.is_null() || wanted == current {
-            return false;
-        }
-        let query = Resource::v1(("autoscaling", "HorizontalPodAutoscaler")).in_namespace(live.namespace());
-        let Ok(autoscalers) = client.list(&query).await else {
-            // This user may not list autoscalers, but `managedFields` shows whether one has scaled the object.
-            let is_from_autoscaler = |entry: &Value| {
-                entry["subresource"] == "scale" && entry["manager"] == "kube-controller-manager"
-            };
-            return live["metadata"]["managedFields"].items().iter().any(is_from_autoscaler);
-        };
-        let targets_it = |autoscaler: &Value| {
-            let target = &autoscaler["spec"]["scaleTargetRef"];
-            target["kind"] == live["kind"] && target["name"] == live.name()
-        };
-        // An autoscaler does nothing at zero replicas, so the manifest decides when to go to zero and when to come back.
-        autoscalers.iter().any(targets_it) && *wanted != 0 && *current != 0
+    /// Returns true if the manifest is no whole object. The server is asked only where [`sharing`] needs to know.
+    async fn is_partial(&self, client: &Client, live: &Value) -> bool {
+        self.mode != WriteMode::Inspect
+            && sharing::is_first_write_after_kubectl(live)
+            && self
+                .check_creation(client, self.desired.body())
+                .await
+                .is_err_and(|error| retry::is_invalid(&error))
     }
 }

@@ -19,5 +19,5 @@ pub use self::{
     file::{read_bounded, read_file},
     helm::RenderContext,
     loader::Loader,
-    manifest_file::{ManifestFile, cluster_file, decode, decode_with},
+    manifest_file::{Decoded, ManifestFile, cluster_file, decode, decode_with},
 };

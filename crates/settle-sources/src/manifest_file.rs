@@ -15,6 +15,14 @@ pub struct ManifestFile {
     pub bytes: Vec<u8>,
 }
 
+/// What a group of files holds.
+#[derive(Default)]
+pub struct Decoded {
+    pub objects: Vec<Object>,
+    /// The names of the files that have no objects in them.
+    pub empty_files: Vec<String>,
+}
+
 /// Returns the path of the cluster file, if `sources` is exactly one file and that is meant as a cluster file.
 pub fn cluster_file(sources: &[ManifestFile]) -> Option<&Path> {
     let [ManifestFile { name, bytes }] = sources else { return None };
@@ -22,7 +30,7 @@ pub fn cluster_file(sources: &[ManifestFile]) -> Option<&Path> {
 }
 
 /// Decodes the files into objects, and checks that each is fit to apply. Finding no object is an error.
-pub fn decode(sources: Vec<ManifestFile>, reporter: &Reporter) -> Result<Vec<Object>> {
+pub fn decode(sources: Vec<ManifestFile>, reporter: &Reporter) -> Result<Decoded> {
     decode_with(manifest::decode, sources, reporter)
 }
 
@@ -32,14 +40,19 @@ pub fn decode_with(
     decode: impl Fn(&str, &[u8], &Reporter) -> Result<Vec<Object>>,
     sources: Vec<ManifestFile>,
     reporter: &Reporter,
-) -> Result<Vec<Object>> {
-    let names: Vec<String> = sources.iter().take(3).map(|source| source.name.clone()).collect();
+) -> Result<Decoded> {
     let mut objects = Vec::new();
+    let mut empty_files = Vec::new();
     for source in sources {
-        objects.extend(decode(&source.name, &source.bytes, reporter)?);
+        let found = decode(&source.name, &source.bytes, reporter)?;
+        if found.is_empty() {
+            empty_files.push(source.name);
+        }
+        objects.extend(found);
     }
     if objects.is_empty() {
-        return Err(Error::input(format!("there are no objects in {}", names.join(", "))));
+        empty_files.truncate(3);
+        return Err(Error::input(format!("there are no objects in {}", empty_files.join(", "))));
     }
-    Ok(objects)
+    Ok(Decoded { objects, empty_files })
 }

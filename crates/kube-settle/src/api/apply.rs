@@ -1,11 +1,13 @@
-//! `settle apply` and `settle delete`, which work on a set of manifests in a cluster that exists.
+//! `settle apply`, `settle delete` and `settle forget`, which work on a set of manifests in a cluster that exists.
 
 use settle_core::{
     Error, Result,
     event::{Event, Reporter, Summary},
     inventory::Set,
 };
-use settle_engine::{ApplyOptions, Confirmation, Deadline, Engine, RunOptions};
+use settle_engine::{ApplyOptions, Confirmation, Deadline, Engine, RunOptions, Selection};
+use settle_kube::Client;
+use settle_sources::Decoded;
 
 use super::manifests::{Manifests, unnamed_addon};
 use crate::request::Apply;
@@ -54,8 +56,32 @@ pub(crate) async fn delete(
     reporter: &Reporter,
 ) -> Result<()> {
     let deadline = Deadline::after(request.timeout);
-    let client = Manifests::from(request).connect(deadline, reporter).await?;
-    let namespace = unnamed_addon(Vec::new(), request.namespace.as_deref(), client.namespace())?.namespace;
+    let (client, set) = connect_to_set(name, request, deadline, reporter).await?;
     let engine = Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt);
-    engine.delete(&Set::named(name, &namespace)?, confirmation, request.delete_data).await
+    engine.delete(&set, confirmation, request.delete_data).await
+}
+
+/// Takes these `objects` out of the set with this name, or all of its members if there are none.
+pub(crate) async fn forget(
+    name: &str,
+    objects: &[String],
+    request: &Apply,
+    reporter: &Reporter,
+) -> Result<()> {
+    let deadline = Deadline::after(request.timeout);
+    let (client, set) = connect_to_set(name, request, deadline, reporter).await?;
+    let selection = if objects.is_empty() { Selection::All } else { Selection::Objects(objects.to_vec()) };
+    Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt).forget(&set, &selection).await
+}
+
+async fn connect_to_set(
+    name: &str,
+    request: &Apply,
+    deadline: Deadline,
+    reporter: &Reporter,
+) -> Result<(Client, Set)> {
+    let client = Manifests::from(request).connect(deadline, reporter).await?;
+    let namespace =
+        unnamed_addon(Decoded::default(), request.namespace.as_deref(), client.namespace())?.namespace;
+    Ok((client, Set::named(name, &namespace)?))
 }

@@ -58,6 +58,11 @@ pub(crate) async fn up(
     }
 }
 
+/// Takes the objects of these addons out of the cluster's set.
+pub(crate) async fn forget(request: &Converge, addons: &[String], reporter: &Reporter) -> Result<()> {
+    ManagedCluster::new(request, &read_file(request)?, reporter)?.forget(addons).await
+}
+
 /// Takes the cluster down. If `reconciler` is empty, the status is kept in the cluster's folder.
 pub(crate) async fn down(
     request: &Converge,

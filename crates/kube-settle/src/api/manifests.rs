@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use settle_core::{
-    Error, Object, Result,
+    Error, Result,
     event::Reporter,
     plan::Addon,
     text::{DNS_LABEL_RULE, is_dns_label},
@@ -11,7 +11,7 @@ use settle_core::{
 use settle_engine::Deadline;
 use settle_io::tools::Toolbox;
 use settle_kube::{Client, KubeconfigOptions};
-use settle_sources::{Loader, ManifestFile};
+use settle_sources::{Decoded, Loader, ManifestFile};
 
 use crate::request::{Apply, Converge, Wait};
 
@@ -71,11 +71,21 @@ impl Manifests<'_> {
 
 /// Returns objects as one addon without a name, placed in namespaces as kubectl would place them. `flag` is the value of
 /// `--namespace`, and `default` the namespace of the kubeconfig's context.
-pub(super) fn unnamed_addon(objects: Vec<Object>, flag: Option<&str>, default: &str) -> Result<Addon> {
+pub(super) fn unnamed_addon(
+    Decoded { objects, empty_files }: Decoded,
+    flag: Option<&str>,
+    default: &str,
+) -> Result<Addon> {
     let flag = flag.filter(|namespace| !namespace.is_empty());
     let namespace = flag.unwrap_or(default);
     if !is_dns_label(namespace) {
         return Err(Error::input(format!("`{namespace}` cannot be a namespace")).hint(DNS_LABEL_RULE));
     }
-    Ok(Addon { namespace: namespace.into(), enforce_namespace: flag.is_some(), objects, ..Addon::default() })
+    Ok(Addon {
+        namespace: namespace.into(),
+        enforce_namespace: flag.is_some(),
+        objects,
+        empty_files,
+        ..Addon::default()
+    })
 }

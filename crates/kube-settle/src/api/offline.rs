@@ -32,7 +32,7 @@ pub(crate) async fn status(request: &Wait, reporter: &Reporter) -> Result<()> {
     if settle_sources::cluster_file(&sources).is_some() {
         return Err(Error::input("a cluster file has no status to check").hint("leave out --offline"));
     }
-    let objects = settle_sources::decode_with(manifest::decode_as_is, sources, reporter)?;
+    let objects = settle_sources::decode_with(manifest::decode_as_is, sources, reporter)?.objects;
     let verdicts = evaluate_all(&objects, &expectations, &policy.rules_with_waivers(|_| None));
 
     let mut problems = Vec::new();

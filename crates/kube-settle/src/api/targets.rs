@@ -2,6 +2,7 @@
 
 use settle_core::{Error, Object, Result, expectation::Expectation, kinds, plan::Addon};
 use settle_engine::{KindRef, NameOrSelector, Target};
+use settle_sources::Decoded;
 
 use super::manifests::unnamed_addon;
 use crate::request::Wait;
@@ -10,7 +11,11 @@ const FORMS: &str = "write KIND/NAME..., KIND NAME..., or KIND -l SELECTOR";
 
 /// Returns the targets that the request's arguments name, and then one for each of `objects`.
 pub(super) fn of(request: &Wait, objects: Vec<Object>, default_namespace: &str) -> Result<Vec<Target>> {
-    let addon = unnamed_addon(objects, request.namespace.as_deref(), default_namespace)?;
+    let addon = unnamed_addon(
+        Decoded { objects, empty_files: Vec::new() },
+        request.namespace.as_deref(),
+        default_namespace,
+    )?;
     let namespace = if request.all_namespaces { "" } else { &addon.namespace };
     let mut targets = Vec::new();
     for (kind, selection) in parse_arguments(request)? {

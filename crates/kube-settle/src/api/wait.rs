@@ -99,7 +99,8 @@ async fn check_targets(
 ) -> Result<()> {
     let expectations = targets::expectations(request)?;
     let policy = request.readiness.policy(None)?;
-    let objects = if sources.is_empty() { Vec::new() } else { settle_sources::decode(sources, reporter)? };
+    let objects =
+        if sources.is_empty() { Vec::new() } else { settle_sources::decode(sources, reporter)?.objects };
     let client = Manifests::from(request).connect(deadline, reporter).await?;
     let targets = targets::of(request, objects, client.namespace())?;
 

@@ -65,7 +65,7 @@ pub(super) enum Command {
         restart_missed: bool,
         #[command(flatten)]
         ownership: OwnershipArgs,
-        /// Skip the final wait; the order is still kept
+        /// Skip the final wait, unless there is something to prune; the order is still kept
         #[arg(long)]
         no_wait: bool,
         #[command(flatten)]
@@ -112,7 +112,7 @@ pub(super) enum Command {
         prune: bool,
         #[command(flatten)]
         ownership: OwnershipArgs,
-        /// Skip the final wait; the order is still kept
+        /// Skip the final wait, unless there is something to prune; the order is still kept
         #[arg(long)]
         no_wait: bool,
         #[command(flatten)]
@@ -129,6 +129,21 @@ pub(super) enum Command {
         name: String,
         #[command(flatten)]
         delete_args: DeleteArgs,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Take objects out of a set or a cluster file's addons, without deleting them
+    #[command(group(clap::ArgGroup::new("set").required(true).args(["name", "file"])))]
+    Forget {
+        /// The set, as given to `apply --name`
+        #[arg(long, value_name = "SET")]
+        name: Option<String>,
+        /// The cluster file
+        #[arg(short, long = "filename", value_name = "FILE", requires = "members")]
+        file: Option<PathBuf>,
+        /// With --name, objects as KIND/NAME, or none for the whole set; with -f, addons
+        #[arg(value_name = "MEMBER")]
+        members: Vec<String>,
         #[command(flatten)]
         output: OutputArgs,
     },

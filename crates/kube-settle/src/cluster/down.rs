@@ -1,7 +1,7 @@
-//! Takes a cluster down, or stops it.
+//! Takes a cluster down, stops it, or gives some of its addons up.
 
 use settle_core::Result;
-use settle_engine::Confirmation;
+use settle_engine::{Confirmation, Selection};
 use settle_providers::Reconciler;
 
 use super::managed::ManagedCluster;
@@ -21,6 +21,23 @@ impl ManagedCluster<'_> {
         }
         deadline.bound("taking the cluster down", self.provider.down(deadline.at)).await?;
         reconciler.erase().await
+    }
+
+    /// Leaves the objects of these addons in the cluster, and no longer counts them as Settle's.
+    pub(crate) async fn forget(&mut self, addons: &[String]) -> Result<()> {
+        let mut reconciler = self.open_read_only().await?;
+        self.deadline
+            .bound("connecting to the cluster", reconciler.verify_identity(&mut *self.provider))
+            .await?;
+        let client = self.connect().await?;
+        self.engine(&client).forget(&self.set(), &Selection::Addons(addons.to_vec())).await?;
+        for addon in
+            self.file.spec.addons.iter().filter(|addon| addon.enabled && addons.contains(&addon.name))
+        {
+            self.reporter
+                .warn(format!("the file still has the addon {}, so the next `up` takes it back", addon.name));
+        }
+        Ok(())
     }
 
     /// Ends the processes of a local cluster, and keeps its data.

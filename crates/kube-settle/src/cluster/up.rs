@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use settle_core::{Error, Result, cluster_file::ProviderSpec, event::Reporter, plan::Plan};
+use settle_core::{
+    Bundle, Error, Result,
+    cluster_file::ProviderSpec,
+    event::Reporter,
+    plan::{Addon, Plan},
+};
 use settle_engine::{ApplyOptions, Deadline, Engine, RunError, RunOptions};
 use settle_kube::Client;
 use settle_providers::Reconciler;
@@ -13,6 +18,7 @@ use super::{
     missed_pods::{restart_missed_pods, warn_of_missed_pods},
     sources::ClusterSources,
 };
+use crate::request::Converge;
 
 /// How long the operator may take to check a stored Ready status. It is less than the 10 seconds after which the
 /// operator may cancel a reconcile to let another one run.
@@ -130,17 +136,37 @@ impl<'a> ManagedCluster<'a> {
             confirmation: self.confirmation(),
         };
         let engine = self.engine(client);
+        let mut other_addons = None;
         loop {
             let bundle = self.render(sources, Some(client), self.reporter).await?;
-            let options = self.run_options(bundle)?;
+            let options = self.run_options(Bundle { other_addons: other_addons.clone(), ..bundle })?;
             match engine.apply(options, &apply, &mut || self.provider.fault()).await {
                 Ok(()) => return Ok(()),
                 Err(RunError::Failed(error)) => return Err(error),
+                Err(RunError::NeedsOtherAddons) => match self.other_addons(client).await {
+                    Ok(addons) => other_addons = Some(addons),
+                    Err(error) => {
+                        return Err(
+                            error.about("cannot prune without reading the addons that --only leaves out")
+                        );
+                    }
+                },
                 Err(changed @ RunError::InventoryChanged) => {
                     self.reporter.note(format!("{}; rendering again", Error::from(changed)));
                 }
             }
         }
+    }
+
+    /// Reads and renders the addons that `--only` leaves out.
+    async fn other_addons(&mut self, client: &Client) -> Result<Vec<Addon>> {
+        let silent = Reporter::silent();
+        let for_all = Converge { only: Vec::new(), ..self.request.clone() };
+        let read = ClusterSources::read(&for_all, self.file, &*self.provider, &silent);
+        let sources = self.deadline.bound("reading the addons", read).await?;
+        let mut addons = self.render(&sources, Some(client), &silent).await?.addons;
+        addons.retain(|addon| !self.request.only.contains(&addon.name));
+        Ok(addons)
     }
 
     /// Restarts the pods that started without credentials if that was asked for, and warns of any that are left.

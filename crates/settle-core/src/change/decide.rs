@@ -2,11 +2,13 @@
 
 use serde_json::Value;
 
-use super::{fields, policy::WritePolicy, takeover};
+use super::{
+    fields, leftovers, managed_fields::ManagedFields, policy::WritePolicy, selector_keys, sharing, takeover,
+};
 use crate::{
-    Json, config_digest,
+    GroupKind, Json, config_digest,
     desired::{self, Desired},
-    ownership, pointer,
+    field_set, kinds, ownership, pointer,
 };
 
 /// What to tell a user whose object belongs to someone else.
@@ -34,8 +36,10 @@ pub struct ObjectUpdate {
     /// If changed config restarts the object's pods, this is `reason` as it should read after the word "restart".
     pub restart_cause: Option<String>,
     /// If this is set, it must be stored as the object's `managedFields` first, so that the apply can remove fields that
-    /// an earlier tool set.
+    /// Settle does not own alone.
     pub managed_fields: Option<Value>,
+    /// The field whose change the server would ignore, so that only a new object can have it.
+    pub immutable_field: Option<&'static str>,
 }
 
 /// Decides what it takes to make `live` what `desired` says.
@@ -79,7 +83,9 @@ pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDec
         (describe("restarts, "), describe(""))
     };
 
-    if !left.is_empty() {
+    let has_added_keys = selector_keys::keep_added(&mut body, live);
+    selector_keys::record(desired.body(), &mut body);
+    if !left.is_empty() || has_added_keys {
         // The values that were copied from the cluster must not undo a change that has been made since.
         body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
     }
@@ -87,9 +93,39 @@ pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDec
     let left = left.into_iter().map(|field| (field.pointer, desired.body()));
     let ignored = fields::ignored(desired.body(), live).into_iter().map(|pointer| (pointer, live));
     let not_to_inherit: Vec<_> = left.chain(ignored).collect();
-    let managed_fields = takeover::inherited_fields(live, owner.is_some(), &not_to_inherit);
-    let restart_cause = has_changed_config.then_some(restart_cause);
-    WriteDecision::Update(ObjectUpdate { body, reason, restart_cause, managed_fields })
+    let is_first_write = ownership::our_fields(live).is_none();
+    let is_shared = if is_first_write && owner.is_none() {
+        sharing::is_shared(live)
+            || (!policy.adopt && sharing::only_adds_to(desired.body(), live, !policy.is_partial))
+    } else {
+        sharing::is_shared(live)
+    };
+    if is_shared && let Err(reason) = sharing::mark(&mut body, live) {
+        return WriteDecision::Refuse { reason, hint: "upgrade Settle" };
+    }
+
+    let mut managed = ManagedFields::of(live);
+    if is_first_write || owner.is_some() {
+        takeover::inherit(&mut managed, live, owner.is_some(), &not_to_inherit);
+    }
+    if !is_shared {
+        managed.unshare_dropped(&body);
+    }
+    let immutable_field = leftovers::irremovable_field(&body, live, &managed);
+    managed.claim(&leftovers::find(&body, live, &managed));
+    // The server forgets the fields that were applied in a version which it no longer serves.
+    if !kinds::is_built_in(&GroupKind::of(live))
+        && field_set::absent_from(&managed.ours, live).fields().count() == 0
+    {
+        managed.api_version = live["apiVersion"].clone();
+    }
+    WriteDecision::Update(ObjectUpdate {
+        body,
+        reason,
+        restart_cause: has_changed_config.then_some(restart_cause),
+        managed_fields: managed.if_changed_from(live),
+        immutable_field,
+    })
 }
 
 /// Says which of our fields others have changed or removed, if any.

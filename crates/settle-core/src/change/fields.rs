@@ -1,11 +1,13 @@
 //! Finds the fields that a manifest sets but that someone else decides, such as the replica count of an
 //! autoscaled Deployment. An update leaves them as they are.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::WritePolicy;
-use crate::{Json, desired, ownership, pointer, pointer::live_value};
+use crate::{GroupKind, Json, desired, kinds, ownership, pointer, pointer::live_value};
 
 /// The annotation that lists fields to leave to others. It holds paths separated by commas, such as
 /// `spec.replicas` or `/data/last.run`, in which `*` stands for any key or item.
@@ -73,17 +75,22 @@ pub(super) fn leave_to_others(
     for pointer in injected_ca_bundles(body, live) {
         leave(pointer, "whatever injects it");
     }
-    let lost = ownership::lost(body, live);
+    let mut lost = ownership::lost(body, live);
+    // Whoever adds to a role or a binding widens rights, which is drift whatever its name.
+    if is_as_applied && GroupKind::of(body).group != kinds::RBAC {
+        for (pointer, manager) in extended_atomic_fields(&lost, body, live) {
+            leave(pointer.clone(), manager);
+            lost.push(pointer);
+        }
+    }
     for pointer in &lost {
         let Some(manager) = ownership::other_manager(pointer, body, live) else { continue };
         let is_placeholder = desired::is_secret(body)
             && pointer.starts_with("/data/")
             && body.pointer(pointer).is_some_and(|value| value == "");
         // After a change to the manifest, there is no telling whether it was this field that changed.
-        let is_set_by_controller = policy.has_controller
-            && is_as_applied
-            && !desired::is_secret(body)
-            && !MANUAL_TOOLS.iter().any(|tool| manager.starts_with(tool));
+        let is_set_by_controller =
+            policy.has_controller && is_as_applied && !desired::is_secret(body) && !is_manual_tool(manager);
         let is_set_by_injector =
             is_as_applied && pointer == "/imagePullSecrets" && manager.starts_with(ownership::FIELD_MANAGER);
         if is_placeholder || is_set_by_controller || is_set_by_injector {
@@ -95,6 +102,28 @@ pub(super) fn leave_to_others(
         keep_live_value(body, live, &field.pointer, lost.contains(&field.pointer));
     }
     foreign
+}
+
+pub(super) fn is_manual_tool(manager: &str) -> bool {
+    MANUAL_TOOLS.iter().any(|tool| manager.starts_with(tool))
+}
+
+/// Returns the atomic mappings and lists that a controller has added to, each with that controller. It owns all of such a
+/// field from then on, although what the manifest sets is still there.
+fn extended_atomic_fields<'a>(lost: &[String], body: &Value, live: &'a Value) -> BTreeMap<String, &'a str> {
+    let extension = |pointer: &str| {
+        let manager =
+            ownership::atomic_owner(pointer, body, live).filter(|manager| !is_manual_tool(manager))?;
+        let is_kept = match (body.pointer(pointer)?, live_value(pointer, body, live)?) {
+            (Value::Array(ours), Value::Array(now)) => {
+                let mut rest = now.iter();
+                ours.iter().all(|item| rest.any(|other| ownership::resembles(item, other)))
+            }
+            (ours, now) => ours.is_object() && ownership::resembles(ours, now),
+        };
+        is_kept.then(|| (pointer.to_owned(), manager))
+    };
+    lost.iter().filter_map(|pointer| pointer::with_ancestors(pointer).find_map(extension)).collect()
 }
 
 /// Returns pointers to the `caBundle` fields that hold a placeholder in `body` and a real certificate in `live`.

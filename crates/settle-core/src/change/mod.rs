@@ -2,14 +2,20 @@
 
 mod decide;
 mod fields;
+mod leftovers;
+mod managed_fields;
 mod policy;
 mod recreate;
+pub mod rewritten;
+pub(crate) mod selector_keys;
+pub mod sharing;
 mod takeover;
 
 pub use self::{
     decide::{ADOPT_HINT, ObjectUpdate, WriteDecision, decide},
     fields::{IGNORE_ANNOTATION, names_any_field},
+    managed_fields::{in_version, overlay, without_dropped},
     policy::WritePolicy,
     recreate::{RECREATE_ANNOTATION, may_recreate},
-    takeover::{other_owner, without_inherited},
+    takeover::other_owner,
 };

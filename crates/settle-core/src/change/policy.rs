@@ -13,4 +13,13 @@ pub struct WritePolicy {
     pub is_autoscaled: bool,
     /// A workload in the input has been given the right to change the object.
     pub has_controller: bool,
+    /// The server would not create the object from this manifest alone, so the manifest is only an addition to it.
+    pub is_partial: bool,
+}
+
+impl WritePolicy {
+    /// Returns a policy with what a run knows from its input. The other facts take a request, and are left to the write.
+    pub fn new(owner_label: OwnerLabel, adopt: bool, has_controller: bool) -> Self {
+        Self { owner_label, adopt, has_controller, is_autoscaled: false, is_partial: false }
+    }
 }

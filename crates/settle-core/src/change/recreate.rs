@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::policy::WritePolicy;
+use super::{policy::WritePolicy, sharing};
 use crate::{GroupKind, Json, kinds, ownership, prune};
 
 /// `"true"` lets an object be deleted and made anew when an immutable field changes. `"false"` forbids that for a Job,
@@ -13,6 +13,9 @@ pub const RECREATE_ANNOTATION: &str = "kubesettle.dev/recreate";
 pub fn may_recreate(body: &Value, live: &Value, policy: &WritePolicy) -> Result<(), String> {
     match (body.annotation(RECREATE_ANNOTATION), prune::keep_marker(live)) {
         (_, Some(marker)) => Err(format!("it is marked {marker}, so delete it yourself")),
+        (Some("true"), _) if sharing::is_shared(live) && !policy.adopt => {
+            Err("Settle did not make it; pass --adopt to replace it".into())
+        }
         (Some("true"), _) => Ok(()),
         (None, _) if GroupKind::of(body).pair() == kinds::JOB => match ownership::our_fields(live) {
             None if !policy.adopt => Err("Settle did not apply this Job; pass --adopt to replace it".into()),

@@ -14,6 +14,8 @@ pub struct Addon {
     /// The names of the addons that must be ready before this one is applied.
     pub needs: Vec<String>,
     pub objects: Vec<Object>,
+    /// The names of its files that have no objects in them.
+    pub empty_files: Vec<String>,
     /// The release to record in the inventory once the run succeeds, if the addon is a chart.
     pub release: Option<Release>,
 }

@@ -1,6 +1,6 @@
 //! A finished plan, and the questions that a run asks of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -82,5 +82,18 @@ impl Plan {
             by_step[edge.after].push(*edge);
         }
         by_step
+    }
+
+    /// Returns the steps that `step` waits for, directly or through others. `prerequisites` is the result of
+    /// [`Self::prerequisites`].
+    pub fn ancestors(step: StepId, prerequisites: &[Vec<Edge>]) -> BTreeSet<StepId> {
+        let mut ancestors = BTreeSet::new();
+        let mut queue = vec![step];
+        while let Some(next) = queue.pop() {
+            queue.extend(
+                prerequisites[next].iter().map(|edge| edge.before).filter(|before| ancestors.insert(*before)),
+            );
+        }
+        ancestors
     }
 }

@@ -9,7 +9,7 @@ use crate::{Error, GroupKind, Object, ObjectId, Result, kinds};
 
 /// Moves the objects out of the addons into one list, with their namespaces resolved. An exact duplicate is
 /// dropped, and a differing one is an error.
-pub(super) fn resolve(
+pub fn resolve(
     addons: &mut [Addon],
     is_namespaced: impl Fn(&GroupKind) -> Option<bool>,
 ) -> Result<Vec<Object>> {

@@ -26,6 +26,7 @@ pub use self::{
     backend::{Backend, Exemptions},
     data::Plan,
     edge::{Edge, Gate, Reason, StepId},
+    identity::resolve,
     schedule::Schedule,
 };
 use self::{backend::Dependencies, draft::Draft, index::ObjectIndex, permissions::Permissions};

@@ -21,6 +21,7 @@ fn addon(name: &str, needs: &[&str], lines: &str) -> Addon {
         namespace: "shop".into(),
         enforce_namespace: false,
         release: None,
+        empty_files: Vec::new(),
         needs: needs.iter().map(ToString::to_string).collect(),
         objects: manifest::decode("t.yaml", text.as_bytes(), &Reporter::silent()).unwrap(),
     }

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use super::{
     compare::compare,
     config::ConfigTracker,
+    errands::{Errand, Errands},
     objects::{ApplierOptions, PlannedObject, PlannedObjects},
     observe::{OPERATOR_GRACE_PERIOD, has_had_time_to_register, observe},
     progress::Progress,
@@ -41,6 +42,7 @@ pub(crate) struct Applier {
     configs: ConfigTracker,
     webhooks: WebhookCheck,
     writes: WriteQueue,
+    errands: Errands,
     reporter: Reporter,
     /// The objects to look at next.
     work_queue: VecDeque<StepId>,
@@ -73,6 +75,7 @@ impl Applier {
             objects: PlannedObjects::new(plan, options),
             webhooks: WebhookCheck::new(reporter),
             writes: WriteQueue::new(reporter),
+            errands: Errands::default(),
             reporter: reporter.clone(),
             work_queue: VecDeque::new(),
             dependents: Dependents::default(),
@@ -121,6 +124,10 @@ impl Applier {
         self.writes.pop(&self.objects, &self.configs, view)
     }
 
+    pub(crate) fn take_errands(&mut self) -> Vec<Errand> {
+        self.errands.take_new()
+    }
+
     /// Looks again at the objects that have changed, and at those whose verdicts read something that has.
     pub(crate) fn on_update(&mut self, update: &ViewUpdate, evaluator: &mut Evaluator) {
         let mut steps = BTreeSet::new();
@@ -151,6 +158,7 @@ impl Applier {
             self.has_written = true;
             self.last_progress = view.now();
         }
+        let event = self.errands.on_refusal(step, event, &self.objects);
         let deadlock = match event {
             ObjectEvent::Refused(Refusal::WebhookDown, _) => {
                 self.webhooks.deadlock(step, &self.objects, view)
@@ -242,6 +250,13 @@ impl Applier {
         }
         let has_verdict = matches!(event, ObjectEvent::Evaluated(_));
         self.handle(step, event, view.now());
+        match self.objects[step].state {
+            ObjectState::Applied { is_ready: false, .. } => {
+                self.errands.on_unready(step, &self.objects, view)
+            }
+            ObjectState::Finished(_) => self.errands.on_completion(step, &self.objects),
+            _ => {}
+        }
         if has_verdict
             && self.objects.schedule.is_awaited_at(step, Gate::Registered)
             && has_had_time_to_register(&self.objects[step], view)

@@ -7,16 +7,20 @@
 mod applier;
 mod compare;
 mod config;
+mod errands;
 mod objects;
 mod observe;
 mod progress;
 mod state;
 mod warnings;
+mod watch_queries;
 mod webhook_check;
 mod writes;
 
 pub(crate) use self::{
     applier::Applier,
+    errands::Errand,
     objects::ApplierOptions,
+    watch_queries::WatchQueries,
     writes::{WriteRequest, WriteResult},
 };

@@ -3,30 +3,30 @@
 use std::{
     collections::HashMap,
     ops::{Index, IndexMut},
+    sync::Arc,
 };
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, ObjectId,
+    ObjectId,
     config_digest::ConfigDigests,
     desired::{Desired, OwnerLabel},
+    handover::Handover,
     inventory::Inventory,
+    kinds,
     plan::{Plan, Schedule, StepId},
     verdict::Verdict,
 };
 use settle_kube::{
-    Lookup,
+    Autoscalers, Lookup,
     cache::{CacheEvent, Key, StoreId},
 };
 
-use super::state::ObjectState;
+use super::{state::ObjectState, watch_queries::WatchQueries};
 use crate::{
     options::RunMode,
     view::{ClusterView, WatchedResource},
 };
-
-/// A kind that the input uses in more namespaces than this gets one watch across all namespaces.
-const MAX_NAMESPACED_WATCHES: usize = 4;
 
 /// What the applier is told before it starts.
 pub(crate) struct ApplierOptions {
@@ -39,6 +39,8 @@ pub(crate) struct ApplierOptions {
     pub(crate) created_early: Vec<ObjectId>,
     /// The members of the set that have left the input.
     pub(crate) to_prune: Vec<ObjectId>,
+    /// What the objects of the plan need from others.
+    pub(crate) handovers: Vec<Handover>,
     /// The key for the digests of Secrets.
     pub(crate) digest_key: Option<Vec<u8>>,
     pub(crate) adopt: bool,
@@ -86,29 +88,28 @@ pub(super) struct PlannedObjects {
     objects: Vec<PlannedObject>,
     by_id: HashMap<ObjectId, StepId>,
     by_store: HashMap<StoreId, HashMap<Key, StepId>>,
-    /// For each kind, how many of its objects each namespace has.
-    counts: HashMap<GroupKind, HashMap<String, usize>>,
+    queries: WatchQueries,
+    pub(super) autoscalers: Arc<Autoscalers>,
 }
 
 impl PlannedObjects {
     pub(super) fn new(plan: Plan, options: ApplierOptions) -> Self {
         let mut objects = Vec::new();
         let mut by_id = HashMap::new();
-        let mut counts: HashMap<GroupKind, HashMap<String, usize>> = HashMap::new();
         for (step, id) in plan.objects.iter().map(|object| &object.id).enumerate() {
             let state = ObjectState::Blocked;
             objects.push(PlannedObject { id: id.clone(), state, watched: None, verdict: None, hint: None });
             by_id.insert(id.clone(), step);
-            *counts.entry(id.kind.clone()).or_default().entry(id.namespace.clone()).or_default() += 1;
         }
         Self {
             schedule: Schedule::new(&plan),
+            queries: WatchQueries::new(&plan, &options.owner_label),
+            autoscalers: Arc::new(Autoscalers::of_run(&plan.objects, &options.to_prune)),
             plan,
             options,
             objects,
             by_id,
             by_store: HashMap::new(),
-            counts,
         }
     }
 
@@ -151,7 +152,14 @@ impl PlannedObjects {
         let mut desired =
             Desired::new(&self.plan.objects[step], &self[step].id.namespace, &self.options.owner_label);
         desired.config = config;
+        desired.digest_key.clone_from(&self.options.digest_key);
         desired
+    }
+
+    /// Returns true for a Job that disappears after it has run.
+    pub(super) fn deletes_itself(&self, step: StepId) -> bool {
+        let manifest = &self.plan.objects[step];
+        manifest.id.kind.pair() == kinds::JOB && manifest.body["spec"]["ttlSecondsAfterFinished"].is_number()
     }
 
     /// Returns true if the run succeeds only once this object is ready. A hook is part of the order, so it is waited for
@@ -178,16 +186,7 @@ impl PlannedObjects {
         if !resource.namespaced {
             object.id.namespace.clear();
         }
-        let counts = &self.counts[&object.id.kind];
-        let query = if counts.len() > MAX_NAMESPACED_WATCHES {
-            resource.in_namespace("")
-        } else if counts.get(&object.id.namespace) == Some(&1) {
-            // To match a label, the server reads every object of the kind. With a name, it reads only one.
-            resource.in_namespace(&object.id.namespace).named(&object.id.name)
-        } else {
-            resource.in_namespace(&object.id.namespace)
-        };
-        let store = view.stores.watch(query.with_labels(self.options.owner_label.selector()));
+        let store = view.stores.watch(self.queries.for_object(&object.id, resource));
         // The last state of a deleted object shows how a Job ended, or that someone else removed what we applied.
         view.stores.keep_deleted_objects(store);
         self.by_store.entry(store).or_default().insert(object.key(), step);

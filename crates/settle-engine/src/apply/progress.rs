@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use settle_core::{
     Object, ObjectId, Problem,
     inventory::Inventory,
-    kinds,
     plan::StepId,
     verdict::{State, Verdict},
 };
@@ -103,11 +102,11 @@ impl<'a> Progress<'a> {
 
     /// Adds to the inventory what this run has learnt: the true scope of each member, and which Jobs have completed.
     pub(crate) fn record_in(self, inventory: &mut Inventory) {
-        for (object, manifest) in self.objects.iter().zip(self.manifests()) {
+        for (step, (object, manifest)) in self.objects.iter().zip(self.manifests()).enumerate() {
             let Some(mut member) = inventory.members.remove(&manifest.id) else { continue };
-            let deletes_itself = object.id.kind.pair() == kinds::JOB
-                && manifest.body["spec"]["ttlSecondsAfterFinished"].is_number();
-            if deletes_itself && let Some(applied) = object.state.last_applied() {
+            if self.objects.deletes_itself(step)
+                && let Some(applied) = object.state.last_applied()
+            {
                 let has_completed =
                     object.verdict.as_ref().is_some_and(|verdict| verdict.state == State::Ready);
                 member.completed = has_completed.then(|| applied.digest.clone());

@@ -118,17 +118,22 @@ impl WriteQueue {
         }
 
         let exists = object.live(view).is_some();
-        let policy = WritePolicy {
-            owner_label: objects.options.owner_label.clone(),
-            adopt: objects.options.adopt,
-            is_autoscaled: false,
-            has_controller: exists && objects.plan.has_controller_for(&object.id, &resource.plural),
-        };
+        let has_controller = exists && objects.plan.has_controller_for(&object.id, &resource.plural);
+        let policy =
+            WritePolicy::new(objects.options.owner_label.clone(), objects.options.adopt, has_controller);
         let desired = objects.desired(step, config);
         self.in_flight.insert(step, InFlight { mode, digest: desired.digest().into() });
         let baselines = configs.baselines(&object.id, objects, view);
         let seems_new = !exists && mode == WriteMode::Apply;
-        let write = Write { resource, desired, policy, mode, baselines, seems_new };
+        let write = Write {
+            resource,
+            desired,
+            policy,
+            mode,
+            baselines,
+            autoscalers: objects.autoscalers.clone(),
+            seems_new,
+        };
         Some(WriteRequest { step, id: object.id.clone(), write })
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use settle_core::{
-    ObjectId,
+    ObjectId, change,
     event::Action,
     plan::{Plan, StepId},
 };
@@ -79,7 +79,7 @@ impl ObjectDiff {
             // The manifest is shown and not the server's answer, whose defaults would bury it.
             Action::Created => (DiffKind::Create, text::unified(None, &object.body)),
             _ if outcome.recreates => {
-                (DiffKind::Recreate, text::unified(before, &text::overlay(before, &outcome.after)))
+                (DiffKind::Recreate, text::unified(before, &change::overlay(before, &outcome.after)))
             }
             _ => (DiffKind::Update, text::unified(before, &outcome.after)),
         };

@@ -11,13 +11,16 @@ use similar::TextDiff;
 
 /// Labels and annotations that are left out: Settle's own records, and kubectl's copy of the manifest, which can hold
 /// the values of a Secret.
-const HIDDEN_KEYS: [&str; 6] = [
+const HIDDEN_KEYS: [&str; 9] = [
     "applyset.kubernetes.io/part-of",
     "kubectl.kubernetes.io/last-applied-configuration",
     "kubesettle.dev/applied",
     "kubesettle.dev/config",
     "kubesettle.dev/config-digest",
     "kubesettle.dev/managed",
+    "kubesettle.dev/rewritten",
+    "kubesettle.dev/selector-keys",
+    "kubesettle.dev/shared",
 ];
 /// The fields that a Secret can have. Any other may be a misspelt `stringData`, and is masked whole.
 const SECRET_FIELDS: [&str; 7] =
@@ -39,22 +42,6 @@ pub(super) fn unified(before: Option<&Value>, after: &Value) -> String {
             .context_radius(CONTEXT_LINES)
             .to_string(),
         None => as_addition(&yaml(&new)),
-    }
-}
-
-/// Guesses what applying `body` would make of `live`, for when the server will not say.
-pub(super) fn overlay(live: Option<&Value>, body: &Value) -> Value {
-    match (live, body) {
-        (Some(Value::Object(fields)), Value::Object(changes)) => {
-            let changed = changes.iter().map(|(key, value)| (key.clone(), overlay(fields.get(key), value)));
-            fields.clone().into_iter().chain(changed).collect()
-        }
-        (Some(Value::Array(items)), Value::Array(changes)) => {
-            let counterpart =
-                |index: usize, item: &Value| items.get(index).filter(|other| other["name"] == item["name"]);
-            changes.iter().enumerate().map(|(index, item)| overlay(counterpart(index, item), item)).collect()
-        }
-        _ => body.clone(),
     }
 }
 

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::{
-    apply::{WriteRequest, WriteResult},
+    apply::{Errand, WriteRequest, WriteResult},
     guard::ProbeOwner,
     run::{Input, Request},
     view::Environment,
@@ -36,20 +36,27 @@ pub(super) struct Executor {
     probes: HashMap<ProbeKey, AbortOnDropHandle<()>>,
     probe_sender: mpsc::UnboundedSender<ProbeReport>,
     probe_reports: mpsc::UnboundedReceiver<ProbeReport>,
+    errands: mpsc::UnboundedSender<Errand>,
 }
 
 impl Executor {
-    pub(super) fn new(client: &Client, probe_owner: Arc<ProbeOwner>) -> Self {
+    pub(super) fn new(
+        client: &Client,
+        watchers: Watchers,
+        probe_owner: Arc<ProbeOwner>,
+        errands: mpsc::UnboundedSender<Errand>,
+    ) -> Self {
         let (probe_sender, probe_reports) = mpsc::unbounded_channel();
         Self {
             client: client.clone(),
-            watchers: Watchers::new(client),
+            watchers,
             health: client.health(),
             tasks: JoinSet::new(),
             probe_owner,
             probes: HashMap::new(),
             probe_sender,
             probe_reports,
+            errands,
         }
     }
 
@@ -58,6 +65,10 @@ impl Executor {
         match request {
             Request::Watch(store, query) => self.watchers.start(store, query),
             Request::Probe(task) => self.start_probe(*task),
+            Request::Errand(errand) => {
+                // This fails only for a run whose caller does no errands, such as that of a chart's delete hooks.
+                let _ = self.errands.send(errand);
+            }
             Request::Write(request) => {
                 let WriteRequest { step, id, write } = *request;
                 let task = async move {

@@ -3,11 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use settle_core::{Error, ObjectId, Result, diagnosis::describe_command, routes::is_route};
-use settle_kube::Health;
-use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, sleep_until, timeout_at};
+use settle_kube::{Health, cache::Watchers};
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, unbounded_channel},
+    time::{Instant, MissedTickBehavior, interval, interval_at, sleep_until, timeout_at},
+};
 
 use super::executor::{Executor, environment};
 use crate::{
+    apply::Errand,
     diagnose::{MAX_DIAGNOSED, UnreadyObject},
     guard::ProbeOwner,
     options::{AbortCheck, RunContext},
@@ -27,8 +31,18 @@ pub(crate) struct EventLoop<'a> {
 }
 
 impl<'a> EventLoop<'a> {
-    pub(crate) fn new(run: Run, context: RunContext<'a>, probe_owner: Arc<ProbeOwner>) -> Self {
-        Self { run, context, executor: Executor::new(context.client, probe_owner) }
+    /// Returns the loop, and the errands that it will ask for. The `watchers` are those that fill the run's stores.
+    pub(crate) fn new(
+        run: Run,
+        context: RunContext<'a>,
+        watchers: Watchers,
+        probe_owner: Arc<ProbeOwner>,
+    ) -> (Self, UnboundedReceiver<Errand>) {
+        let (sender, errands) = unbounded_channel();
+        (
+            Self { run, context, executor: Executor::new(context.client, watchers, probe_owner, sender) },
+            errands,
+        )
     }
 
     /// Runs until everything is ready at the same time, something fails, or the deadline comes.

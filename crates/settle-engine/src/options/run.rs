@@ -25,7 +25,8 @@ pub struct RunOptions {
 /// The choices that only a run which writes has.
 #[derive(Default)]
 pub struct ApplyOptions {
-    /// Wait for everything to be ready. Without this, the run waits only where the order needs it.
+    /// Wait for everything to be ready. Without this, the run waits only where the order needs it, unless it has
+    /// something to prune.
     pub wait: bool,
     /// Delete the members of the set that the bundle no longer has.
     pub prune: bool,
@@ -62,6 +63,9 @@ pub enum RunError {
     /// Another run changed the inventory after the bundle's charts were rendered. No object of the bundle was written,
     /// and the caller should render the charts again.
     InventoryChanged,
+    /// The run is limited to some addons and has something to prune, which may only have moved to another. Nothing was
+    /// written, and the caller should add [`Bundle::other_addons`].
+    NeedsOtherAddons,
     Failed(Error),
 }
 
@@ -75,6 +79,7 @@ impl From<RunError> for Error {
     fn from(error: RunError) -> Self {
         match error {
             RunError::InventoryChanged => Self::failed("another run has changed the cluster meanwhile"),
+            RunError::NeedsOtherAddons => Self::failed("cannot prune without reading the other addons"),
             RunError::Failed(error) => error,
         }
     }

@@ -1,13 +1,17 @@
 //! The checks that refuse a plan before any of its objects is written, so that refused input changes nothing.
 
+mod changes;
 mod kinds;
 mod namespaces;
 mod ownership;
+mod scope;
 mod simulated_nodes;
 
 pub(crate) use self::{
+    changes::{check_changes, pending_changes},
     kinds::check_kinds,
     namespaces::{check_namespaces, create_namespaces},
     ownership::check_ownership,
+    scope::{EmptyFiles, confirm_removed_addons, prune_options},
     simulated_nodes::check_simulated_nodes,
 };

@@ -19,45 +19,51 @@ use crate::pacing::MAX_IN_FLIGHT;
 /// Up to this many objects of one kind and namespace are read one by one. For more, one list is cheaper.
 const MAX_SINGLE_READS: usize = 4;
 
-/// Returns an error if any object that is new to this set exists and has another owner. Each write checks this again,
-/// but by then other objects have been written.
+/// Returns an error if any object that is new to this set exists and has another owner, unless the run may `adopt` it. Each
+/// write checks this again, but by then other objects have been written. Returns true if any such object exists at all.
 pub(crate) async fn check_ownership(
     client: &Client,
     plan: &Plan,
     discovery: &Discovery,
     owner_label: &OwnerLabel,
     inventory: &Inventory,
-) -> Result<()> {
+    adopt: bool,
+) -> Result<bool> {
     let mut groups: HashMap<ListQuery, Vec<&Object>> = HashMap::new();
     for object in plan.objects.iter().filter(|object| !inventory.members.contains_key(&object.id)) {
         if let Lookup::Served(resource) = discovery.find(&object.id.kind, Some(object.version())) {
             groups.entry(resource.in_namespace(&object.id.namespace)).or_default().push(object);
         }
     }
-    let lookups: Vec<_> = groups
-        .into_iter()
-        .map(|(query, objects)| owned_by_others(client, query, objects, owner_label))
-        .collect();
-    let mut problems: Vec<Problem> = stream::iter(lookups).buffer_unordered(MAX_IN_FLIGHT).concat().await;
+    let lookups: Vec<_> =
+        groups.into_iter().map(|(query, objects)| existing(client, query, objects, owner_label)).collect();
+    let found: Vec<(&Object, Value)> = stream::iter(lookups).buffer_unordered(MAX_IN_FLIGHT).concat().await;
+    let problem = |(object, live): &(&Object, Value)| {
+        let owner = change::other_owner(live, owner_label).filter(|_| !adopt)?;
+        Some(Problem::new(object.id.clone(), Some(object.location.clone()), format!("belongs to {owner}")))
+    };
+    let mut problems: Vec<Problem> = found.iter().filter_map(problem).collect();
     problems.sort_by(|a, b| a.object.cmp(&b.object));
     Error::input(format!("will not take {} from another owner", count(problems.len(), "object")))
         .hint(ADOPT_HINT)
-        .unless_empty(problems)
+        .unless_empty(problems)?;
+    Ok(!found.is_empty())
 }
 
-/// Returns a problem for each of `objects` that has another owner. All are of the kind and namespace of `query`.
-async fn owned_by_others(
+/// Returns those of `objects` that exist outside this set, each as it is. All are of the kind and namespace of `query`.
+async fn existing<'a>(
     client: &Client,
     query: ListQuery,
-    objects: Vec<&Object>,
+    objects: Vec<&'a Object>,
     owner_label: &OwnerLabel,
-) -> Vec<Problem> {
-    let problem = |live: &Value| {
-        let object = objects.iter().find(|object| object.id.name == live.name())?;
-        let owner = change::other_owner(live, owner_label)?;
-        Some(Problem::new(object.id.clone(), Some(object.location.clone()), format!("belongs to {owner}")))
-    };
-    read_candidates(client, query, &objects, owner_label).await.iter().filter_map(problem).collect()
+) -> Vec<(&'a Object, Value)> {
+    let with_manifest =
+        |live: Value| Some((*objects.iter().find(|object| object.id.name == live.name())?, live));
+    read_candidates(client, query, &objects, owner_label)
+        .await
+        .into_iter()
+        .filter_map(with_manifest)
+        .collect()
 }
 
 /// Reads at least those of `objects` that exist outside this set. What cannot be read is left to the write, which will

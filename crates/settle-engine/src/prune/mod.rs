@@ -1,14 +1,12 @@
-//! Deletes members of a set, as far as the filters in [`settle_core::prune`] allow.
-//!
-//! It first decides about every member, and only then deletes, in an order in which nothing outlives what serves it.
+//! Takes members out of a set: it deletes them with all that this involves, or only gives them up.
 
 mod credentials;
-mod decide;
-mod delete;
+mod forget;
 mod hooks;
 mod pruner;
 
+pub use self::forget::Selection;
 pub(crate) use self::{
-    decide::{PruneDecision, decide_all, refuse_leftovers},
-    pruner::Pruner,
+    forget::forget,
+    pruner::{prune, refuse_leftovers},
 };

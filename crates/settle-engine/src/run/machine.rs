@@ -124,6 +124,7 @@ impl Run {
         while let Some(write) = self.applier.next_write(view) {
             requests.push(Request::Write(Box::new(write)));
         }
+        requests.extend(self.applier.take_errands().into_iter().map(Request::Errand));
         requests.extend(prober.take_new_tasks().into_iter().map(|task| Request::Probe(Box::new(task))));
         if let Some(pause) = view.take_discovery_request() {
             requests.push(Request::Discover { pause });

@@ -8,12 +8,12 @@ use settle_kube::{
 };
 
 use crate::{
-    apply::{WriteRequest, WriteResult},
+    apply::{Errand, WriteRequest, WriteResult},
     diagnose::{DiagnosisResult, EvidenceRequest},
     webhooks::{ProbeReport, ProbeTask},
 };
 
-/// I/O that a run needs done. Each kind of request is answered by the [`Input`] in the same position.
+/// I/O that a run needs done. Each kind of request but the last is answered by the [`Input`] in the same position.
 pub(crate) enum Request {
     /// List and watch these objects for as long as the run lasts.
     Watch(StoreId, ListQuery),
@@ -24,6 +24,8 @@ pub(crate) enum Request {
         pause: Duration,
     },
     FetchEvidence(EvidenceRequest),
+    /// This has no answer. The run sees its effect through its watches.
+    Errand(Errand),
 }
 
 /// Something that has happened, and that a run must take in.

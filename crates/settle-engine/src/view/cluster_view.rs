@@ -70,11 +70,16 @@ pub(crate) struct ClusterView {
 }
 
 impl ClusterView {
-    pub(crate) fn new(environment: Environment, discovery: Discovery, has_simulated_nodes: bool) -> Self {
+    pub(crate) fn new(
+        environment: Environment,
+        discovery: Discovery,
+        stores: Stores,
+        has_simulated_nodes: bool,
+    ) -> Self {
         Self {
             environment,
             discovery,
-            stores: Stores::default(),
+            stores,
             has_simulated_nodes,
             reads: RefCell::default(),
             pod_selectors: RefCell::default(),

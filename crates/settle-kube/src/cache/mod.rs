@@ -50,6 +50,20 @@ impl Cache {
         self.stores.apply(updates, Instant::now())
     }
 
+    /// Waits until every store is listed, or the server has refused to list it.
+    pub async fn until_listed(&mut self) {
+        let is_listed =
+            |store: &Store| matches!(store.sync_state(), SyncState::Synced | SyncState::Refused(_));
+        while !self.stores.iter().all(is_listed) {
+            self.changed().await;
+        }
+    }
+
+    /// Hands the stores and their running watches to a new owner.
+    pub fn into_parts(self) -> (Stores, Watchers) {
+        (self.stores, self.watchers)
+    }
+
     /// Stores the server's answer to our own write, so that no older state is seen from now on.
     pub fn record_write(&mut self, store: StoreId, object: Value) {
         self.stores.record_write(store, object, Instant::now());

@@ -73,6 +73,16 @@ impl Client {
         Ok(items)
     }
 
+    /// Returns what `summarize` makes of each object that the query selects, without holding all of them in memory.
+    pub async fn list_summaries<T>(
+        &self,
+        query: &ListQuery,
+        summarize: impl Fn(Value) -> T,
+    ) -> Result<Vec<T>, ApiError> {
+        let (items, _version) = self.list_pages(query, summarize, &|_| {}).await?;
+        Ok(items)
+    }
+
     /// Returns true if the query selects any object. It transfers one at most.
     pub async fn any(&self, query: &ListQuery) -> Result<bool, ApiError> {
         let page = self.get_path(&query.url(&[("limit", "1")])).await?;
@@ -103,17 +113,21 @@ impl Client {
     }
 
     /// Returns what `trim` keeps of each object that the query selects, and the resource version to watch from.
-    pub(crate) async fn list_pages(
+    pub(crate) async fn list_pages<T>(
         &self,
         query: &ListQuery,
-        trim: impl Fn(Value) -> Value,
+        trim: impl Fn(Value) -> T,
         on_retry: OnRetry<'_>,
-    ) -> Result<(Vec<Value>, String), ApiError> {
+    ) -> Result<(Vec<T>, String), ApiError> {
         let mut items = Vec::new();
         let mut continue_token = String::new();
         let mut backoff = Backoff::default();
         loop {
-            let request = ApiRequest::get(query.url(&[("limit", PAGE_SIZE), ("continue", &continue_token)]));
+            let mut request =
+                ApiRequest::get(query.url(&[("limit", PAGE_SIZE), ("continue", &continue_token)]));
+            if query.is_metadata_only {
+                request = request.accepting(ACCEPT_METADATA);
+            }
             let response = match self.send(&request, on_retry).await {
                 // The snapshot that the earlier pages came from has expired, so the list starts again.
                 Err(error) if error.code() == Some(410) => {

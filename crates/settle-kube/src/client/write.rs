@@ -2,7 +2,7 @@
 
 use http::Method;
 use serde_json::{Value, json};
-use settle_core::{Json, kinds, ownership::FIELD_MANAGER};
+use settle_core::{Json, kinds, ownership::FIELD_MANAGER, prune::User};
 
 use super::{Client, response::Written};
 use crate::{error::ApiError, request::ApiRequest, resource::Resource};
@@ -76,6 +76,61 @@ impl Client {
             Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
             deleted => deleted,
         }
+    }
+
+    /// Deletes `live`, and fails with a conflict if it has changed since it was read.
+    pub async fn delete_unchanged(&self, resource: &Resource, live: &Value) -> Result<(), ApiError> {
+        let preconditions =
+            json!({"uid": live.uid(), "resourceVersion": live["metadata"]["resourceVersion"]});
+        match self.delete_if(resource, live, preconditions, None).await {
+            Err(error) if error.code() == Some(404) => Ok(()),
+            deleted => deleted,
+        }
+    }
+
+    /// Stores new `managedFields` on `live`, and fails with a conflict if it has changed since it was read.
+    pub(crate) async fn set_managed_fields(
+        &self,
+        resource: &Resource,
+        live: &Value,
+        managed_fields: &Value,
+    ) -> Result<Value, ApiError> {
+        let metadata =
+            json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": managed_fields});
+        Ok(self.patch(resource, live, json!({"metadata": metadata})).await?.object)
+    }
+
+    /// Removes the fields that Settle owns from `live`, after storing `managed_fields` if they are given. It fails with a
+    /// conflict if the object has changed since it was read.
+    pub async fn remove_own_fields(
+        &self,
+        resource: &Resource,
+        live: &Value,
+        managed_fields: Option<&Value>,
+    ) -> Result<(), ApiError> {
+        let live = match managed_fields {
+            Some(managed_fields) => &self.set_managed_fields(resource, live, managed_fields).await?,
+            None => live,
+        };
+        let mut identity = json!({"apiVersion": live["apiVersion"], "kind": live["kind"]});
+        for field in ["name", "namespace", "resourceVersion", "uid"] {
+            if let Some(value) = live["metadata"].get(field) {
+                identity["metadata"][field] = value.clone();
+            }
+        }
+        self.apply(resource, &identity).await.map(drop)
+    }
+
+    /// Returns the user that this client acts as, or `None` if the server does not say.
+    pub async fn user(&self) -> Option<User> {
+        let reviews =
+            Resource { namespaced: false, ..Resource::v1(("authentication.k8s.io", "SelfSubjectReview")) };
+        let review = self.create(&reviews, &json!({})).await.ok()?.object;
+        let user = &review["status"]["userInfo"];
+        Some(User {
+            name: user["username"].text().into(),
+            groups: user["groups"].texts().map(Into::into).collect(),
+        })
     }
 
     /// Deletes an object if it meets the `preconditions`, which may name a UID and a resource version.

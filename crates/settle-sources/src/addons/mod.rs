@@ -9,7 +9,7 @@ mod render;
 
 use futures::future::join_all;
 use settle_core::{
-    Error, Object, Result,
+    Error, Result,
     cluster_file::{AddonSpec, ClusterFile},
     event::Reporter,
     plan::Addon,
@@ -21,12 +21,13 @@ use self::{entry::Entry, read::Contents};
 use crate::{
     helm::{Chart, RenderContext},
     loader::Loader,
+    manifest_file::Decoded,
 };
 
 /// The addons of a cluster file, read but not yet rendered.
 pub struct Addons<'a> {
     /// The addons that are not charts, whose objects are already final.
-    plain: Vec<(Entry<'a>, Vec<Object>)>,
+    plain: Vec<(Entry<'a>, Decoded)>,
     charts: Vec<(Entry<'a>, Chart)>,
 }
 
@@ -55,7 +56,7 @@ impl<'a> Addons<'a> {
         let mut addons = Self { plain: Vec::new(), charts: Vec::new() };
         for (entry, contents) in entries.into_iter().zip(results) {
             match contents? {
-                Contents::Objects(objects) => addons.plain.push((entry, objects)),
+                Contents::Objects(decoded) => addons.plain.push((entry, decoded)),
                 Contents::Chart(chart) => addons.charts.push((entry, *chart)),
             }
         }
@@ -65,7 +66,8 @@ impl<'a> Addons<'a> {
     /// Returns the text of every object and the digest of every chart, from which the caller makes a digest
     /// of all the input.
     pub fn contents(&self) -> impl Iterator<Item = String> {
-        let plain = self.plain.iter().flat_map(|(_, objects)| objects).map(|object| object.body.to_string());
+        let plain =
+            self.plain.iter().flat_map(|(_, decoded)| &decoded.objects).map(|object| object.body.to_string());
         plain.chain(self.charts.iter().map(|(_, chart)| chart.digest.clone()))
     }
 
@@ -77,15 +79,18 @@ impl<'a> Addons<'a> {
     pub async fn render(&self, context: &RenderContext, reporter: &Reporter) -> Result<Vec<Addon>> {
         // The file's own CRDs count as served, so that the first run renders what later ones will.
         let mut apis = context.apis();
-        for (_, objects) in &self.plain {
-            apis.extend(settle_core::chart::capabilities_defined(objects));
+        for (_, decoded) in &self.plain {
+            apis.extend(settle_core::chart::capabilities_defined(&decoded.objects));
         }
         let rendered = render::charts(&self.charts, apis, context, reporter).await?;
 
         let chart_positions = self.charts.iter().map(|(entry, _)| entry.index);
         let mut addons: Vec<(usize, Addon)> = chart_positions.zip(rendered).collect();
-        for (entry, objects) in &self.plain {
-            addons.push((entry.index, entry.addon(objects.clone())));
+        for (entry, Decoded { objects, empty_files }) in &self.plain {
+            addons.push((
+                entry.index,
+                Addon { empty_files: empty_files.clone(), ..entry.addon(objects.clone()) },
+            ));
         }
         addons.sort_by_key(|(index, _)| *index);
         Ok(addons.into_iter().map(|(_, addon)| addon).collect())

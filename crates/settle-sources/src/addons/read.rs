@@ -9,12 +9,12 @@ use super::entry::Entry;
 use crate::{
     helm::Chart,
     loader::Loader,
-    manifest_file::{ManifestFile, decode_with},
+    manifest_file::{Decoded, ManifestFile, decode_with},
 };
 
 /// What reading an addon gives: its final objects, or a chart that is still to be rendered.
 pub(super) enum Contents {
-    Objects(Vec<Object>),
+    Objects(Decoded),
     Chart(Box<Chart>),
 }
 
@@ -38,16 +38,18 @@ pub(super) async fn addon(
     for (position, body) in spec.inline.iter().enumerate() {
         objects.push(Object::new(body.clone().into(), entry.locate(&format!("inline/{position}"))));
     }
+    let mut empty_files = Vec::new();
     let is_only_inline = files.is_empty() && !objects.is_empty();
     if !is_only_inline {
         let read =
             |name: &str, bytes: &[u8], reporter: &Reporter| manifest::read(name, bytes, variables, reporter);
         let decoded =
             decode_with(read, files, loader.reporter).map_err(|error| entry.error_at("manifests", error))?;
-        objects.extend(decoded);
+        objects.extend(decoded.objects);
+        empty_files = decoded.empty_files;
     }
     entry.edit(&mut objects, loader.reporter)?;
-    Ok(Contents::Objects(objects))
+    Ok(Contents::Objects(Decoded { objects, empty_files }))
 }
 
 /// Reads what the addon's `manifests`, `configMap` and `kustomize` name.

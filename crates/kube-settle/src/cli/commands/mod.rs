@@ -117,6 +117,13 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
             };
             api::apply::delete(name, &request, confirmation(cli, delete_args.yes), reporter).await
         }
+        Command::Forget { file: Some(file), members, .. } => {
+            api::cluster::forget(&converge(file)?, members, reporter).await
+        }
+        Command::Forget { name, members, .. } => {
+            let request = Apply { interrupt: interrupt.clone(), ..requests::apply_nothing(cli) };
+            api::apply::forget(name.as_deref().unwrap_or_default(), members, &request, reporter).await
+        }
         Command::Wait { targets, readiness, .. } => api::wait::run(
             &requests::wait(cli, targets, readiness),
             WaitMode::UntilReady,

@@ -22,6 +22,7 @@ pub(super) enum Conclusion {
     Loaded,
     Down,
     Deleted,
+    Forgotten,
     Waited,
     Provisioned,
     /// It prints every verdict, since those are its result.
@@ -59,6 +60,7 @@ fn format(command: &Command) -> Format {
         | Command::Down { output, .. }
         | Command::Apply { output, .. }
         | Command::Delete { output, .. }
+        | Command::Forget { output, .. }
         | Command::Wait { output, .. }
         | Command::Provision(ProvisionArgs { output, .. })
         | Command::Status { output, .. } => output.format,
@@ -85,6 +87,7 @@ fn conclusion(command: &Command) -> Conclusion {
         Command::Image(ImageCommand::Load { .. }) => Conclusion::Loaded,
         Command::Down { .. } => Conclusion::Down,
         Command::Delete { .. } => Conclusion::Deleted,
+        Command::Forget { .. } => Conclusion::Forgotten,
         Command::Wait { .. } => Conclusion::Waited,
         Command::Status { .. } => Conclusion::Status,
         Command::Plan(PlanArgs { output: PlanFormat::Text, .. }) => Conclusion::TextPlan,

@@ -27,6 +27,7 @@ pub(super) fn after_success(
         Conclusion::Provisioned => ("Provisioned", format!("ran {}", count(state.steps_run, "step"))),
         Conclusion::Applied => ("Applied", format!("{}; did not wait", writes(summary))),
         Conclusion::Deleted => ("Deleted", count(summary.deleted, "object")),
+        Conclusion::Forgotten => ("Forgotten", "nothing was deleted".into()),
         Conclusion::Stopped => ("Stopped", String::new()),
         Conclusion::Loaded => ("Loaded", String::new()),
         Conclusion::Down if summary.deleted == 0 => ("Down", String::new()),

@@ -47,7 +47,7 @@ impl Network {
                 self.watches.push(Watch { store, query, is_connected: false, on_the_way: VecDeque::new() });
             }
             Request::Write(request) => self.writes.push(PendingWrite { request, answer: None }),
-            Request::FetchEvidence(_) => {}
+            Request::FetchEvidence(_) | Request::Errand(_) => {}
             Request::Probe(_) | Request::Discover { .. } => {
                 panic!("there are no webhooks here, and no kind is missing")
             }

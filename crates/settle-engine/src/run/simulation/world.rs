@@ -13,7 +13,7 @@ use settle_core::{
     kinds, manifest,
     plan::{Addon, Plan},
 };
-use settle_kube::{Discovery, Health, Resource};
+use settle_kube::{Discovery, Health, Resource, cache::Stores};
 use tokio::time::Instant;
 
 use super::{
@@ -235,7 +235,12 @@ pub(super) fn setup(manifests: &[Value]) -> RunSetup {
     let served = [kinds::CONFIG_MAP, kinds::DEPLOYMENT, kinds::JOB, kinds::API_SERVICE].map(Resource::v1);
     let addon = Addon { namespace: NAMESPACE.into(), objects: decode(manifests), ..Addon::default() };
     RunSetup {
-        view: ClusterView::new(environment(Instant::now()), Discovery::serving(served.into()), false),
+        view: ClusterView::new(
+            environment(Instant::now()),
+            Discovery::serving(served.into()),
+            Stores::default(),
+            false,
+        ),
         plan: Plan::new(vec![addon], |_| None, &[], &Reporter::silent()).unwrap(),
         applier: ApplierOptions {
             mode: RunMode::ApplyAndWait,
@@ -243,6 +248,7 @@ pub(super) fn setup(manifests: &[Value]) -> RunSetup {
             inventory: Inventory::default(),
             created_early: Vec::new(),
             to_prune: Vec::new(),
+            handovers: Vec::new(),
             digest_key: None,
             adopt: false,
             rehearse: false,

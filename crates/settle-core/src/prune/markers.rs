@@ -1,0 +1,83 @@
+//! Reads what an object's metadata says about deleting it: whether it is to be kept, holds data, or is someone else's.
+
+use serde_json::Value;
+
+use crate::{
+    GroupKind, Json, change,
+    desired::DIGEST_ANNOTATION,
+    kinds,
+    owner_label::{OwnerLabel, PART_OF},
+    ownership,
+};
+
+/// The annotation that, set to `"true"`, lets one object be pruned although data goes with it.
+/// `--delete-data` does the same for all.
+pub const DISPOSABLE: &str = "kubesettle.dev/delete-data";
+
+/// The tools that deploy objects and prune them again, by how the names of their field managers start.
+const DEPLOYMENT_TOOLS: [(&str, &str); 7] = [
+    ("argocd", "Argo CD"),
+    ("helm", "Helm"),
+    ("kapp", "kapp"),
+    ("kustomize-controller", "Flux"),
+    ("pulumi", "Pulumi"),
+    ("Terraform", "Terraform"),
+    ("terraform", "Terraform"),
+];
+
+/// Returns the annotation or label, as `key: value`, by which Helm, kapp, Flux, cli-utils or Argo CD would be
+/// told to keep this object.
+pub(crate) fn keep_marker(live: &Value) -> Option<String> {
+    const MARKERS: [(&str, &str); 6] = [
+        ("helm.sh/resource-policy", "keep"),
+        ("kapp.k14s.io/delete-strategy", "orphan"),
+        ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+        ("cli-utils.sigs.k8s.io/on-remove", "keep"),
+        ("argocd.argoproj.io/sync-options", "Prune=false"),
+        ("argocd.argoproj.io/sync-options", "Delete=false"),
+    ];
+    let (key, value) = MARKERS.iter().find(|(key, value)| {
+        let given = live.annotation(key).or(live.label(key)).unwrap_or_default();
+        given.split(',').any(|option| option.trim() == *value)
+    })?;
+    Some(format!("{key}: {value}"))
+}
+
+/// Describes the data that would be lost with this object, unless it has none or is annotated as disposable.
+pub(super) fn data_in(live: &Value) -> Option<&'static str> {
+    match GroupKind::of(live).pair() {
+        _ if live.annotation(DISPOSABLE) == Some("true") => None,
+        kinds::NAMESPACE => Some("everything in it"),
+        kinds::CRD => Some("every resource of its kind"),
+        kinds::CLAIM | ("", "PersistentVolume") => Some("its data"),
+        _ => None,
+    }
+}
+
+/// Names the tool that has deployed this object since Settle last did, if any has.
+pub(super) fn later_tool(live: &Value) -> Option<&'static str> {
+    let entries = live["metadata"]["managedFields"].items();
+    let our_time =
+        entries.iter().find(|entry| ownership::is_ours(entry)).and_then(|entry| entry["time"].time());
+    let mut later = entries.iter().filter(|entry| entry["time"].time() >= our_time);
+    later.find_map(|entry| {
+        let manager = entry["manager"].text();
+        let (_, tool) = DEPLOYMENT_TOOLS.iter().find(|(prefix, _)| manager.starts_with(prefix))?;
+        entry["subresource"].is_null().then_some(*tool)
+    })
+}
+
+/// Names the set, release or tool that this object belongs to, unless that is the set which `owner_label` stands for.
+pub(super) fn other_owner(live: &Value, owner_label: &OwnerLabel) -> Option<String> {
+    let is_other_inventory =
+        live.label("applyset.kubernetes.io/id").is_some_and(|id| id != owner_label.value);
+    let was_applied_by_settle =
+        live.annotation(DIGEST_ANNOTATION).is_some() && ownership::our_fields(live).is_some();
+    if is_other_inventory {
+        Some("another set".into())
+    } else if was_applied_by_settle && live.label(PART_OF).is_none() && !owner_label.is_on(live) {
+        Some("no set".into())
+    } else {
+        change::other_owner(live, owner_label).or_else(|| later_tool(live).map(Into::into))
+    }
+}

@@ -1,0 +1,100 @@
+//! What the guard is told about a run, and what it tells the inventory.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{
+    references::{self, Reference},
+    rights::User,
+};
+use crate::{GroupKind, Object, ObjectId, kinds, owner_label::OwnerLabel};
+
+/// What the guard needs to know about the run.
+#[derive(Clone)]
+pub struct PruneOptions {
+    pub owner_label: OwnerLabel,
+    /// Whether Namespaces, CRDs, claims and volumes may be deleted too.
+    pub delete_data: bool,
+    pub wanted: Wanted,
+    /// The user that the run acts as, if the API server has said who that is.
+    pub user: Option<User>,
+    /// Objects without the set's label that are the run's own nonetheless, such as those of delete hooks.
+    pub temporary: HashSet<ObjectId>,
+}
+
+/// The objects that are meant to stay in the cluster, and what their manifests refer to.
+#[derive(Clone, Default)]
+pub struct Wanted {
+    ids: HashSet<ObjectId>,
+    /// The objects whose manifests say all that they will need, whatever their live state still refers to.
+    described: HashSet<ObjectId>,
+    /// The kinds of the other objects.
+    undescribed_kinds: HashSet<GroupKind>,
+    /// Each reference in a manifest, with one object that has it.
+    references: HashMap<Reference, ObjectId>,
+}
+
+impl Wanted {
+    /// Adds an object of the input.
+    pub fn add_manifest(&mut self, object: &Object) {
+        self.ids.insert(object.id.clone());
+        // A Job or a hook has run by the time that anything is pruned, and needs nothing any more.
+        if object.id.kind.pair() != kinds::JOB
+            && object.hook.as_ref().is_none_or(|hook| hook.is_also_ordinary)
+        {
+            for reference in references::of(&object.body) {
+                self.references.entry(reference).or_insert_with(|| object.id.clone());
+            }
+        }
+        let spec = &object.body["spec"];
+        let keeps_old_pods = spec["updateStrategy"]["type"] == "OnDelete"
+            || spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64() > Some(0)
+            || spec["paused"] == true;
+        if !keeps_old_pods {
+            self.described.insert(object.id.clone());
+        }
+    }
+
+    /// Adds an object whose manifest is not at hand, such as the inventory or a member that was spared.
+    pub fn add_id(&mut self, id: &ObjectId) {
+        if self.ids.insert(id.clone()) {
+            self.undescribed_kinds.insert(id.kind.clone());
+        }
+    }
+
+    /// Takes out an object that has served its purpose, such as a hook.
+    pub fn remove(&mut self, id: &ObjectId) {
+        self.ids.remove(id);
+    }
+
+    pub fn contains(&self, id: &ObjectId) -> bool {
+        self.ids.contains(id)
+    }
+
+    /// Returns an object of the input that refers to `id`.
+    pub fn referrer(&self, id: &ObjectId) -> Option<&ObjectId> {
+        self.references.get(&Reference::to(id))
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
+        self.ids.iter()
+    }
+
+    pub(super) fn is_described(&self, id: &ObjectId) -> bool {
+        self.described.contains(id)
+    }
+
+    pub(super) fn has_undescribed(&self, kind: &GroupKind) -> bool {
+        self.undescribed_kinds.contains(kind)
+    }
+}
+
+/// What happens to the inventory's entry for an object that a prune has kept.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum InventoryAction {
+    /// The entry is removed, since the object is no longer ours.
+    Remove,
+    /// The entry is marked as spared. The object is considered again only when data is to be deleted.
+    MarkSpared,
+    /// The entry stays, so every run considers the object again.
+    Leave,
+}

@@ -1,0 +1,71 @@
+//! Finds the objects that hold something which a changed object needs.
+
+use settle_core::{
+    Json, ObjectId,
+    handover::{self, Exclusive, Handover},
+    plan::{Plan, StepId},
+    prune::PruneDecision,
+};
+use settle_kube::{
+    ApiError,
+    retry::{self, Objector},
+};
+
+use super::predictor::{Prediction, Predictions};
+use crate::deletion::Candidate;
+
+/// Returns true if any change could be in conflict with a member that is to be pruned. Only then are those worth reading.
+pub(super) fn are_possible(plan: &Plan, predictions: &Predictions) -> bool {
+    predictions.iter().any(|(step, prediction)| match prediction {
+        Prediction::Refused(error) if retry::objector(error).is_some() => true,
+        _ => prediction.is_change() && handover::may_conflict_over_pods(&plan.objects[*step].body),
+    })
+}
+
+/// Returns the handovers from workloads that are to be deleted to the workload at `step`. Whether its pods are really held
+/// up shows only when they are scheduled.
+pub(super) fn between_pods(plan: &Plan, step: StepId, leaving: &[Candidate]) -> Vec<Handover> {
+    let mut handovers = Vec::new();
+    for old in leaving.iter().filter(|old| old.decision == PruneDecision::Delete) {
+        let conflicts = handover::conflicts(&plan.objects[step].body, &old.live).into_iter();
+        let conflicts = conflicts.filter(Exclusive::is_between_pods);
+        handovers.extend(conflicts.map(|of| Handover { from: old.id.clone(), to: step, of }));
+    }
+    handovers
+}
+
+/// Returns the handovers that would lift the refusal of `step`: from members that are leaving, and from objects whose
+/// update gives up what it needs.
+pub(super) fn behind_refusal(
+    plan: &Plan,
+    step: StepId,
+    error: &ApiError,
+    predictions: &Predictions,
+    leaving: &[Candidate],
+) -> Vec<Handover> {
+    let new = &plan.objects[step];
+    let is_allocation = retry::objector(error) == Some(Objector::Allocator);
+    let held_by = |old: &serde_json::Value| -> Vec<Exclusive> {
+        if is_allocation {
+            handover::conflicts(&new.body, old)
+        } else if old["kind"] == new.body["kind"] && handover::is_blamed(&error.to_string(), old.name()) {
+            vec![Exclusive::Place]
+        } else {
+            Vec::new()
+        }
+    };
+    let from = |id: &ObjectId, held: Vec<Exclusive>| {
+        held.into_iter().next().map(|of| Handover { from: id.clone(), to: step, of })
+    };
+
+    let mut handovers: Vec<Handover> =
+        leaving.iter().filter_map(|old| from(&old.id, held_by(&old.live))).collect();
+    for (other, outcome) in
+        predictions.iter().filter_map(|(other, prediction)| Some((other, prediction.outcome()?)))
+    {
+        let mut given_up = outcome.before.as_ref().map(held_by).unwrap_or_default();
+        given_up.retain(|held| *held == Exclusive::Place || !held_by(&outcome.after).contains(held));
+        handovers.extend(from(&plan.objects[*other].id, given_up));
+    }
+    handovers
+}

@@ -1,0 +1,74 @@
+//! Refuses a run if the server would refuse any of its changes.
+
+use std::collections::BTreeSet;
+
+use settle_core::{
+    Error, Result, admission, desired::Desired, handover::Handover, inventory::Inventory, plan::StepId,
+    text::count,
+};
+use settle_kube::{Lookup, cache::Cache};
+
+use crate::{
+    apply::WatchQueries,
+    deletion::Decider,
+    dry_run::{DryRun, Review, review},
+};
+
+/// A first install of more objects than this, none of which exists yet, is not dry-run. That would take nearly as long
+/// again, and there is nothing that a refusal halfway could leave half changed.
+const MAX_CHECKED_FIRST_INSTALL: usize = 200;
+
+/// Returns the steps whose objects may need a write. It fills `cache` with the watches that the run will use, so that
+/// finding this out costs no request of its own.
+pub(crate) async fn pending_changes(
+    dry_run: &DryRun<'_>,
+    cache: &mut Cache,
+    inventory: &Inventory,
+    is_rehearsal: bool,
+    takes_over_objects: bool,
+) -> BTreeSet<StepId> {
+    let objects = &dry_run.plan.objects;
+    let queries = WatchQueries::new(dry_run.plan, &dry_run.owner_label);
+    let mut stores = Vec::new();
+    for object in objects {
+        stores.push(match dry_run.discovery.find(&object.id.kind, Some(object.version())) {
+            Lookup::Served(resource) => Some(cache.watch(queries.for_object(&object.id, resource))),
+            Lookup::Missing | Lookup::Unavailable => None,
+        });
+    }
+    cache.until_listed().await;
+
+    let live = |step: StepId| cache[stores[step]?].get(&objects[step].id.namespace, &objects[step].id.name);
+    let is_first_install = inventory.members.is_empty()
+        && !takes_over_objects
+        && (0..objects.len()).all(|step| live(step).is_none());
+    if is_first_install && objects.len() > MAX_CHECKED_FIRST_INSTALL {
+        return BTreeSet::new();
+    }
+    let may_need_write = |step: &StepId| {
+        let object = &objects[*step];
+        let mut desired = Desired::new(object, &object.id.namespace, &dry_run.owner_label);
+        desired.digest_key.clone_from(&dry_run.digest_key);
+        let completed = inventory.members.get(&object.id).and_then(|member| member.completed.as_deref());
+        match live(*step) {
+            _ if is_rehearsal && admission::is_served_by_pods(&object.body) => false,
+            Some(live) => !desired.is_met_by(live),
+            None => completed != Some(desired.digest()),
+        }
+    };
+    (0..objects.len()).filter(may_need_write).collect()
+}
+
+/// Dry-runs these steps. Returns one error with every refusal that would last, or else the handovers that the run needs.
+pub(crate) async fn check_changes(
+    dry_run: &DryRun<'_>,
+    steps: &BTreeSet<StepId>,
+    decider: &mut Decider<'_>,
+) -> Result<Vec<Handover>> {
+    let predictions = dry_run.predict(steps).await;
+    let Review { problems, hint, handovers } = review(dry_run, &predictions, decider).await?;
+    Error::failed(format!("{} would be refused; nothing was applied", count(problems.len(), "object")))
+        .maybe_hint(hint)
+        .unless_empty(problems)?;
+    Ok(handovers)
+}
