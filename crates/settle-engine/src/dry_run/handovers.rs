@@ -16,10 +16,9 @@ use crate::deletion::Candidate;
 
 /// Returns true if any change could be in conflict with a member that is to be pruned. Only then are those worth reading.
 pub(super) fn are_possible(plan: &Plan, predictions: &Predictions) -> bool {
-    predictions.iter().any(|(step, prediction)| match prediction {
-        Prediction::Refused(error) if retry::objector(error).is_some() => true,
-        _ => prediction.is_change() && handover::may_conflict_over_pods(&plan.objects[*step].body),
-    })
+    let is_refused = |prediction: &Prediction| matches!(prediction, Prediction::Refused(error) if retry::objector(error).is_some());
+    predictions.values().any(is_refused)
+        || plan.objects.iter().any(|object| handover::may_conflict_over_pods(&object.body))
 }
 
 /// Returns the handovers from workloads that are to be deleted to the workload at `step`. Whether its pods are really held

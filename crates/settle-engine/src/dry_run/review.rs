@@ -3,11 +3,12 @@
 use settle_core::{
     Problem, Result,
     handover::Handover,
-    plan::{Plan, StepId},
+    plan::{Plan, Schedule, StepId},
 };
 use settle_kube::{
     ApiError,
     retry::{self, Objector},
+    write::Outcome,
 };
 
 use super::{
@@ -34,93 +35,99 @@ pub(crate) async fn review(
     decider: &mut Decider<'_>,
 ) -> Result<Review> {
     let plan = dry_run.plan;
-    let changes = Changes::new(plan, predictions);
-    let leaving = if handovers::are_possible(plan, predictions) {
-        decider.decide(dry_run.to_prune).await?
-    } else {
-        Vec::new()
+    let mut leaving = Vec::new();
+    if handovers::are_possible(plan, predictions) {
+        leaving = decider.decide(dry_run.to_prune).await?;
+    }
+    let mut reviewer = Reviewer {
+        plan,
+        predictions,
+        changes: Changes::new(plan, predictions),
+        schedule: Schedule::new(plan),
+        leaving,
+        review: Review::default(),
     };
-
-    let mut review = Review::default();
     let mut recreated = Vec::new();
-    for (step, prediction) in plan.order.iter().filter_map(|step| Some((*step, predictions.get(step)?))) {
-        let violations = changes.schema_violations(step);
-        match prediction {
-            _ if !violations.is_empty() => {
-                review.refuse(
-                    plan,
-                    step,
-                    format!("does not fit the schema of its CRD: {}", violations.join("; ")),
-                );
-            }
-            Prediction::Rejected { .. } if changes.redefine(step) => {}
-            Prediction::Rejected { reason, hint } => review.refuse(plan, step, format!("{reason}; {hint}")),
-            Prediction::Refused(error)
-                if retry::objector(error).is_some_and(|who| !changes.may_sway(who, step)) =>
-            {
-                let lifting = handovers::behind_refusal(plan, step, error, predictions, &leaving);
-                review.hand_over_or_refuse(plan, step, error, lifting, &leaving);
-            }
-            Prediction::Refused(error) => {
-                let lifting = handovers::behind_refusal(plan, step, error, predictions, &leaving);
-                review
-                    .handovers
-                    .extend(lifting.into_iter().filter(|handover| why_kept(handover, &leaving).is_none()));
-            }
-            Prediction::Accepted(outcome) if outcome.recreates => {
-                recreated.extend(outcome.before.as_ref().map(|live| (step, live)))
-            }
-            Prediction::Accepted(_) | Prediction::Unknown => {}
-        }
-        if prediction.is_change() {
-            review.handovers.extend(handovers::between_pods(plan, step, &leaving));
+    for &step in &plan.order {
+        // A workload that needs no write may be held up as well, if an earlier run wrote it and got no further.
+        reviewer.review.handovers.extend(handovers::between_pods(plan, step, &reviewer.leaving));
+        let Some(prediction) = predictions.get(&step) else { continue };
+        reviewer.consider(step, prediction);
+        if let Some(Outcome { recreates: true, before: Some(live), .. }) = prediction.outcome() {
+            recreated.push((step, live));
         }
     }
 
     let (steps, objects): (Vec<StepId>, Vec<_>) = recreated.into_iter().unzip();
     for (step, loss) in steps.into_iter().zip(decider.losses_from_recreating(&objects).await?) {
         if let Some(loss) = loss {
-            review.refuse(plan, step, format!("would have to be deleted and made anew, but {loss}"));
+            reviewer.refuse(step, format!("would have to be deleted and made anew, but {loss}"));
         }
     }
-    Ok(review)
+    Ok(reviewer.review)
 }
 
-impl Review {
-    /// Deals with a refusal that only the handovers in `lifting` could lift.
-    fn hand_over_or_refuse(
-        &mut self,
-        plan: &Plan,
-        step: StepId,
-        error: &ApiError,
-        lifting: Vec<Handover>,
-        leaving: &[Candidate],
-    ) {
-        let obstacle = lifting.iter().find_map(|handover| Some((handover, why_kept(handover, leaving)?)));
-        if let Some((Handover { from, of, .. }, why)) = obstacle {
-            self.refuse(plan, step, format!("needs the {of} of {from}, which cannot be pruned: {why}"));
-        } else if lifting.is_empty() {
-            let hint = match retry::objector(error) {
-                Some(Objector::Allocator) => {
-                    Some("if a member that has left the input has it, --prune hands it over".into())
-                }
-                Some(Objector::Rbac) => error.while_trying_to("apply").hint,
-                _ => None,
-            };
-            self.hint = self.hint.take().or(hint);
-            self.refuse(plan, step, error.to_string());
-        } else {
-            self.handovers.extend(lifting);
+struct Reviewer<'a> {
+    plan: &'a Plan,
+    predictions: &'a Predictions,
+    changes: Changes<'a>,
+    schedule: Schedule,
+    /// The members that are to be pruned, if a handover is possible.
+    leaving: Vec<Candidate>,
+    review: Review,
+}
+
+impl Reviewer<'_> {
+    fn consider(&mut self, step: StepId, prediction: &Prediction) {
+        let violations = self.changes.schema_violations(step);
+        if !violations.is_empty() {
+            return self
+                .refuse(step, format!("does not fit the schema of its CRD: {}", violations.join("; ")));
+        }
+        match prediction {
+            Prediction::Refused(error) => self.consider_refusal(step, error),
+            Prediction::Rejected { reason, hint } if !self.changes.redefine(step) => {
+                self.refuse(step, format!("{reason}; {hint}"));
+            }
+            Prediction::Rejected { .. } | Prediction::Accepted(_) | Prediction::Unknown => {}
         }
     }
 
-    fn refuse(&mut self, plan: &Plan, step: StepId, reason: String) {
-        let object = &plan.objects[step];
-        self.problems.push(Problem::new(object.id.clone(), Some(object.location.clone()), reason));
+    /// Lets a refusal pass if the run's own writes or a handover could lift it.
+    fn consider_refusal(&mut self, step: StepId, error: &ApiError) {
+        let objector = retry::objector(error);
+        let would_last = objector.is_some_and(|objector| !self.changes.may_sway(objector, step));
+        let lifting = handovers::behind_refusal(self.plan, step, error, self.predictions, &self.leaving);
+        match lifting.iter().find_map(|handover| self.obstacle_to(handover)) {
+            Some(obstacle) if would_last => self.refuse(step, obstacle),
+            Some(_) => {}
+            None if would_last && lifting.is_empty() => {
+                let hint = match objector {
+                    Some(Objector::Allocator) => {
+                        Some("if a member that has left the input has it, --prune hands it over".into())
+                    }
+                    Some(Objector::Rbac) => error.while_trying_to("apply").hint,
+                    _ => None,
+                };
+                self.review.hint = self.review.hint.take().or(hint);
+                self.refuse(step, error.to_string());
+            }
+            None => self.review.handovers.extend(lifting),
+        }
     }
-}
 
-/// Says why the guard would not delete the member that a handover is from, if it would not.
-fn why_kept<'a>(handover: &Handover, leaving: &'a [Candidate]) -> Option<&'a str> {
-    leaving.iter().find(|candidate| candidate.id == handover.from)?.decision.reason_to_stay()
+    /// Says why a handover cannot happen, if the guard would not delete the member that it is from.
+    fn obstacle_to(&self, Handover { from, of, .. }: &Handover) -> Option<String> {
+        let why = self.leaving.iter().find(|candidate| candidate.id == *from)?.decision.reason_to_stay()?;
+        Some(format!("needs the {of} of {from}, which cannot be pruned: {why}"))
+    }
+
+    fn refuse(&mut self, step: StepId, reason: String) {
+        let objects = &self.plan.objects;
+        let mut problem =
+            Problem::new(objects[step].id.clone(), Some(objects[step].location.clone()), reason);
+        let waiting = self.schedule.held_back_by(step).into_iter().filter_map(|step| objects.get(step));
+        problem.held_back = waiting.map(|object| object.id.clone()).collect();
+        self.review.problems.push(problem);
+    }
 }

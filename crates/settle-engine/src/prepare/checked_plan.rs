@@ -1,9 +1,9 @@
-//! Turns a caller's options into a run. Every check that can refuse the input comes before the first change.
+//! A plan together with what was read from the cluster to make it, and the steps that take it from there to a run.
 
-use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use settle_core::{
-    Object, ObjectId, Result, config_digest,
+    Object, ObjectId, Result,
     desired::OwnerLabel,
     event::Reporter,
     handover::Handover,
@@ -11,14 +11,14 @@ use settle_core::{
     kinds,
     plan::{self, Plan},
     simulated_nodes::SIMULATED_LABEL,
-    text::count,
 };
-use settle_kube::{
-    Autoscalers, Client, Discovery, Resource, StoredInventory, cache::Cache, digest_key, evidence,
-    webhook_probe,
-};
+use settle_kube::{Autoscalers, Client, Discovery, Resource, StoredInventory, cache::Cache};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::{
+    records::{load_digest_key, read_inventory},
+    window::stability_window,
+};
 use crate::{
     apply::{ApplierOptions, Errand},
     deletion::Decider,
@@ -29,13 +29,8 @@ use crate::{
     preflight::{self, EmptyFiles},
     run::{Run, RunSetup},
     view::ClusterView,
-    wait::{StabilityScope, StabilityWindow},
+    wait::StabilityWindow,
 };
-
-/// How long a cluster must be ready without a break, unless the user says otherwise.
-const CLUSTER_STABILITY_WINDOW: Duration = Duration::from_secs(5);
-/// How much of an API server's uptime is taken to have gone on starting, and so does not count as stable.
-const API_SERVER_STARTUP_TIME: Duration = Duration::from_secs(5);
 
 /// A run that is ready to start.
 pub(crate) struct Prepared<'a> {
@@ -50,150 +45,23 @@ pub(crate) struct Prepared<'a> {
 }
 
 /// A plan that has passed the checks which need no write, with what was read from the cluster to make it.
-struct CheckedPlan {
-    mode: RunMode,
-    options: RunOptions,
-    plan: Plan,
+pub(super) struct CheckedPlan {
+    pub(super) mode: RunMode,
+    pub(super) options: RunOptions,
+    pub(super) plan: Plan,
     /// The objects of the addons that the run leaves out, if they have been read.
     other_objects: Option<Vec<Object>>,
     empty_files: EmptyFiles,
-    discovery: Discovery,
+    pub(super) discovery: Discovery,
     /// The inventory as last read, with each member in its true scope.
-    inventory: Inventory,
+    pub(super) inventory: Inventory,
     /// The namespace that holds the key for digests if there is no set.
     default_namespace: String,
     window: StabilityWindow,
 }
 
-/// Prepares a run that writes nothing.
-pub(crate) async fn prepare_to_observe<'a>(
-    context: RunContext<'a>,
-    guard: &RunGuard<'_>,
-    mode: RunMode,
-    options: RunOptions,
-) -> Result<Prepared<'a>> {
-    let prepare = async {
-        let checked = CheckedPlan::new(context, mode, options).await?;
-        let to_prune = checked.inventory.dropped(&checked.plan, &[], false);
-        let decider = checked.decider(context, &to_prune, false);
-        let applier = checked.applier_options(to_prune, checked.digest_key(context.client, false).await);
-        Ok(checked.start(context, guard, applier, Cache::new(context.client), decider))
-    };
-    context.bound_requests(prepare).await
-}
-
-/// Prepares a run that writes. It takes the set's lease, dry-runs every change, and then records the plan's objects in the
-/// inventory, so that the next run knows of them even if this one is killed. Only the namespaces that `check_namespaces`
-/// returns are created before that.
-pub(crate) async fn prepare_to_apply<'a>(
-    context: RunContext<'a>,
-    guard: &RunGuard<'_>,
-    mut options: RunOptions,
-    apply: &ApplyOptions,
-) -> Result<Prepared<'a>, RunError> {
-    let RunContext { client, reporter, .. } = context;
-    let mode = if apply.wait { RunMode::ApplyAndWait } else { RunMode::ApplyOnly };
-    if !apply.wait {
-        options.cluster = None;
-        options.policy.strict = false;
-    }
-    let mut checked = context.bound_requests(CheckedPlan::new(context, mode, options)).await?;
-
-    let CheckedPlan { plan, discovery, inventory, options, .. } = &checked;
-    let owner_label = checked.owner_label();
-    let ownership = preflight::check_ownership(client, plan, discovery, &owner_label, inventory, apply.adopt);
-    let takes_over_objects = context.bound_requests(ownership).await?;
-    // Nobody is asked a question while the run holds the lease, unless the answer has changed by then.
-    let mut confirmed = BTreeSet::new();
-    let mut to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
-    let namespaces = async {
-        let namespaces =
-            preflight::check_namespaces(client, plan, options.set.as_ref(), &options.bundle.namespaces);
-        // A run that was killed may have left its probe webhooks behind.
-        futures::join!(namespaces, webhook_probe::delete_probes(client, None)).0
-    };
-    let new_namespaces = context.bound_requests(namespaces).await?;
-
-    // The lease comes before the dry runs, so that no other run makes them stale. It cannot while its namespace is missing.
-    let is_lease_late =
-        options.set.as_ref().is_some_and(|set| new_namespaces.contains(&set.parent.namespace));
-    let mut stored = None;
-    if !is_lease_late {
-        stored = checked.lock(context, guard).await?;
-        to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
-    }
-    let mut cache = Cache::new(client);
-    let dry_run = checked.dry_run(context, apply, &to_prune, &mut cache, takes_over_objects);
-    let (handovers, mut digest_key) = context.bound_requests(dry_run).await?;
-
-    let created_early =
-        context.bound_requests(preflight::create_namespaces(context, &checked.plan, &new_namespaces)).await?;
-    if is_lease_late {
-        stored = checked.lock(context, guard).await?;
-        to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
-        cache = Cache::new(client);
-    }
-    if !apply.wait && !to_prune.is_empty() {
-        reporter.note("there is something to prune, so this run waits until the rest is ready");
-        checked.mode = RunMode::ApplyAndWait;
-    }
-    if let Some(stored) = &mut stored {
-        context
-            .bound_requests(stored.update(|inventory| checked.record_intent(inventory, &apply.only)))
-            .await?;
-        checked.inventory = stored.get().clone();
-    }
-    if !apply.prune {
-        warn_of_dropped_members(
-            &checked.inventory.dropped(&checked.plan, &apply.only, apply.delete_data),
-            reporter,
-        );
-    }
-    reporter.planned(checked.plan.objects.len());
-
-    if digest_key.is_none() {
-        digest_key = context.bound_requests(async { Ok(checked.digest_key(client, true).await) }).await?;
-    }
-    let decider = checked.decider(context, &to_prune, apply.delete_data);
-    let applier = ApplierOptions {
-        created_early,
-        handovers,
-        adopt: apply.adopt,
-        ..checked.applier_options(to_prune, digest_key)
-    };
-    Ok(Prepared { inventory: stored, ..checked.start(context, guard, applier, cache, decider) })
-}
-
-/// Returns the key for the digests of Secrets, if any workload of the plan reads a Secret. Without a set, the key is
-/// kept in `default_namespace`.
-pub(crate) async fn load_digest_key(
-    client: &Client,
-    plan: &Plan,
-    set: Option<&Set>,
-    default_namespace: &str,
-    may_create: bool,
-) -> Option<Vec<u8>> {
-    let mut configs = plan
-        .objects
-        .iter()
-        .filter_map(config_digest::references)
-        .flat_map(|references| references.into_keys());
-    if !configs.any(|config| config.kind.pair() == kinds::SECRET) {
-        return None;
-    }
-    digest_key::load(client, &digest_key::id(set, default_namespace), may_create).await
-}
-
-/// Reads a set's inventory, or returns an empty one if there is no set.
-pub(crate) async fn read_inventory(client: &Client, set: Option<&Set>) -> Result<Inventory> {
-    match set {
-        Some(set) => Ok(StoredInventory::load(client, set).await?.get().clone()),
-        None => Ok(Inventory::default()),
-    }
-}
-
 impl CheckedPlan {
-    async fn new(context: RunContext<'_>, mode: RunMode, mut options: RunOptions) -> Result<Self> {
+    pub(super) async fn new(context: RunContext<'_>, mode: RunMode, mut options: RunOptions) -> Result<Self> {
         let RunContext { client, reporter, .. } = context;
         let (discovery, mut inventory, window, has_simulated_nodes) = futures::try_join!(
             Discovery::fetch(client),
@@ -236,17 +104,17 @@ impl CheckedPlan {
         })
     }
 
-    fn owner_label(&self) -> OwnerLabel {
+    pub(super) fn owner_label(&self) -> OwnerLabel {
         self.options.set.as_ref().map_or_else(OwnerLabel::unnamed, Set::owner_label)
     }
 
-    async fn digest_key(&self, client: &Client, may_create: bool) -> Option<Vec<u8>> {
+    pub(super) async fn digest_key(&self, client: &Client, may_create: bool) -> Option<Vec<u8>> {
         load_digest_key(client, &self.plan, self.options.set.as_ref(), &self.default_namespace, may_create)
             .await
     }
 
     /// Takes the set's lease, if there is a set, and reads the inventory again, since another run may have held the lease.
-    async fn lock(
+    pub(super) async fn lock(
         &mut self,
         context: RunContext<'_>,
         guard: &RunGuard<'_>,
@@ -263,7 +131,7 @@ impl CheckedPlan {
     }
 
     /// Makes the changes to the inventory that must be stored before the first write.
-    fn record_intent(&self, inventory: &mut Inventory, only: &[String]) {
+    pub(super) fn record_intent(&self, inventory: &mut Inventory, only: &[String]) {
         inventory.rescope(|kind| self.discovery.is_namespaced(kind));
         inventory.record_moves(self.other_objects.as_deref().unwrap_or_default());
         inventory.record_intent(&self.plan);
@@ -272,7 +140,7 @@ impl CheckedPlan {
 
     /// Returns the members that the run is to prune. It refuses a prune that an empty file has caused, and asks before
     /// whole addons are removed, unless they are among those that are `confirmed` already.
-    async fn members_to_prune(
+    pub(super) async fn members_to_prune(
         &self,
         context: RunContext<'_>,
         apply: &ApplyOptions,
@@ -301,7 +169,7 @@ impl CheckedPlan {
 
     /// Fails if the server would refuse any change. Returns the handovers that the run needs, and the key for digests if
     /// there is one already.
-    async fn dry_run(
+    pub(super) async fn dry_run(
         &self,
         context: RunContext<'_>,
         apply: &ApplyOptions,
@@ -324,7 +192,7 @@ impl CheckedPlan {
             preflight::pending_changes(&dry_run, cache, &self.inventory, is_rehearsal, takes_over_objects)
                 .await;
         let mut handovers = Vec::new();
-        if !steps.is_empty() {
+        if !steps.is_empty() || !to_prune.is_empty() {
             handovers = preflight::check_changes(
                 &dry_run,
                 &steps,
@@ -335,7 +203,12 @@ impl CheckedPlan {
         Ok((handovers, dry_run.digest_key))
     }
 
-    fn decider<'a>(&self, context: RunContext<'a>, to_prune: &[ObjectId], delete_data: bool) -> Decider<'a> {
+    pub(super) fn decider<'a>(
+        &self,
+        context: RunContext<'a>,
+        to_prune: &[ObjectId],
+        delete_data: bool,
+    ) -> Decider<'a> {
         let manifests = self.plan.objects.iter().chain(self.other_objects.iter().flatten());
         let options = preflight::prune_options(
             self.options.set.as_ref(),
@@ -347,7 +220,11 @@ impl CheckedPlan {
         Decider::new(context, self.discovery.clone(), options)
     }
 
-    fn applier_options(&self, to_prune: Vec<ObjectId>, digest_key: Option<Vec<u8>>) -> ApplierOptions {
+    pub(super) fn applier_options(
+        &self,
+        to_prune: Vec<ObjectId>,
+        digest_key: Option<Vec<u8>>,
+    ) -> ApplierOptions {
         ApplierOptions {
             mode: self.mode,
             owner_label: self.owner_label(),
@@ -362,7 +239,7 @@ impl CheckedPlan {
     }
 
     /// Starts the run, which takes over whatever watches `cache` has.
-    fn start<'a>(
+    pub(super) fn start<'a>(
         self,
         context: RunContext<'a>,
         guard: &RunGuard<'_>,
@@ -387,33 +264,6 @@ impl CheckedPlan {
         let run = Run::start(setup, context.reporter);
         let (event_loop, errands) = EventLoop::new(run, context, watchers, guard.probe_owner());
         Prepared { event_loop, errands, inventory: None, to_prune, decider }
-    }
-}
-
-fn warn_of_dropped_members(dropped: &[ObjectId], reporter: &Reporter) {
-    if let Some(example) = dropped.first() {
-        let how_many = count(dropped.len(), "object");
-        reporter.warn(format!(
-            "the input no longer has {how_many} of this set, such as {example}; --prune deletes them"
-        ));
-    }
-}
-
-/// Returns the stability window of a run. One that the user asks for covers everything. The default covers only the
-/// cluster, and only if the cluster is checked.
-async fn stability_window(client: &Client, mode: RunMode, options: &RunOptions) -> StabilityWindow {
-    if !matches!(mode, RunMode::ApplyAndWait | RunMode::Wait) {
-        return StabilityWindow::none();
-    }
-    match options.policy.stable_for {
-        Some(length) => StabilityWindow::new(length, StabilityScope::Everything),
-        None if options.cluster.is_some() => {
-            let uptime = evidence::uptime(client).await.unwrap_or_default();
-            let scope =
-                StabilityScope::Cluster { api_server_uptime: uptime.saturating_sub(API_SERVER_STARTUP_TIME) };
-            StabilityWindow::new(CLUSTER_STABILITY_WINDOW, scope)
-        }
-        None => StabilityWindow::none(),
     }
 }
 

@@ -1,0 +1,130 @@
+//! Turns a caller's options into a run. Every check that can refuse the input comes before the first change.
+
+mod checked_plan;
+mod records;
+mod window;
+
+use std::collections::BTreeSet;
+
+use settle_core::{ObjectId, Result, event::Reporter, text::count};
+use settle_kube::{cache::Cache, webhook_probe};
+
+use self::checked_plan::CheckedPlan;
+pub(crate) use self::{
+    checked_plan::Prepared,
+    records::{load_digest_key, read_inventory},
+};
+use crate::{
+    apply::ApplierOptions,
+    guard::RunGuard,
+    options::{ApplyOptions, RunContext, RunError, RunMode, RunOptions},
+    preflight,
+};
+
+/// Prepares a run that writes nothing.
+pub(crate) async fn prepare_to_observe<'a>(
+    context: RunContext<'a>,
+    guard: &RunGuard<'_>,
+    mode: RunMode,
+    options: RunOptions,
+) -> Result<Prepared<'a>> {
+    let prepare = async {
+        let checked = CheckedPlan::new(context, mode, options).await?;
+        let to_prune = checked.inventory.dropped(&checked.plan, &[], false);
+        let decider = checked.decider(context, &to_prune, false);
+        let applier = checked.applier_options(to_prune, checked.digest_key(context.client, false).await);
+        Ok(checked.start(context, guard, applier, Cache::new(context.client), decider))
+    };
+    context.bound_requests(prepare).await
+}
+
+/// Prepares a run that writes. It takes the set's lease, dry-runs every change, and then records the plan's objects in the
+/// inventory, so that the next run knows of them even if this one is killed. Only the namespaces that `check_namespaces`
+/// returns are created before that.
+pub(crate) async fn prepare_to_apply<'a>(
+    context: RunContext<'a>,
+    guard: &RunGuard<'_>,
+    mut options: RunOptions,
+    apply: &ApplyOptions,
+) -> Result<Prepared<'a>, RunError> {
+    let RunContext { client, reporter, .. } = context;
+    let mode = if apply.wait { RunMode::ApplyAndWait } else { RunMode::ApplyOnly };
+    if !apply.wait {
+        options.cluster = None;
+        options.policy.strict = false;
+    }
+    let mut checked = context.bound_requests(CheckedPlan::new(context, mode, options)).await?;
+
+    let CheckedPlan { plan, discovery, inventory, options, .. } = &checked;
+    let owner_label = checked.owner_label();
+    let ownership = preflight::check_ownership(client, plan, discovery, &owner_label, inventory, apply.adopt);
+    let takes_over_objects = context.bound_requests(ownership).await?;
+    // Nobody is asked a question while the run holds the lease, unless the answer has changed by then.
+    let mut confirmed = BTreeSet::new();
+    let mut to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
+    let namespaces = async {
+        let namespaces =
+            preflight::check_namespaces(client, plan, options.set.as_ref(), &options.bundle.namespaces);
+        // A run that was killed may have left its probe webhooks behind.
+        futures::join!(namespaces, webhook_probe::delete_probes(client, None)).0
+    };
+    let new_namespaces = context.bound_requests(namespaces).await?;
+
+    // The lease comes before the dry runs, so that no other run makes them stale. It cannot while its namespace is missing.
+    let is_lease_late =
+        options.set.as_ref().is_some_and(|set| new_namespaces.contains(&set.parent.namespace));
+    let mut stored = None;
+    if !is_lease_late {
+        stored = checked.lock(context, guard).await?;
+        to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
+    }
+    let mut cache = Cache::new(client);
+    let dry_run = checked.dry_run(context, apply, &to_prune, &mut cache, takes_over_objects);
+    let (handovers, mut digest_key) = context.bound_requests(dry_run).await?;
+
+    let created_early =
+        context.bound_requests(preflight::create_namespaces(context, &checked.plan, &new_namespaces)).await?;
+    if is_lease_late {
+        stored = checked.lock(context, guard).await?;
+        to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
+        cache = Cache::new(client);
+    }
+    if !apply.wait && !to_prune.is_empty() {
+        reporter.note("there is something to prune, so this run waits until the rest is ready");
+        checked.mode = RunMode::ApplyAndWait;
+    }
+    if let Some(stored) = &mut stored {
+        context
+            .bound_requests(stored.update(|inventory| checked.record_intent(inventory, &apply.only)))
+            .await?;
+        checked.inventory = stored.get().clone();
+    }
+    if !apply.prune {
+        warn_of_dropped_members(
+            &checked.inventory.dropped(&checked.plan, &apply.only, apply.delete_data),
+            reporter,
+        );
+    }
+    reporter.planned(checked.plan.objects.len());
+
+    if digest_key.is_none() {
+        digest_key = context.bound_requests(async { Ok(checked.digest_key(client, true).await) }).await?;
+    }
+    let decider = checked.decider(context, &to_prune, apply.delete_data);
+    let applier = ApplierOptions {
+        created_early,
+        handovers,
+        adopt: apply.adopt,
+        ..checked.applier_options(to_prune, digest_key)
+    };
+    Ok(Prepared { inventory: stored, ..checked.start(context, guard, applier, cache, decider) })
+}
+
+fn warn_of_dropped_members(dropped: &[ObjectId], reporter: &Reporter) {
+    if let Some(example) = dropped.first() {
+        let how_many = count(dropped.len(), "object");
+        reporter.warn(format!(
+            "the input no longer has {how_many} of this set, such as {example}; --prune deletes them"
+        ));
+    }
+}
