@@ -15,17 +15,32 @@ pub(super) struct Graph<'a> {
     dependents: HashMap<&'a str, Vec<&'a Neighbour>>,
 }
 
-/// Returns true if `container` is the Namespace or the CRD of the object with this id.
-pub(super) fn contains(container: &Value, id: &ObjectId) -> bool {
-    match GroupKind::of(container).pair() {
-        kinds::NAMESPACE => id.namespace == container.name(),
-        kinds::CRD => id.kind == kinds::defined_by(container),
-        _ => false,
-    }
+/// What a Namespace or a CRD holds.
+#[derive(Debug, Clone)]
+pub(super) enum Contents {
+    Namespace(String),
+    Kind(GroupKind),
+    /// A CRD's metadata names only its API group, so it is taken to hold every kind of that group.
+    Group(String),
 }
 
-pub(super) fn is_container(object: &Value) -> bool {
-    matches!(GroupKind::of(object).pair(), kinds::NAMESPACE | kinds::CRD)
+impl Contents {
+    pub(super) fn of(object: &Value) -> Option<Self> {
+        match GroupKind::of(object).pair() {
+            kinds::NAMESPACE => Some(Self::Namespace(object.name().into())),
+            kinds::CRD if object["spec"].is_object() => Some(Self::Kind(kinds::defined_by(object))),
+            kinds::CRD => Some(Self::Group(object.name().split_once('.')?.1.into())),
+            _ => None,
+        }
+    }
+
+    pub(super) fn include(&self, id: &ObjectId) -> bool {
+        match self {
+            Self::Namespace(name) => id.namespace == *name,
+            Self::Kind(kind) => id.kind == *kind,
+            Self::Group(group) => id.kind.group == *group,
+        }
+    }
 }
 
 impl<'a> Graph<'a> {
@@ -45,16 +60,12 @@ impl<'a> Graph<'a> {
         self.by_uid.values().copied()
     }
 
-    /// Returns the UIDs of all that is gone once `deleted` is, given that the objects in `gone` are gone or going.
+    /// Returns the UIDs of all that is gone once the objects with the UIDs in `going` are.
     ///
     /// An owner that cannot be seen may no longer exist, so only one that is seen to stay saves a dependent.
-    pub(super) fn doomed(&self, deleted: &[&'a Value], gone: &'a HashSet<String>) -> HashSet<&'a str> {
+    pub(super) fn doomed(&self, going: impl Iterator<Item = &'a str>) -> HashSet<&'a str> {
         let terminating = self.objects().filter(|object| object.is_terminating);
-        let contents = deleted.iter().flat_map(|object| self.contents(object));
-        let mut queue: Vec<&str> = terminating.chain(contents).map(|object| object.uid.as_str()).collect();
-        queue.extend(deleted.iter().map(|object| object.uid()));
-        queue.extend(gone.iter().map(String::as_str));
-
+        let mut queue: Vec<&str> = terminating.map(|object| object.uid.as_str()).chain(going).collect();
         let mut doomed = HashSet::new();
         while let Some(uid) = queue.pop() {
             if !doomed.insert(uid) {
@@ -63,32 +74,33 @@ impl<'a> Graph<'a> {
             let stays =
                 |owner: &String| self.by_uid.contains_key(owner.as_str()) && !doomed.contains(owner.as_str());
             let orphans = self.dependents_of(uid).filter(|dependent| !dependent.owners.iter().any(stays));
-            queue.extend(orphans.map(|orphan| orphan.uid.as_str()));
+            queue.extend(orphans.chain(self.contents_of(uid)).map(|object| object.uid.as_str()));
         }
         doomed
     }
 
-    /// Returns those of the `doomed` objects that go because `object` does, sorted by their ids.
-    pub(super) fn taken_with(&self, object: &Value, doomed: &HashSet<&str>) -> Vec<&'a Neighbour> {
-        let mut queue: Vec<&Neighbour> = self.contents(object);
-        queue.extend(self.dependents_of(object.uid()));
-        let mut seen = HashSet::from([object.uid()]);
+    /// Returns those of the `doomed` objects that go because the one with this UID does, sorted by their ids.
+    pub(super) fn taken_with(&self, uid: &str, doomed: &HashSet<&str>) -> Vec<&'a Neighbour> {
+        let mut queue = vec![uid];
+        let mut seen = HashSet::from([uid]);
         let mut taken = Vec::new();
-        while let Some(next) = queue.pop() {
-            if doomed.contains(next.uid.as_str()) && seen.insert(&next.uid) {
-                queue.extend(self.dependents_of(&next.uid));
-                taken.push(next);
+        while let Some(uid) = queue.pop() {
+            for next in self.dependents_of(uid).chain(self.contents_of(uid)) {
+                if doomed.contains(next.uid.as_str()) && seen.insert(&next.uid) {
+                    queue.push(&next.uid);
+                    taken.push(next);
+                }
             }
         }
         taken.sort_by_key(|object| &object.id);
         taken
     }
 
-    fn contents(&self, container: &Value) -> Vec<&'a Neighbour> {
-        if !is_container(container) {
-            return Vec::new();
+    fn contents_of(&self, uid: &str) -> Vec<&'a Neighbour> {
+        match self.by_uid.get(uid).and_then(|object| object.contents.as_ref()) {
+            Some(contents) => self.objects().filter(|object| contents.include(&object.id)).collect(),
+            None => Vec::new(),
         }
-        self.objects().filter(|object| contains(container, &object.id)).collect()
     }
 
     fn dependents_of(&self, uid: &str) -> impl Iterator<Item = &'a Neighbour> {

@@ -1,11 +1,14 @@
 //! The rules by which a member that has left the input is deleted, kept, or only stripped of the set's fields.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    iter,
+};
 
 use serde_json::Value;
 
 use super::{
-    cascade::{self, Graph},
+    cascade::{Contents, Graph},
     markers,
     neighbour::Neighbour,
     options::{InventoryAction, PruneOptions},
@@ -86,16 +89,16 @@ pub fn decide(
     let mut decisions: Vec<PruneDecision> =
         candidates.iter().map(|live| objection(live, options).unwrap_or(PruneDecision::Delete)).collect();
     loop {
-        let mut going = Vec::new();
+        let mut going: Vec<&str> = gone.iter().map(String::as_str).collect();
         let mut kept = HashSet::new();
         for (live, decision) in candidates.iter().zip(&decisions) {
             match decision {
-                PruneDecision::Delete => going.push(live),
+                PruneDecision::Delete => going.push(live.uid()),
                 PruneDecision::Release if sharing::is_part_of_kubernetes(live) => {}
                 PruneDecision::Release | PruneDecision::Keep(_) => drop(kept.insert(live.uid())),
             }
         }
-        let outlook = Outlook::new(&graph, graph.doomed(&going, gone), kept, gone, options);
+        let outlook = Outlook::new(&graph, graph.doomed(going.into_iter()), kept, gone, options);
         let mut has_changed = false;
         for ((live, summary), decision) in candidates.iter().zip(&summaries).zip(&mut decisions) {
             if *decision == PruneDecision::Delete
@@ -118,9 +121,10 @@ pub fn loss_from_recreating(
     neighbours: &[Neighbour],
     options: &PruneOptions,
 ) -> Option<String> {
-    let graph = Graph::new(neighbours.iter());
+    let summary = Neighbour::of(live, options);
+    let graph = Graph::new(neighbours.iter().chain([&summary]));
     let gone = HashSet::new();
-    Outlook::new(&graph, graph.doomed(&[live], &gone), HashSet::new(), &gone, options).loss_from(live)
+    Outlook::new(&graph, graph.doomed(iter::once(live.uid())), HashSet::new(), &gone, options).loss_from(live)
 }
 
 /// How the cluster would be after the deletions that are assumed so far.
@@ -187,12 +191,12 @@ impl<'a> Outlook<'a> {
     /// Says what would go with `live` and must not, if anything.
     fn loss_from(&self, live: &Value) -> Option<String> {
         // The ids alone show these, even to a user who may not list them.
-        if cascade::is_container(live)
-            && let Some(id) = self.options.wanted.ids().filter(|id| cascade::contains(live, id)).min()
+        if let Some(contents) = Contents::of(live)
+            && let Some(id) = self.options.wanted.ids().filter(|id| contents.include(id)).min()
         {
             return Some(format!("{id} would go with it"));
         }
-        let taken = self.graph.taken_with(live, &self.doomed);
+        let taken = self.graph.taken_with(live.uid(), &self.doomed);
         let mut at_risk =
             taken.iter().filter(|object| !object.is_terminating && !self.gone.contains(&object.uid));
         at_risk.find_map(|object| {
@@ -205,7 +209,7 @@ impl<'a> Outlook<'a> {
     fn reason_to_spare(&self, object: &Neighbour, deleted: &Value) -> Option<String> {
         let may_lose_data = self.options.delete_data
             || deleted.annotation(markers::DISPOSABLE) == Some("true")
-            || cascade::contains(deleted, &object.id);
+            || Contents::of(deleted).is_some_and(|contents| contents.include(&object.id));
         if self.options.wanted.contains(&object.id) || self.kept.contains(object.uid.as_str()) {
             Some(String::new())
         } else if let Some(protection) = &object.protection {
@@ -220,7 +224,7 @@ impl<'a> Outlook<'a> {
     }
 
     fn casualties_of(&self, live: &Value) -> Vec<String> {
-        let taken = self.graph.taken_with(live, &self.doomed);
+        let taken = self.graph.taken_with(live.uid(), &self.doomed);
         taken.iter().map(|object| object.uid.clone()).chain([live.uid().to_owned()]).collect()
     }
 }

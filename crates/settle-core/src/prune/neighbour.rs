@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{
+    cascade::Contents,
     markers,
     options::PruneOptions,
     references::{self, Reference},
@@ -22,6 +23,7 @@ pub struct Neighbour {
     pub(super) uid: String,
     /// The UIDs in its owner references.
     pub(super) owners: Vec<String>,
+    pub(super) contents: Option<Contents>,
     pub(super) is_terminating: bool,
     /// Why it must not go along with another object, in words that follow "it".
     pub(super) protection: Option<String>,
@@ -70,6 +72,7 @@ impl Neighbour {
         Self {
             uid: live.uid().into(),
             owners: owners.iter().map(|owner| owner["uid"].text().into()).collect(),
+            contents: Contents::of(live),
             is_terminating: live.is_terminating(),
             protection: protection(live, &id, options),
             is_made_by_hand: !is_ours && owners.is_empty() && sharing::was_made_with_kubectl(live),
