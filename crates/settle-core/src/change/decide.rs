@@ -3,7 +3,11 @@
 use serde_json::Value;
 
 use super::{
-    fields, leftovers, managed_fields::ManagedFields, policy::WritePolicy, selector_keys, sharing, takeover,
+    fields, leftovers,
+    managed_fields::ManagedFields,
+    policy::WritePolicy,
+    selector_keys, sharing,
+    takeover::{self, Takeover},
 };
 use crate::{
     GroupKind, Json, config_digest,
@@ -106,8 +110,14 @@ pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDec
 
     let mut managed = ManagedFields::of(live);
     if is_first_write || owner.is_some() {
-        takeover::inherit(&mut managed, live, owner.is_some(), &not_to_inherit);
+        let takeover = match owner {
+            Some(_) => Takeover::Adoption,
+            None if is_shared || takeover::may_be_patch(&body, live) => Takeover::Partial,
+            None => Takeover::Whole,
+        };
+        takeover::inherit(&mut managed, live, takeover, &not_to_inherit);
     }
+    leftovers::spell_out_default(&mut body, live, &managed);
     if !is_shared {
         managed.unshare_dropped(&body);
     }

@@ -70,7 +70,26 @@ impl<'a> Place<'a> {
                 found[format!("f:{field}")] = json!({});
             }
         }
+        for item in self.live.items().iter().filter(|item| self.is_displaced(item)) {
+            if let Some((key, _)) = field_set::find_item(self.all, item) {
+                found[key] = json!({});
+            }
+        }
         found
+    }
+
+    /// Returns true for a port that the manifest lacks, and that cannot stand beside the manifest's ports. Ports are keyed by
+    /// their numbers, but their names must differ too, and a Service with several must name each.
+    fn is_displaced(self, item: &Value) -> bool {
+        let Some((key, _)) = field_set::find_item(self.all, item).filter(|_| self.name == "ports") else {
+            return false;
+        };
+        let clashes = |ours: &Value| match (ours["name"].as_str(), item["name"].as_str()) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => item.get("port").is_some(),
+        };
+        let ours = self.body.items();
+        ours.iter().any(clashes) && !ours.iter().any(|ours| field_set::identifies(key, ours))
     }
 
     /// Returns the places within this one that both sides have, each with its key in a field set.
@@ -162,4 +181,18 @@ pub(super) fn irremovable_field(body: &Value, live: &Value, managed: &ManagedFie
         && spec["clusterIPs"].is_null()
         && spec["type"] != "ExternalName";
     stops_being_headless.then_some("spec.clusterIP")
+}
+
+/// Writes out the default of a field that has left the manifest `body`, where the server would keep the old value instead.
+pub(super) fn spell_out_default(body: &mut Value, live: &Value, managed: &ManagedFields) {
+    let spec = &body["spec"];
+    if GroupKind::of(body).pair() == kinds::SERVICE
+        && spec["ipFamilyPolicy"].is_null()
+        && spec["type"] != "ExternalName"
+        && !managed.ours["f:spec"]["f:ipFamilyPolicy"].is_null()
+    {
+        let is_headless_without_selector = live["spec"]["clusterIP"] == "None" && spec["selector"].is_null();
+        body["spec"]["ipFamilyPolicy"] =
+            if is_headless_without_selector { "RequireDualStack" } else { "SingleStack" }.into();
+    }
 }

@@ -61,7 +61,8 @@ pub(super) fn only_adds_to(body: &Value, live: &Value, is_valid_alone: bool) -> 
         return false;
     }
     let has_content = |object: &Value| {
-        object.fields().any(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"))
+        let mut fields = object.fields().filter(|(_, value)| !value.is_null());
+        fields.any(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"))
     };
     let is_only_metadata =
         !has_content(body) && has_content(live) && GroupKind::of(live).pair() != kinds::NAMESPACE;
