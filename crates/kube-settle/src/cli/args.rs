@@ -133,7 +133,7 @@ pub(super) enum Command {
         output: OutputArgs,
     },
     /// Take objects out of a set or a cluster file's addons, without deleting them
-    #[command(group(clap::ArgGroup::new("set").required(true).args(["name", "file"])))]
+    #[command(group(clap::ArgGroup::new("owner").required(true).args(["name", "file"])))]
     Forget {
         /// The set, as given to `apply --name`
         #[arg(long, value_name = "SET")]

@@ -25,6 +25,8 @@ pub(super) fn after_success(
         },
         Conclusion::Ready => ("Ready", writes(summary)),
         Conclusion::Provisioned => ("Provisioned", format!("ran {}", count(state.steps_run, "step"))),
+        // A run that prunes has waited first, whatever its flags say.
+        Conclusion::Applied if summary.deleted > 0 => ("Applied", writes(summary)),
         Conclusion::Applied => ("Applied", format!("{}; did not wait", writes(summary))),
         Conclusion::Deleted => ("Deleted", count(summary.deleted, "object")),
         Conclusion::Forgotten => ("Forgotten", "nothing was deleted".into()),
