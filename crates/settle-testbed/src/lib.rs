@@ -56,6 +56,11 @@ pub fn rounds(sample: usize) -> usize {
     env::var("SETTLE_TEST_ROUNDS").map_or(sample, |rounds| rounds.parse().unwrap())
 }
 
+/// Returns the seed of a random test: `SETTLE_TEST_SEED` if that is set, and otherwise the `usual` one.
+pub fn seed(usual: u64) -> u64 {
+    env::var("SETTLE_TEST_SEED").map_or(usual, |seed| seed.parse().unwrap())
+}
+
 /// Returns a path in the third-party data, which is not part of this repository.
 ///
 /// Panics unless `SETTLE_TEST_DATA` is set, so mark a test that calls this `#[ignore]`. `scripts/test` runs

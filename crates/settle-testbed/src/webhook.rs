@@ -1,5 +1,6 @@
 //! An admission webhook for tests. It annotates what it sees with `seen-by-<last part of its path>`, and
-//! denies whatever is named `denied`.
+//! denies whatever is named `denied`. At the path `vault`, it swaps a Secret's `password` for a new one if that starts
+//! with `vault:`.
 
 use std::{convert::Infallible, env, fs, path::Path, sync::Mutex};
 
@@ -91,7 +92,12 @@ async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
     let request = serde_json::from_slice::<Value>(&body).unwrap_or_default()["request"].clone();
     let mut annotations = request["object"]["metadata"]["annotations"].clone();
     annotations[&key] = "yes".into();
-    let patch = json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}]);
+    let mut patch = json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}]);
+    let password = BASE64_STANDARD.decode(request["object"]["data"]["password"].as_str().unwrap_or_default());
+    if key == "seen-by-vault" && password.is_ok_and(|password| password.starts_with(b"vault:")) {
+        let issued = BASE64_STANDARD.encode(request["uid"].to_string());
+        patch = json!([{"op": "replace", "path": "/data/password", "value": issued}]);
+    }
     let mut response = match (request["name"].as_str(), key.as_str()) {
         (Some("denied"), _) => json!({"allowed": false, "status": {"message": "not under that name"}}),
         (_, "seen-by-validate") => json!({"allowed": true}),
