@@ -6,8 +6,8 @@ use serde_json::Value;
 use settle_core::{
     GroupKind, Json, Object, ObjectId,
     admission::{
+        self,
         probe::{self, Sample},
-        {self},
     },
     verdict::Verdict,
 };

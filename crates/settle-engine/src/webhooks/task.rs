@@ -9,8 +9,8 @@ use serde_json::Value;
 use settle_core::{
     Json, ObjectId,
     admission::{
+        self,
         probe::{self, Probe, Sample},
-        {self},
     },
     credentials,
 };
