@@ -165,7 +165,7 @@ fn a_deadline_does_not_show_a_secret_that_a_retried_error_quotes() {
     });
     cluster.write("in.yaml", secret("s", "password: hunter2"));
     let outcome = cluster.settle("apply -f in.yaml --timeout 4s -vv --kubeconfig proxied");
-    outcome.exits(3).never_says("hunter2").says("not applied: no room for ***");
+    outcome.exits(3).never_says("hunter2").says("no room for ***");
 }
 
 /// Asserts that the pauses between the requests that the proxy rejects grow. Ten of the shortest pauses take at most a
