@@ -206,3 +206,22 @@ fn a_namespace_or_crd_stays_while_it_holds_objects_of_another_set() {
     cluster.settle("delete --name tenant --yes").exits(0);
     cluster.settle(&prune_data).exits(0).says("2 deleted");
 }
+
+#[test]
+fn what_an_installer_has_made_is_shared_even_if_it_looks_as_if_kubectl_had_applied_it() {
+    let cluster = Cluster::shared(SETTLE, "installed");
+    cluster.write(
+        "addon.yaml",
+        config_map("addon, labels: {addonmanager.kubernetes.io/mode: EnsureExists}", "a: x"),
+    );
+    cluster.kubectl("apply -f addon.yaml");
+    let annotations = "annotations: {kubectl.kubernetes.io/last-applied-configuration: '{}'}";
+    cluster.write("copy.yaml", config_map(&format!("copy, {annotations}"), "a: x"));
+    cluster.kubectl("create -f copy.yaml --field-manager installer");
+
+    apply_and_drop(&cluster, &(config_map("addon", "added: x") + &config_map("copy", "added: x")));
+    cluster.settle(PRUNE).exits(0).never_says("deleted");
+    for name in ["addon", "copy"] {
+        assert_eq!(cluster.get(&format!("configmap {name}"))["data"], json!({"a": "x"}));
+    }
+}

@@ -109,7 +109,7 @@ pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDec
     }
 
     let mut managed = ManagedFields::of(live);
-    if is_first_write || owner.is_some() {
+    if owner.is_some() || (is_first_write && !(is_shared && sharing::is_kept_by_addon_manager(&body, live))) {
         let takeover = match owner {
             Some(_) => Takeover::Adoption,
             None if is_shared || takeover::may_be_patch(&body, live) => Takeover::Partial,

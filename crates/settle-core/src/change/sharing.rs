@@ -21,6 +21,8 @@ pub const RELEASE_REASON: &str =
 const KUBECTL_CREATORS: [&str; 5] =
     ["kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-expose", "kubectl-run"];
 
+const ADDON_MANAGER_LABEL: &str = "addonmanager.kubernetes.io/mode";
+
 /// Returns true if Settle may add fields to this object, but never delete it.
 pub fn is_shared(live: &Value) -> bool {
     live.annotation(SHARED_ANNOTATION).is_some() || is_part_of_kubernetes(live)
@@ -56,6 +58,9 @@ pub fn is_first_write_after_kubectl(live: &Value) -> bool {
 /// Returns true if a first write of `body` only adds to an object that stays someone else's. It does unless the user has
 /// managed the object with kubectl so far, and the manifest describes all of it.
 pub(super) fn only_adds_to(body: &Value, live: &Value, is_valid_alone: bool) -> bool {
+    if is_kept_by_addon_manager(body, live) {
+        return true;
+    }
     // Settle creates some namespaces with nothing but a name, before it applies their manifests.
     if was_applied_client_side(live) || has_manager(live, &[ownership::FIELD_MANAGER]) {
         return false;
@@ -70,9 +75,13 @@ pub(super) fn only_adds_to(body: &Value, live: &Value, is_valid_alone: bool) -> 
         .iter()
         .any(|map| live[map].fields().any(|(key, _)| body[map].get(key).is_none()));
     // An object that was created with no fields has no managers, and so does not show who made it.
-    let has_other_maker =
-        !was_made_with_kubectl(live) && !live["metadata"]["managedFields"].items().is_empty();
+    let has_other_maker = !was_made_with_kubectl(live) && has_managers(live);
     has_other_maker || is_only_metadata || lacks_keys || !is_valid_alone
+}
+
+/// Returns true if the addon manager of a managed cluster has made `live`. It uses `kubectl apply`, as a user would.
+pub(super) fn is_kept_by_addon_manager(body: &Value, live: &Value) -> bool {
+    live.label(ADDON_MANAGER_LABEL).is_some() && body.label(ADDON_MANAGER_LABEL).is_none()
 }
 
 /// Annotates `body` as shared, and notes which of its fields others have set in `live`. It fails if a newer Settle has
@@ -105,8 +114,14 @@ fn fields_found(live: &Value) -> Result<Value, String> {
     Ok(record.get_mut("found").map(Value::take).filter(Value::is_object).unwrap_or_else(|| json!({})))
 }
 
+/// The annotation alone does not show this, since some controllers and installers write or copy it too.
 fn was_applied_client_side(live: &Value) -> bool {
     live.annotation(super::takeover::LAST_APPLIED).is_some()
+        && (was_made_with_kubectl(live) || has_manager(live, &["before-first-apply"]) || !has_managers(live))
+}
+
+fn has_managers(live: &Value) -> bool {
+    !live["metadata"]["managedFields"].items().is_empty()
 }
 
 fn has_manager(live: &Value, names: &[&str]) -> bool {
