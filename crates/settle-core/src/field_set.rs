@@ -92,6 +92,11 @@ fn is_leaf(fields: &Value) -> bool {
     fields.fields().next().is_none()
 }
 
+/// Returns the set of all fields of `value`, in which each list counts as one field.
+pub(crate) fn of(value: &Value) -> Value {
+    Value::Object(value.fields().map(|(key, field)| (format!("f:{key}"), of(field))).collect())
+}
+
 /// Returns the fields of the set `owned` that `value` has.
 pub(crate) fn present_in(owned: &Value, value: &Value) -> Value {
     let present = owned.fields().filter_map(|(key, fields)| {

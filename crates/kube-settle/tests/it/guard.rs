@@ -225,3 +225,15 @@ fn what_an_installer_has_made_is_shared_even_if_it_looks_as_if_kubectl_had_appli
         assert_eq!(cluster.get(&format!("configmap {name}"))["data"], json!({"a": "x"}));
     }
 }
+
+#[test]
+fn a_list_that_a_shared_object_had_before_is_not_removed_with_settles_fields() {
+    let cluster = Cluster::shared(SETTLE, "untracked");
+    cluster.kubectl("wait serviceaccount/default --for create");
+    cluster.write("patch.yaml", "imagePullSecrets: [{name: theirs}]");
+    cluster.kubectl("patch serviceaccount default --patch-file patch.yaml");
+    let secrets = "imagePullSecrets: [{name: theirs}, {name: ours}]";
+    apply_and_drop(&cluster, &object("v1", "ServiceAccount", "default", secrets));
+    cluster.settle(PRUNE).exits(0).says("Settle did not make it");
+    assert_eq!(cluster.get("serviceaccount default")["imagePullSecrets"][0]["name"], "theirs");
+}

@@ -91,6 +91,10 @@ pub(super) fn mark(body: &mut Value, live: &Value) -> Result<(), String> {
     for entry in ManagedFields::of(live).others {
         field_set::merge(&mut found, &field_set::present_in(&entry["fieldsV1"], body));
     }
+    // The server does not track who edits an object that has no managers, such as a `default` ServiceAccount.
+    if !has_managers(live) {
+        field_set::merge(&mut found, &field_set::present_in(&field_set::of(live), body));
+    }
     body["metadata"]["annotations"][SHARED_ANNOTATION] =
         json!({"format": FORMAT, "found": found}).to_string().into();
     Ok(())
