@@ -237,3 +237,26 @@ fn a_list_that_a_shared_object_had_before_is_not_removed_with_settles_fields() {
     cluster.settle(PRUNE).exits(0).says("Settle did not make it");
     assert_eq!(cluster.get("serviceaccount default")["imagePullSecrets"][0]["name"], "theirs");
 }
+
+#[test]
+fn a_volume_stays_while_a_claim_is_bound_to_it_and_a_claim_while_a_finished_pod_holds_it() {
+    let cluster = Cluster::shared(SETTLE, "bound");
+    let prune = format!("{PRUNE} --delete-data --timeout 20s");
+    let access = "accessModes: [ReadWriteOnce], storageClassName: bound";
+    let volume = format!("spec: {{{access}, capacity: {{storage: 1Gi}}, hostPath: {{path: /data}}}}");
+    let claim = format!("spec: {{{access}, resources: {{requests: {{storage: 1Gi}}}}}}");
+    let claim = object("v1", "PersistentVolumeClaim", "data", &claim);
+    let mount = "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]";
+    let stays = job("j", "", "", mount);
+    cluster.write("in.yaml", object("v1", "PersistentVolume", "bound", &volume) + &claim + &stays);
+    cluster.settle(&prune).exits(0);
+
+    cluster.write("in.yaml", claim + &stays);
+    cluster.settle(&prune).exits(0).says("persistentvolumeclaim/data in bound still refers to it");
+    cluster.write("in.yaml", &stays);
+    cluster.settle(&prune).exits(0).says("job/j still refers to it");
+    assert_eq!(cluster.kubectl("get pv/bound pvc/data -o jsonpath={..deletionTimestamp}"), "");
+
+    cluster.write("in.yaml", config_map("c", ""));
+    cluster.settle(&prune).exits(0).says("3 deleted");
+}

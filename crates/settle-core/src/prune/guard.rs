@@ -69,6 +69,9 @@ pub fn objection(live: &Value, options: &PruneOptions) -> Option<PruneDecision> 
         return keep(format!("{tool} has taken it over"), InventoryAction::Remove);
     }
     let data = markers::data_in(live).filter(|_| !options.delete_data)?;
+    if live.is_terminating() {
+        return keep("it is being deleted already".into(), InventoryAction::Remove);
+    }
     keep(format!("{data} would go with it; --delete-data deletes it"), InventoryAction::MarkSpared)
 }
 

@@ -42,7 +42,10 @@ pub struct Neighbour {
 /// Returns true if [`Neighbour::of`] needs whole objects of this kind. For any other, their metadata is enough.
 pub fn needs_whole_objects(kind: &GroupKind, options: &PruneOptions) -> bool {
     let has_no_references = matches!(kind.pair(), kinds::CONFIG_MAP | kinds::SECRET | kinds::CRD);
-    is_workload(kind) || is_binding(kind) || (options.wanted.has_undescribed(kind) && !has_no_references)
+    is_workload(kind)
+        || is_binding(kind)
+        || kind.pair() == kinds::CLAIM
+        || (options.wanted.has_undescribed(kind) && !has_no_references)
 }
 
 impl Neighbour {
@@ -69,6 +72,10 @@ impl Neighbour {
             .iter()
             .any(|owner| matches!(GroupKind::of(owner).pair(), kinds::POD | kinds::STATEFUL_SET));
         let is_ours = options.owner_label.is_on(live) || options.temporary.contains(&id);
+        let mut all_needs = storage_held_by(live, &id);
+        if has_needs {
+            all_needs.extend(needs(live, &id.kind));
+        }
         Self {
             uid: live.uid().into(),
             owners: owners.iter().map(|owner| owner["uid"].text().into()).collect(),
@@ -77,7 +84,7 @@ impl Neighbour {
             protection: protection(live, &id, options),
             is_made_by_hand: !is_ours && owners.is_empty() && sharing::was_made_with_kubectl(live),
             holds_data: markers::data_in(live).is_some() && !is_meant_to_go,
-            needs: if has_needs { needs(live, &id.kind) } else { Vec::new() },
+            needs: all_needs,
             grant: options.user.as_ref().and_then(|user| user.grant_from(live)),
             is_credential: options.user.as_ref().is_some_and(|user| user.logs_in_with(live)),
             referrer,
@@ -113,6 +120,19 @@ fn needs(live: &Value, kind: &GroupKind) -> Vec<Reference> {
         live["spec"]["priorityClassName"].take();
     }
     references::of(&live)
+}
+
+/// Returns the storage whose deletion Kubernetes would hold up for as long as `live` exists, whatever any manifest says.
+fn storage_held_by(live: &Value, id: &ObjectId) -> Vec<Reference> {
+    let to =
+        |kind: &str, namespace: &str, name: &str| Reference::to(&ObjectId::new("", kind, namespace, name));
+    match id.kind.pair() {
+        kinds::CLAIM => vec![to("PersistentVolume", "", live["spec"]["volumeName"].text())],
+        kinds::POD if has_finished(live) && !live.is_terminating() => {
+            pod_spec::claims(live).map(|name| to("PersistentVolumeClaim", &id.namespace, &name)).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 fn has_finished(live: &Value) -> bool {
