@@ -7,8 +7,9 @@ use settle_core::{
     Json,
     change::{self, ObjectUpdate, WriteDecision, WritePolicy, rewritten, sharing},
     chart,
-    desired::Desired,
+    desired::{self, Desired, SERVER_METADATA},
     event::Action,
+    kinds,
 };
 use tokio::time::{Instant, sleep};
 
@@ -332,11 +333,38 @@ impl Write {
         self.check_creation(client, &body).await?;
         let written = if self.mode == WriteMode::Apply {
             self.delete_and_wait(client, live).await?;
-            self.apply(client, &body).await?
+            match self.apply(client, &body).await {
+                // A Service's addresses are checked only when they are allocated, which the check above never gets to.
+                Err(error)
+                    if self.resource.kind.pair() == kinds::SERVICE && retry::objector(&error).is_some() =>
+                {
+                    self.put_back(client, live).await?;
+                    return Err(WriteError::Settle {
+                        reason: format!("cannot be made anew, so the old Service was put back: {error}"),
+                        hint: "choose addresses and node ports that are free and in range".into(),
+                    });
+                }
+                written => written?,
+            }
         } else {
             unsent(body)
         };
         Ok(Outcome { reason, recreates: true, ..Outcome::new(Action::Updated, Some(live), written) })
+    }
+
+    /// Creates a deleted object again as it was, with the same owners of its fields.
+    async fn put_back(&self, client: &Client, deleted: &Value) -> Result<(), ApiError> {
+        let mut body = deleted.clone();
+        for field in SERVER_METADATA {
+            body["metadata"][field].take();
+        }
+        body["status"].take();
+        desired::drop_nulls(&mut body);
+        let restored = client.apply(&self.resource, &body).await?.object;
+        client
+            .set_managed_fields(&self.resource, &restored, &deleted["metadata"]["managedFields"])
+            .await
+            .map(drop)
     }
 
     /// Fails if the server would refuse to create `body` once the old object is gone.

@@ -111,3 +111,23 @@ fn a_broken_kubeconfig_in_a_pod_is_an_error_and_the_pods_own_cluster_is_left_alo
     }
     assert!(cluster.has("configmap own") && !cluster.has("configmap cut-short no-context"));
 }
+
+#[test]
+fn a_service_is_put_back_if_the_one_that_is_to_replace_it_cannot_get_its_address() {
+    let cluster = Cluster::shared(SETTLE, "put-back");
+    let write = |address: &str| {
+        let spec = format!("spec: {{clusterIP: {address}, ports: [{{port: 80}}]}}");
+        cluster.write(
+            "in.yaml",
+            object("v1", "Service", "s, annotations: {kubesettle.dev/recreate: 'true'}", &spec),
+        );
+    };
+    write("None");
+    cluster.settle(APPLY).exits(0);
+    let before = cluster.get("service s")["spec"].take();
+    write(&cluster.kubectl("get service kubernetes -n default -o jsonpath={.spec.clusterIP}"));
+    cluster.settle(APPLY).exits(1).says("the old Service was put back").says("already allocated");
+    assert_eq!(cluster.get("service s")["spec"], before);
+    write("None");
+    cluster.settle(APPLY).exits(0).says("no writes");
+}

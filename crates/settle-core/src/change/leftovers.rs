@@ -171,14 +171,16 @@ fn is_latest(image: &str) -> bool {
     }
 }
 
-/// Returns the field that has left the manifest and that the server would keep in spite of that, if there is one.
+/// Returns the field that the manifest drops or changes and that the server would keep in spite of that, if there is one.
 pub(super) fn irremovable_field(body: &Value, live: &Value, managed: &ManagedFields) -> Option<&'static str> {
     let spec = &body["spec"];
+    let drops_none = !managed.ours["f:spec"]["f:clusterIP"].is_null()
+        && spec["clusterIP"].is_null()
+        && spec["clusterIPs"].is_null();
+    let names_address = !matches!(spec["clusterIP"].text(), "" | "None");
     let stops_being_headless = GroupKind::of(body).pair() == kinds::SERVICE
         && live["spec"]["clusterIP"] == "None"
-        && !managed.ours["f:spec"]["f:clusterIP"].is_null()
-        && spec["clusterIP"].is_null()
-        && spec["clusterIPs"].is_null()
+        && (drops_none || names_address)
         && spec["type"] != "ExternalName";
     stops_being_headless.then_some("spec.clusterIP")
 }
