@@ -20,7 +20,7 @@ pub struct Handover {
 }
 
 /// Something that only one object can have at a time.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Exclusive {
     NodePort(i64),
     ClusterIp(String),
@@ -87,6 +87,36 @@ pub fn conflicts(new: &Value, old: &Value) -> Vec<Exclusive> {
     conflicts
 }
 
+/// Returns the node ports and cluster IPs that a Service asks for or has.
+pub fn addresses(object: &Value) -> Vec<Exclusive> {
+    if GroupKind::of(object).pair() != kinds::SERVICE {
+        return Vec::new();
+    }
+    let spec = &object["spec"];
+    let ports =
+        spec["ports"].items().iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
+    let ports = ports.map(Json::int).filter(|port| *port != 0).map(Exclusive::NodePort);
+    let ips = spec["clusterIPs"].texts().chain([spec["clusterIP"].text()]);
+    let ips = ips.filter(|ip| !matches!(*ip, "" | "None")).map(|ip| Exclusive::ClusterIp(ip.into()));
+    ports.chain(ips).collect()
+}
+
+/// Makes the manifest of a Service ask for none of these addresses, so that the server would choose others.
+pub fn leave_out(service: &mut Value, addresses: &[&Exclusive]) {
+    let is_left_out = |port: &Value| addresses.contains(&&Exclusive::NodePort(port.int()));
+    let Some(Value::Object(spec)) = service.get_mut("spec") else { return };
+    let has_ip = addresses.iter().any(|address| matches!(address, Exclusive::ClusterIp(_)));
+    spec.retain(|field, value| match field.as_str() {
+        "clusterIP" | "clusterIPs" => !has_ip,
+        "healthCheckNodePort" => !is_left_out(value),
+        _ => true,
+    });
+    let ports = spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
+    for port in ports.filter_map(Value::as_object_mut) {
+        port.retain(|field, value| field != "nodePort" || !is_left_out(value));
+    }
+}
+
 /// Returns true if the pods of `object` could be held up by those of another workload.
 pub fn may_conflict_over_pods(object: &Value) -> bool {
     held_by(object).iter().any(Exclusive::is_between_pods) || !anti_affinities(object).is_empty()
@@ -102,17 +132,7 @@ pub fn is_blamed(message: &str, name: &str) -> bool {
 }
 
 fn held_by(object: &Value) -> Vec<Exclusive> {
-    let mut held = Vec::new();
-    let spec = &object["spec"];
-    if GroupKind::of(object).pair() == kinds::SERVICE {
-        let ports =
-            spec["ports"].items().iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
-        held.extend(ports.filter_map(Value::as_i64).map(Exclusive::NodePort));
-        let addresses = spec["clusterIPs"].texts().chain([spec["clusterIP"].text()]);
-        held.extend(
-            addresses.filter(|ip| !matches!(*ip, "" | "None")).map(|ip| Exclusive::ClusterIp(ip.into())),
-        );
-    }
+    let mut held = addresses(object);
     let Some(template) = pod_spec::template(object) else { return held };
     let field = if template["spec"]["hostNetwork"] == true { "containerPort" } else { "hostPort" };
     for port in pod_spec::containers(&template["spec"]).flat_map(|container| container["ports"].items()) {

@@ -102,3 +102,21 @@ fn a_stateful_set_that_is_stuck_on_a_broken_revision_gets_the_mended_one() {
         .never_says("pod/db-0 in unstuck: it has");
     assert_eq!(cluster.kubectl("get pods -o jsonpath={..command}").matches("998").count(), 2);
 }
+
+#[test]
+fn nothing_is_handed_over_to_a_service_that_cannot_get_all_its_ports() {
+    let cluster = Cluster::shared(SETTLE, "all-ports");
+    cluster.put(&service("theirs", 30015));
+    cluster.write("in.yaml", service("old", 30014));
+    cluster.settle(PRUNE).exits(0);
+
+    let ports = "{name: a, port: 80, nodePort: 30014}, {name: b, port: 81, nodePort: 30015}";
+    cluster.write(
+        "in.yaml",
+        object("v1", "Service", "new", &format!("spec: {{type: NodePort, ports: [{ports}]}}")),
+    );
+    cluster.settle(PRUNE).exits(1).says("30015").says("nothing was applied");
+    cluster.write("in.yaml", service("one", 30016) + &service("other", 30016));
+    cluster.settle(PRUNE).exits(1).says("asks for the node port 30016, and so does service/one");
+    assert_eq!(cluster.kubectl("get services -o jsonpath={..metadata.name}"), "old theirs");
+}

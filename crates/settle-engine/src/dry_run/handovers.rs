@@ -1,5 +1,7 @@
 //! Finds the objects that hold something which a changed object needs.
 
+use std::collections::HashMap;
+
 use settle_core::{
     Json, ObjectId,
     handover::{self, Exclusive, Handover},
@@ -53,12 +55,12 @@ pub(super) fn behind_refusal(
             Vec::new()
         }
     };
-    let from = |id: &ObjectId, held: Vec<Exclusive>| {
-        held.into_iter().next().map(|of| Handover { from: id.clone(), to: step, of })
+    let from = |id: &ObjectId, held: Vec<Exclusive>| -> Vec<Handover> {
+        held.into_iter().map(|of| Handover { from: id.clone(), to: step, of }).collect()
     };
 
     let mut handovers: Vec<Handover> =
-        leaving.iter().filter_map(|old| from(&old.id, held_by(&old.live))).collect();
+        leaving.iter().flat_map(|old| from(&old.id, held_by(&old.live))).collect();
     for (other, outcome) in
         predictions.iter().filter_map(|(other, prediction)| Some((other, prediction.outcome()?)))
     {
@@ -67,4 +69,20 @@ pub(super) fn behind_refusal(
         handovers.extend(from(&plan.objects[*other].id, given_up));
     }
     handovers
+}
+
+/// Returns each Service that asks for an address which an earlier one of the same input asks for, with the reason to refuse
+/// it. No dry run shows this, since a dry run allocates nothing.
+pub(super) fn rivals(plan: &Plan) -> HashMap<StepId, String> {
+    let mut first_to_ask: HashMap<Exclusive, StepId> = HashMap::new();
+    let mut rivals = HashMap::new();
+    for (step, object) in plan.objects.iter().enumerate() {
+        for address in handover::addresses(&object.body) {
+            let first = &plan.objects[*first_to_ask.entry(address.clone()).or_insert(step)].id;
+            if *first != object.id {
+                rivals.insert(step, format!("asks for the {address}, and so does {first}"));
+            }
+        }
+    }
+    rivals
 }

@@ -8,11 +8,12 @@ use std::{
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use settle_core::{
-    GroupKind, ObjectId,
+    GroupKind, Object, ObjectId,
     change::WritePolicy,
     config_digest::{self, ConfigDigests, ObservedConfig},
     desired::{Desired, OwnerLabel},
     event::Action,
+    handover::{self, Exclusive},
     plan::{Plan, StepId},
 };
 use settle_kube::{
@@ -145,7 +146,25 @@ impl DryRun<'_> {
         config: Option<ConfigDigests>,
         mode: WriteMode,
     ) -> Option<Write> {
-        let object = &self.plan.objects[step];
+        self.write_of(&self.plan.objects[step], config, mode)
+    }
+
+    /// Returns why the server would refuse the Service at `step` even if it had these `addresses`. The server reports only
+    /// the first address that is taken.
+    pub(super) async fn refusal_apart_from(
+        &self,
+        step: StepId,
+        addresses: &[&Exclusive],
+    ) -> Option<ApiError> {
+        let mut service = self.plan.objects[step].clone();
+        handover::leave_out(&mut service.body, addresses);
+        match self.write_of(&service, None, WriteMode::DryRun)?.run(self.client).await {
+            Err(WriteError::Server(error)) => Some(error),
+            Ok(_) | Err(WriteError::Settle { .. }) => None,
+        }
+    }
+
+    fn write_of(&self, object: &Object, config: Option<ConfigDigests>, mode: WriteMode) -> Option<Write> {
         let Lookup::Served(resource) = self.discovery.find(&object.id.kind, Some(object.version())) else {
             return None;
         };

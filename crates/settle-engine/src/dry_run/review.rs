@@ -2,7 +2,7 @@
 
 use settle_core::{
     Problem, Result,
-    handover::Handover,
+    handover::{Exclusive, Handover},
     plan::{Plan, Schedule, StepId},
 };
 use settle_kube::{
@@ -47,12 +47,23 @@ pub(crate) async fn review(
         leaving,
         review: Review::default(),
     };
+    let mut rivals = handovers::rivals(plan);
     let mut recreated = Vec::new();
     for &step in &plan.order {
         // A workload that needs no write may be held up as well, if an earlier run wrote it and got no further.
         reviewer.review.handovers.extend(handovers::between_pods(plan, step, &reviewer.leaving));
         let Some(prediction) = predictions.get(&step) else { continue };
-        reviewer.consider(step, prediction);
+        match rivals.remove(&step) {
+            Some(reason) => reviewer.refuse(step, reason),
+            None => reviewer.consider(step, prediction),
+        }
+        let addresses = reviewer.addresses_handed_to(step);
+        if !addresses.is_empty()
+            && let Some(error) = dry_run.refusal_apart_from(step, &addresses).await
+            && retry::objector(&error).is_some_and(|objector| !reviewer.changes.may_sway(objector, step))
+        {
+            reviewer.refuse(step, error.to_string());
+        }
         if let Some(Outcome { recreates: true, before: Some(live), .. }) = prediction.outcome() {
             recreated.push((step, live));
         }
@@ -114,6 +125,12 @@ impl Reviewer<'_> {
             }
             None => self.review.handovers.extend(lifting),
         }
+    }
+
+    fn addresses_handed_to(&self, step: StepId) -> Vec<&Exclusive> {
+        let handovers = self.review.handovers.iter().filter(|handover| handover.to == step);
+        let handed = handovers.map(|handover| &handover.of);
+        handed.filter(|of| matches!(of, Exclusive::NodePort(_) | Exclusive::ClusterIp(_))).collect()
     }
 
     /// Says why a handover cannot happen, if the guard would not delete the member that it is from.
