@@ -26,6 +26,8 @@ pub enum Exclusive {
     ClusterIp(String),
     /// Whatever the API server or a webhook says that the old object has, such as an Ingress's host name.
     Place,
+    /// The old object is itself what refuses the new one, as an admission policy or a quota may.
+    Removal,
     HostPort {
         port: i64,
         protocol: String,
@@ -52,7 +54,7 @@ impl Exclusive {
 
     fn scheduler_phrase(&self) -> Option<&'static str> {
         match self {
-            Self::NodePort(_) | Self::ClusterIp(_) | Self::Place => None,
+            Self::NodePort(_) | Self::ClusterIp(_) | Self::Place | Self::Removal => None,
             Self::HostPort { .. } => Some("free ports"),
             Self::Claim(_) => Some("ReadWriteOncePod"),
             Self::Nodes => Some("anti-affinity"),
@@ -66,6 +68,7 @@ impl fmt::Display for Exclusive {
             Self::NodePort(port) => write!(f, "node port {port}"),
             Self::ClusterIp(address) => write!(f, "cluster IP {address}"),
             Self::Place => f.write_str("place"),
+            Self::Removal => f.write_str("removal"),
             Self::HostPort { port, .. } => write!(f, "host port {port}"),
             Self::Claim(name) => write!(f, "claim {name}"),
             Self::Nodes => f.write_str("nodes"),
@@ -129,6 +132,25 @@ pub fn is_blamed(message: &str, name: &str) -> bool {
         .any(|word| message.to_lowercase().contains(word));
     let mut words = message.split(|c: char| !c.is_alphanumeric() && !matches!(c, '-' | '.'));
     is_about_a_clash && words.any(|word| word.trim_end_matches('.') == name)
+}
+
+/// Returns true if the message of a refusal says that `old` has made it. `namespace` is that of the refused object.
+pub fn has_refused(message: &str, old: &Value, namespace: &str) -> bool {
+    let name = old.name();
+    let says = |phrase: String| message.contains(&phrase);
+    match GroupKind::of(old).pair() {
+        (kinds::ADMISSION, "ValidatingAdmissionPolicy") => {
+            says(format!("ValidatingAdmissionPolicy '{name}'"))
+        }
+        (kinds::ADMISSION, "ValidatingAdmissionPolicyBinding") => says(format!("with binding '{name}'")),
+        (kinds::ADMISSION, _) => {
+            old["webhooks"].items().iter().any(|hook| says(format!("admission webhook {}", hook["name"])))
+        }
+        ("", "ResourceQuota") if old.namespace() == namespace => {
+            says(format!("exceeded quota: {name},")) || says(format!("failed quota: {name}:"))
+        }
+        _ => false,
+    }
 }
 
 fn held_by(object: &Value) -> Vec<Exclusive> {

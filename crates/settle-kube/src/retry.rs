@@ -156,11 +156,12 @@ pub fn is_failed_read(error: &ApiError) -> bool {
     matches!(error, ApiError::Unreadable(_)) || classify(error) == RetryClass::PermanentIfRepeated
 }
 
-/// Returns how long a caller should keep trying after the client has returned this error. That is a few seconds for a 403
-/// or a 404, which a new role or kind may yet lift, and zero for anything else.
+/// Returns how long a caller should keep trying after the client has returned this error. That is a few seconds for a 403,
+/// a 404 or a policy's denial, which a new role, kind or parameter may yet lift, and zero for anything else.
 pub fn grace_period(error: &ApiError) -> Duration {
     match classify(error) {
         RetryClass::PermanentIfReady => AUTHORIZATION_DELAY,
+        _ if objector(error) == Some(Objector::Policy) => AUTHORIZATION_DELAY,
         _ => Duration::ZERO,
     }
 }

@@ -1,6 +1,6 @@
 //! Input that the server would refuse changes nothing, and all its errors come in one report.
 
-use settle_testbed::{Cluster, manifests::*, webhook::Webhook};
+use settle_testbed::{Cluster, eventually, manifests::*, webhook::Webhook};
 
 use crate::SETTLE;
 
@@ -130,4 +130,34 @@ fn a_service_is_put_back_if_the_one_that_is_to_replace_it_cannot_get_its_address
     assert_eq!(cluster.get("service s")["spec"], before);
     write("None");
     cluster.settle(APPLY).exits(0).says("no writes");
+}
+
+#[test]
+fn a_policy_does_not_stop_the_run_that_changes_its_parameter_or_prunes_its_binding() {
+    let cluster = Cluster::shared(SETTLE, "policed");
+    let admission = "admissionregistration.k8s.io/v1";
+    let policy = "spec: {paramKind: {apiVersion: v1, kind: ConfigMap}, \
+        matchConstraints: {resourceRules: [{operations: [CREATE], apiGroups: [''], apiVersions: [v1], resources: [secrets]}]}, \
+        validations: [{expression: 'object.metadata.name == params.data.allowed'}]}";
+    let binding = "spec: {policyName: policed, validationActions: [Deny], \
+        paramRef: {name: names, namespace: policed, parameterNotFoundAction: Allow}, \
+        matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: policed}}}}";
+    let binding = object(admission, "ValidatingAdmissionPolicyBinding", "policed", binding);
+    cluster.put(&object(admission, "ValidatingAdmissionPolicy", "policed", policy));
+    cluster.write("in.yaml", config_map("names", "allowed: a") + &binding);
+    cluster.settle(APPLY).exits(0);
+    eventually("the policy is in force", || {
+        cluster
+            .try_kubectl("create secret generic b --dry-run=server")
+            .stderr
+            .contains("denied")
+            .then_some(())
+    });
+
+    cluster.write("in.yaml", config_map("names", "allowed: b") + &binding + &secret("b", ""));
+    cluster.settle(APPLY).exits(0);
+    cluster.write("in.yaml", config_map("names", "allowed: b") + &secret("c", ""));
+    cluster.settle(APPLY).exits(1).says("nothing was applied");
+    cluster.settle(&format!("{APPLY} --prune")).exits(0).says("goes first, since secret/c needs its removal");
+    assert!(cluster.has("secret c"));
 }

@@ -143,7 +143,7 @@ async fn writes(
         if let Some(Handover { from, of, .. }) = handovers.iter().find(|handover| handover.to == step)
             && outcome.reason.is_empty()
         {
-            outcome.reason = format!("takes over the {of} of {}", from.short());
+            outcome.reason = format!("needs the {of} of {}", from.short());
         }
         diffs.push(ObjectDiff::of_write(plan, step, &outcome));
     }

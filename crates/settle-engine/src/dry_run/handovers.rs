@@ -18,8 +18,7 @@ use crate::deletion::Candidate;
 
 /// Returns true if any change could be in conflict with a member that is to be pruned. Only then are those worth reading.
 pub(super) fn are_possible(plan: &Plan, predictions: &Predictions) -> bool {
-    let is_refused = |prediction: &Prediction| matches!(prediction, Prediction::Refused(error) if retry::objector(error).is_some());
-    predictions.values().any(is_refused)
+    predictions.values().any(|prediction| prediction.objector().is_some())
         || plan.objects.iter().any(|object| handover::may_conflict_over_pods(&object.body))
 }
 
@@ -61,6 +60,9 @@ pub(super) fn behind_refusal(
 
     let mut handovers: Vec<Handover> =
         leaving.iter().flat_map(|old| from(&old.id, held_by(&old.live))).collect();
+    let refusing =
+        leaving.iter().filter(|old| handover::has_refused(&error.to_string(), &old.live, &new.id.namespace));
+    handovers.extend(refusing.flat_map(|old| from(&old.id, vec![Exclusive::Removal])));
     for (other, outcome) in
         predictions.iter().filter_map(|(other, prediction)| Some((other, prediction.outcome()?)))
     {

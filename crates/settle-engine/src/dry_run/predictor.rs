@@ -18,7 +18,7 @@ use settle_core::{
 };
 use settle_kube::{
     ApiError, Autoscalers, Baselines, Client, Discovery, Lookup, Resource,
-    retry::{self, RetryClass},
+    retry::{self, Objector, RetryClass},
     write::{Outcome, Write, WriteError, WriteMode},
 };
 
@@ -47,6 +47,14 @@ impl Prediction {
     pub(crate) fn outcome(&self) -> Option<&Outcome> {
         match self {
             Self::Accepted(outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+
+    /// Returns who has refused the object, if anyone has.
+    pub(super) fn objector(&self) -> Option<Objector> {
+        match self {
+            Self::Refused(error) => retry::objector(error),
             _ => None,
         }
     }

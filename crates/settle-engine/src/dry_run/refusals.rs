@@ -1,7 +1,8 @@
 //! Decides whether a refusal in a dry run would last, or whether the run's own earlier writes could lift it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use serde_json::Value;
 use settle_core::{
     GroupKind, Object, crd_schema,
     desired::drop_nulls,
@@ -21,12 +22,22 @@ pub(super) struct Changes<'a> {
     prerequisites: Vec<Vec<Edge>>,
     /// The CRDs that are created or updated, by the kind that each defines.
     crds: HashMap<GroupKind, &'a Object>,
+    /// The kinds from which admission policies, live or in the input, read their parameters.
+    parameter_kinds: HashSet<GroupKind>,
 }
 
 impl<'a> Changes<'a> {
-    pub(super) fn new(plan: &'a Plan, predictions: &'a Predictions) -> Self {
-        let mut changes =
-            Self { plan, predictions, prerequisites: plan.prerequisites(), crds: HashMap::new() };
+    pub(super) fn new(plan: &'a Plan, predictions: &'a Predictions, live_policies: &[Value]) -> Self {
+        let policies = plan.objects.iter().filter(|object| object.id.kind.group == kinds::ADMISSION);
+        let policies = policies.map(|policy| &policy.body).chain(live_policies);
+        let parameter_kinds = policies.map(|policy| GroupKind::of(&policy["spec"]["paramKind"])).collect();
+        let mut changes = Self {
+            plan,
+            predictions,
+            prerequisites: plan.prerequisites(),
+            crds: HashMap::new(),
+            parameter_kinds,
+        };
         let crds = changes.all().filter(|object| object.id.kind.pair() == kinds::CRD);
         changes.crds = crds.map(|crd| (kinds::defined_by(&crd.body), crd)).collect();
         changes
@@ -77,16 +88,12 @@ impl<'a> Changes<'a> {
 
     /// Returns true if the API server's own admission checks of `object` may read `other`.
     fn is_policy_for(&self, other: &Object, object: &Object) -> bool {
-        let is_parameter_kind = |policy: &Object| {
-            policy.id.kind.group == kinds::ADMISSION
-                && GroupKind::of(&policy.body["spec"]["paramKind"]) == other.id.kind
-        };
         match other.id.kind.pair() {
             (kinds::ADMISSION, _) | ("storage.k8s.io", "StorageClass") => true,
             ("scheduling.k8s.io", "PriorityClass") => object.id.kind.pair() == kinds::POD,
             kinds::NAMESPACE => other.id.name == object.id.namespace,
             ("", "LimitRange" | "ResourceQuota") => other.id.namespace == object.id.namespace,
-            _ => self.plan.objects.iter().any(is_parameter_kind),
+            _ => self.parameter_kinds.contains(&other.id.kind),
         }
     }
 

@@ -1,12 +1,14 @@
 //! Sums up the dry runs: what is sure to be refused, and what has to be handed over.
 
+use serde_json::Value;
 use settle_core::{
     Problem, Result,
     handover::{Exclusive, Handover},
+    kinds,
     plan::{Plan, Schedule, StepId},
 };
 use settle_kube::{
-    ApiError,
+    ApiError, Resource,
     retry::{self, Objector},
     write::Outcome,
 };
@@ -42,7 +44,7 @@ pub(crate) async fn review(
     let mut reviewer = Reviewer {
         plan,
         predictions,
-        changes: Changes::new(plan, predictions),
+        changes: Changes::new(plan, predictions, &live_policies(dry_run, predictions).await),
         schedule: Schedule::new(plan),
         leaving,
         review: Review::default(),
@@ -76,6 +78,15 @@ pub(crate) async fn review(
         }
     }
     Ok(reviewer.review)
+}
+
+/// Returns the cluster's admission policies, if one may have refused something and this user may list them.
+async fn live_policies(dry_run: &DryRun<'_>, predictions: &Predictions) -> Vec<Value> {
+    if !predictions.values().any(|prediction| prediction.objector() == Some(Objector::Policy)) {
+        return Vec::new();
+    }
+    let policies = Resource::v1((kinds::ADMISSION, "ValidatingAdmissionPolicy"));
+    dry_run.client.list(&policies.in_namespace("")).await.unwrap_or_default()
 }
 
 struct Reviewer<'a> {
