@@ -125,6 +125,12 @@ pub fn may_conflict_over_pods(object: &Value) -> bool {
     held_by(object).iter().any(Exclusive::is_between_pods) || !anti_affinities(object).is_empty()
 }
 
+/// Returns true if only the anti-affinity of the workload `old` holds up `pod`. The scheduler does not try such a pod again
+/// when the pods of `old` go, but only minutes later.
+pub fn is_repelled_only_by(pod: &Value, old: &Value) -> bool {
+    Exclusive::Nodes.holds_up(pod) && repels(old, pod) && !repels(pod, old)
+}
+
 /// Returns true if the message of a refusal says that the object with this name is in the way.
 pub fn is_blamed(message: &str, name: &str) -> bool {
     let is_about_a_clash = ["already", "conflict", "duplicate", "in use"]

@@ -1,8 +1,15 @@
 //! Does the errands that a run asks for, one after the other, while the run goes on.
 
-use settle_core::{Error, ObjectId, Result, event::Action, handover::Handover, stuck_rollout};
-use settle_kube::{ApiError, Resource, StoredInventory, retry};
-use tokio::sync::mpsc::UnboundedReceiver;
+use futures::TryFutureExt;
+use serde_json::Value;
+use settle_core::{
+    Error, ObjectId, Result,
+    event::Action,
+    handover::{self, Exclusive, Handover},
+    kinds, pod_spec, stuck_rollout,
+};
+use settle_kube::{ApiError, Backoff, Resource, StoredInventory, retry};
+use tokio::{sync::mpsc::UnboundedReceiver, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -77,10 +84,42 @@ impl ErrandRunner<'_, '_> {
                     "{to} needs the {of} of {from}, which cannot be pruned: {why}"
                 )));
             }
+            let old = holder.live.clone();
             if !remove_now(self.decider, vec![holder], &reason).await?.is_empty() {
+                if *of == Exclusive::Nodes && to.kind.group == "apps" {
+                    let context = self.decider.context;
+                    let failure =
+                        |error: ApiError| error.while_trying_to(&format!("replace the pending pods of {to}"));
+                    context.bound_requests(replace_repelled_pods(context, &old, to).map_err(failure)).await?;
+                }
                 return Ok(());
             }
         }
+    }
+}
+
+/// Waits until the pods of the deleted workload `old` have gone, and then deletes the pods of `new` that they kept from being
+/// scheduled. The scheduler looks at their replacements at once.
+async fn replace_repelled_pods(context: RunContext<'_>, old: &Value, new: &ObjectId) -> Result<(), ApiError> {
+    let pods = Resource::v1(kinds::POD);
+    let old_id = ObjectId::of(old);
+    let mut backoff = Backoff::default();
+    loop {
+        let all = context.client.list(&pods.in_namespace(&new.namespace)).await?;
+        let is_of = |pod: &Value, workload: &ObjectId| pod_spec::workload_of(pod).as_ref() == Some(workload);
+        let repelled: Vec<&Value> =
+            all.iter().filter(|pod| is_of(pod, new) && handover::is_repelled_only_by(pod, old)).collect();
+        if repelled.is_empty() || !all.iter().any(|pod| is_of(pod, &old_id)) {
+            for pod in repelled {
+                match context.client.delete_unchanged(&pods, pod).await {
+                    // The scheduler has come back to it by itself.
+                    Err(error) if retry::is_version_conflict(&error) => {}
+                    result => result?,
+                }
+            }
+            return Ok(());
+        }
+        sleep(backoff.pause()).await;
     }
 }
 

@@ -120,3 +120,17 @@ fn nothing_is_handed_over_to_a_service_that_cannot_get_all_its_ports() {
     cluster.settle(PRUNE).exits(1).says("asks for the node port 30016, and so does service/one");
     assert_eq!(cluster.kubectl("get services -o jsonpath={..metadata.name}"), "old theirs");
 }
+
+#[test]
+fn an_old_workload_whose_own_anti_affinity_keeps_the_new_pods_out_goes_first() {
+    let Some(cluster) = Cluster::with_kubelet(SETTLE, "repelled") else { return };
+    let term = "{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: new}}}";
+    let affinity = format!(
+        "affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}"
+    );
+    cluster.write("in.yaml", workload("DaemonSet", "old", "", "", &affinity));
+    cluster.settle(PRUNE).exits(0);
+    cluster.write("in.yaml", deployment("new", ""));
+    cluster.settle(PRUNE).exits(0).says("goes first, since deployment/new needs its nodes");
+    assert_eq!(cluster.get("deployment new")["status"]["readyReplicas"], 1);
+}

@@ -17,9 +17,11 @@ use super::predictor::{Prediction, Predictions};
 use crate::deletion::Candidate;
 
 /// Returns true if any change could be in conflict with a member that is to be pruned. Only then are those worth reading.
-pub(super) fn are_possible(plan: &Plan, predictions: &Predictions) -> bool {
+pub(super) fn are_possible(plan: &Plan, predictions: &Predictions, to_prune: &[ObjectId]) -> bool {
     predictions.values().any(|prediction| prediction.objector().is_some())
         || plan.objects.iter().any(|object| handover::may_conflict_over_pods(&object.body))
+        // Only the live object shows whether an old workload keeps new pods off its nodes.
+        || to_prune.iter().any(|id| id.kind.group == "apps")
 }
 
 /// Returns the handovers from workloads that are to be deleted to the workload at `step`. Whether its pods are really held

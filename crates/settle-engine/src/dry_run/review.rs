@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 use settle_core::{
-    Problem, Result,
+    ObjectId, Problem, Result,
     handover::{Exclusive, Handover},
     kinds,
     plan::{Plan, Schedule, StepId},
 };
 use settle_kube::{
-    ApiError, Resource,
+    ApiError, Lookup, Resource,
     retry::{self, Objector},
     write::Outcome,
 };
@@ -38,8 +38,11 @@ pub(crate) async fn review(
 ) -> Result<Review> {
     let plan = dry_run.plan;
     let mut leaving = Vec::new();
-    if handovers::are_possible(plan, predictions) {
-        leaving = decider.decide(dry_run.to_prune).await?;
+    if handovers::are_possible(plan, predictions, dry_run.to_prune) {
+        // The run may be about to mend the APIService of a member that cannot be read now.
+        let is_served = |id: &&ObjectId| matches!(dry_run.discovery.find(&id.kind, None), Lookup::Served(_));
+        let readable: Vec<ObjectId> = dry_run.to_prune.iter().filter(is_served).cloned().collect();
+        leaving = decider.decide(&readable).await?;
     }
     let mut reviewer = Reviewer {
         plan,
