@@ -6,7 +6,7 @@
 use regex::Regex;
 use serde_json::Value;
 
-use crate::Json;
+use crate::{Json, text};
 
 /// Returns a message for each field of `object` that does not fit its version's schema in `crd`. If the object
 /// `may_be_mutated` before it is validated, only the names and the types of its fields are checked.
@@ -14,6 +14,9 @@ pub fn violations(crd: &Value, object: &Value, may_be_mutated: bool) -> Vec<Stri
     let version = object["apiVersion"].text().rsplit('/').next().unwrap_or_default();
     let entry = crd["spec"]["versions"].items().iter().find(|entry| entry["name"] == version);
     let mut checker = Checker { checks_values: !may_be_mutated, violations: Vec::new() };
+    if !text::is_dns_subdomain(object.name()) {
+        checker.violations.push("metadata.name must be a lower-case DNS name".into());
+    }
     if let Some(schema) = entry.and_then(|entry| entry["schema"].get("openAPIV3Schema")) {
         checker.mapping("", object, schema, true);
     }
@@ -94,6 +97,7 @@ fn broken_rule(value: &Value, schema: &Value) -> Option<String> {
     }
     if let (Some(text), Some(pattern)) = (value.as_str(), schema["pattern"].as_str())
         && text.is_ascii()
+        && means_the_same_in_go(pattern)
         && Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
     {
         return Some(format!("match {pattern}"));
@@ -111,6 +115,13 @@ fn broken_rule(value: &Value, schema: &Value) -> Option<String> {
     } else {
         None
     }
+}
+
+/// Returns false for a pattern that the `regex` crate may read differently from the API server. Only the crate has nested
+/// character classes, operations on them, and the word boundaries `\<` and `\>`.
+fn means_the_same_in_go(pattern: &str) -> bool {
+    let has_nested_class = pattern.split(']').any(|part| part.matches('[').count() > 1);
+    !has_nested_class && !["&&", "~~", "--", r"\<", r"\>"].iter().any(|syntax| pattern.contains(syntax))
 }
 
 #[cfg(test)]
@@ -142,6 +153,21 @@ mod tests {
         let spec =
             json!({"size": 2.0, "limits": {"cpu": 1, "memory": "1Gi"}, "extra": {"any": {"thing": 1}}});
         assert_eq!(check(spec, false), [""; 0]);
+    }
+
+    #[test]
+    fn a_pattern_that_go_reads_differently_is_left_to_the_server() {
+        for (pattern, text) in
+            [("^[a&&b]+$", "a&b"), (r"^\<a\>$", "<a>"), ("^[+--]$", ","), ("^[a[b]]$", "a]")]
+        {
+            assert_eq!(broken_rule(&json!(text), &json!({"pattern": pattern})), None, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_name_must_be_a_dns_subdomain() {
+        let check = |name: &str| violations(&Value::Null, &json!({"metadata": {"name": name}}), false).len();
+        assert_eq!(["a.b-c", "Upper", "a_b", "a..b"].map(check), [0, 1, 1, 1]);
     }
 
     #[test]

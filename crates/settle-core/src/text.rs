@@ -67,7 +67,16 @@ pub fn shell_word(text: &str) -> Cow<'_, str> {
 
 /// Returns true if `name` is an RFC 1123 label, which also makes it safe to use in a path.
 pub fn is_dns_label(name: &str) -> bool {
-    (1..=63).contains(&name.len())
+    name.len() <= 63 && has_form_of_label(name)
+}
+
+/// Returns true if `name` is an RFC 1123 subdomain as Kubernetes checks it, which does not limit the length of each label.
+pub fn is_dns_subdomain(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(has_form_of_label)
+}
+
+fn has_form_of_label(name: &str) -> bool {
+    !name.is_empty()
         && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
         && !name.starts_with('-')
         && !name.ends_with('-')
