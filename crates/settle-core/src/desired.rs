@@ -98,7 +98,7 @@ impl Desired {
         self.body.annotation(DIGEST_ANNOTATION).unwrap_or_default()
     }
 
-    /// Returns the body to send, with the config digests added and with the values that a webhook has given a Secret, and
+    /// Returns the body to send, with the config digests added and with the values that a webhook has rewritten, and
     /// the names of any changed config that restarts `live`. It fails if a newer Settle has written its records on `live`.
     pub fn stamped(&self, live: Option<&Value>) -> Result<(Cow<'_, Value>, Vec<String>), String> {
         let mut body = Cow::Borrowed(&self.body);

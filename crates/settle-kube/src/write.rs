@@ -171,11 +171,11 @@ impl Write {
         }
     }
 
-    /// Applies `body`, and records on a Secret which of its values a webhook has rewritten.
+    /// Applies `body`, and records on a Secret or a ConfigMap which of its values a webhook has rewritten.
     async fn apply(&self, client: &Client, body: &Value) -> Result<Written, ApiError> {
         let mut written = client.apply(&self.resource, body).await?;
         let key = self.desired.digest_key.as_deref();
-        // Without the record, the next run only writes the Secret once more.
+        // Without the record, the next run only writes the object once more.
         if let Some(record) = rewritten::record(self.desired.body(), body, &written.object, key)
             && let Ok(patched) = client.patch(&self.resource, &written.object, record).await
         {
@@ -244,6 +244,10 @@ impl Write {
             WriteMode::DryRun => self.dry_run_update(client, live, &body, managed_fields).await?,
             WriteMode::Inspect => unsent(body),
         };
+        // This happens if a webhook removes a field of the manifest, which therefore looks like drift on every run.
+        if written.object == *live {
+            return Ok(Outcome::new(Action::Unchanged, None, written));
+        }
         Ok(Outcome { reason, restart_cause, ..Outcome::new(Action::Updated, Some(live), written) })
     }
 

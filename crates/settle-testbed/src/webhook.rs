@@ -1,6 +1,6 @@
 //! An admission webhook for tests. It annotates what it sees with `seen-by-<last part of its path>`, and
-//! denies whatever is named `denied`. At the path `vault`, it swaps a Secret's `password` for a new one if that starts
-//! with `vault:`.
+//! denies whatever is named `denied`. At the path `vault`, it swaps the `password` of a Secret or a ConfigMap for a new
+//! one if that starts with `vault:`, and removes the key `forbidden`.
 
 use std::{convert::Infallible, env, fs, path::Path, sync::Mutex};
 
@@ -93,10 +93,14 @@ async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Inf
     let mut annotations = request["object"]["metadata"]["annotations"].clone();
     annotations[&key] = "yes".into();
     let mut patch = json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}]);
-    let password = BASE64_STANDARD.decode(request["object"]["data"]["password"].as_str().unwrap_or_default());
-    if key == "seen-by-vault" && password.is_ok_and(|password| password.starts_with(b"vault:")) {
-        let issued = BASE64_STANDARD.encode(request["uid"].to_string());
-        patch = json!([{"op": "replace", "path": "/data/password", "value": issued}]);
+    if key == "seen-by-vault" {
+        let mut data = request["object"]["data"].as_object().cloned().unwrap_or_default();
+        let password = data.get("password").and_then(Value::as_str).unwrap_or_default();
+        if password.starts_with("vault:") || password.starts_with(&BASE64_STANDARD.encode("vault:")) {
+            data["password"] = BASE64_STANDARD.encode(request["uid"].to_string()).into();
+        }
+        data.remove("forbidden");
+        patch = json!([{"op": "add", "path": "/data", "value": data}]);
     }
     let mut response = match (request["name"].as_str(), key.as_str()) {
         (Some("denied"), _) => json!({"allowed": false, "status": {"message": "not under that name"}}),

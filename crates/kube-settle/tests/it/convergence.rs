@@ -180,3 +180,28 @@ fn a_first_manifest_replaces_that_of_kubectl_create_unless_it_looks_like_a_patch
     assert_eq!(cluster.get("widgets.successor.test patched")["spec"], json!({"a": 2, "b": 1, "c": 1}));
     assert_eq!(cluster.kubectl("get replicasets -o name").lines().count(), 1);
 }
+
+#[test]
+fn a_config_map_that_a_webhook_rewrites_restarts_nothing_when_its_labels_change() {
+    let cluster = Cluster::shared(SETTLE, "templated");
+    let vault = Webhook::down();
+    vault.listen();
+    let hook = webhook("Mutating", "templated", "templated", &vault.client_config("vault"), "configmaps", "");
+    let hook = hook.replace("[CREATE]", "[CREATE, UPDATE]");
+    cluster.write("hook.yaml", hook);
+    cluster.settle("apply -f hook.yaml").exits(0);
+    let apply = |release: &str| {
+        let reader = workload("Deployment", "d", "", "envFrom: [{configMapRef: {name: c}}]", "");
+        let config =
+            config_map(&format!("c, labels: {{release: {release}}}"), "password: 'vault:db', forbidden: x");
+        cluster.write("in.yaml", config + &reader);
+        cluster.settle(APPLY).exits(0)
+    };
+    apply("a");
+    let first = cluster.get("configmap c")["data"].take();
+    assert!(first["password"] != "vault:db" && first["forbidden"].is_null());
+    apply("a").says("no writes");
+    apply("b").says("1 updated").never_says("restarts");
+    apply("b").says("no writes");
+    assert_eq!(cluster.get("configmap c")["data"], first);
+}

@@ -153,6 +153,8 @@ fn describe_drift(body: &Value, live: &Value, is_unchanged: bool) -> Option<Stri
         }
         let path = fields::path(pointer);
         match ownership::other_manager(pointer, body, live) {
+            // Settle's own patches keep its records.
+            Some(ownership::FIELD_MANAGER) if pointer.contains("kubesettle.dev") => None,
             Some(manager) => Some(format!("{path}, changed by {manager}")),
             None if is_unchanged && !pointer.contains("kubesettle.dev") => Some(format!("{path}, removed")),
             None => None,
