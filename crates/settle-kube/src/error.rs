@@ -10,6 +10,8 @@ use kube::{
 use settle_core::{Error, mask::Mask, text::cause_chain};
 use tower::BoxError;
 
+use crate::retry::{self, KnownCause};
+
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
     /// No answer came, because the connection was refused, was reset or fell silent.
@@ -58,7 +60,9 @@ impl ApiError {
                 Error::failed("the API server does not accept these credentials (401 Unauthorized)")
                     .hint("check the kubeconfig's user; its token or certificate may have expired")
             }
-            (_, Some(403)) => error.hint("`kubectl auth can-i --list` shows what this user may do"),
+            (_, Some(403)) if retry::known_cause(self) == Some(KnownCause::Unauthorized) => {
+                error.hint("`kubectl auth can-i --list` shows what this user may do")
+            }
             (Self::Untrusted(_), _) => {
                 error.hint("check the kubeconfig; if the cluster was made anew, fetch it again")
             }

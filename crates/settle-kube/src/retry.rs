@@ -75,7 +75,7 @@ const PHRASES: [(KnownCause, &[&str]); 11] = [
         KnownCause::OldVersion,
         &["field not declared in schema", "failed to prune fields", "failed to convert new object"],
     ),
-    (KnownCause::Unauthorized, &["is forbidden: User ", "is attempting to grant RBAC permissions"]),
+    (KnownCause::Unauthorized, &["forbidden: User ", "is attempting to grant RBAC permissions"]),
     (
         KnownCause::MissingPrerequisite,
         &[
