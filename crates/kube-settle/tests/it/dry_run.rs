@@ -7,7 +7,7 @@ use crate::SETTLE;
 const APPLY: &str = "apply -f in.yaml --name app";
 
 fn versions(cluster: &Cluster) -> String {
-    cluster.kubectl("get configmaps,secrets,services -o jsonpath={..resourceVersion}")
+    cluster.kubectl("get configmaps,secrets,services -o jsonpath={.items[*].metadata.resourceVersion}")
 }
 
 #[test]
