@@ -1,7 +1,7 @@
 //! Opens what the first release stored, with today's program.
 //!
-//! Each folder of `fixtures` holds some input, and what a program built from commit cf5dde9 stored for it. Each
-//! module says which commands were run. Values that belong to one machine or one run were then replaced by
+//! Each folder of `fixtures` holds some input, and what a program built from commit cf5dde9 stored for it, unless
+//! its module names a later one. Each module says which commands were run. Values that belong to one machine or one run were then replaced by
 //! placeholders such as `@boot@`. An `objects.json` is the output of `kubectl get --show-managed-fields`, without
 //! what the API server and the controllers had added. Its digest keys and passwords have never protected anything.
 //!
@@ -12,6 +12,7 @@ mod addons;
 mod journal;
 mod local;
 mod real_nodes;
+mod records;
 mod set;
 
 use std::{
