@@ -13,7 +13,7 @@ use settle_kube::{
     retry::{self, Objector},
 };
 
-use super::predictor::{Prediction, Predictions};
+use super::predictor::Predictions;
 use crate::deletion::Candidate;
 
 /// Returns true if any change could be in conflict with a member that is to be pruned. Only then are those worth reading.

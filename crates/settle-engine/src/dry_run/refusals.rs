@@ -1,17 +1,20 @@
 //! Decides whether a refusal in a dry run would last, or whether the run's own earlier writes could lift it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde_json::Value;
 use settle_core::{
     GroupKind, Object, crd_schema,
     desired::drop_nulls,
     event::Action,
-    kinds,
+    handover, kinds,
     plan::{Edge, Plan, StepId},
     pod_spec,
 };
-use settle_kube::retry::Objector;
+use settle_kube::{
+    ApiError,
+    retry::{self, Objector},
+};
 
 use super::predictor::{Prediction, Predictions};
 
@@ -22,22 +25,14 @@ pub(super) struct Changes<'a> {
     prerequisites: Vec<Vec<Edge>>,
     /// The CRDs that are created or updated, by the kind that each defines.
     crds: HashMap<GroupKind, &'a Object>,
-    /// The kinds from which admission policies, live or in the input, read their parameters.
-    parameter_kinds: HashSet<GroupKind>,
+    /// The admission policies that the cluster has now.
+    policies: &'a [Value],
 }
 
 impl<'a> Changes<'a> {
-    pub(super) fn new(plan: &'a Plan, predictions: &'a Predictions, live_policies: &[Value]) -> Self {
-        let policies = plan.objects.iter().filter(|object| object.id.kind.group == kinds::ADMISSION);
-        let policies = policies.map(|policy| &policy.body).chain(live_policies);
-        let parameter_kinds = policies.map(|policy| GroupKind::of(&policy["spec"]["paramKind"])).collect();
-        let mut changes = Self {
-            plan,
-            predictions,
-            prerequisites: plan.prerequisites(),
-            crds: HashMap::new(),
-            parameter_kinds,
-        };
+    pub(super) fn new(plan: &'a Plan, predictions: &'a Predictions, policies: &'a [Value]) -> Self {
+        let mut changes =
+            Self { plan, predictions, prerequisites: plan.prerequisites(), crds: HashMap::new(), policies };
         let crds = changes.all().filter(|object| object.id.kind.pair() == kinds::CRD);
         changes.crds = crds.map(|crd| (kinds::defined_by(&crd.body), crd)).collect();
         changes
@@ -60,8 +55,22 @@ impl<'a> Changes<'a> {
         crd_schema::violations(&crd.body, &body, may_exist || may_be_mutated)
     }
 
+    /// Returns true if `error` is a refusal of the object at `step` that nothing which the run writes could lift.
+    pub(super) fn leave_standing(&self, error: &ApiError, step: StepId) -> bool {
+        retry::objector(error).is_some_and(|objector| !self.may_sway(objector, step))
+            && !self.include_parameter_of(error)
+    }
+
+    /// Returns true if a policy has made this refusal, and an object of the kind of its parameters changes.
+    fn include_parameter_of(&self, error: &ApiError) -> bool {
+        let refusing =
+            self.policies.iter().filter(|policy| handover::has_refused(&error.to_string(), policy, ""));
+        let mut parameter_kinds = refusing.map(|policy| GroupKind::of(&policy["spec"]["paramKind"]));
+        parameter_kinds.any(|kind| self.all().any(|object| object.id.kind == kind))
+    }
+
     /// Returns true if something that the run writes could make `objector` accept the object at `step`.
-    pub(super) fn may_sway(&self, objector: Objector, step: StepId) -> bool {
+    fn may_sway(&self, objector: Objector, step: StepId) -> bool {
         let object = &self.plan.objects[step];
         let is_custom = !kinds::is_built_in(&object.id.kind);
         match objector {
@@ -71,29 +80,16 @@ impl<'a> Changes<'a> {
                     || (is_custom && self.before(step).any(|(_, earlier)| is_mutating(earlier)))
             }
             Objector::Rbac => self.all().any(|other| other.id.kind.group == kinds::RBAC),
-            Objector::Policy => {
-                self.redefine(step) || self.all().any(|other| self.is_policy_for(other, object))
-            }
+            Objector::Policy => self.redefine(step) || self.all().any(|other| is_policy_for(other, object)),
             // A webhook can go by anything. Only an update of an object that merely holds settings is taken not to matter.
             Objector::Webhook => self.before(step).any(|(earlier_step, earlier)| {
                 self.creates(earlier_step)
                     || !kinds::is_built_in(&earlier.id.kind)
                     || earlier.id.kind.pair() == kinds::CRD
-                    || self.is_policy_for(earlier, object)
+                    || is_policy_for(earlier, object)
                     || pod_spec::template(&earlier.body).is_some()
             }),
             Objector::Allocator => false,
-        }
-    }
-
-    /// Returns true if the API server's own admission checks of `object` may read `other`.
-    fn is_policy_for(&self, other: &Object, object: &Object) -> bool {
-        match other.id.kind.pair() {
-            (kinds::ADMISSION, _) | ("storage.k8s.io", "StorageClass") => true,
-            ("scheduling.k8s.io", "PriorityClass") => object.id.kind.pair() == kinds::POD,
-            kinds::NAMESPACE => other.id.name == object.id.namespace,
-            ("", "LimitRange" | "ResourceQuota") => other.id.namespace == object.id.namespace,
-            _ => self.parameter_kinds.contains(&other.id.kind),
         }
     }
 
@@ -120,4 +116,15 @@ impl<'a> Changes<'a> {
 /// Returns true for a mutating webhook or policy, and for a workload, which may register or serve one.
 fn is_mutating(object: &Object) -> bool {
     object.id.kind.kind.starts_with("Mutating") || pod_spec::template(&object.body).is_some()
+}
+
+/// Returns true if the API server's own admission checks of `object` may read `other`.
+fn is_policy_for(other: &Object, object: &Object) -> bool {
+    match other.id.kind.pair() {
+        (kinds::ADMISSION, _) | ("storage.k8s.io", "StorageClass") => true,
+        ("scheduling.k8s.io", "PriorityClass") => object.id.kind.pair() == kinds::POD,
+        kinds::NAMESPACE => other.id.name == object.id.namespace,
+        ("", "LimitRange" | "ResourceQuota") => other.id.namespace == object.id.namespace,
+        _ => false,
+    }
 }

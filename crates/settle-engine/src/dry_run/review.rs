@@ -44,10 +44,11 @@ pub(crate) async fn review(
         let readable: Vec<ObjectId> = dry_run.to_prune.iter().filter(is_served).cloned().collect();
         leaving = decider.decide(&readable).await?;
     }
+    let policies = live_policies(dry_run, predictions).await;
     let mut reviewer = Reviewer {
         plan,
         predictions,
-        changes: Changes::new(plan, predictions, &live_policies(dry_run, predictions).await),
+        changes: Changes::new(plan, predictions, &policies),
         schedule: Schedule::new(plan),
         leaving,
         review: Review::default(),
@@ -65,7 +66,7 @@ pub(crate) async fn review(
         let addresses = reviewer.addresses_handed_to(step);
         if !addresses.is_empty()
             && let Some(error) = dry_run.refusal_apart_from(step, &addresses).await
-            && retry::objector(&error).is_some_and(|objector| !reviewer.changes.may_sway(objector, step))
+            && reviewer.changes.leave_standing(&error, step)
         {
             reviewer.refuse(step, error.to_string());
         }
@@ -120,14 +121,13 @@ impl Reviewer<'_> {
 
     /// Lets a refusal pass if the run's own writes or a handover could lift it.
     fn consider_refusal(&mut self, step: StepId, error: &ApiError) {
-        let objector = retry::objector(error);
-        let would_last = objector.is_some_and(|objector| !self.changes.may_sway(objector, step));
+        let would_last = self.changes.leave_standing(error, step);
         let lifting = handovers::behind_refusal(self.plan, step, error, self.predictions, &self.leaving);
         match lifting.iter().find_map(|handover| self.obstacle_to(handover)) {
             Some(obstacle) if would_last => self.refuse(step, obstacle),
             Some(_) => {}
             None if would_last && lifting.is_empty() => {
-                let hint = match objector {
+                let hint = match retry::objector(error) {
                     Some(Objector::Allocator) => {
                         Some("if a member that has left the input has it, --prune hands it over".into())
                     }
