@@ -1,17 +1,19 @@
 //! Makes one object in the cluster match its manifest, or finds out what that would change.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+mod in_place;
+mod recreate;
+
+use std::sync::Arc;
 
 use serde_json::Value;
 use settle_core::{
     Json,
-    change::{self, ObjectUpdate, WriteDecision, WritePolicy, rewritten, sharing},
+    change::{self, WriteDecision, WritePolicy, rewritten, sharing},
     chart,
-    desired::{self, Desired, SERVER_METADATA},
+    desired::Desired,
     event::Action,
-    kinds,
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::{
     autoscalers::Autoscalers,
@@ -20,14 +22,11 @@ use crate::{
     client::{Client, Written},
     error::ApiError,
     resource::Resource,
-    retry::{self, KnownCause, Objector},
+    retry::{self, KnownCause},
 };
 
 /// No stored object has this resource version, so an apply that names it can create an object but never update one.
 const NO_VERSION: &str = "1";
-/// How long a recreation waits for the old object to disappear. After that it fails, so that other writes can go ahead,
-/// and the caller tries again later.
-const DELETION_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum WriteMode {
@@ -60,7 +59,7 @@ pub struct Outcome {
     pub before: Option<Value>,
     /// The object as it is now. For [`WriteMode::Inspect`] it is the body that an apply would send.
     pub after: Value,
-    /// See [`ObjectUpdate::restart_cause`].
+    /// See [`change::ObjectUpdate::restart_cause`].
     pub restart_cause: Option<String>,
     /// The update deletes the object and creates it again.
     pub recreates: bool,
@@ -232,145 +231,6 @@ impl Write {
         }
     }
 
-    async fn update_in_place(
-        &self,
-        client: &Client,
-        live: &Value,
-        update: ObjectUpdate,
-    ) -> Result<Outcome, ApiError> {
-        let ObjectUpdate { body, reason, restart_cause, managed_fields, .. } = update;
-        let written = match self.mode {
-            WriteMode::Apply => self.apply_update(client, live, body, managed_fields).await?,
-            WriteMode::DryRun => self.dry_run_update(client, live, &body, managed_fields).await?,
-            WriteMode::Inspect => unsent(body),
-        };
-        // This happens if a webhook removes a field of the manifest, which therefore looks like drift on every run.
-        if written.object == *live {
-            return Ok(Outcome::new(Action::Unchanged, None, written));
-        }
-        Ok(Outcome { reason, restart_cause, ..Outcome::new(Action::Updated, Some(live), written) })
-    }
-
-    /// Stores the `managed_fields`, if there are any, and then applies `body`.
-    async fn apply_update(
-        &self,
-        client: &Client,
-        live: &Value,
-        mut body: Value,
-        managed_fields: Option<Value>,
-    ) -> Result<Written, ApiError> {
-        if ["data", "binaryData"].iter().any(|field| body[field] != live[field]) {
-            self.baselines.record(client, live).await;
-        }
-        let mut live = Cow::Borrowed(live);
-        if let Some(managed_fields) = &managed_fields {
-            live = Cow::Owned(self.set_managed_fields(client, &live, managed_fields, &mut body).await?);
-        }
-        match self.apply(client, &body).await {
-            Err(error) if retry::known_cause(&error) == Some(KnownCause::OldVersion) => {
-                let relabelled = change::in_version(&live["metadata"]["managedFields"], &body["apiVersion"]);
-                self.set_managed_fields(client, &live, &relabelled, &mut body).await?;
-                self.apply(client, &body).await
-            }
-            written => written,
-        }
-    }
-
-    /// Stores `managed_fields`, and keeps any precondition in `body` true.
-    async fn set_managed_fields(
-        &self,
-        client: &Client,
-        live: &Value,
-        managed_fields: &Value,
-        body: &mut Value,
-    ) -> Result<Value, ApiError> {
-        let patched = client.set_managed_fields(&self.resource, live, managed_fields).await?;
-        if let Some(version) = body.pointer_mut("/metadata/resourceVersion") {
-            version.clone_from(&patched["metadata"]["resourceVersion"]);
-        }
-        Ok(patched)
-    }
-
-    /// Returns what [`Self::apply_update`] would make of the object.
-    ///
-    /// A dry run cannot store `managed_fields` first. So the fields that they would let the apply remove are removed here,
-    /// and the server is asked about the result, into which it puts back any defaults.
-    async fn dry_run_update(
-        &self,
-        client: &Client,
-        live: &Value,
-        body: &Value,
-        managed_fields: Option<Value>,
-    ) -> Result<Written, ApiError> {
-        let current_fields = &live["metadata"]["managedFields"];
-        let without_dropped = |object: &Value| {
-            change::without_dropped(object, managed_fields.as_ref().unwrap_or(current_fields), body)
-        };
-        let is_misleading = |error: &ApiError| {
-            retry::known_cause(error) == Some(KnownCause::OldVersion)
-                || (managed_fields.is_some()
-                    && retry::objector(error)
-                        .is_some_and(|who| who != Objector::Schema && who != Objector::Rbac))
-        };
-        let mut written = match client.dry_run_apply(&self.resource, body).await {
-            Ok(written) if managed_fields.is_none() => return Ok(written),
-            Ok(written) => Written { object: without_dropped(&written.object), ..written },
-            Err(error) if is_misleading(&error) => {
-                unsent(change::overlay(Some(&without_dropped(live)), body))
-            }
-            Err(error) => return Err(error),
-        };
-        match client.dry_run_update(&self.resource, &written.object).await {
-            Ok(object) => written.object = object,
-            // This request needs the right to update, which an apply does without.
-            Err(error) if retry::objector(&error).is_some_and(|who| who != Objector::Rbac) => {
-                return Err(error);
-            }
-            Err(_) => {}
-        }
-        Ok(written)
-    }
-
-    /// Deletes the object and creates it again, but only if the server would accept the new one.
-    async fn recreate(&self, client: &Client, live: &Value, reason: String) -> Result<Outcome, WriteError> {
-        let body = self.desired.for_creation();
-        self.check_creation(client, &body).await?;
-        let written = if self.mode == WriteMode::Apply {
-            self.delete_and_wait(client, live).await?;
-            match self.apply(client, &body).await {
-                // A Service's addresses are checked only when they are allocated, which the check above never gets to.
-                Err(error)
-                    if self.resource.kind.pair() == kinds::SERVICE && retry::objector(&error).is_some() =>
-                {
-                    self.put_back(client, live).await?;
-                    return Err(WriteError::Settle {
-                        reason: format!("cannot be made anew, so the old Service was put back: {error}"),
-                        hint: "choose addresses and node ports that are free and in range".into(),
-                    });
-                }
-                written => written?,
-            }
-        } else {
-            unsent(body)
-        };
-        Ok(Outcome { reason, recreates: true, ..Outcome::new(Action::Updated, Some(live), written) })
-    }
-
-    /// Creates a deleted object again as it was, with the same owners of its fields.
-    async fn put_back(&self, client: &Client, deleted: &Value) -> Result<(), ApiError> {
-        let mut body = deleted.clone();
-        for field in SERVER_METADATA {
-            body["metadata"][field].take();
-        }
-        body["status"].take();
-        desired::drop_nulls(&mut body);
-        let restored = client.apply(&self.resource, &body).await?.object;
-        client
-            .set_managed_fields(&self.resource, &restored, &deleted["metadata"]["managedFields"])
-            .await
-            .map(drop)
-    }
-
     /// Fails if the server would refuse to create `body` once the old object is gone.
     async fn check_creation(&self, client: &Client, body: &Value) -> Result<(), ApiError> {
         let Err(error) = client.dry_run_create(&self.resource, body).await else { return Ok(()) };
@@ -379,19 +239,6 @@ impl Write {
             return Ok(());
         }
         Err(error)
-    }
-
-    async fn delete_and_wait(&self, client: &Client, live: &Value) -> Result<(), ApiError> {
-        client.delete_unchanged(&self.resource, live).await?;
-        let started = Instant::now();
-        let mut backoff = Backoff::default();
-        while client.get(&self.resource, live.namespace(), live.name()).await?.is_some() {
-            if started.elapsed() > DELETION_TIMEOUT {
-                return Err(ApiError::still_being_deleted());
-            }
-            sleep(backoff.pause()).await;
-        }
-        Ok(())
     }
 
     /// Returns true if the manifest is no whole object. The server is asked only where [`sharing`] needs to know.
