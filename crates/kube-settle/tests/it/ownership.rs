@@ -223,7 +223,8 @@ fn a_user_whose_rights_end_at_one_namespace_gets_by_and_is_told_what_is_missing(
     cluster
         .settle("apply -f job.yaml --kubeconfig full")
         .exits(1)
-        .says(r#"cannot list resource "jobs" in API group "batch""#);
+        .says("nothing was applied")
+        .says(r#"cannot get resource "jobs" in API group "batch""#);
     cluster.settle("delete --name app --yes --kubeconfig full").exits(0);
     assert!(
         !cluster
