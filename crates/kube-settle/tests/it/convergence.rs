@@ -88,7 +88,7 @@ fn replicas_pass_to_a_new_autoscaler_without_a_pod_being_lost() {
 
 #[test]
 fn a_resource_moves_to_a_new_version_of_its_crd_and_uses_a_new_field() {
-    let cluster = Cluster::shared(SETTLE, "versions");
+    let cluster = Cluster::shared(SETTLE, "old-version");
     let version = |name: &str, is_stored: bool, fields: &str| {
         let spec = format!("{{type: object, properties: {{size: {{type: integer}}, {fields}}}}}");
         let schema = format!("{{openAPIV3Schema: {{type: object, properties: {{spec: {spec}}}}}}}");
@@ -96,13 +96,13 @@ fn a_resource_moves_to_a_new_version_of_its_crd_and_uses_a_new_field() {
     };
     let apply = |versions: &str, version: &str, spec: &str| {
         let crd = format!(
-            "spec: {{group: versions.test, scope: Namespaced, names: {{kind: Gadget, plural: gadgets}}, versions: [{versions}]}}"
+            "spec: {{group: old-version.test, scope: Namespaced, names: {{kind: Gadget, plural: gadgets}}, versions: [{versions}]}}"
         );
         let crd =
-            object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "gadgets.versions.test", &crd);
-        cluster.write("in.yaml", crd + &object(&format!("versions.test/{version}"), "Gadget", "g", spec));
+            object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "gadgets.old-version.test", &crd);
+        cluster.write("in.yaml", crd + &object(&format!("old-version.test/{version}"), "Gadget", "g", spec));
         cluster.settle(APPLY).exits(0);
-        cluster.get(&format!("gadgets.{version}.versions.test g"))["spec"].take()
+        cluster.get(&format!("gadgets.{version}.old-version.test g"))["spec"].take()
     };
     apply(&version("v1", true, ""), "v1", "spec: {size: 1}");
     let both = version("v1", false, "") + ", " + &version("v2", true, "mode: {type: string, default: fast}");
