@@ -14,7 +14,7 @@ use settle_core::{Error, Result, inventory::Set};
 use settle_kube::{Lease, webhook_probe};
 use tokio::{
     sync::{Mutex, Notify},
-    time::{timeout, timeout_at},
+    time::{Instant, timeout_at},
 };
 
 use crate::options::{Interrupt, RunContext};
@@ -93,8 +93,7 @@ impl<'a> RunGuard<'a> {
             error = interrupt.raised() => Err(error.into()),
             error = self.lease_lost() => Err(error.into()),
         };
-        // Neither a lease nor a probe webhook does harm if it is left behind.
-        let _ = timeout(CLEANUP_TIMEOUT, self.clean_up()).await;
+        self.clean_up().await;
         outcome
     }
 
@@ -106,12 +105,19 @@ impl<'a> RunGuard<'a> {
         }
     }
 
+    /// Neither a lease nor a probe webhook does harm if it is left behind, so a failure here does not fail the run.
     async fn clean_up(&self) {
+        let RunContext { client, reporter, .. } = self.context;
+        let deadline = Instant::now() + CLEANUP_TIMEOUT;
         if self.probe_owner.has_probes.load(Relaxed) {
-            webhook_probe::delete_probes(self.context.client, Some(&self.probe_owner.run_id)).await;
+            let _ =
+                timeout_at(deadline, webhook_probe::delete_probes(client, Some(&self.probe_owner.run_id)))
+                    .await;
         }
-        if let Some(lease) = self.lease.lock().await.take() {
-            lease.release().await;
+        if let Some(lease) = self.lease.lock().await.take()
+            && !matches!(timeout_at(deadline, lease.release()).await, Ok(Ok(())))
+        {
+            reporter.note("could not delete the lease, which is left to expire");
         }
     }
 }

@@ -64,3 +64,18 @@ fn an_outage_longer_than_the_lease_does_not_end_the_run() {
     run.finish().exits(0);
     assert!(cluster.has("configmap patient") && !cluster.has("lease settle-set-app"));
 }
+
+#[test]
+fn a_lease_that_cannot_be_deleted_is_reported_and_does_not_fail_the_run() {
+    let cluster = Cluster::shared(SETTLE, "lease-left");
+    let rules = "[{apiGroups: ['*'], resources: ['*'], verbs: [get, list, watch, create, update, patch]}]";
+    cluster.kubeconfig_with_role("no-delete", rules);
+    cluster.write("in.yaml", config_map("a", ""));
+    cluster
+        .settle("apply -f in.yaml --name app --kubeconfig no-delete")
+        .exits(0)
+        .says("could not delete the lease");
+    assert!(cluster.has("lease settle-set-app"));
+    cluster.settle("apply -f in.yaml --name app").exits(0).never_says("could not delete the lease");
+    assert!(!cluster.has("lease settle-set-app"));
+}

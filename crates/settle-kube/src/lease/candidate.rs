@@ -167,7 +167,7 @@ impl Candidate {
     }
 
     /// Deletes the Lease if this run still holds it. If that fails, the Lease is left to expire.
-    pub(super) async fn release(&self, mut lease: LeaseObject) {
+    pub(super) async fn release(&self, mut lease: LeaseObject) -> Result<(), ApiError> {
         self.may_write_until.send_replace(None);
         while self.holds(&lease) {
             let unchanged =
@@ -175,11 +175,13 @@ impl Candidate {
             match self.client.delete_if(&leases(), &json!(lease), unchanged, None).await {
                 // A renewal that was cancelled may have landed all the same.
                 Err(error) if error.code() == Some(409) => {
-                    lease = self.read().await.ok().flatten().unwrap_or_default();
+                    lease = self.read().await?.unwrap_or_default();
                 }
-                _ => return,
+                Err(error) if error.code() == Some(404) => break,
+                result => return result,
             }
         }
+        Ok(())
     }
 
     fn holds(&self, lease: &LeaseObject) -> bool {

@@ -11,7 +11,7 @@ use tokio::{sync::watch, task::JoinSet};
 use tracing::Instrument;
 
 use self::candidate::{Candidate, LeaseObject, OnWait};
-use crate::client::Client;
+use crate::{client::Client, error::ApiError};
 
 /// A Lease that this process holds. A background task renews it until it is released or dropped.
 pub struct Lease {
@@ -46,9 +46,9 @@ impl Lease {
     }
 
     /// Deletes the Lease, so that the next run need not wait for it to expire.
-    pub async fn release(mut self) {
+    pub async fn release(mut self) -> Result<(), ApiError> {
         self.renewal.shutdown().await;
         let latest = self.latest.borrow().clone();
-        self.holder.release(latest).await;
+        self.holder.release(latest).await
     }
 }

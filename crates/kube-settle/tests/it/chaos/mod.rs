@@ -50,7 +50,7 @@ impl Chaos<'_> {
     fn check(&mut self, run: Running) {
         let outcome = run.finish();
         assert_eq!(outcome.code, Some(0), "{}\n{outcome}", self.story);
-        assert_eq!(self.observer.findings(&self.input), [""; 0], "{}\n{outcome}", self.story);
+        assert_eq!(self.observer.findings(&self.input, &outcome), [""; 0], "{}\n{outcome}", self.story);
     }
 
     /// Does to the ConfigMap of one app what other people and another set might do between two runs.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 use settle_core::Json;
-use settle_testbed::{Cluster, manifests::config_map};
+use settle_testbed::{Cluster, Outcome, manifests::config_map};
 
 use super::input::{App, Input};
 
@@ -85,8 +85,8 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// Returns all that is wrong with the cluster, given that a run with this input has just ended with exit 0.
-    pub(super) fn findings(&mut self, input: &Input) -> Vec<String> {
+    /// Returns all that is wrong with the cluster, given that the `run` with this input has just ended with exit 0.
+    pub(super) fn findings(&mut self, input: &Input, run: &Outcome) -> Vec<String> {
         let listed = self.cluster.get("deployments,configmaps")["items"].take();
         let keyed =
             listed.items().iter().map(|object| (key(object["kind"].text(), object.name()), object.clone()));
@@ -105,7 +105,10 @@ impl<'a> Observer<'a> {
         for app in input.apps.iter().filter(|app| input.only.is_none_or(|only| only == app.addon)) {
             findings.extend(self.fault_in(app).map(|fault| format!("{} {fault}", app.name)));
         }
-        if self.cluster.has("lease settle-cluster-chaos -n kube-system") {
+        // A run cannot delete its lease if the API server fails just then. It must say so.
+        if self.cluster.has("lease settle-cluster-chaos -n kube-system")
+            && !run.stderr.contains("could not delete the lease")
+        {
             findings.push("the lease has leaked".into());
         }
         if input.only.is_none() {
