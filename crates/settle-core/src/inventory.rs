@@ -140,9 +140,15 @@ impl Inventory {
     }
 
     /// Adds every object of `plan` as a member. This is done before any is written, so that a run that is
-    /// killed loses track of none.
-    pub fn record_intent(&mut self, plan: &Plan) {
-        self.follow_renamed_addons(plan);
+    /// killed loses track of none. `left_out` are the objects of addons that the run does not apply, to which members may
+    /// have moved.
+    pub fn record_intent(&mut self, plan: &Plan, left_out: &[Object]) {
+        self.follow_renamed_addons(&Vec::from_iter(plan.objects.iter().chain(left_out)));
+        for object in left_out {
+            if let Some(member) = self.members.get_mut(&object.id) {
+                member.addon = object.addon.to_string();
+            }
+        }
         for object in &plan.objects {
             let member = self.members.entry(object.id.clone()).or_default();
             member.addon = object.addon.to_string();
@@ -153,33 +159,24 @@ impl Inventory {
     }
 
     /// Gives the members of an addon that has been renamed to its new name, so that it does not look as if it were being
-    /// removed. An addon has been renamed if `plan` lacks it, and a new addon has most of its members.
-    fn follow_renamed_addons(&mut self, plan: &Plan) {
+    /// removed. An addon has been renamed if it has none of the `objects`, and a new addon has at least half of its members.
+    fn follow_renamed_addons(&mut self, objects: &[&Object]) {
         let mut sizes: BTreeMap<String, usize> = BTreeMap::new();
         for member in self.members.values().filter(|member| !member.hook && !member.spared) {
             *sizes.entry(member.addon.clone()).or_default() += 1;
         }
         let mut moves: BTreeMap<(String, &str), usize> = BTreeMap::new();
-        for object in plan.objects.iter().filter(|object| !sizes.contains_key(&*object.addon)) {
+        for object in objects.iter().filter(|object| !sizes.contains_key(&*object.addon)) {
             if let Some(member) = self.members.get(&object.id) {
                 *moves.entry((member.addon.clone(), &object.addon)).or_default() += 1;
             }
         }
         for ((old, new), moved) in moves {
-            let is_gone = plan.objects.iter().all(|object| *object.addon != old);
+            let is_gone = objects.iter().all(|object| *object.addon != old);
             if is_gone && sizes.get(&old).is_some_and(|size| 2 * moved >= *size) {
                 for member in self.members.values_mut().filter(|member| member.addon == old) {
                     member.addon = new.into();
                 }
-            }
-        }
-    }
-
-    /// Records that members have moved to the addons of these objects, which this run does not apply.
-    pub fn record_moves(&mut self, objects: &[Object]) {
-        for object in objects {
-            if let Some(member) = self.members.get_mut(&object.id) {
-                member.addon = object.addon.to_string();
             }
         }
     }

@@ -127,10 +127,13 @@ impl<'a> ManagedCluster<'a> {
     }
 
     async fn apply(&mut self, sources: &ClusterSources<'_>, client: &Client) -> Result<()> {
+        let only = &self.request.only;
+        let addons = self.file.spec.addons.iter().filter(|addon| addon.enabled).map(|addon| &addon.name);
         let apply = ApplyOptions {
             wait: self.request.wait,
             prune: true,
-            only: self.request.only.clone(),
+            only: only.clone(),
+            left_out: addons.filter(|name| !only.is_empty() && !only.contains(name)).cloned().collect(),
             delete_data: self.request.delete_data,
             adopt: self.request.adopt,
             confirmation: self.confirmation(),

@@ -66,7 +66,8 @@ fn only_spares_what_other_addons_have_or_are_about_to_have() {
         .settle("up -f app.yaml --only a --delete-data --yes")
         .exits(0)
         .says("1 deleted")
-        .says("would go with it");
+        .says("would go with it")
+        .never_says("no longer has");
     assert_eq!(cluster.get("namespace data")["status"]["phase"], "Active");
     assert!(cluster.has("widget b") && cluster.has("configmap moving") && !cluster.has("configmap old"));
 }
@@ -80,6 +81,31 @@ fn a_renamed_addon_is_not_a_removed_one() {
     cluster.write("a.yaml", config_map("a", "") + &config_map("b", ""));
     cluster.addons("app", "{name: after, manifests: [a.yaml]}");
     cluster.settle("up -f app.yaml").exits(0).says("2 unchanged, 1 deleted");
+}
+
+#[test]
+fn only_tells_a_renamed_addon_from_a_split_or_a_removed_one() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let write = |addons: &[(&str, &str)]| {
+        let mut entries = Vec::new();
+        for (addon, names) in addons {
+            cluster.write(
+                &format!("{addon}.yaml"),
+                String::from_iter(names.split(' ').map(|name| config_map(name, ""))),
+            );
+            entries.push(format!("{{name: {addon}, manifests: [{addon}.yaml]}}"));
+        }
+        cluster.addons("app", &entries.join(", "));
+    };
+    write(&[("first", "a b c d"), ("second", "e f"), ("third", "g")]);
+    cluster.settle("up -f app.yaml").exits(0);
+
+    // Half of `first` moves to a new addon, `second` is renamed, `third` is removed, and `d` and `f` are dropped.
+    write(&[("split", "a b"), ("first", "c"), ("renamed", "e")]);
+    let warning = "the file no longer has the addon third, and --only leaves its 1 object alone";
+    cluster.settle("up -f app.yaml --only split").exits(0).says(warning).never_says("deleted");
+    cluster.settle("up -f app.yaml --only renamed").exits(0).says("1 deleted").never_says("addon second");
+    assert!(!cluster.has("configmap f") && cluster.has("configmap d") && cluster.has("configmap g"));
 }
 
 #[test]

@@ -32,6 +32,8 @@ pub struct ApplyOptions {
     pub prune: bool,
     /// If this names any addons, only their members are pruned.
     pub only: Vec<String>,
+    /// The other addons of the file, if `only` names any.
+    pub left_out: Vec<String>,
     /// Prune Namespaces, CRDs, claims and volumes too.
     pub delete_data: bool,
     /// Take over objects that belong to another set or to a Helm release.

@@ -133,8 +133,7 @@ impl CheckedPlan {
     /// Makes the changes to the inventory that must be stored before the first write.
     pub(super) fn record_intent(&self, inventory: &mut Inventory, only: &[String]) {
         inventory.rescope(|kind| self.discovery.is_namespaced(kind));
-        inventory.record_moves(self.other_objects.as_deref().unwrap_or_default());
-        inventory.record_intent(&self.plan);
+        inventory.record_intent(&self.plan, self.other_objects.as_deref().unwrap_or_default());
         self.empty_files.record_in(inventory, &inventory.dropped(&self.plan, only, false));
     }
 

@@ -4,7 +4,7 @@ mod checked_plan;
 mod records;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use settle_core::{ObjectId, Result, event::Reporter, text::count};
 use settle_kube::{cache::Cache, webhook_probe};
@@ -105,6 +105,9 @@ pub(crate) async fn prepare_to_apply<'a>(
             reporter,
         );
     }
+    if !apply.only.is_empty() {
+        warn_of_former_addons(&checked, apply, reporter);
+    }
     reporter.planned(checked.plan.objects.len());
 
     if digest_key.is_none() {
@@ -125,6 +128,24 @@ fn warn_of_dropped_members(dropped: &[ObjectId], reporter: &Reporter) {
         let how_many = count(dropped.len(), "object");
         reporter.warn(format!(
             "the input no longer has {how_many} of this set, such as {example}; --prune deletes them"
+        ));
+    }
+}
+
+/// Warns of members whose addon has left the file. No `--only` can name that addon, so they stay, and may be in a new
+/// object's way.
+fn warn_of_former_addons(checked: &CheckedPlan, apply: &ApplyOptions, reporter: &Reporter) {
+    let mut former: BTreeMap<&String, usize> = BTreeMap::new();
+    for id in checked.inventory.dropped(&checked.plan, &[], false) {
+        let addon = &checked.inventory.members[&id].addon;
+        if !apply.only.contains(addon) && !apply.left_out.contains(addon) {
+            *former.entry(addon).or_default() += 1;
+        }
+    }
+    for (addon, members) in former {
+        let how_many = count(members, "object");
+        reporter.warn(format!(
+            "the file no longer has the addon {addon}, and --only leaves its {how_many} alone"
         ));
     }
 }

@@ -24,6 +24,9 @@ pub(super) struct Input {
     addon_names: [String; 2],
     /// The addon to pass to `--only`.
     pub(super) only: Option<usize>,
+    /// Since the last whole run, the first addon has had another name. If most of its apps have changed too, Settle cannot
+    /// tell that from a removal, and `--only` does not prune them.
+    is_first_addon_renamed: bool,
 }
 
 impl App {
@@ -50,7 +53,7 @@ impl Input {
             App { name: PORT_NAMES[0], addon: 0, config: 0, replicas: 1 },
             App { name: NAMES[0], addon: 1, config: 0, replicas: 1 },
         ];
-        Self { apps, addon_names: ["one".into(), "two".into()], only: None }
+        Self { apps, addon_names: ["one".into(), "two".into()], only: None, is_first_addon_renamed: false }
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -61,11 +64,18 @@ impl Input {
         self.apps.retain(|app| app.name != name);
     }
 
+    pub(super) fn run_has_succeeded(&mut self) {
+        self.is_first_addon_renamed &= self.only.is_some();
+    }
+
     /// Makes a few random edits, none of which uses the name `taken`, and describes them.
     pub(super) fn edit(&mut self, random: &mut Rng, taken: &Option<String>) -> String {
         let mut edits: Vec<String> =
             (0..random.usize(1..=3)).filter_map(|_| self.edit_once(random, taken)).collect();
         self.only = (random.u8(..4) == 0).then(|| random.usize(..2));
+        // The new app could not get the host port from an old one that the run must leave alone.
+        self.only
+            .take_if(|only| *only == 0 && self.is_first_addon_renamed && self.apps.iter().any(App::has_port));
         edits.push(self.flags());
         edits.join("; ")
     }
@@ -102,6 +112,7 @@ impl Input {
             }
             9 => {
                 self.addon_names[app.addon] = format!("addon-{}", random.u32(..));
+                self.is_first_addon_renamed |= app.addon == 0;
                 format!("rename addon {}", app.addon)
             }
             _ => {

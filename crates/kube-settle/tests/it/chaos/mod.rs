@@ -51,6 +51,7 @@ impl Chaos<'_> {
         let outcome = run.finish();
         assert_eq!(outcome.code, Some(0), "{}\n{outcome}", self.story);
         assert_eq!(self.observer.findings(&self.input, &outcome), [""; 0], "{}\n{outcome}", self.story);
+        self.input.run_has_succeeded();
     }
 
     /// Does to the ConfigMap of one app what other people and another set might do between two runs.
