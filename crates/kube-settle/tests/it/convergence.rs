@@ -205,3 +205,28 @@ fn a_config_map_that_a_webhook_rewrites_restarts_nothing_when_its_labels_change(
     apply("b").says("no writes");
     assert_eq!(cluster.get("configmap c")["data"], first);
 }
+
+#[test]
+fn a_service_from_kubectl_gets_its_first_cluster_ip() {
+    let cluster = Cluster::shared(SETTLE, "first-ip");
+    let service =
+        |spec: &str| object("v1", "Service", "s", &format!("spec: {{ports: [{{port: 80}}], {spec}}}"));
+    cluster.write("in.yaml", service("type: ExternalName, externalName: a.test, sessionAffinity: ClientIP"));
+    cluster.kubectl("apply -f in.yaml");
+    cluster.write("in.yaml", service("type: NodePort"));
+    cluster.settle(APPLY).exits(0);
+    let spec = cluster.get("service s")["spec"].take();
+    assert_eq!([&spec["externalName"], &spec["sessionAffinity"]], [&json!(null), &json!("None")]);
+    assert!(spec["clusterIP"].as_str().unwrap().parse::<std::net::IpAddr>().is_ok());
+}
+
+#[test]
+fn a_service_from_kubectl_loses_its_node_ports_as_it_gains_a_port() {
+    let cluster = Cluster::shared(SETTLE, "last-node-port");
+    let service = |spec: &str| object("v1", "Service", "s", &format!("spec: {{{spec}}}"));
+    cluster.write("in.yaml", service("type: NodePort, ports: [{name: web, port: 80}]"));
+    cluster.kubectl("apply --server-side -f in.yaml");
+    cluster.write("in.yaml", service("ports: [{name: web, port: 80}, {name: dns, port: 53}]"));
+    cluster.settle(APPLY).exits(0);
+    assert_eq!(cluster.kubectl("get service s -o jsonpath={.spec.type}{..nodePort}"), "ClusterIP");
+}

@@ -4,6 +4,7 @@ mod decide;
 mod fields;
 mod leftovers;
 mod managed_fields;
+mod placeholders;
 mod policy;
 mod recreate;
 pub mod rewritten;
@@ -15,6 +16,7 @@ pub use self::{
     decide::{ADOPT_HINT, ObjectUpdate, WriteDecision, decide},
     fields::{IGNORE_ANNOTATION, names_any_field},
     managed_fields::{in_version, overlay, without_dropped},
+    placeholders::remove_placeholders,
     policy::WritePolicy,
     recreate::{RECREATE_ANNOTATION, may_recreate},
     takeover::other_owner,

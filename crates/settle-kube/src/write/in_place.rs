@@ -105,6 +105,7 @@ impl Write {
             }
             Err(error) => return Err(error),
         };
+        change::remove_placeholders(&mut written.object, live, body);
         match client.dry_run_update(&self.resource, &written.object).await {
             Ok(object) => written.object = object,
             // This request needs the right to update, which an apply does without.
