@@ -286,3 +286,13 @@ fn a_volume_stays_while_a_claim_is_bound_to_it_and_a_claim_while_a_finished_pod_
     cluster.write("in.yaml", config_map("c", ""));
     cluster.settle(&prune).exits(0).says("3 deleted");
 }
+
+#[test]
+fn a_manifest_with_only_metadata_is_the_whole_of_a_secret_only_if_that_is_empty() {
+    let cluster = Cluster::shared(SETTLE, "bare-secrets");
+    cluster.kubectl("create secret generic empty");
+    cluster.kubectl("create secret generic filled --from-literal a=x");
+    apply_and_drop(&cluster, &["empty", "filled"].map(|name| object("v1", "Secret", name, "")).concat());
+    cluster.settle(PRUNE).exits(0);
+    assert!(!cluster.has("secret empty") && cluster.has("secret filled"));
+}

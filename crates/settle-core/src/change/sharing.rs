@@ -66,7 +66,9 @@ pub(super) fn only_adds_to(body: &Value, live: &Value, is_valid_alone: bool) -> 
         return false;
     }
     let has_content = |object: &Value| {
-        let mut fields = object.fields().filter(|(_, value)| !value.is_null());
+        // The server gives even an empty Secret its default type.
+        let mut fields =
+            object.fields().filter(|(key, value)| !value.is_null() && (*key != "type" || *value != "Opaque"));
         fields.any(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"))
     };
     let is_only_metadata =
