@@ -168,6 +168,7 @@ fn any_sequence_of_edits_ends_as_a_fresh_creation_would() {
             assert!(differences.is_empty(), "{}", differences.join("\n"));
         }
         write(&cluster, "edited", &sequences);
-        cluster.settle(APPLY).exits(0).says("no writes");
+        // This run may still replace a StatefulSet's outdated pod, since there is no node to schedule that on.
+        cluster.settle(APPLY).exits(0).says(&format!(" {} unchanged", sequences.len()));
     }
 }
