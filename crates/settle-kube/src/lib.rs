@@ -16,6 +16,7 @@ pub mod drain;
 mod error;
 pub mod evidence;
 mod health;
+mod hints;
 mod inventory;
 mod kubeconfig;
 mod lease;
