@@ -11,13 +11,12 @@ use sha2::{Digest, Sha256};
 
 pub use crate::owner_label::{OwnerLabel, PART_OF};
 use crate::{
-    Json, Object,
-    change::{rewritten, selector_keys, sharing},
-    chart,
+    Json, Object, chart,
     config_digest::{self, ConfigDigests},
-    kinds,
+    kinds::{self, is_secret},
     mask::Mask,
-    ownership, pointer,
+    owner_label::SHARED_ANNOTATION,
+    ownership, pointer, rewritten, selector_keys,
 };
 
 /// The annotation that holds a digest of the manifest from which the object was last applied.
@@ -40,7 +39,7 @@ const NOTES_OF_TOOLS: [(&str, &str); 8] = [
     ("annotations", "kubesettle.dev/config"),
     ("annotations", rewritten::REWRITTEN_ANNOTATION),
     ("annotations", selector_keys::SELECTOR_KEYS_ANNOTATION),
-    ("annotations", sharing::SHARED_ANNOTATION),
+    ("annotations", SHARED_ANNOTATION),
     ("labels", PART_OF),
 ];
 
@@ -182,10 +181,6 @@ pub fn drop_nulls(value: &mut Value) {
 
 fn remove(map: &mut Value, key: &str) -> Option<Value> {
     map.as_object_mut()?.remove(key)
-}
-
-pub(crate) fn is_secret(body: &Value) -> bool {
-    body["kind"] == "Secret" && body["apiVersion"] == "v1"
 }
 
 /// Returns the entries of a Secret's `data`, and none for any other kind.

@@ -89,3 +89,8 @@ pub fn conventional_plural(kind: &str) -> String {
         _ => singular + "s",
     }
 }
+
+/// Returns true if this manifest or live object is a Secret.
+pub(crate) fn is_secret(object: &Value) -> bool {
+    object["kind"] == "Secret" && object["apiVersion"] == "v1"
+}

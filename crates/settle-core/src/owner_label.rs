@@ -6,6 +6,8 @@ use crate::Json;
 
 /// The ApplySet label, whose value is the ID of the set that an object belongs to.
 pub const PART_OF: &str = "applyset.kubernetes.io/part-of";
+/// The annotation on an object that someone else has made, and to which Settle has only added fields.
+pub(crate) const SHARED_ANNOTATION: &str = "kubesettle.dev/shared";
 
 /// The label that Settle puts on every object of a run. It shows which objects are ours, and lets watches
 /// select only those.

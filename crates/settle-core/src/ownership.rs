@@ -11,6 +11,13 @@ use crate::{Json, field_set, pointer};
 
 /// The name under which Settle's writes appear in `managedFields`.
 pub const FIELD_MANAGER: &str = "settle";
+/// How the names of field managers start when a person is making the change. Their changes count as drift.
+const MANUAL_TOOLS: [&str; 6] = ["kubectl", "helm", "k9s", "curl", "Mozilla", "before-first-apply"];
+
+/// Returns true if this field manager stands for a person, and not for a controller.
+pub(crate) fn is_manual_tool(manager: &str) -> bool {
+    MANUAL_TOOLS.iter().any(|tool| manager.starts_with(tool))
+}
 
 /// Returns true if this entry of `managedFields` records Settle's own applies.
 pub(crate) fn is_ours(entry: &Value) -> bool {

@@ -6,13 +6,13 @@ use super::{
     fields, leftovers,
     managed_fields::ManagedFields,
     policy::WritePolicy,
-    selector_keys, sharing,
+    sharing,
     takeover::{self, Takeover},
 };
 use crate::{
     GroupKind, Json, config_digest,
     desired::{self, Desired},
-    field_set, kinds, ownership, pointer,
+    field_set, kinds, ownership, pointer, selector_keys,
 };
 
 /// What to tell a user whose object belongs to someone else.

@@ -7,13 +7,16 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::WritePolicy;
-use crate::{GroupKind, Json, desired, kinds, ownership, pointer, pointer::live_value};
+use crate::{
+    GroupKind, Json, kinds,
+    ownership::{self, is_manual_tool},
+    pointer,
+    pointer::live_value,
+};
 
 /// The annotation that lists fields to leave to others. It holds paths separated by commas, such as
 /// `spec.replicas` or `/data/last.run`, in which `*` stands for any key or item.
 pub const IGNORE_ANNOTATION: &str = "kubesettle.dev/ignore-fields";
-/// How the names of field managers start when a person is making the change. Their changes count as drift.
-const MANUAL_TOOLS: [&str; 6] = ["kubectl", "helm", "k9s", "curl", "Mozilla", "before-first-apply"];
 
 /// A field of the manifest that someone else decides.
 pub(super) struct ForeignField {
@@ -85,12 +88,12 @@ pub(super) fn leave_to_others(
     }
     for pointer in &lost {
         let Some(manager) = ownership::other_manager(pointer, body, live) else { continue };
-        let is_placeholder = desired::is_secret(body)
+        let is_placeholder = kinds::is_secret(body)
             && pointer.starts_with("/data/")
             && body.pointer(pointer).is_some_and(|value| value == "");
         // After a change to the manifest, there is no telling whether it was this field that changed.
         let is_set_by_controller =
-            policy.has_controller && is_as_applied && !desired::is_secret(body) && !is_manual_tool(manager);
+            policy.has_controller && is_as_applied && !kinds::is_secret(body) && !is_manual_tool(manager);
         let is_set_by_injector =
             is_as_applied && pointer == "/imagePullSecrets" && manager.starts_with(ownership::FIELD_MANAGER);
         if is_placeholder || is_set_by_controller || is_set_by_injector {
@@ -102,10 +105,6 @@ pub(super) fn leave_to_others(
         keep_live_value(body, live, &field.pointer, lost.contains(&field.pointer));
     }
     foreign
-}
-
-pub(super) fn is_manual_tool(manager: &str) -> bool {
-    MANUAL_TOOLS.iter().any(|tool| manager.starts_with(tool))
 }
 
 /// Returns the atomic mappings and lists that a controller has added to, each with that controller. It owns all of such a

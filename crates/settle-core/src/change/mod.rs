@@ -7,8 +7,6 @@ mod managed_fields;
 mod placeholders;
 mod policy;
 mod recreate;
-pub mod rewritten;
-pub(crate) mod selector_keys;
 pub mod sharing;
 mod takeover;
 

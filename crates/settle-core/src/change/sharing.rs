@@ -6,10 +6,8 @@
 use serde_json::{Value, json};
 
 use super::managed_fields::ManagedFields;
-use crate::{GroupKind, Json, field_set, kinds, ownership};
+use crate::{GroupKind, Json, field_set, kinds, owner_label::SHARED_ANNOTATION, ownership};
 
-/// The annotation on an object that someone else has made.
-pub const SHARED_ANNOTATION: &str = "kubesettle.dev/shared";
 /// The version of the annotation's value that this release writes.
 const FORMAT: u64 = 1;
 

@@ -3,44 +3,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
-
 use super::neighbour::Neighbour;
-use crate::{GroupKind, Json, ObjectId, kinds};
 
 /// The live objects, indexed by what they belong to.
 pub(super) struct Graph<'a> {
     by_uid: HashMap<&'a str, &'a Neighbour>,
     /// The objects that name each UID as an owner.
     dependents: HashMap<&'a str, Vec<&'a Neighbour>>,
-}
-
-/// What a Namespace or a CRD holds.
-#[derive(Debug, Clone)]
-pub(super) enum Contents {
-    Namespace(String),
-    Kind(GroupKind),
-    /// A CRD's metadata names only its API group, so it is taken to hold every kind of that group.
-    Group(String),
-}
-
-impl Contents {
-    pub(super) fn of(object: &Value) -> Option<Self> {
-        match GroupKind::of(object).pair() {
-            kinds::NAMESPACE => Some(Self::Namespace(object.name().into())),
-            kinds::CRD if object["spec"].is_object() => Some(Self::Kind(kinds::defined_by(object))),
-            kinds::CRD => Some(Self::Group(object.name().split_once('.')?.1.into())),
-            _ => None,
-        }
-    }
-
-    pub(super) fn include(&self, id: &ObjectId) -> bool {
-        match self {
-            Self::Namespace(name) => id.namespace == *name,
-            Self::Kind(kind) => id.kind == *kind,
-            Self::Group(group) => id.kind.group == *group,
-        }
-    }
 }
 
 impl<'a> Graph<'a> {

@@ -8,14 +8,15 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    cascade::{Contents, Graph},
+    cascade::Graph,
+    contents::Contents,
     markers,
     neighbour::Neighbour,
     options::{InventoryAction, PruneOptions},
     references::Reference,
     rights::Grant,
 };
-use crate::{Json, ObjectId, change::sharing, kinds, ownership};
+use crate::{Json, ObjectId, change::sharing, keep, kinds, ownership};
 
 /// What to do about one member.
 #[derive(Debug, Clone, PartialEq)]
@@ -59,7 +60,7 @@ pub fn objection(live: &Value, options: &PruneOptions) -> Option<PruneDecision> 
     if !options.owner_label.is_on(live) || ownership::our_fields(live).is_none() {
         return keep("it is not in this set any more".into(), InventoryAction::Remove);
     }
-    if let Some(marker) = markers::keep_marker(live) {
+    if let Some(marker) = keep::marker(live) {
         return keep(format!("it is marked {marker}"), InventoryAction::MarkSpared);
     }
     if sharing::is_shared(live) {

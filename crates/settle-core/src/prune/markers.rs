@@ -1,4 +1,4 @@
-//! Reads what an object's metadata says about deleting it: whether it is to be kept, holds data, or is someone else's.
+//! Reads what an object's metadata says about deleting it: whether it holds data, or is someone else's.
 
 use serde_json::Value;
 
@@ -24,24 +24,6 @@ const DEPLOYMENT_TOOLS: [(&str, &str); 7] = [
     ("Terraform", "Terraform"),
     ("terraform", "Terraform"),
 ];
-
-/// Returns the annotation or label, as `key: value`, by which Helm, kapp, Flux, cli-utils or Argo CD would be
-/// told to keep this object.
-pub(crate) fn keep_marker(live: &Value) -> Option<String> {
-    const MARKERS: [(&str, &str); 6] = [
-        ("helm.sh/resource-policy", "keep"),
-        ("kapp.k14s.io/delete-strategy", "orphan"),
-        ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
-        ("cli-utils.sigs.k8s.io/on-remove", "keep"),
-        ("argocd.argoproj.io/sync-options", "Prune=false"),
-        ("argocd.argoproj.io/sync-options", "Delete=false"),
-    ];
-    let (key, value) = MARKERS.iter().find(|(key, value)| {
-        let given = live.annotation(key).or(live.label(key)).unwrap_or_default();
-        given.split(',').any(|option| option.trim() == *value)
-    })?;
-    Some(format!("{key}: {value}"))
-}
 
 /// Describes the data that would be lost with this object, unless it has none or is annotated as disposable.
 pub(super) fn data_in(live: &Value) -> Option<&'static str> {

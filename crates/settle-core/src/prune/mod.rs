@@ -4,6 +4,7 @@
 //! still needs it. For the last two it is given the member's [`Neighbour`]s, which are the live objects around it.
 
 mod cascade;
+mod contents;
 mod guard;
 mod markers;
 mod neighbour;
@@ -12,7 +13,6 @@ mod order;
 mod references;
 mod rights;
 
-pub(crate) use self::markers::keep_marker;
 pub use self::{
     guard::{Keep, PruneDecision, Ruling, decide, loss_from_recreating, objection},
     markers::DISPOSABLE,

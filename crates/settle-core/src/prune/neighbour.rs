@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    cascade::Contents,
+    contents::Contents,
     markers,
     options::PruneOptions,
     references::{self, Reference},
@@ -12,6 +12,7 @@ use super::{
 use crate::{
     GroupKind, Json, ObjectId,
     change::sharing,
+    keep,
     kinds::{self, RBAC},
     pod_spec,
 };
@@ -107,7 +108,7 @@ fn protection(live: &Value, id: &ObjectId, options: &PruneOptions) -> Option<Str
     if is_derived || id.kind.pair() == ("", "Endpoints") || options.temporary.contains(id) {
         return None;
     }
-    let marker = markers::keep_marker(live).map(|marker| format!("is marked {marker}"));
+    let marker = keep::marker(live).map(|marker| format!("is marked {marker}"));
     marker.or_else(|| Some(format!("belongs to {}", markers::other_owner(live, &options.owner_label)?)))
 }
 

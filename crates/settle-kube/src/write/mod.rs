@@ -8,10 +8,11 @@ use std::sync::Arc;
 use serde_json::Value;
 use settle_core::{
     Json,
-    change::{self, WriteDecision, WritePolicy, rewritten, sharing},
+    change::{self, WriteDecision, WritePolicy, sharing},
     chart,
     desired::Desired,
     event::Action,
+    rewritten,
 };
 use tokio::time::sleep;
 

@@ -5,7 +5,6 @@
 
 use serde_json::Value;
 
-use super::fields;
 use crate::{GroupKind, Json, kinds, ownership};
 
 /// The annotation on a Service that lists the keys of its manifest's selector, after [`VERSION`] and separated by commas.
@@ -22,13 +21,13 @@ pub(crate) fn record(manifest: &Value, body: &mut Value) {
 }
 
 /// Adds to the selector of `body` the keys that a controller has added in `live`. Returns true if there are any.
-pub(super) fn keep_added(body: &mut Value, live: &Value) -> bool {
+pub(crate) fn keep_added(body: &mut Value, live: &Value) -> bool {
     let Some(own_keys) =
         live.annotation(SELECTOR_KEYS_ANNOTATION).and_then(|record| record.strip_prefix(VERSION))
     else {
         return false;
     };
-    if ownership::other_manager("/spec/selector", body, live).is_some_and(fields::is_manual_tool) {
+    if ownership::other_manager("/spec/selector", body, live).is_some_and(ownership::is_manual_tool) {
         return false;
     }
     let Some(Value::Object(selector)) = body.pointer_mut("/spec/selector") else { return false };

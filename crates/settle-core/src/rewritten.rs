@@ -11,7 +11,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
 use sha2::Sha256;
 
-use crate::{GroupKind, Json, desired, kinds};
+use crate::{GroupKind, Json, kinds};
 
 pub const REWRITTEN_ANNOTATION: &str = "kubesettle.dev/rewritten";
 /// The version of the annotation's value that this release writes.
@@ -62,7 +62,7 @@ fn record_on(live: &Value) -> Value {
 /// Returns an HMAC, so that it cannot be tried against guessed values. For a ConfigMap, or without a key, the object's UID
 /// stands in.
 fn digest(name: &str, value: &Value, stored: &Value, key: Option<&[u8]>) -> String {
-    let key = key.filter(|_| desired::is_secret(stored));
+    let key = key.filter(|_| kinds::is_secret(stored));
     let text = json!([name, value, stored["data"][name]]).to_string();
     let mac = Hmac::<Sha256>::new_from_slice(key.unwrap_or(stored.uid().as_bytes()));
     mac.map(|mac| hex::encode(&mac.chain_update(text).finalize().into_bytes()[..16])).unwrap_or_default()
