@@ -33,6 +33,12 @@ fn applies_except_to_jobs(cluster: &Cluster) -> u64 {
     cluster.applies().saturating_sub(to_jobs)
 }
 
+/// Returns how many Jobs the set's inventory records as completed.
+fn recorded_completions(cluster: &Cluster) -> u64 {
+    let parent = cluster.get("configmap settle-set-addon");
+    parent["data"]["inventory.json"].as_str().unwrap().matches(r#""completed":"#).count() as u64
+}
+
 #[test]
 #[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn usage_comes_after_the_webhooks_of_its_addon() {
@@ -136,13 +142,17 @@ fn every_addon_applies_on_the_first_try_and_then_needs_no_write() {
         apply(flags).exits(0);
         let applies = applies_except_to_jobs(&cluster);
         assert!(applies > applies_at_start, "the API server must count the first run's applies");
+        let completions = recorded_completions(&cluster);
 
         let second = apply(if addon.ends_with("argo-cd") { "" } else { flags }).exits(0);
         let is_write = |event: &Value| event["event"] == "object" && event["action"] != "unchanged";
         let written: Vec<_> = second.events().into_iter().filter(is_write).collect();
         // A Job may have deleted itself before it was seen to finish.
         assert!(written.iter().all(|event| event["kind"] == "Job"), "{}: {written:?}", addon.display());
-        assert_eq!(applies_except_to_jobs(&cluster), applies, "{}", addon.display());
+        // Or this run may be the first to see a Job finish, and then writes that into the inventory.
+        let new_completions = recorded_completions(&cluster) - completions;
+        let new_applies = applies_except_to_jobs(&cluster) - applies;
+        assert!(new_applies <= new_completions, "{}: {new_applies} applies", addon.display());
 
         // On simulated nodes, only a rehearsal gets its usage past its webhooks.
         cluster.kubectl("delete mutatingwebhookconfigurations,validatingwebhookconfigurations --all");
