@@ -3,7 +3,10 @@
 //! Comparing values would mistake defaults, canonical quantities and admission mutations for drift. Ownership
 //! does not: whoever changes or removes a field takes it out of our field set, and nothing else does.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use serde_json::Value;
 
@@ -34,6 +37,18 @@ pub fn our_fields(live: &Value) -> Option<Cow<'_, Value>> {
         Value::String(packed) => Cow::Owned(serde_json::from_str(packed).unwrap_or_default()),
         fields => Cow::Borrowed(fields),
     })
+}
+
+/// Returns a hash of the set of fields that Settle owns. It changes whenever someone else changes or removes one of them,
+/// and is the same before and after [`pack`].
+pub fn fingerprint(live: &Value) -> u64 {
+    let hash = |text: &str| BuildHasherDefault::<DefaultHasher>::default().hash_one(text);
+    let entry = live["metadata"]["managedFields"].items().iter().find(|entry| is_ours(entry));
+    match entry.map(|entry| &entry["fieldsV1"]) {
+        Some(Value::String(packed)) => hash(packed),
+        Some(fields) => hash(&fields.to_string()),
+        None => 0,
+    }
 }
 
 /// Shrinks the `managedFields` of an object that is kept in memory, where they would take more room than all

@@ -20,6 +20,7 @@ mod diagnosis;
 mod differential;
 mod download;
 mod dry_run;
+mod edits;
 mod existing;
 mod forget;
 mod generated;

@@ -1,7 +1,9 @@
 //! Compares an object's manifest with the cache, and decides whether it needs a request.
 
 use serde_json::Value;
-use settle_core::{Json, admission, desired::Desired, event::Action, kinds, plan::StepId, pod_spec};
+use settle_core::{
+    Json, admission, desired::Desired, event::Action, kinds, ownership, plan::StepId, pod_spec,
+};
 use settle_kube::{Lookup, cache::SyncState, write::WriteMode};
 
 use super::{
@@ -55,6 +57,7 @@ fn compare_with_live(
             reason: String::new(),
             uid: live.uid().into(),
             digest: desired.digest().into(),
+            owned_fields: ownership::fingerprint(live),
             old_status: None,
         });
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use settle_core::{
     GroupKind, Json, admission,
     desired::DIGEST_ANNOTATION,
-    kinds,
+    kinds, ownership,
     plan::StepId,
     pod_spec,
     verdict::{State, Verdict},
@@ -47,6 +47,10 @@ pub(super) fn observe(
         Some(reason) if objects.options.mode.writes() => return ObjectEvent::Undone(reason),
         Some(_) => return ObjectEvent::MayHaveDrifted,
         None => {}
+    }
+    let is_edited = |live: &Value| ownership::fingerprint(live) != applied.owned_fields;
+    if objects.must_be_ready(step) && object.live(&evaluator.view).is_some_and(is_edited) {
+        return ObjectEvent::MayHaveDrifted;
     }
     if !verdict.state.passes() {
         return ObjectEvent::Evaluated(verdict);
@@ -132,6 +136,9 @@ fn refine(
         } else {
             Verdict::unverified(format!("its status is from before this change: {}", verdict.reason))
         };
+    }
+    if let Some(adjustment) = &applied.adjustment {
+        return Verdict::unverified(format!("{adjustment}: {}", verdict.reason));
     }
     // A pod that is a chart's hook must run to its end, as a Job must.
     let is_hook_pod = manifest.hook.is_some() && manifest.id.kind.pair() == kinds::POD;

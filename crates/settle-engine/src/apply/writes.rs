@@ -7,9 +7,9 @@ use std::{
 
 use settle_core::{
     GroupKind, Json, ObjectId, admission,
-    change::WritePolicy,
+    change::{self, WritePolicy},
     event::{Action, Reporter},
-    kinds,
+    kinds, ownership,
     plan::StepId,
     pod_spec, simulated_nodes,
 };
@@ -23,7 +23,7 @@ use tokio::time::Instant;
 use super::{
     config::ConfigTracker,
     objects::PlannedObjects,
-    state::{InCluster, ObjectEvent, Reason, Refusal, Request},
+    state::{Difference, InCluster, ObjectEvent, Reason, Refusal, Request},
     warnings::Warnings,
     webhook_check::served_by_simulated_pod,
 };
@@ -159,9 +159,15 @@ impl WriteQueue {
         };
         if mode == WriteMode::Inspect && outcome.action != Action::Unchanged {
             let live = outcome.before.unwrap_or_default();
-            return Some(ObjectEvent::Differs {
+            let difference = Difference {
                 resource_version: live["metadata"]["resourceVersion"].clone(),
-            });
+                owned_fields: ownership::fingerprint(&live),
+                interference: change::interference(&outcome.after, &live),
+            };
+            if !live.is_null() {
+                view.stores.record_write(object.watched.as_ref()?.store, live, view.environment.now);
+            }
+            return Some(ObjectEvent::Differs(difference));
         }
 
         let Outcome { action, reason, before, after, warnings, .. } = outcome;
@@ -188,11 +194,12 @@ impl WriteQueue {
         let action =
             if objects.options.created_early.contains(&object.id) { Action::Created } else { action };
         let uid = after.uid().to_owned();
+        let owned_fields = ownership::fingerprint(&after);
         view.stores.record_write(object.watched.as_ref()?.store, after, view.environment.now);
         if let Some(before) = before {
             configs.remember_before(&object.id, before);
         }
-        Some(ObjectEvent::InCluster(InCluster { action, reason, uid, digest, old_status }))
+        Some(ObjectEvent::InCluster(InCluster { action, reason, uid, digest, owned_fields, old_status }))
     }
 
     /// Makes any refusal of a resource worth a retry if this run has only just changed the resource's CRD.

@@ -20,5 +20,7 @@ mod types;
 
 pub(super) use self::{
     step::next_state,
-    types::{Applied, Effect, Facts, InCluster, ObjectEvent, ObjectState, Reason, Refusal, Request},
+    types::{
+        Applied, Difference, Effect, Facts, InCluster, ObjectEvent, ObjectState, Reason, Refusal, Request,
+    },
 };

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use settle_core::{
+    change::{IGNORE_ANNOTATION, Interference},
     event::Action,
     plan::Gate,
     verdict::{State, Verdict},
 };
 
-use super::types::{Applied, Attempt, Effect, Facts, InCluster, ObjectEvent, ObjectState, Reason, Refusal};
+use super::types::{
+    Applied, Attempt, Difference, Effect, Facts, InCluster, ObjectEvent, ObjectState, Reason, Refusal,
+};
 use crate::pacing::retry_pause;
 
 /// How long a missing kind or other prerequisite is waited for, once nothing in the input is still starting.
@@ -40,7 +43,11 @@ pub(crate) fn next_state(state: ObjectState, event: ObjectEvent, facts: &Facts) 
         }
         (Comparing(attempt), Event::NeedsRequest(request)) => (Writing(attempt), vec![Effect::Send(request)]),
         (Comparing(_), Event::CompletedEarlier { digest }) => completed_earlier(digest, facts),
-        (Writing(attempt), Event::Differs { resource_version }) => {
+        (
+            Writing(Attempt { is_after_edit: true, earlier: Some(applied), .. }),
+            Event::Differs(difference),
+        ) if facts.may_write => edited(applied, difference),
+        (Writing(attempt), Event::Differs(Difference { resource_version, .. })) => {
             compare(Attempt { differs_at: Some(resource_version), ..attempt })
         }
         (Comparing(attempt) | Writing(attempt), Event::Refused(refusal, reason)) => {
@@ -70,7 +77,7 @@ pub(crate) fn next_state(state: ObjectState, event: ObjectEvent, facts: &Facts) 
             compare(Attempt { earlier: Some(applied), ..Attempt::default() })
         }
         (ObjectState::Applied { applied, .. }, Event::MayHaveDrifted) => {
-            compare(Attempt { earlier: Some(applied), ..Attempt::default() })
+            compare(Attempt { earlier: Some(applied), is_after_edit: true, ..Attempt::default() })
         }
 
         (state, Event::Retired) => (Finished(state.last_applied().cloned()), Vec::new()),
@@ -124,10 +131,32 @@ fn back_off(mut attempt: Attempt, refusal: Refusal, reason: Reason, facts: &Fact
     }
 }
 
+/// Fails an object that someone else has overwritten. Writing it again could undo a repair that was made in a hurry, or
+/// start a fight with another tool, so that choice is left to whoever starts the next run.
+fn edited(mut applied: Applied, difference: Difference) -> Transition {
+    match difference.interference {
+        Some(Interference::Overwritten(text)) => {
+            let hint = format!(
+                "run this again to undo the change, or leave the field to others with {IGNORE_ANNOTATION}"
+            );
+            return fail(Reason { text, hint: Some(hint) });
+        }
+        Some(Interference::Adjusted(text)) => applied.adjustment = Some(text),
+        None => applied.adjustment = None,
+    }
+    applied.owned_fields = difference.owned_fields;
+    (ObjectState::Applied { applied, is_ready: false }, vec![Effect::Revisit])
+}
+
 fn in_cluster(earlier: Option<Applied>, outcome: InCluster, facts: &Facts) -> Transition {
-    let mut applied = Applied { uid: outcome.uid, digest: outcome.digest, ..earlier.unwrap_or_default() };
-    // An object that has been ready is written again only to bring the digests of its config up to date.
-    let is_first = applied.ready_at.is_none();
+    let is_first = earlier.is_none();
+    let mut applied = Applied {
+        uid: outcome.uid,
+        digest: outcome.digest,
+        owned_fields: outcome.owned_fields,
+        adjustment: None,
+        ..earlier.unwrap_or_default()
+    };
     let is_unchanged = outcome.action == Action::Unchanged;
     if !is_unchanged {
         applied.written_at = Some(facts.now);
@@ -137,7 +166,8 @@ fn in_cluster(earlier: Option<Applied>, outcome: InCluster, facts: &Facts) -> Tr
     }
 
     let mut effects = Vec::new();
-    if facts.may_write && (is_first || !outcome.reason.is_empty()) {
+    // A later write is news only if it has a reason, such as a restart. Otherwise it only brings digests up to date.
+    if facts.may_write && (is_first || (!is_unchanged && !outcome.reason.is_empty())) {
         effects.push(Effect::ReportAction(outcome.action, outcome.reason));
     }
     if is_first {

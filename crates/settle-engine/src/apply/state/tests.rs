@@ -70,6 +70,7 @@ fn in_cluster(action: Action, reason: &str) -> Event {
         reason: reason.into(),
         uid: "1".into(),
         digest: "d".into(),
+        owned_fields: 0,
         old_status: None,
     })
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use settle_core::{config_digest::ConfigDigests, event::Action, plan::Gate, verdict::Verdict};
+use settle_core::{
+    change::Interference, config_digest::ConfigDigests, event::Action, plan::Gate, verdict::Verdict,
+};
 use settle_kube::write::WriteMode;
 use tokio::time::Instant;
 
@@ -34,6 +36,8 @@ pub(crate) enum ObjectState {
 pub(crate) struct Attempt {
     /// How it was applied earlier in this run, if it is now being applied again.
     pub(super) earlier: Option<Applied>,
+    /// It is being compared only because someone else has changed it.
+    pub(super) is_after_edit: bool,
     /// How often the server has refused it.
     pub(super) refusals: u32,
     /// When the server first refused it for a reason other than a missing prerequisite or a webhook that is down.
@@ -51,6 +55,10 @@ pub(crate) struct Applied {
     pub(crate) uid: String,
     /// The digest of the manifest that was applied.
     pub(crate) digest: String,
+    /// The fingerprint of the fields that Settle owned when the object was last found to match its manifest.
+    pub(crate) owned_fields: u64,
+    /// How an operator has adjusted its spec since it was applied, if one has.
+    pub(crate) adjustment: Option<String>,
     /// When this run last wrote it. This is `None` if it needed no write.
     pub(crate) written_at: Option<Instant>,
     /// When its verdict first passed.
@@ -79,7 +87,7 @@ pub(crate) enum ObjectEvent {
     /// It must be written, or read in full to find out whether it must.
     NeedsRequest(Request),
     /// Reading it in full showed that it needs a write.
-    Differs { resource_version: Value },
+    Differs(Difference),
     /// The server refused a request for it, and may accept a later one.
     Refused(Refusal, Reason),
     /// It can never be applied.
@@ -117,6 +125,16 @@ pub(crate) struct Request {
     pub(crate) config: Option<ConfigDigests>,
 }
 
+/// What reading an object in full has shown, if it needs a write.
+#[derive(Debug)]
+pub(crate) struct Difference {
+    pub(crate) resource_version: Value,
+    /// See [`Applied::owned_fields`].
+    pub(crate) owned_fields: u64,
+    /// What others have done to the fields that the manifest sets, unless that is harmless.
+    pub(crate) interference: Option<Interference>,
+}
+
 /// Says for how long a refused request is worth repeating.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Refusal {
@@ -136,6 +154,8 @@ pub(crate) struct InCluster {
     pub(crate) reason: String,
     pub(crate) uid: String,
     pub(crate) digest: String,
+    /// See [`Applied::owned_fields`].
+    pub(crate) owned_fields: u64,
     /// See [`Applied::old_status`].
     pub(crate) old_status: Option<Value>,
 }

@@ -1,0 +1,53 @@
+//! What a run does when someone else changes or removes its objects while it waits.
+
+use settle_testbed::{Cluster, Running, manifests::*};
+
+use crate::SETTLE;
+
+/// Starts to apply `objects` beside a Deployment that is held until its gate opens.
+fn held_apply(cluster: &Cluster, name: &str, objects: &str) -> Running {
+    cluster.write("in.yaml", deployment(name, &gate(name)) + objects);
+    let mut run = cluster.start("apply -f in.yaml -v");
+    run.until_it_says("0 of 1 pods ready");
+    run
+}
+
+#[test]
+fn a_release_that_was_replaced_by_hand_fails_the_run_and_is_left_as_it_is() {
+    let cluster = Cluster::shared(SETTLE, "replaced-by-hand");
+    let run = held_apply(&cluster, "by-hand", "");
+    cluster.kubectl("set image deployment/by-hand main=example.test/old:1");
+    run.finish().exits(1).says("kubectl-set changed spec.template.spec.containers[0].image during the run");
+    let template = &cluster.get("deployment by-hand")["spec"]["template"];
+    assert_eq!(template["spec"]["containers"][0]["image"], "example.test/old:1");
+}
+
+#[test]
+fn an_edit_to_an_object_that_was_already_ready_counts_too() {
+    let cluster = Cluster::shared(SETTLE, "edited-secret");
+    let mut run = held_apply(&cluster, "edited-secret", &secret("s", "pin: right"));
+    run.until_it_says("secret/s");
+    cluster.kubectl(r#"patch secret s --field-manager gitops -p {"stringData":{"pin":"wrong"}}"#);
+    run.finish().exits(1).says("gitops changed data.pin").never_says("wrong").never_says("d3Jvbmc");
+}
+
+#[test]
+fn additions_ignored_fields_and_an_operators_own_spelling_do_not_fail_the_run() {
+    let cluster = Cluster::shared(SETTLE, "harmless-edits");
+    cluster.put(&widget_crd("edits.test", "Namespaced", ""));
+    cluster.kubectl("wait --for condition=Established crd/widgets.edits.test");
+    let objects = config_map("c, annotations: {kubesettle.dev/ignore-fields: data.a}", "a: one")
+        + &widget("edits.test", "w", "every: 1h, verbose: false");
+    let mut run = held_apply(&cluster, "harmless", &objects);
+    run.until_it_says("configmap/c");
+    run.until_it_says("widget/w");
+    cluster.kubectl(r#"patch configmap c -p {"data":{"a":"two","b":"new"}}"#);
+    let respelt = r#"{"spec":{"every":"1h0m0s","verbose":null},"status":{"phase":"Ready"}}"#;
+    cluster
+        .kubectl(&format!("patch widgets.edits.test w --field-manager operator --type merge -p {respelt}"));
+    run.until_it_says("operator changed spec.every during the run");
+    cluster.open_gate("harmless");
+    run.finish().exits(0).says("3 created");
+    assert_eq!(cluster.get("configmap c")["data"]["a"], "two");
+    assert_eq!(cluster.get("widgets.edits.test w")["spec"]["every"], "1h0m0s");
+}

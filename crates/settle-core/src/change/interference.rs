@@ -1,0 +1,80 @@
+//! Decides what it means for a run that someone else has changed an object which the run has already applied.
+
+use serde_json::Value;
+
+use super::fields;
+use crate::{GroupKind, kinds, ownership, pointer};
+
+/// A change by someone else to a field that the manifest sets. The text names the field, and never its value.
+#[derive(Debug, PartialEq)]
+pub enum Interference {
+    /// A controller has changed a custom resource. Many operators store the spec in a spelling of their own, such as
+    /// `1h0m0s` for `1h`, so it may well still mean what the manifest says.
+    Adjusted(String),
+    /// The object is no longer what the manifest says.
+    Overwritten(String),
+}
+
+/// Returns the worst of the ways in which `live` has stopped being what `body` says, if there is any.
+pub fn interference(body: &Value, live: &Value) -> Option<Interference> {
+    let is_custom = !kinds::is_built_in(&GroupKind::of(body));
+    let mut adjusted = None;
+    for at in ownership::lost(body, live) {
+        let Some(ours) = body.pointer(&at) else { continue };
+        let theirs = pointer::live_value(&at, body, live).unwrap_or(&Value::Null);
+        let manager = ownership::other_manager(&at, body, live);
+        let is_by_hand = manager.is_some_and(ownership::is_manual_tool);
+        let is_filled_in = !is_by_hand && (ours == "" || ours.as_array().is_some_and(Vec::is_empty));
+        if is_filled_in || ownership::resembles(ours, theirs) {
+            continue;
+        }
+        let path = fields::path(&at);
+        let what = match manager {
+            Some(manager) => format!("{manager} changed {path} during the run"),
+            None => format!("someone else removed {path} during the run"),
+        };
+        if is_by_hand || !is_custom {
+            return Some(Interference::Overwritten(what));
+        }
+        adjusted.get_or_insert(what);
+    }
+    adjusted.map(Interference::Adjusted)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{Interference::*, *};
+
+    /// Returns the interference once `manager` has taken `spec.field` from Settle, and has changed it.
+    fn after_edit(api_version: &str, manager: &str, from: Value, to: Value) -> Option<Interference> {
+        let body = json!({"apiVersion": api_version, "kind": "Thing", "spec": {"field": from, "other": 1}});
+        let mut managed =
+            vec![json!({"manager": "settle", "operation": "Apply", "fieldsV1": {"f:spec": {"f:other": {}}}})];
+        let mut live = json!({"spec": {"other": 1}});
+        if !to.is_null() {
+            managed.push(json!({"manager": manager, "fieldsV1": {"f:spec": {"f:field": {}}}}));
+            live["spec"]["field"] = to;
+        }
+        live["metadata"] = json!({"managedFields": managed});
+        interference(&body, &live)
+    }
+
+    #[test]
+    fn only_an_operator_may_respell_its_resource() {
+        let edit = |api_version, manager| after_edit(api_version, manager, json!("1h"), json!("60m"));
+        let changed_by = |manager| format!("{manager} changed spec.field during the run");
+        assert_eq!(edit("a.test/v1", "operator"), Some(Adjusted(changed_by("operator"))));
+        assert_eq!(edit("a.test/v1", "kubectl-edit"), Some(Overwritten(changed_by("kubectl-edit"))));
+        assert_eq!(edit("apps/v1", "gitops"), Some(Overwritten(changed_by("gitops"))));
+    }
+
+    #[test]
+    fn a_dropped_zero_and_a_filled_in_blank_change_nothing() {
+        assert_eq!(after_edit("apps/v1", "", json!(false), Value::Null), None);
+        assert_eq!(after_edit("v1", "injector", json!(""), json!("pem")), None);
+        assert!(matches!(after_edit("apps/v1", "", json!(true), Value::Null), Some(Overwritten(_))));
+        assert!(matches!(after_edit("v1", "kubectl-edit", json!(""), json!("x")), Some(Overwritten(_))));
+    }
+}
