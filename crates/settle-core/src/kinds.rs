@@ -20,6 +20,7 @@ pub const DEPLOYMENT: (&str, &str) = ("apps", "Deployment");
 pub const REPLICA_SET: (&str, &str) = ("apps", "ReplicaSet");
 pub const STATEFUL_SET: (&str, &str) = ("apps", "StatefulSet");
 pub const DAEMON_SET: (&str, &str) = ("apps", "DaemonSet");
+pub const LEASE: (&str, &str) = ("coordination.k8s.io", "Lease");
 pub const JOB: (&str, &str) = ("batch", "Job");
 /// The API group of webhook configurations and admission policies.
 pub const ADMISSION: &str = "admissionregistration.k8s.io";

@@ -5,11 +5,13 @@ use std::{
     ops::Deref,
     path::{Path, PathBuf},
     sync::{Mutex, OnceLock},
+    time::Duration,
 };
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{Running, Sandbox, eventually, images, images::Image, manifests, tools};
+use crate::{Running, Sandbox, eventually, images, images::Image, manifests, run::send_signal, tools};
 
 /// A [`Sandbox`] whose kubeconfig leads to a running local cluster.
 pub struct Cluster {
@@ -93,6 +95,14 @@ impl Cluster {
         let id = id.trim_start_matches("containerd://");
         let socket = self.node_file("run/containerd/containerd.sock");
         self.shell(&format!("ctr -a {} -n k8s.io tasks kill --signal KILL {id}", socket.display()));
+    }
+
+    /// Sends a signal, such as `STOP`, to the kubelet of a [`Cluster::with_own_kubelet`].
+    pub fn signal_kubelet(&self, signal: &str) {
+        let is_kubelet = |pid: &String| {
+            std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "kubelet\n")
+        };
+        send_signal(signal, &self.processes(Self::NAME).into_iter().find(is_kubelet).unwrap());
     }
 
     /// Removes the CNI configuration from the node of a [`Cluster::with_own_kubelet`], and waits until the
@@ -179,8 +189,9 @@ impl Cluster {
         self.kubectl(&format!("rollout status deployment/{name} --timeout 2m"));
     }
 
-    /// Creates or updates a Node that has no kubelet, and sets its Ready condition.
+    /// Creates or updates a Node that has no kubelet, and sets its Ready condition. Its lease lasts an hour.
     pub fn set_node(&self, name: &str, is_ready: bool) {
+        self.renew_node_lease(name, Duration::ZERO, 3600);
         self.put(&manifests::object("v1", "Node", name, ""));
         let (status, message) =
             if is_ready { ("True", "") } else { ("False", "the network plugin is not ready") };
@@ -188,6 +199,18 @@ impl Cluster {
             &format!("node {name}"),
             &json!({"conditions": [{"type": "Ready", "status": status, "message": message}]}),
         );
+    }
+
+    /// Writes the lease of a node as a kubelet would have done `ago`.
+    pub fn renew_node_lease(&self, name: &str, ago: Duration, seconds: u32) {
+        let spec =
+            format!("spec: {{renewTime: '{:.6}', leaseDurationSeconds: {seconds}}}", Timestamp::now() - ago);
+        self.put(&manifests::object(
+            "coordination.k8s.io/v1",
+            "Lease",
+            &format!("{name}, namespace: kube-node-lease"),
+            &spec,
+        ));
     }
 
     /// Writes the kubeconfig `name`, which has this token in place of the administrator's certificate.

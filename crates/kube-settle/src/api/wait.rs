@@ -113,7 +113,7 @@ async fn check_targets(
         }
         cluster = Some(ClusterRequirements {
             needs_a_node: cluster.is_none(),
-            ..request.readiness.whole_cluster(None)
+            ..request.readiness.whole_cluster()
         });
     }
 

@@ -323,6 +323,9 @@ pub(super) struct ReadinessArgs {
     /// Everything must be ready for this long without a break [default: 5s for a cluster, 0 for objects]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(super) stable_for: Option<Duration>,
+    /// A new container without a readiness probe must stay up for this long; 0 turns it off [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(super) min_uptime: Option<Duration>,
     /// At least this many nodes must be ready
     #[arg(long, value_name = "N")]
     pub(super) nodes: Option<usize>,

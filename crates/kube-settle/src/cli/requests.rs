@@ -88,6 +88,7 @@ pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
 pub(super) fn readiness(args: &ReadinessArgs) -> Readiness {
     Readiness {
         stable_for: args.stable_for,
+        min_uptime: args.min_uptime,
         nodes: args.nodes,
         control_planes: args.control_planes,
         api_servers: args.api_servers,

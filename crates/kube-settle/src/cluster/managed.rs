@@ -12,7 +12,7 @@ use settle_core::{
     event::Reporter,
     inventory::Set,
 };
-use settle_engine::{Confirmation, DEFAULT_TIMEOUT, Deadline, Engine, RunOptions};
+use settle_engine::{ClusterRequirements, Confirmation, DEFAULT_TIMEOUT, Deadline, Engine, RunOptions};
 use settle_io::tools::Toolbox;
 use settle_kube::{Client, KubeconfigOptions};
 use settle_providers::{Approval, ClusterDir, Provider, ProviderContext, Reconciler, aks};
@@ -132,7 +132,11 @@ impl<'a> ManagedCluster<'a> {
         Ok(RunOptions {
             bundle,
             set: Some(self.set()),
-            cluster: may_see_cluster.then(|| readiness.whole_cluster(self.provider.min_nodes())),
+            cluster: may_see_cluster.then(|| ClusterRequirements {
+                provided_nodes: self.provider.min_nodes(),
+                tolerates_lost_nodes: true,
+                ..readiness.whole_cluster()
+            }),
             policy: readiness.policy(Some(self.file))?,
             has_simulated_nodes: self.provider.has_simulated_nodes(),
             ..RunOptions::default()

@@ -11,6 +11,8 @@ use settle_engine::{ClusterRequirements, ReadinessPolicy, Waiver};
 pub struct Readiness {
     /// How long everything must be ready without a break.
     pub stable_for: Option<Duration>,
+    /// How long a new container without a readiness probe must stay up. The default is five seconds.
+    pub min_uptime: Option<Duration>,
     /// At least this many nodes must be ready.
     pub nodes: Option<usize>,
     /// At least this many control-plane nodes must be ready.
@@ -43,6 +45,7 @@ impl Readiness {
         }
         Ok(ReadinessPolicy {
             stable_for: self.stable_for.or(file.and_then(|file| file.stable_for)),
+            min_uptime: self.min_uptime.or(file.and_then(|file| file.min_uptime)),
             strict: self.strict,
             rules: if self.no_rule_pack { rules.without_pack() } else { rules },
             waivers: self.waive.iter().map(|text| parse_waiver(text)).collect::<Result<_>>()?,
@@ -64,11 +67,9 @@ impl Readiness {
         })
     }
 
-    /// Returns what a whole cluster must have, including `kube-system`. `provider_nodes` is the number of nodes that its
-    /// file asks for.
-    pub(crate) fn whole_cluster(&self, provider_nodes: Option<usize>) -> ClusterRequirements {
-        let counts = self.required_counts().unwrap_or_default();
-        ClusterRequirements { nodes: counts.nodes.or(provider_nodes), system_workloads: true, ..counts }
+    /// Returns what a whole cluster must have, including `kube-system`.
+    pub(crate) fn whole_cluster(&self) -> ClusterRequirements {
+        ClusterRequirements { system_workloads: true, ..self.required_counts().unwrap_or_default() }
     }
 }
 

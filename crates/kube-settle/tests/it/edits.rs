@@ -51,3 +51,21 @@ fn additions_ignored_fields_and_an_operators_own_spelling_do_not_fail_the_run() 
     assert_eq!(cluster.get("configmap c")["data"]["a"], "two");
     assert_eq!(cluster.get("widgets.edits.test w")["spec"]["every"], "1h0m0s");
 }
+
+#[test]
+fn nothing_is_ready_in_a_namespace_that_is_being_deleted() {
+    let cluster = Cluster::shared(SETTLE, "going");
+    cluster.write("in.yaml", object("v1", "Namespace", "going", "") + &config_map("c", ""));
+    cluster.settle("apply -f in.yaml --name app").exits(0);
+    let old = cluster.get("namespace going")["metadata"]["uid"].take();
+    cluster.put(&config_map("held, finalizers: [example.test/hold]", ""));
+    cluster.kubectl("delete namespace going --wait=false");
+
+    cluster.settle("status cm/held").exits(3).says("its namespace is being deleted");
+    let mut apply = cluster.start("apply -f in.yaml --name app");
+    apply.until_it_says("waiting for the namespace going, which is being deleted");
+    cluster.kubectl(r#"patch configmap held --type merge -p {"metadata":{"finalizers":null}}"#);
+    apply.finish().exits(0).says("2 created");
+    assert_ne!(cluster.get("namespace going")["metadata"]["uid"], old);
+    assert!(cluster.has("configmap c"));
+}

@@ -14,6 +14,8 @@ pub struct ClusterFile {
     pub spec: Spec,
     /// How long everything must stay ready, as `spec.ready.stableFor` says.
     pub stable_for: Option<Duration>,
+    /// How long a container without a readiness probe must stay up, as `spec.ready.minUptime` says.
+    pub min_uptime: Option<Duration>,
     /// The compiled rules of `spec.ready.rules`, followed by the pack.
     pub rules: Rules,
     /// The file as JSON, with its variables filled in.

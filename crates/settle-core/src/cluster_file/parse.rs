@@ -46,11 +46,11 @@ impl ClusterFile {
         let resource: Resource = yaml::deserialize(&document)?;
         let Resource { metadata, spec, .. } = resource;
         let rules = Rules::compile(&spec.ready.rules, &document.lines, "/spec/ready/rules")?;
-        let stable_for = spec.ready.stable_for;
         let cluster = Self {
             name: metadata.name,
+            stable_for: spec.ready.stable_for,
+            min_uptime: spec.ready.min_uptime,
             spec,
-            stable_for,
             rules,
             document: document.value,
             variables: Vec::new(),

@@ -80,6 +80,11 @@ pub(super) struct Ready {
     #[serde(deserialize_with = "duration")]
     #[schemars(with = "Option<Value>")]
     pub(super) stable_for: Option<Duration>,
+    /// How long a new container without a readiness probe must stay up before it counts. The default is `5s`, and `0`
+    /// turns this off.
+    #[serde(deserialize_with = "duration")]
+    #[schemars(with = "Option<Value>")]
+    pub(super) min_uptime: Option<Duration>,
     /// Your own readiness rules, which come before Settle's. The first that answers for an object decides.
     #[serde(deserialize_with = "or_default")]
     pub(super) rules: Vec<RuleSpec>,

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{context::Context, policies, state::Verdict, status::explain, workloads};
-use crate::{GroupKind, Json, kinds};
+use super::{context::Context, policies, state::Verdict, status::explain, storage, workloads};
+use crate::{GroupKind, Json, kinds, nodes};
 
 /// How long a new policy binding stays pending. API servers reload admission policies once a second, and no
 /// status shows that they have.
 const POLICY_RELOAD: Duration = Duration::from_millis(1500);
+/// The type of a Secret that a controller fills in with a token.
+const SERVICE_ACCOUNT_TOKEN: &str = "kubernetes.io/service-account-token";
 
 /// Returns the verdict on an object of a built-in kind. A kind that has no rule here is ready as soon as it exists.
 pub(super) fn evaluate(kind: &GroupKind, object: &Value, context: &Context) -> Verdict {
@@ -20,10 +22,13 @@ pub(super) fn evaluate(kind: &GroupKind, object: &Value, context: &Context) -> V
         ("apps", "ReplicaSet") | ("", "ReplicationController") => workloads::replica_set(object),
         kinds::JOB => workloads::job(object),
         ("", "Pod") => workloads::pod(object),
-        ("", "Node") => by_condition(object, "Ready", "ready"),
+        kinds::NODE => node(object),
         ("", "Service") if object["spec"]["type"] == "LoadBalancer" => load_balancer(object),
-        ("", "PersistentVolumeClaim") => claim(object, context),
-        ("", "PersistentVolume") => volume(object),
+        ("", "PersistentVolumeClaim") => storage::claim(object, context),
+        ("", "PersistentVolume") => storage::volume(object),
+        kinds::SECRET if object["type"] == SERVICE_ACCOUNT_TOKEN && object["data"]["token"].is_null() => {
+            Verdict::pending("its token has not been issued yet")
+        }
         kinds::CRD => crd(object),
         kinds::API_SERVICE => by_condition(object, "Available", "available"),
         kinds::NAMESPACE if object["status"]["phase"] == "Terminating" => {
@@ -37,12 +42,12 @@ pub(super) fn evaluate(kind: &GroupKind, object: &Value, context: &Context) -> V
         ("certificates.k8s.io", "CertificateSigningRequest" | "PodCertificateRequest") => {
             signing_request(object)
         }
-        ("storage.k8s.io", "VolumeAttachment") => volume_attachment(object),
+        ("storage.k8s.io", "VolumeAttachment") => storage::volume_attachment(object),
         ("resource.k8s.io", "ResourceClaim") => resource_claim(object),
         ("autoscaling", "HorizontalPodAutoscaler") => policies::autoscaler(object),
         ("policy", "PodDisruptionBudget") => policies::disruption_budget(object),
         ("", "ResourceQuota") => policies::quota(object),
-        ("flowcontrol.apiserver.k8s.io", "FlowSchema") => policies::flow_schema(object),
+        ("flowcontrol.apiserver.k8s.io", "FlowSchema") => policies::flow_schema(object, context),
         (kinds::ADMISSION, "ValidatingAdmissionPolicy") => policies::admission(object, context),
         (kinds::ADMISSION, name) if name.ends_with("PolicyBinding") => match context.age {
             Some(age) if age < POLICY_RELOAD => Verdict::pending("API servers are loading it"),
@@ -58,6 +63,15 @@ fn by_condition(object: &Value, name: &str, when_true: &str) -> Verdict {
         Some(condition) if condition["status"] == "True" => Verdict::ready(when_true),
         Some(condition) => Verdict::pending(explain(condition)),
         None => Verdict::pending(format!("not {when_true} yet")),
+    }
+}
+
+/// A Node is ready once it says so and can take pods.
+fn node(object: &Value) -> Verdict {
+    let verdict = by_condition(object, "Ready", "ready");
+    match nodes::why_it_takes_no_pods(object) {
+        Some(reason) if verdict.state.passes() => Verdict::pending(reason),
+        _ => verdict,
     }
 }
 
@@ -108,41 +122,10 @@ fn signing_request(object: &Value) -> Verdict {
     }
 }
 
-fn volume_attachment(object: &Value) -> Verdict {
-    match object["status"]["attachError"]["message"].as_str() {
-        _ if object["status"]["attached"] == true => Verdict::ready("attached"),
-        Some(error) => Verdict::pending(format!("not attached: {error}")),
-        None => Verdict::pending("not attached yet"),
-    }
-}
-
 /// A ResourceClaim is always ready, since it is allocated only when a pod uses it.
 fn resource_claim(object: &Value) -> Verdict {
     match object["status"]["allocation"] {
         Value::Null => Verdict::ready("unused; it is allocated when a pod first uses it"),
         _ => Verdict::ready("allocated"),
-    }
-}
-
-/// A PersistentVolumeClaim is ready once it is bound, or if it is only waiting for a first pod to use it.
-fn claim(object: &Value, context: &Context) -> Verdict {
-    match object["status"]["phase"].text() {
-        "Bound" if object.true_condition("Resizing").is_some() => {
-            Verdict::pending("its volume is being resized")
-        }
-        "Bound" => Verdict::ready("bound"),
-        "Lost" => Verdict::failed("its volume is lost"),
-        _ if context.awaits_consumer == Some(true) => {
-            Verdict::ready("unused; it binds when a pod first uses it")
-        }
-        _ => Verdict::pending("not bound to a volume"),
-    }
-}
-
-fn volume(object: &Value) -> Verdict {
-    match object["status"]["phase"].text() {
-        phase @ ("Available" | "Bound" | "Released") => Verdict::ready(phase.to_lowercase()),
-        "Failed" => Verdict::failed(format!("failed: {}", object["status"]["message"].text())),
-        _ => Verdict::pending("not available yet"),
     }
 }

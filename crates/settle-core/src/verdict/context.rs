@@ -16,8 +16,21 @@ pub struct Context {
     pub status_contract: Option<StatusContract>,
     /// Whether the cluster has any node. It explains why a DaemonSet wants no pods.
     pub has_nodes: Option<bool>,
-    /// Whether a claim stays unbound by design, because its class binds on first use and no pod uses it.
-    pub awaits_consumer: Option<bool>,
+    pub claim_binding: ClaimBinding,
+    /// What is being deleted that will take the object with it, such as its `namespace`.
+    pub deleted_with: Option<&'static str>,
+}
+
+/// Says when a PersistentVolumeClaim that is not bound can be expected to bind.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum ClaimBinding {
+    /// It should bind without anything else happening.
+    #[default]
+    Due,
+    /// Its class binds a claim when a pod first uses it, and no pod does.
+    OnFirstUse,
+    /// This user may not read enough to tell.
+    Hidden,
 }
 
 impl Context {

@@ -13,15 +13,17 @@ mod rules;
 mod state;
 mod status;
 mod status_contract;
+mod storage;
 mod workloads;
 
 use serde_json::Value;
 
 pub use self::{
-    context::Context,
+    context::{ClaimBinding, Context},
     rules::Rules,
     state::{State, Verdict},
     status_contract::StatusContract,
+    workloads::{claimed_pods, with_pods_assumed_ready},
 };
 pub(crate) use self::{
     expression::Expression,
@@ -35,8 +37,12 @@ use crate::{GroupKind, Json, kinds};
 pub fn evaluate(object: &Value, context: &Context, rules: &Rules) -> Verdict {
     let kind = GroupKind::of(object);
     // A finished Job's outcome stands while its TTL removes it.
-    if object.is_terminating() && kind.pair() != kinds::JOB && !rules.waives(&kind, object) {
-        return Verdict::pending("is being deleted");
+    let is_terminating = object.is_terminating() && kind.pair() != kinds::JOB;
+    if (is_terminating || context.deleted_with.is_some()) && !rules.waives(&kind, object) {
+        return Verdict::pending(match context.deleted_with {
+            Some(holder) => format!("its {holder} is being deleted"),
+            None => "is being deleted".into(),
+        });
     }
     if let Some(verdict) = rules.evaluate_user_rules(&kind, object) {
         verdict

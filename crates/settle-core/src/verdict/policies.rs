@@ -35,13 +35,19 @@ pub(super) fn autoscaler(object: &Value) -> Verdict {
     }
 }
 
-/// A PodDisruptionBudget is ready once its controller has seen it, even if it allows no disruption.
+/// A PodDisruptionBudget is ready once its controller has seen it, even if it allows no disruption. One over pods
+/// that have no scalable owner can never count them, though they may all work.
 pub(super) fn disruption_budget(object: &Value) -> Verdict {
     let status = &object["status"];
     let healthy = status["currentHealthy"].int();
     let desired = status["desiredHealthy"].int();
     match object.condition("DisruptionAllowed") {
-        Some(failure) if failure["reason"] == "SyncFailed" => Verdict::pending(explain(failure)),
+        Some(failure) if failure["reason"] == "SyncFailed" && !is_stale(object, failure) => {
+            Verdict::unverified(format!(
+                "cannot count its pods, and so allows no disruption: {}",
+                explain(failure)
+            ))
+        }
         _ if is_unobserved(object) => Verdict::pending(UNOBSERVED),
         _ if healthy < desired => {
             Verdict::ready(format!("allows no disruption: {healthy} of {desired} pods healthy"))
@@ -62,10 +68,12 @@ pub(super) fn quota(object: &Value) -> Verdict {
 }
 
 /// A FlowSchema is ready unless it refers to a priority level that does not exist.
-pub(super) fn flow_schema(object: &Value) -> Verdict {
-    object
-        .true_condition("Dangling")
-        .map_or(Verdict::ready(""), |dangling| Verdict::pending(explain(dangling)))
+pub(super) fn flow_schema(object: &Value, context: &Context) -> Verdict {
+    match object.condition("Dangling") {
+        Some(dangling) if dangling["status"] == "True" => Verdict::pending(explain(dangling)),
+        None if context.is_in_grace() => Verdict::pending(UNOBSERVED),
+        _ => Verdict::ready(""),
+    }
 }
 
 /// A ValidatingAdmissionPolicy is ready once its expressions have been type-checked. That check is only

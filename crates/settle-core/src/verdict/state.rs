@@ -44,11 +44,13 @@ pub struct Verdict {
     pub reason: String,
     /// Whether the user chose not to wait for this object.
     pub is_waived: bool,
+    /// Whether it is pending only because a new container has yet to stay up for long enough.
+    pub awaits_uptime: bool,
 }
 
 impl Verdict {
     pub fn new(state: State, reason: impl Into<String>) -> Self {
-        Self { state, reason: reason.into(), is_waived: false }
+        Self { state, reason: reason.into(), is_waived: false, awaits_uptime: false }
     }
 
     pub fn ready(reason: impl Into<String>) -> Self {
@@ -74,6 +76,16 @@ impl Verdict {
             None => "waived".to_owned(),
         };
         Self { is_waived: true, ..Self::unverified(reason) }
+    }
+
+    /// Returns the verdict on an object that would be ready, if its new containers had been up for longer.
+    pub fn awaiting_uptime(reason: impl Into<String>) -> Self {
+        Self { awaits_uptime: true, ..Self::pending(reason) }
+    }
+
+    /// Returns true if what depends on the object may start.
+    pub fn releases_dependents(&self) -> bool {
+        self.state.passes() || self.awaits_uptime
     }
 
     /// Returns true if `--strict` refuses this verdict: it is unverified, and the user has not waived the object.

@@ -9,6 +9,9 @@ use super::{
 };
 use crate::Json;
 
+/// The conditions of a pod whose containers do not have the resources of its spec yet.
+const RESIZES: [&str; 2] = ["PodResizePending", "PodResizeInProgress"];
+
 /// Returns true if the object's controller has not seen its current spec. It is meant for built-in
 /// controllers, which always report `observedGeneration`, so a missing one counts too.
 pub(super) fn is_unobserved(object: &Value) -> bool {
@@ -138,6 +141,31 @@ pub(super) fn daemon_set(object: &Value, context: &Context) -> Verdict {
     pods.verdict()
 }
 
+/// Returns how many pods a workload's status says are available.
+pub fn claimed_pods(workload: &Value) -> i64 {
+    workload["status"]["availableReplicas"].int().max(workload["status"]["numberAvailable"].int())
+}
+
+/// Returns a workload with the status that it would have if this many more of its pods were available. With
+/// `are_all_updated`, all of its pods also have the current template.
+pub fn with_pods_assumed_ready(workload: &Value, pods: i64, are_all_updated: bool) -> Value {
+    let mut assumed = workload.clone();
+    let Some(status) = assumed.get_mut("status").filter(|status| status.is_object()) else { return assumed };
+    let [available, updated, total] = if workload["kind"] == "DaemonSet" {
+        // A pod that waits to be scheduled is missing from the total.
+        let scheduled = status["currentNumberScheduled"].int().saturating_add(pods);
+        status["currentNumberScheduled"] = scheduled.min(status["desiredNumberScheduled"].int()).into();
+        ["numberAvailable", "updatedNumberScheduled", "currentNumberScheduled"]
+    } else {
+        ["availableReplicas", "updatedReplicas", "replicas"]
+    };
+    status[available] = status[available].int().saturating_add(pods).into();
+    if are_all_updated {
+        status[updated] = status[total].clone();
+    }
+    assumed
+}
+
 /// A Job is ready only once it has completed.
 pub(super) fn job(object: &Value) -> Verdict {
     if let Some(failure) = object.true_condition("Failed").or(object.true_condition("FailureTarget")) {
@@ -166,6 +194,9 @@ pub(super) fn pod(object: &Value) -> Verdict {
         "Failed" if status["reason"].is_string() => Verdict::failed(explain(status)),
         "Failed" => Verdict::failed("its containers failed"),
         _ if is_stale(object, status) => Verdict::pending(UNOBSERVED),
+        "Running" if let Some(resize) = RESIZES.iter().find_map(|name| object.true_condition(name)) => {
+            Verdict::pending(format!("is being resized: {}", explain(resize)))
+        }
         "Running" if object.true_condition("Ready").is_some() => Verdict::ready("running"),
         "Running" => Verdict::pending("running, but not ready"),
         _ if object["spec"]["nodeName"].is_null() => Verdict::pending("not scheduled yet"),

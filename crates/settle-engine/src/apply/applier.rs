@@ -244,7 +244,8 @@ impl Applier {
 
         let event = observe(step, &self.objects, &mut self.configs, evaluator);
         let object = &self.objects[step];
-        let was_pending = object.verdict.as_ref().is_some_and(|verdict| verdict.state == State::Pending);
+        let is_starting = |verdict: &Verdict| verdict.state == State::Pending && !verdict.awaits_uptime;
+        let was_pending = object.verdict.as_ref().is_some_and(is_starting);
         if was_pending && object.id.kind.group == "apps" {
             self.last_workload_start = Some(view.now());
         }

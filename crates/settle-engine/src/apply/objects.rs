@@ -74,6 +74,11 @@ impl PlannedObject {
         self.verdict.as_ref().is_some_and(|verdict| verdict.state.passes())
     }
 
+    /// Returns true if its latest verdict lets what depends on it start.
+    pub(super) fn releases_dependents(&self) -> bool {
+        self.verdict.as_ref().is_some_and(Verdict::releases_dependents)
+    }
+
     /// Returns true if this run has changed the object.
     pub(super) fn was_written(&self) -> bool {
         self.state.last_applied().is_some_and(|applied| applied.written_at.is_some())
@@ -185,6 +190,9 @@ impl PlannedObjects {
         let Lookup::Served(resource) = view.discovery.find(&object.id.kind, Some(version)) else { return };
         if !resource.namespaced {
             object.id.namespace.clear();
+        } else if self.options.mode.needs_readiness() {
+            // Its verdict will need its Namespace, which is asked for now so that the list does not delay that.
+            let _ = view.namespace(&object.id.namespace);
         }
         let store = view.stores.watch(self.queries.for_object(&object.id, resource));
         // The last state of a deleted object shows how a Job ended, or that someone else removed what we applied.

@@ -52,7 +52,7 @@ pub(super) fn observe(
     if objects.must_be_ready(step) && object.live(&evaluator.view).is_some_and(is_edited) {
         return ObjectEvent::MayHaveDrifted;
     }
-    if !verdict.state.passes() {
+    if !verdict.releases_dependents() {
         return ObjectEvent::Evaluated(verdict);
     }
     match configs.is_up_to_date(step, objects, &evaluator.view) {
@@ -103,7 +103,7 @@ fn evaluate(step: StepId, objects: &PlannedObjects, evaluator: &Evaluator) -> Op
             .workloads
             .iter()
             .map(|step| &objects[*step])
-            .find(|workload| !workload.has_passing_verdict());
+            .find(|workload| !workload.releases_dependents());
         if let Some(workload) = starting
             && probes.may_register
             && !is_skipped

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::FutureExt;
-use settle_kube::{Client, Discovery, Health, cache::Watchers};
+use settle_kube::{Client, Discovery, Health, cache::Watchers, evidence};
 use tokio::{
     sync::{mpsc, watch},
     task::{JoinSet, unconstrained},
@@ -82,6 +82,10 @@ impl Executor {
                     Input::Discovered(Discovery::fetch(&client).await.ok())
                 };
                 self.tasks.spawn(task.in_current_span());
+            }
+            Request::ReadUptime => {
+                self.tasks
+                    .spawn(async move { Input::Uptime(evidence::uptime(&client).await) }.in_current_span());
             }
             Request::FetchEvidence(request) => {
                 self.tasks

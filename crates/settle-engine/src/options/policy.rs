@@ -13,6 +13,8 @@ use settle_core::{
 pub struct ReadinessPolicy {
     /// How long everything must be ready without a break.
     pub stable_for: Option<Duration>,
+    /// How long a new container without a readiness probe must stay up, if not for the default time.
+    pub min_uptime: Option<Duration>,
     /// An unverified object fails the run, unless it is waived.
     pub strict: bool,
     pub rules: Rules,

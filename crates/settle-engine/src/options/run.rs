@@ -45,13 +45,17 @@ pub struct ApplyOptions {
 /// What a cluster must have in order to be ready. Each count means "at least".
 #[derive(Debug, Clone, Default)]
 pub struct ClusterRequirements {
-    /// Without a count, every node that has registered must be ready.
+    /// Without a count, every node that has registered and is not cordoned must be ready.
     pub nodes: Option<usize>,
+    /// How many nodes the provider has made. It stands in for `nodes`, but goes down by one for each node that is waived.
+    pub provided_nodes: Option<usize>,
     pub control_planes: Option<usize>,
     pub api_servers: Option<usize>,
     /// Without a count of nodes, a cluster that has none is not ready.
     pub needs_a_node: bool,
-    /// The Deployments, DaemonSets and StatefulSets in `kube-system` must be ready.
+    /// Without a count of nodes, those that the control plane has lost are left out, as long as another is ready.
+    pub tolerates_lost_nodes: bool,
+    /// The Deployments, DaemonSets and StatefulSets in `kube-system` must be ready, and its Jobs must have finished.
     pub system_workloads: bool,
 }
 

@@ -10,7 +10,7 @@ mod simulated_nodes;
 pub(crate) use self::{
     changes::{check_changes, pending_changes},
     kinds::check_kinds,
-    namespaces::{check_namespaces, create_namespaces},
+    namespaces::{check_namespaces, create_namespaces, missing_namespaces},
     ownership::check_ownership,
     scope::{EmptyFiles, confirm_removed_addons, prune_options},
     simulated_nodes::check_simulated_nodes,

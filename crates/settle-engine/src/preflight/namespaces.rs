@@ -7,29 +7,58 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 use serde_json::json;
 use settle_core::{
-    Error, Object, ObjectId, Result, event::Action, inventory::Set, kinds, plan::Plan, pod_spec,
+    Error, Json, Object, ObjectId, Result, event::Action, inventory::Set, kinds, plan::Plan, pod_spec,
 };
-use settle_kube::{Client, Resource};
+use settle_kube::{Backoff, Client, Resource};
+use tokio::time::sleep;
 
 use crate::options::RunContext;
 
+#[derive(PartialEq)]
+enum Presence {
+    Active,
+    Terminating,
+    Missing,
+}
+
+/// Returns those of the namespaces that a run needs which do not exist. It first waits for any that is being deleted to
+/// go. Whatever the run wrote there would soon vanish, and so would the objects that it found there and left alone.
+pub(crate) async fn missing_namespaces(
+    context: RunContext<'_>,
+    plan: &Plan,
+    set: Option<&Set>,
+) -> Result<BTreeSet<String>> {
+    let RunContext { client, deadline, reporter } = context;
+    let used = plan.objects.iter().map(|object| object.id.namespace.as_str()).filter(|name| !name.is_empty());
+    let names: BTreeSet<&str> = used.chain(set.map(|set| set.parent.namespace.as_str())).collect();
+    let found = context.bound_requests(try_join_all(names.iter().map(|name| look_up(client, name)))).await?;
+
+    let mut missing = BTreeSet::new();
+    for (name, mut presence) in names.into_iter().zip(found) {
+        if presence == Presence::Terminating {
+            let doing = format!("waiting for the namespace {name}, which is being deleted");
+            reporter.note(&doing);
+            presence = deadline.bound(&doing, outlast_deletion(client, name)).await?;
+        }
+        if presence == Presence::Missing {
+            missing.insert(name.to_owned());
+        }
+    }
+    Ok(missing)
+}
+
 /// Returns the namespaces that must be created before the plan starts: those in `implied`, which addons ask for, and the
 /// one that will hold the inventory. It returns an error if another namespace is missing and nothing could create it.
-pub(crate) async fn check_namespaces(
-    client: &Client,
+pub(crate) fn check_namespaces(
+    missing: &BTreeSet<String>,
     plan: &Plan,
     set: Option<&Set>,
     implied: &[String],
 ) -> Result<Vec<String>> {
     let defined = defined_namespaces(plan);
     let of_inventory = set.map(|set| set.parent.namespace.as_str());
-    let used = plan.objects.iter().map(|object| object.id.namespace.as_str());
-    let needed_now: BTreeSet<&str> =
-        used.filter(|name| !name.is_empty() && !defined.contains(name)).chain(of_inventory).collect();
-
-    let lookups = try_join_all(needed_now.iter().map(|name| is_missing(client, name))).await?;
-    let missing =
-        needed_now.into_iter().zip(lookups).filter(|(_, is_missing)| *is_missing).map(|(name, _)| name);
+    let is_needed_now = |name: &&str| !defined.contains(name) || Some(*name) == of_inventory;
+    let missing = missing.iter().map(String::as_str).filter(is_needed_now);
     let (to_create, absent): (Vec<&str>, Vec<&str>) =
         missing.partition(|name| defined.contains(name) || implied.iter().any(|other| other == name));
 
@@ -76,11 +105,25 @@ fn defined_namespaces(plan: &Plan) -> BTreeSet<&str> {
     namespaces.map(|namespace| namespace.id.name.as_str()).collect()
 }
 
-async fn is_missing(client: &Client, name: &str) -> Result<bool> {
+/// Waits until a namespace has gone, or someone has made it anew.
+async fn outlast_deletion(client: &Client, name: &str) -> Result<Presence> {
+    let mut backoff = Backoff::default();
+    loop {
+        sleep(backoff.pause()).await;
+        match look_up(client, name).await? {
+            Presence::Terminating => {}
+            presence => return Ok(presence),
+        }
+    }
+}
+
+async fn look_up(client: &Client, name: &str) -> Result<Presence> {
     match client.get(&Resource::v1(kinds::NAMESPACE), "", name).await {
-        Ok(found) => Ok(found.is_none()),
+        Ok(None) => Ok(Presence::Missing),
+        Ok(Some(namespace)) if namespace.is_terminating() => Ok(Presence::Terminating),
+        Ok(Some(_)) => Ok(Presence::Active),
         // A user may have rights inside a namespace without the right to read the Namespace itself.
-        Err(error) if error.code() == Some(403) => Ok(false),
+        Err(error) if error.code() == Some(403) => Ok(Presence::Active),
         Err(error) => Err(error.while_trying_to(&format!("read the namespace {name}"))),
     }
 }

@@ -6,7 +6,8 @@ mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use settle_core::{ObjectId, Result, event::Reporter, text::count};
+use futures::FutureExt;
+use settle_core::{ObjectId, Result, event::Reporter, inventory::Inventory, text::count};
 use settle_kube::{cache::Cache, webhook_probe};
 
 use self::checked_plan::CheckedPlan;
@@ -54,6 +55,16 @@ pub(crate) async fn prepare_to_apply<'a>(
         options.policy.strict = false;
     }
     let mut checked = context.bound_requests(CheckedPlan::new(context, mode, options)).await?;
+    let set = checked.options.set.as_ref();
+    let (missing_namespaces, _) = futures::try_join!(
+        preflight::missing_namespaces(context, &checked.plan, set),
+        // A run that was killed may have left its probe webhooks behind.
+        context.bound_requests(webhook_probe::delete_probes(client, None).map(Ok)),
+    )?;
+    if set.is_some_and(|set| missing_namespaces.contains(&set.parent.namespace)) {
+        // An inventory that was read while its namespace was being deleted has gone with it.
+        checked.inventory = Inventory::default();
+    }
 
     let CheckedPlan { plan, discovery, inventory, options, .. } = &checked;
     let owner_label = checked.owner_label();
@@ -62,13 +73,12 @@ pub(crate) async fn prepare_to_apply<'a>(
     // Nobody is asked a question while the run holds the lease, unless the answer has changed by then.
     let mut confirmed = BTreeSet::new();
     let mut to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
-    let namespaces = async {
-        let namespaces =
-            preflight::check_namespaces(client, plan, options.set.as_ref(), &options.bundle.namespaces);
-        // A run that was killed may have left its probe webhooks behind.
-        futures::join!(namespaces, webhook_probe::delete_probes(client, None)).0
-    };
-    let new_namespaces = context.bound_requests(namespaces).await?;
+    let new_namespaces = preflight::check_namespaces(
+        &missing_namespaces,
+        plan,
+        options.set.as_ref(),
+        &options.bundle.namespaces,
+    )?;
 
     // The lease comes before the dry runs, so that no other run makes them stale. It cannot while its namespace is missing.
     let is_lease_late =

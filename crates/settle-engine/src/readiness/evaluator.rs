@@ -4,29 +4,29 @@ use std::time::Duration;
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, ObjectId, admission,
-    kinds::{self, CLAIM, CRD, DAEMON_SET, POD},
-    pod_spec, simulated_nodes, timestamps,
-    verdict::{self, Context, Rules, State, StatusContract, Verdict},
+    GroupKind, Json, admission, kinds, simulated_nodes, timestamps,
+    verdict::{self, Context, Rules, State, Verdict},
 };
 use settle_kube::{
-    ListQuery, Resource,
+    Resource,
     cache::{CachedObject, Key, StoreId, StoreUpdate},
 };
 
-use super::restarts::Restarts;
+use super::{
+    context,
+    heartbeats::{Heartbeat, Heartbeats},
+    pods::Pods,
+    workloads::{DEFAULT_MIN_UPTIME, Excused, PodCheck},
+};
 use crate::{
-    options::ReadinessPolicy,
+    options::{ReadinessPolicy, RunMode},
     view::{ClusterView, Dependency, NotSynced, ViewUpdate},
     webhooks::{ProbeOptions, Prober},
 };
 
-const STORAGE_CLASS: (&str, &str) = ("storage.k8s.io", "StorageClass");
 /// How long `--strict` gives one of Kubernetes' own controllers to write a first status. The slowest is the autoscaler,
 /// which looks every 15 seconds.
 const BUILT_IN_CONTROLLER_GRACE: Duration = Duration::from_secs(20);
-/// The pods of a workload with more replicas than this are not watched for restarts.
-const MAX_WATCHED_PODS: i64 = 200;
 
 /// The view of the cluster, with everything else that it takes to give a verdict on an object in it.
 pub(crate) struct Evaluator {
@@ -34,49 +34,76 @@ pub(crate) struct Evaluator {
     pub(crate) prober: Prober,
     rules: Rules,
     is_strict: bool,
-    restarts: Restarts,
+    min_uptime: Duration,
+    /// The run can wait, as opposed to looking only once.
+    can_wait: bool,
+    pods: Pods,
+    heartbeats: Heartbeats,
 }
 
 impl Evaluator {
-    pub(crate) fn new(view: ClusterView, policy: &ReadinessPolicy) -> Self {
+    pub(crate) fn new(view: ClusterView, policy: &ReadinessPolicy, mode: RunMode) -> Self {
         let resolve = |word: &str| view.discovery.resolve(word).map(|resource| resource.kind.to_string());
         Self {
             rules: policy.rules_with_waivers(resolve),
             prober: Prober::new(policy.skipped_webhooks.clone()),
             is_strict: policy.strict,
-            restarts: Restarts::default(),
+            min_uptime: policy.min_uptime.unwrap_or(DEFAULT_MIN_UPTIME),
+            can_wait: !matches!(mode, RunMode::Status | RunMode::Monitor),
+            pods: Pods::default(),
+            heartbeats: Heartbeats::default(),
             view,
         }
     }
 
-    /// Takes a batch of updates from the watches into the view, and notes the restarts that they show.
+    /// Takes a batch of updates from the watches into the view, and notes what they show of pods and kubelets.
     pub(crate) fn apply(&mut self, updates: Vec<(StoreId, StoreUpdate)>) -> ViewUpdate {
         let mut update = self.view.apply(updates);
         for event in &update.events {
             let store = &self.view.stores[event.store];
-            if store.query().resource.kind.pair() == POD {
-                let owners = self.restarts.update(store, event.key.as_ref(), self.view.now());
-                update.changed.extend(owners.into_iter().map(Dependency::Restarts));
+            if store.query().resource.kind.pair() == kinds::POD {
+                let owners = self.pods.update(event.store, store, event.key.as_ref(), self.view.now());
+                update.changed.extend(owners.into_iter().map(Dependency::Pods));
+            } else if Heartbeats::are_in(store) {
+                let nodes = self.heartbeats.update(store, event.key.as_ref(), &self.view.environment);
+                update.changed.extend(nodes.into_iter().map(Dependency::Heartbeat));
             }
         }
         update
+    }
+
+    /// Returns what time alone has changed for verdicts that pass, which no tick looks at again.
+    pub(crate) fn on_tick(&mut self) -> ViewUpdate {
+        let expired = self.heartbeats.take_expired(self.view.now());
+        ViewUpdate::of(expired.into_iter().map(Dependency::Heartbeat))
+    }
+
+    /// Starts to watch the nodes' leases, so that their list does not delay the first verdict on a node.
+    pub(crate) fn watch_heartbeats(&mut self) {
+        self.view.stores.watch(Heartbeats::query());
+    }
+
+    /// Returns true if the caller must read the API server's uptime, and pass it to [`Self::on_uptime`].
+    pub(crate) fn take_uptime_request(&mut self) -> bool {
+        self.heartbeats.take_uptime_request()
+    }
+
+    pub(crate) fn on_uptime(&mut self, uptime: Option<Duration>) -> ViewUpdate {
+        self.heartbeats.on_uptime(uptime, self.view.now());
+        ViewUpdate::of([Dependency::ServerStart])
     }
 
     /// Returns the verdict on an object's last known state, even if the object has been deleted.
     ///
     /// A verdict needs a live watch. This returns `None` while the object's store is not synced, or while anything else
     /// that the verdict depends on cannot be seen.
-    pub(crate) fn evaluate(
-        &self,
-        store: StoreId,
-        (namespace, name): &Key,
-        probes: ProbeOptions<'_>,
-    ) -> Option<Verdict> {
-        let store = &self.view.stores[store];
-        if !store.is_synced() {
-            return None;
-        }
-        self.evaluate_entry(&store.query().resource, store.entry(namespace, name)?, probes).ok()
+    pub(crate) fn evaluate(&self, store: StoreId, key: &Key, probes: ProbeOptions<'_>) -> Option<Verdict> {
+        self.evaluate_entry(store, key, probes, Excused::WaivedNodes).ok()
+    }
+
+    /// Does the same as [`Self::evaluate`] for a part of the cluster itself. A DaemonSet's pods on dead nodes do not count.
+    pub(crate) fn evaluate_for_cluster(&self, store: StoreId, key: &Key) -> Option<Verdict> {
+        self.evaluate_entry(store, key, ProbeOptions::default(), Excused::WaivedAndDeadNodes).ok()
     }
 
     /// Returns the verdict on an object by itself, without reading any other.
@@ -104,13 +131,17 @@ impl Evaluator {
 
     fn evaluate_entry(
         &self,
-        resource: &Resource,
-        entry: &CachedObject,
+        store_id: StoreId,
+        (namespace, name): &Key,
         probes: ProbeOptions<'_>,
+        excused: Excused,
     ) -> Result<Verdict, NotSynced> {
+        let store = &self.view.stores[store_id];
+        let entry = store.entry(namespace, name).filter(|_| store.is_synced()).ok_or(NotSynced)?;
+        let resource = &store.query().resource;
         let object = &entry.object;
         let age = self.age(entry);
-        let context = Context { age: Some(age), ..self.context(resource, object)? };
+        let context = Context { age: Some(age), ..context::look_up(&self.view, resource, object)? };
         let verdict = verdict::evaluate(object, &context, &self.rules);
 
         if simulated_nodes::is_call_to_simulated_pod(&verdict.reason) {
@@ -123,31 +154,41 @@ impl Evaluator {
         if self.is_strict && verdict.fails_strict() && status_may_still_come {
             return Ok(Verdict::pending(verdict.reason));
         }
-        self.allow_for_restarts(&resource.kind, object, verdict)
+        if resource.kind.pair() == kinds::NODE {
+            return self.allow_for_heartbeat(object, verdict);
+        }
+        let pod_check = PodCheck {
+            view: &self.view,
+            rules: &self.rules,
+            pods: &self.pods,
+            heartbeats: &self.heartbeats,
+            min_uptime: self.min_uptime,
+            can_wait: self.can_wait,
+            excused,
+        };
+        pod_check.apply(store_id, entry, verdict)
     }
 
-    /// Turns a ready verdict into a pending one if a pod of the object has restarted lately.
-    fn allow_for_restarts(
-        &self,
-        kind: &GroupKind,
-        object: &Value,
-        verdict: Verdict,
-    ) -> Result<Verdict, NotSynced> {
-        if has_pods_to_watch(kind, object) {
-            // The watch starts while the workload is still pending, so that it does not delay the last verdict.
-            let pods = self.view.watch_pods_of(object);
-            if verdict.state.passes() {
-                pods?;
-            }
-        }
-        let may_have_pods = verdict::rests_on_nodes(kind) || !kinds::is_built_in(kind);
-        if verdict.state != State::Ready || !may_have_pods {
+    /// Turns the verdict on a node that is ready by its status into a pending one, unless its kubelet is alive.
+    fn allow_for_heartbeat(&self, node: &Value, verdict: Verdict) -> Result<Verdict, NotSynced> {
+        let heartbeat =
+            self.heartbeats.of(node.name(), timestamps::last_change(node), self.can_wait, &self.view);
+        if verdict.state != State::Ready {
             return Ok(verdict);
         }
-        let id = ObjectId::of(object);
-        let reason_to_wait = self.restarts.reason_to_wait(&id, &self.view.environment);
-        self.view.record_read(Dependency::Restarts(id));
-        Ok(reason_to_wait.map_or(verdict, Verdict::pending))
+        Ok(match heartbeat? {
+            Heartbeat::Live => verdict,
+            Heartbeat::Hidden => {
+                Verdict::ready(format!("{}; this user may not read its lease", verdict.reason))
+            }
+            Heartbeat::Missing => {
+                Verdict::pending("has no lease, so nothing shows that its kubelet is alive")
+            }
+            Heartbeat::Expired => Verdict::pending("its lease has expired, so its status is out of date"),
+            Heartbeat::Unconfirmed => {
+                Verdict::pending("has not confirmed its status since the API server started")
+            }
+        })
     }
 
     /// Returns how long the object has had its present spec, by our own clock or by its timestamps if they show more.
@@ -157,54 +198,4 @@ impl Evaluator {
             timestamps::last_change(&entry.object).map(|time| timestamps::age(time, server_time));
         by_timestamps.unwrap_or_default().max(self.view.now() - entry.first_seen)
     }
-
-    /// Looks up the related objects that the rules for this kind need.
-    fn context(&self, resource: &Resource, object: &Value) -> Result<Context, NotSynced> {
-        let mut context = Context::default();
-        match resource.kind.pair() {
-            DAEMON_SET if object["status"]["desiredNumberScheduled"].int() == 0 => {
-                let nodes = self.view.get_or_watch(ListQuery::nodes_in_brief())?;
-                context.has_nodes = nodes.map(|nodes| nodes.objects().any(has_joined));
-            }
-            CLAIM if object["status"]["phase"] == "Pending" => {
-                context.awaits_consumer = self.awaits_consumer(object)?;
-            }
-            _ if !kinds::is_built_in(&resource.kind) => {
-                let name = format!("{}.{}", resource.plural, resource.kind.group);
-                let definitions = self.view.get_or_watch(Resource::v1(CRD).in_namespace("").named(&name))?;
-                let crd = definitions.and_then(|store| store.get("", &name));
-                context.status_contract = crd.map(|crd| StatusContract::of(crd, &resource.version));
-            }
-            _ => {}
-        }
-        Ok(context)
-    }
-
-    /// Returns whether a claim stays unbound by design, because its class waits for a pod and no pod mounts it. The
-    /// answer is `None` if this user may not see enough to tell.
-    fn awaits_consumer(&self, claim: &Value) -> Result<Option<bool>, NotSynced> {
-        let Some(classes) = self.view.get_or_watch(Resource::v1(STORAGE_CLASS).in_namespace(""))? else {
-            return Ok(None);
-        };
-        let class = classes.get("", claim["spec"]["storageClassName"].text());
-        if !class.is_some_and(|class| class["volumeBindingMode"] == "WaitForFirstConsumer") {
-            return Ok(Some(false));
-        }
-        let pods = self.view.get_or_watch(Resource::v1(POD).in_namespace(claim.namespace()))?;
-        let mounts_it = |pod: &Value| pod_spec::claims(pod).any(|name| name == claim.name());
-        Ok(pods.map(|pods| !pods.objects().any(mounts_it)))
-    }
-}
-
-/// Returns true for a built-in workload that keeps pods running, and has few enough of them to watch.
-fn has_pods_to_watch(kind: &GroupKind, object: &Value) -> bool {
-    let pods =
-        object["spec"]["replicas"].as_i64().unwrap_or(object["status"]["desiredNumberScheduled"].int());
-    matches!(kind.pair(), ("apps", _) | ("", "ReplicationController"))
-        && (1..=MAX_WATCHED_PODS).contains(&pods)
-}
-
-/// Returns true once DaemonSets count this node. A new node is tainted until it is ready, and they ignore it meanwhile.
-fn has_joined(node: &Value) -> bool {
-    !node["spec"]["taints"].items().iter().any(|taint| taint["key"] == "node.kubernetes.io/not-ready")
 }

@@ -60,7 +60,7 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn start(setup: RunSetup, reporter: &Reporter) -> Self {
         let RunSetup { view, plan, applier, targets, expectations, cluster, policy, window } = setup;
-        let mut evaluator = Evaluator::new(view, &policy);
+        let mut evaluator = Evaluator::new(view, &policy, applier.mode);
         let cluster = cluster.map(|requirements| {
             let own_objects = plan.objects.iter().map(|object| &object.id).chain(&applier.to_prune);
             ClusterCheck::start(requirements, own_objects.cloned().collect(), &mut evaluator, reporter)
@@ -94,10 +94,7 @@ impl Run {
             Input::Written(result) => self.applier.on_write_result(*result, &mut self.evaluator),
             Input::Probed(report) => {
                 if self.evaluator.prober.on_report(report) {
-                    self.on_update(&ViewUpdate {
-                        changed: vec![Dependency::Probes],
-                        ..ViewUpdate::default()
-                    });
+                    self.on_update(&ViewUpdate::of([Dependency::Probes]));
                 }
             }
             Input::Discovered(discovery) => {
@@ -105,6 +102,10 @@ impl Run {
                 self.on_update(&update);
             }
             Input::Diagnosed(result) => self.diagnoser.on_result(result, now),
+            Input::Uptime(uptime) => {
+                let update = self.evaluator.on_uptime(uptime);
+                self.on_update(&update);
+            }
             Input::HealthChanged => self.on_update(&ViewUpdate::default()),
             Input::Tick => self.on_tick(),
         }
@@ -112,8 +113,11 @@ impl Run {
 
     /// Returns the I/O that the run has come to need since the last call.
     pub(crate) fn take_requests(&mut self) -> Vec<Request> {
-        let Evaluator { view, prober, .. } = &mut self.evaluator;
         let mut requests = Vec::new();
+        if self.evaluator.take_uptime_request() {
+            requests.push(Request::ReadUptime);
+        }
+        let Evaluator { view, prober, .. } = &mut self.evaluator;
         requests.extend(
             view.stores.take_new_watches().into_iter().map(|(store, query)| Request::Watch(store, query)),
         );
@@ -245,6 +249,8 @@ impl Run {
     }
 
     fn on_tick(&mut self) {
+        let update = self.evaluator.on_tick();
+        self.on_update(&update);
         self.applier.on_tick(&mut self.evaluator);
         self.waiter.on_tick(&mut self.evaluator);
         if let Some(cluster) = &mut self.cluster {

@@ -24,6 +24,8 @@ pub(crate) enum Request {
         pause: Duration,
     },
     FetchEvidence(EvidenceRequest),
+    /// Ask the API server how long it has been running.
+    ReadUptime,
     /// This has no answer. The run sees its effect through its watches.
     Errand(Errand),
 }
@@ -36,6 +38,8 @@ pub(crate) enum Input {
     /// This holds `None` if discovery failed.
     Discovered(Option<Discovery>),
     Diagnosed(DiagnosisResult),
+    /// This holds `None` if this user may not read it.
+    Uptime(Option<Duration>),
     /// The API server has gone away, has come back, or has become ready.
     HealthChanged,
     Tick,

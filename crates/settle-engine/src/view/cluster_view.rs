@@ -4,7 +4,11 @@ use std::{cell::RefCell, collections::HashSet, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::Value;
-use settle_core::{Json, kinds::POD, selector};
+use settle_core::{
+    Json,
+    kinds::{NAMESPACE, POD},
+    selector,
+};
 use settle_kube::{
     Discovery, Health, ListQuery, Resource,
     cache::{CacheEvent, Store, StoreId, StoreUpdate, Stores, SyncState},
@@ -17,6 +21,8 @@ use crate::pacing::retry_pause;
 
 /// The first workloads each get a watch on their own pods. Later ones share a watch on their namespace's pods.
 const MAX_POD_SELECTORS: usize = 16;
+/// The first namespaces are each watched by name. Later ones share a watch on all namespaces.
+const MAX_NAMESPACE_WATCHES: usize = 4;
 
 /// The time, and the health of the API server. The event loop reads these and passes them in with every input.
 #[derive(Debug, Clone)]
@@ -35,6 +41,13 @@ pub(crate) struct ViewUpdate {
     pub(crate) changed: Vec<Dependency>,
     /// The cluster may serve other kinds than before.
     pub(crate) has_new_discovery: bool,
+}
+
+impl ViewUpdate {
+    /// Returns an update in which only these have changed.
+    pub(crate) fn of(changed: impl IntoIterator<Item = Dependency>) -> Self {
+        Self { changed: changed.into_iter().collect(), ..Self::default() }
+    }
 }
 
 /// A check needs a store whose list has not arrived or whose watch has broken, or a probe that has no result yet.
@@ -66,6 +79,7 @@ pub(crate) struct ClusterView {
     /// What has been read since the last call to [`Self::take_reads`].
     reads: RefCell<Vec<Dependency>>,
     pod_selectors: RefCell<HashSet<ListQuery>>,
+    namespace_queries: RefCell<HashSet<ListQuery>>,
     rediscovery: Rediscovery,
 }
 
@@ -83,6 +97,7 @@ impl ClusterView {
             has_simulated_nodes,
             reads: RefCell::default(),
             pod_selectors: RefCell::default(),
+            namespace_queries: RefCell::default(),
             rediscovery: Rediscovery::default(),
         }
     }
@@ -97,9 +112,10 @@ impl ClusterView {
         let mut changed = Vec::new();
         for event in &events {
             changed.push(Dependency::Contents(event.store));
-            if event.key.is_none() {
-                changed.push(Dependency::SyncState(event.store));
-            }
+            changed.push(match &event.key {
+                Some(key) => Dependency::Object(event.store, key.clone()),
+                None => Dependency::SyncState(event.store),
+            });
         }
         ViewUpdate { events, changed, has_new_discovery: false }
     }
@@ -112,6 +128,29 @@ impl ClusterView {
         if_synced(store)
     }
 
+    /// Does the same as [`Self::get_or_watch`] and also returns the store's id, but depends on none of its objects.
+    pub(crate) fn watch_quietly(&self, query: ListQuery) -> Result<Option<(StoreId, &Store)>, NotSynced> {
+        let (id, store) = self.stores.request(query);
+        self.record_read(Dependency::SyncState(id));
+        Ok(if_synced(store)?.map(|store| (id, store)))
+    }
+
+    /// Returns one of the objects of a query for a cluster-scoped kind, and depends on no other. It returns `Ok(None)`
+    /// if the object does not exist, or if this user may not list it.
+    pub(crate) fn get_one(&self, query: ListQuery, name: &str) -> Result<Option<&Value>, NotSynced> {
+        let Some((id, store)) = self.watch_quietly(query)? else { return Ok(None) };
+        self.record_read(Dependency::Object(id, (String::new(), name.into())));
+        Ok(store.get("", name))
+    }
+
+    /// Returns the Namespace of this name, as [`Self::get_one`] does.
+    pub(crate) fn namespace(&self, name: &str) -> Result<Option<&Value>, NotSynced> {
+        let all = Resource::v1(NAMESPACE).in_namespace("");
+        let query =
+            narrow_or_wide(&self.namespace_queries, MAX_NAMESPACE_WATCHES, all.clone().named(name), all);
+        self.get_one(query, name)
+    }
+
     /// Returns a store that holds the pods which a workload or a Service selects. It may hold other pods too.
     pub(crate) fn pods_of(&self, object: &Value) -> Result<Option<&Store>, NotSynced> {
         match self.pod_query(object) {
@@ -120,12 +159,10 @@ impl ClusterView {
         }
     }
 
-    /// Makes sure that the pods of a workload are being watched, without depending on any one of them.
-    pub(crate) fn watch_pods_of(&self, object: &Value) -> Result<(), NotSynced> {
-        let Some(query) = self.pod_query(object) else { return Ok(()) };
-        let (id, store) = self.stores.request(query);
-        self.record_read(Dependency::SyncState(id));
-        if_synced(store).map(drop)
+    /// Returns the id of the store that [`Self::pods_of`] returns, without depending on any one pod.
+    pub(crate) fn watch_pods_of(&self, object: &Value) -> Result<Option<StoreId>, NotSynced> {
+        let Some(query) = self.pod_query(object) else { return Ok(None) };
+        Ok(self.watch_quietly(query)?.map(|(id, _)| id))
     }
 
     /// Notes that the check which is under way depends on something.
@@ -168,12 +205,22 @@ impl ClusterView {
     fn pod_query(&self, object: &Value) -> Option<ListQuery> {
         let whole_namespace = Resource::v1(POD).in_namespace(object.namespace());
         let own_pods = whole_namespace.clone().with_labels(selector::to_query(&selector::of_pods(object)?));
-        let mut selectors = self.pod_selectors.borrow_mut();
-        if selectors.len() < MAX_POD_SELECTORS {
-            selectors.insert(own_pods.clone());
-        }
-        Some(if selectors.contains(&own_pods) { own_pods } else { whole_namespace })
+        Some(narrow_or_wide(&self.pod_selectors, MAX_POD_SELECTORS, own_pods, whole_namespace))
     }
+}
+
+/// Returns the `narrow` query if it is one of the first `limit` that have been `asked` for, and otherwise the `wide` one.
+fn narrow_or_wide(
+    asked: &RefCell<HashSet<ListQuery>>,
+    limit: usize,
+    narrow: ListQuery,
+    wide: ListQuery,
+) -> ListQuery {
+    let mut asked = asked.borrow_mut();
+    if asked.len() < limit {
+        asked.insert(narrow.clone());
+    }
+    if asked.contains(&narrow) { narrow } else { wide }
 }
 
 fn if_synced(store: Option<&Store>) -> Result<Option<&Store>, NotSynced> {

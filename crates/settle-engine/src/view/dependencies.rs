@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use settle_core::ObjectId;
-use settle_kube::cache::StoreId;
+use settle_kube::cache::{Key, StoreId};
 
 /// Something that a verdict can read besides its own object.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -12,8 +12,14 @@ pub(crate) enum Dependency {
     Contents(StoreId),
     /// Only whether this store is synced.
     SyncState(StoreId),
-    /// The recent restarts of this workload's pods.
-    Restarts(ObjectId),
+    /// One object in this store.
+    Object(StoreId, Key),
+    /// The summaries of this workload's pods.
+    Pods(ObjectId),
+    /// Whether the lease of this node is live.
+    Heartbeat(String),
+    /// When the API server started.
+    ServerStart,
     /// The result of any webhook probe.
     Probes,
 }

@@ -13,7 +13,6 @@ use crate::view::{ClusterView, NotSynced};
 
 /// The label of an API server's pod under kubeadm, and under kOps and Talos.
 const POD_LABELS: [&str; 2] = ["component=kube-apiserver", "k8s-app=kube-apiserver"];
-const LEASE: (&str, &str) = ("coordination.k8s.io", "Lease");
 const LEASE_LABEL: &str = "apiserver.kubernetes.io/identity=kube-apiserver";
 /// An API server counts as alive for this long after it was seen to renew its lease. It renews every ten seconds, and
 /// the lease outlives it by an hour, so the existence of a lease proves nothing.
@@ -69,7 +68,7 @@ impl ApiServers {
         }
 
         // From here on the count is at least one, because the server that answers is alive whatever is listed.
-        let leases = visible_objects(view, in_kube_system(LEASE, LEASE_LABEL))?;
+        let leases = visible_objects(view, in_kube_system(kinds::LEASE, LEASE_LABEL))?;
         if !leases.is_empty() {
             let alive = leases.iter().filter(|lease| self.is_being_renewed(lease, view.now())).count();
             let watched_for = view.now() - *self.watched_since.get_or_insert(view.now());

@@ -1,33 +1,23 @@
 //! Gives the verdict on the cluster itself, from `/readyz`, its nodes, API servers, APIServices and `kube-system`.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::{collections::HashSet, time::Duration};
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, ObjectId, Problem,
+    GroupKind, ObjectId, Problem,
     event::Reporter,
-    kinds::{API_SERVICE, DAEMON_SET, DEPLOYMENT, STATEFUL_SET},
+    kinds::{API_SERVICE, DAEMON_SET, DEPLOYMENT, JOB, STATEFUL_SET},
     timestamps,
     verdict::{State, Verdict},
 };
-use settle_kube::{
-    Health, ListQuery,
-    cache::{Key, StoreId},
-};
+use settle_kube::Health;
 
-use super::{api_servers::ApiServers, goal::Purpose, waiter::Waiter};
+use super::{api_servers::ApiServers, goal::Purpose, nodes::Nodes, waiter::Waiter};
 use crate::{
     options::{ClusterRequirements, KindRef, NameOrSelector, Target},
     readiness::Evaluator,
     view::{ClusterView, ViewUpdate},
-    webhooks::ProbeOptions,
 };
-
-const CONTROL_PLANE_LABELS: [&str; 2] =
-    ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
 /// One part of the progress line, such as `nodes 2/3`.
 struct Count {
@@ -36,20 +26,10 @@ struct Count {
     want: usize,
 }
 
-/// The nodes that count, by name. A waived node is neither ready nor unready.
-#[derive(Default)]
-struct Nodes {
-    ready: HashSet<String>,
-    ready_control_planes: HashSet<String>,
-    /// Each node that is not ready, with the reason.
-    unready: BTreeMap<String, String>,
-}
-
 /// Checks a cluster against its [`ClusterRequirements`], and reports the verdict as it changes.
 pub(crate) struct ClusterCheck {
     requirements: ClusterRequirements,
     reporter: Reporter,
-    node_store: StoreId,
     nodes: Nodes,
     api_servers: ApiServers,
     /// Follows the APIServices, and the workloads in `kube-system` if they are required.
@@ -68,7 +48,7 @@ impl ClusterCheck {
         reporter: &Reporter,
     ) -> Self {
         let kinds: &[(&str, &str)] = if requirements.system_workloads {
-            &[DEPLOYMENT, DAEMON_SET, STATEFUL_SET, API_SERVICE]
+            &[DEPLOYMENT, DAEMON_SET, STATEFUL_SET, JOB, API_SERVICE]
         } else {
             &[API_SERVICE]
         };
@@ -80,10 +60,9 @@ impl ClusterCheck {
         });
         Self {
             system: Waiter::start(targets.collect(), Purpose::Cluster { except }, evaluator, reporter),
-            node_store: evaluator.view.stores.watch(ListQuery::nodes_in_brief()),
             requirements,
             reporter: reporter.clone(),
-            nodes: Nodes::default(),
+            nodes: Nodes::start(evaluator),
             api_servers: ApiServers::default(),
             verdict: None,
             last_reported: None,
@@ -92,22 +71,13 @@ impl ClusterCheck {
 
     pub(crate) fn on_update(&mut self, update: &ViewUpdate, evaluator: &mut Evaluator) {
         self.system.on_update(update, evaluator);
-        let node_store = self.node_store;
-        for event in update.events.iter().filter(|event| event.store == node_store) {
-            if let Some(key) = &event.key {
-                self.evaluate_node(key, evaluator);
-            } else {
-                self.nodes = Nodes::default();
-                for key in evaluator.view.stores[node_store].keys() {
-                    self.evaluate_node(key, evaluator);
-                }
-            }
-        }
+        self.nodes.on_update(update, evaluator);
         self.refresh(&evaluator.view);
     }
 
     pub(crate) fn on_tick(&mut self, evaluator: &mut Evaluator) {
         self.system.on_tick(evaluator);
+        self.nodes.on_tick(evaluator);
         self.refresh(&evaluator.view);
     }
 
@@ -146,17 +116,7 @@ impl ClusterCheck {
 
     /// Returns the objects that keep the cluster from being ready. Unready nodes count only if too few are ready.
     pub(crate) fn problems(&self, view: &ClusterView) -> Vec<Problem> {
-        let lacks_nodes = self.nodes.ready.len() < self.wanted_nodes()
-            || self
-                .requirements
-                .control_planes
-                .is_some_and(|want| self.nodes.ready_control_planes.len() < want);
-        let mut problems = Vec::new();
-        if lacks_nodes {
-            for (name, reason) in &self.nodes.unready {
-                problems.push(Problem::new(ObjectId::new("", "Node", "", name), None, reason.clone()));
-            }
-        }
+        let mut problems = self.nodes.problems(&self.requirements);
         problems.extend(self.system.problems(view));
         problems
     }
@@ -171,38 +131,15 @@ impl ClusterCheck {
             let last_change = timestamps::last_change(object);
             last_change.map(|time| timestamps::age(time, view.environment.server_time)).unwrap_or_default()
         };
-        let stores = self.system.stores().chain([self.node_store]);
+        let stores = self.system.stores().chain([self.nodes.store]);
         stores.flat_map(|store| view.stores[store].objects()).map(age).min().unwrap_or_default()
-    }
-
-    fn evaluate_node(&mut self, key: &Key, evaluator: &Evaluator) {
-        let (_, name) = key;
-        self.nodes.ready.remove(name);
-        self.nodes.ready_control_planes.remove(name);
-        self.nodes.unready.remove(name);
-        let Some(node) = evaluator.view.stores[self.node_store].get("", name) else { return };
-        let Some(verdict) = evaluator.evaluate(self.node_store, key, ProbeOptions::default()) else { return };
-        if verdict.state == State::Ready {
-            self.nodes.ready.insert(name.clone());
-            if CONTROL_PLANE_LABELS.iter().any(|label| node.label(label).is_some()) {
-                self.nodes.ready_control_planes.insert(name.clone());
-            }
-        } else if !verdict.state.passes() {
-            self.nodes.unready.insert(name.clone(), verdict.reason);
-        }
-    }
-
-    fn wanted_nodes(&self) -> usize {
-        let registered = self.nodes.ready.len() + self.nodes.unready.len();
-        let minimum = usize::from(self.requirements.needs_a_node);
-        self.requirements.nodes.unwrap_or(registered.max(minimum))
     }
 
     fn evaluate(&mut self, view: &ClusterView) -> Option<Verdict> {
         // API servers are counted first, so that their watches start and no renewal of a lease is missed.
         let api_servers =
             self.requirements.api_servers.map(|want| (self.api_servers.count(want, view), want));
-        let nodes = &view.stores[self.node_store];
+        let nodes = &view.stores[self.nodes.store];
         if let Some(error) = nodes.lasting_refusal(view.now()) {
             return Some(Verdict::failed(format!("cannot list the nodes: {error}")));
         }
@@ -213,14 +150,18 @@ impl ClusterCheck {
                 return Some(Verdict::pending("the API server is not ready"));
             }
         }
-        if !nodes.is_synced() || !self.system.is_conclusive() {
+        if !nodes.is_synced() || !self.nodes.is_conclusive() || !self.system.is_conclusive() {
             return None;
         }
+        self.nodes.warn_of_those_left_out(&self.requirements, &self.reporter);
 
-        let mut counts =
-            vec![Count { what: "nodes", have: self.nodes.ready.len(), want: self.wanted_nodes() }];
+        let mut counts = vec![Count {
+            what: "nodes",
+            have: self.nodes.ready(),
+            want: self.nodes.wanted(&self.requirements),
+        }];
         if let Some(want) = self.requirements.control_planes {
-            counts.push(Count { what: "control planes", have: self.nodes.ready_control_planes.len(), want });
+            counts.push(Count { what: "control planes", have: self.nodes.ready_control_planes(), want });
         }
         if let Some((have, want)) = api_servers {
             counts.push(Count { what: "API servers", have: have.ok()?, want });

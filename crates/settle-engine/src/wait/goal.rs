@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde_json::Value;
 use settle_core::{
-    Json, ObjectId,
+    GroupKind, Json, ObjectId,
     expectation::{self, Expectation},
     kinds,
     verdict::{State, Verdict},
@@ -36,11 +37,13 @@ pub(super) struct Goal {
     purpose: Purpose,
     /// When deletion is awaited, the UID of the first object seen under each name. A later one is a different object.
     first_uids: HashMap<ObjectId, String>,
+    /// The UIDs of the cluster's Jobs that have been seen to run.
+    running_jobs: HashSet<String>,
 }
 
 impl Goal {
     pub(super) fn new(purpose: Purpose) -> Self {
-        Self { purpose, first_uids: HashMap::new() }
+        Self { purpose, first_uids: HashMap::new(), running_jobs: HashSet::new() }
     }
 
     pub(super) fn is_for_cluster(&self) -> bool {
@@ -108,7 +111,7 @@ impl Goal {
 
     /// Decides whether an object that a selector has matched counts, and gives its verdict.
     pub(super) fn evaluate_selected(
-        &self,
+        &mut self,
         id: &ObjectId,
         store: StoreId,
         evaluator: &Evaluator,
@@ -117,6 +120,9 @@ impl Goal {
             return Selection::Ignored;
         };
         if matches!(&self.purpose, Purpose::Cluster { except } if except.contains(id)) {
+            return Selection::Ignored;
+        }
+        if self.is_for_cluster() && id.kind.pair() == kinds::JOB && !self.is_bootstrap_job(&entry.object) {
             return Selection::Ignored;
         }
         if entry.is_deleted {
@@ -140,7 +146,8 @@ impl Goal {
                 Ok(_) => {}
             }
         }
-        if entry.object.is_terminating() && id.kind.pair() != kinds::JOB {
+        let is_waived = verdict.as_ref().is_some_and(|verdict| verdict.is_waived);
+        if entry.object.is_terminating() && id.kind.pair() != kinds::JOB && !is_waived {
             verdict = Some(Verdict::pending("is being deleted"));
         }
         if let Some(verdict) = &mut verdict
@@ -158,8 +165,28 @@ impl Goal {
         let is_waived = || object.is_some_and(|object| evaluator.waives(object));
         match expectation::evaluate_all(self.expectations(), object) {
             Some(verdict) if !is_waived() => Some(verdict),
+            _ if self.is_for_cluster() => evaluator.evaluate_for_cluster(store, &key),
             _ => evaluator.evaluate(store, &key, ProbeOptions::default()),
         }
+    }
+
+    /// Returns true for a Job in `kube-system` that may be installing a part of the cluster. That leaves out routine work
+    /// on a schedule, a Job that is suspended, and one that had ended before it was first seen.
+    fn is_bootstrap_job(&mut self, job: &Value) -> bool {
+        let is_scheduled = job.controller().is_some_and(|owner| owner["kind"] == "CronJob");
+        if is_scheduled || job["spec"]["suspend"] == true {
+            return false;
+        }
+        if job.true_condition("Complete").or(job.true_condition("Failed")).is_none() {
+            self.running_jobs.insert(job.uid().into());
+        }
+        self.running_jobs.contains(job.uid())
+    }
+
+    /// Returns true if a target of this kind is left out when this user may not list it. The Jobs of a cluster are, so
+    /// that a role which may read only its lasting workloads can still check it.
+    pub(super) fn does_without(&self, kind: &GroupKind) -> bool {
+        self.is_for_cluster() && kind.pair() == kinds::JOB
     }
 
     /// Returns true if an object's last state counts after it has been deleted. A Job's does, because its TTL can remove

@@ -3,6 +3,7 @@
 mod api_servers;
 mod cluster;
 mod goal;
+mod nodes;
 mod stability;
 mod statuses;
 mod waiter;

@@ -217,6 +217,14 @@ impl Waiter {
 
         // A verdict needs a live watch, so until there is one the placeholder keeps the target from being done.
         let view = &evaluator.view;
+        let is_forbidden =
+            matches!(view.stores[store].sync_state(), SyncState::Refused(error) if error.code() == Some(403));
+        if is_forbidden && self.goal.does_without(&view.stores[store].query().resource.kind) {
+            if let Some(placeholder) = self.targets[index].placeholder.take() {
+                self.statuses.remove(&placeholder);
+            }
+            return;
+        }
         if !view.stores[store].is_synced() {
             let verdict = view.stores[store].lasting_refusal(view.now()).map(|error| match error.code() {
                 Some(404) => Verdict::pending("its version is not served any more"),

@@ -46,6 +46,8 @@ pub struct CachedObject {
     pub is_deleted: bool,
     /// When this generation of the object was first seen.
     pub first_seen: Instant,
+    /// When this resource version of the object was first seen.
+    pub changed_at: Instant,
     /// When this state arrived, if it came as the answer to our own write and not from a list or a watch.
     written_at: Option<Instant>,
 }
@@ -234,10 +236,12 @@ impl Store {
         };
         let first_seen =
             self.objects.get(&key).filter(is_same_generation).map_or(now, |known| known.first_seen);
+        let is_same_version = |known: &&CachedObject| version_of(&known.object) == version_of(&object);
+        let changed_at = self.objects.get(&key).filter(is_same_version).map_or(now, |known| known.changed_at);
         if is_deleted {
             self.to_drop.push(key.clone());
         }
-        self.objects.insert(key, CachedObject { object, is_deleted, first_seen, written_at });
+        self.objects.insert(key, CachedObject { object, is_deleted, first_seen, changed_at, written_at });
     }
 }
 

@@ -100,6 +100,11 @@ impl Rules {
         self.applying_to(kind, object).next().is_some_and(|rule| rule.waives())
     }
 
+    /// Returns true if any of the user's rules could waive an object of this kind.
+    pub fn may_waive(&self, kind: &GroupKind) -> bool {
+        self.user.iter().any(|rule| rule.waives() && rule.selector.selects_kind(kind))
+    }
+
     /// Returns the verdict of the first of the user's rules that gives one.
     pub(super) fn evaluate_user_rules(&self, kind: &GroupKind, object: &Value) -> Option<Verdict> {
         self.applying_to(kind, object).find_map(|rule| rule.evaluate(object))

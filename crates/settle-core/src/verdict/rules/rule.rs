@@ -56,12 +56,16 @@ impl Selector {
         Self { kind: kind.into(), group: group.map(Into::into), name: None, namespace: None }
     }
 
-    pub(super) fn selects(&self, kind: &GroupKind, object: &Value) -> bool {
+    pub(super) fn selects_kind(&self, kind: &GroupKind) -> bool {
         (self.kind == "*" || self.kind.eq_ignore_ascii_case(&kind.kind))
             && self.group.as_ref().is_none_or(|group| match group.strip_prefix('*') {
                 Some(suffix) => kind.group.ends_with(suffix),
                 None => group.eq_ignore_ascii_case(&kind.group),
             })
+    }
+
+    pub(super) fn selects(&self, kind: &GroupKind, object: &Value) -> bool {
+        self.selects_kind(kind)
             && self.name.as_ref().is_none_or(|name| name == object.name())
             && self.namespace.as_ref().is_none_or(|namespace| namespace == object.namespace())
     }

@@ -198,14 +198,14 @@ fn evaluated(mut applied: Applied, mut verdict: Verdict, facts: &Facts) -> Trans
         // The object failed before this run, and something that the run has changed may be the cure.
         verdict.state = State::Pending;
     }
-    if !verdict.state.passes() {
+    if !verdict.releases_dependents() {
         return (ObjectState::Applied { applied, is_ready: false }, vec![Effect::SetVerdict(verdict, None)]);
     }
     applied.ready_at.get_or_insert(facts.now);
     let state = if facts.is_job && verdict.state == State::Ready {
         ObjectState::Finished(Some(applied))
     } else {
-        ObjectState::Applied { applied, is_ready: true }
+        ObjectState::Applied { applied, is_ready: verdict.state.passes() }
     };
     (state, vec![Effect::SetVerdict(verdict, None), Effect::Pass(Gate::Ready)])
 }

@@ -18,8 +18,10 @@ pub(super) struct Change {
 /// The contents of etcd. Restoring a clone of it takes resource versions backwards, as a real restore does.
 #[derive(Clone, Default)]
 pub(super) struct Storage {
-    /// The objects, by name. No two objects of a simulation have the same name.
+    /// The objects that a run is about, by name. No two of them have the same name.
     objects: BTreeMap<String, Value>,
+    /// The pod of each Deployment and the lease of each node, by the name of its owner.
+    owned: BTreeMap<String, Value>,
     version: u64,
 }
 
@@ -42,7 +44,13 @@ impl Cluster {
 
     /// Returns the objects that a query selects, and the resource version of the list.
     pub(super) fn list(&self, query: &ListQuery) -> (Vec<Value>, String) {
-        let items = self.storage.objects.values().filter(|object| is_selected(object, query)).cloned();
+        let items = self
+            .storage
+            .objects
+            .values()
+            .chain(self.storage.owned.values())
+            .filter(|object| is_selected(object, query))
+            .cloned();
         (items.collect(), self.storage.version.to_string())
     }
 
@@ -109,6 +117,7 @@ impl Cluster {
             _ => return,
         };
         if object["status"] != status {
+            self.put_owned(&object, works);
             object["status"] = status;
             self.commit(object, false);
         }
@@ -128,6 +137,22 @@ impl Cluster {
         }
     }
 
+    /// Writes the pod of a Deployment or the lease of a node.
+    fn put_owned(&mut self, owner: &Value, works: bool) {
+        let name = owner.name();
+        let mut object = match owner["kind"].text() {
+            "Deployment" => pod_of(name, works),
+            "Node" => {
+                json!({"kind": "Lease", "metadata": {"name": name}, "spec": {"renewTime": "1970-01-01T00:00:00Z"}})
+            }
+            _ => return,
+        };
+        self.storage.version += 1;
+        object["metadata"]["resourceVersion"] = self.storage.version.to_string().into();
+        self.storage.owned.insert(name.into(), object.clone());
+        self.changes.push(Change { object, is_deletion: false });
+    }
+
     fn commit(&mut self, mut object: Value, is_deletion: bool) -> Value {
         self.storage.version += 1;
         object["metadata"]["resourceVersion"] = self.storage.version.to_string().into();
@@ -139,6 +164,23 @@ impl Cluster {
         self.changes.push(Change { object: object.clone(), is_deletion });
         object
     }
+}
+
+/// Returns the one pod of the Deployment with this name.
+pub(super) fn pod_of(name: &str, is_ready: bool) -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{name}-abc"), "controller": true});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": format!("{name}-abc-1"),
+            "namespace": "default",
+            "labels": {"app": name, "pod-template-hash": "abc"},
+            "ownerReferences": [owner],
+        },
+        "spec": {"restartPolicy": "Always"},
+        "status": {"conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]},
+    })
 }
 
 /// Returns true if a query selects an object. It understands one label and one name, which is all that a run asks for

@@ -36,6 +36,8 @@ struct PendingWrite {
 pub(super) struct Network {
     watches: Vec<Watch>,
     writes: Vec<PendingWrite>,
+    /// The run has asked for the API server's uptime, and has had no answer.
+    pub(super) owes_uptime: bool,
     /// The run is never told that a watch has broken. No real watcher does this. It shows that the simulation can fail.
     pub(super) hides_breaks: bool,
 }
@@ -47,6 +49,7 @@ impl Network {
                 self.watches.push(Watch { store, query, is_connected: false, on_the_way: VecDeque::new() });
             }
             Request::Write(request) => self.writes.push(PendingWrite { request, answer: None }),
+            Request::ReadUptime => self.owes_uptime = true,
             Request::FetchEvidence(_) | Request::Errand(_) => {}
             Request::Probe(_) | Request::Discover { .. } => {
                 panic!("there are no webhooks here, and no kind is missing")

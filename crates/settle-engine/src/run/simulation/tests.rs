@@ -11,7 +11,7 @@ use settle_core::{
 use settle_kube::cache::StoreId;
 
 use super::{
-    cluster::Cluster,
+    cluster::{Cluster, pod_of},
     world::{Ending, World, deployment, setup},
 };
 
@@ -79,24 +79,12 @@ fn a_pod_event_re_evaluates_only_the_workload_that_it_bears_on() {
     for name in world.cluster.names() {
         world.cluster.set_status(&name, false);
     }
-    for change in world.cluster.changes.drain(..) {
+    for change in world.cluster.changes.drain(..).filter(|change| change.object["kind"] == "Deployment") {
         view.stores.record_write(store, change.object, view.environment.now);
     }
 
     for index in 0..20 {
-        let name = format!("app-{index}");
-        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{name}-abc"), "controller": true});
-        let mut pod = json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {
-                "name": format!("{name}-abc-1"),
-                "namespace": "default",
-                "labels": {"app": name, "pod-template-hash": "abc"},
-                "ownerReferences": [owner],
-            },
-            "spec": {"restartPolicy": "Always"},
-        });
+        let mut pod = pod_of(&format!("app-{index}"), true);
         if index == 19 {
             pod["status"] = json!({"phase": "Running", "containerStatuses": [{"state": {"terminated": {"exitCode": 1}}}]});
         }

@@ -1,6 +1,6 @@
 //! One simulation: a run, a cluster and the network between them, moved along by seeded random steps.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use fastrand::Rng;
 use jiff::Timestamp;
@@ -160,6 +160,7 @@ impl World {
         match self.rng.u8(..12) {
             0..3 => return Some(self.network.deliver_some(&mut self.rng)),
             3..6 => return self.network.advance_a_write(&mut self.cluster, &mut self.rng),
+            6 if mem::take(&mut self.network.owes_uptime) => return Some(Input::Uptime(None)),
             6 => return Some(Input::Tick),
             7..9 => self.network.reconnect_some(&self.cluster, self.now, &mut self.rng),
             _ => self.run_a_controller(),
