@@ -21,9 +21,14 @@ pub enum Health {
     Unreachable(String),
 }
 
-/// Asks once, over the connections of `pool`.
+/// Asks over the connections of `pool`.
 pub(crate) async fn check(pool: Pool) -> Health {
-    let get = async |path: &str| ApiRequest::get(path).send(pool.clone()).await?.bytes().await;
+    let get_once = async |path: &str| ApiRequest::get(path).send(pool.clone()).await?.bytes().await;
+    let get = async |path: &str| match get_once(path).await {
+        // A proxy may have closed the connection under this request. The next one opens another.
+        Err(ApiError::Unreachable(_)) => get_once(path).await,
+        answer => answer,
+    };
     let answer = timeout(CHECK_TIMEOUT, async {
         match get("/readyz").await {
             // Some gateways hide `/readyz`. A server that is only starting refuses discovery too.

@@ -8,6 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -53,6 +54,8 @@ pub enum Fault {
     Status(u16),
     /// Watches, open or new, are told that their version has expired.
     Expire,
+    /// Every new connection is closed after this long, as by a load balancer with a short timeout.
+    CutAfter(Duration),
     /// This many writes reach the server. The last of them, and all later ones, get no answer.
     WritesLeft(usize),
     /// New lists of the resource with this plural name get no answer until the fault ends.
@@ -185,10 +188,15 @@ async fn connection(stream: TcpStream, shared: Arc<Shared>, mut faults: Faults) 
         let _the_client_may_hang_up =
             auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await;
     });
+    let lifetime = match *faults.borrow() {
+        Some(Fault::CutAfter(lifetime)) => lifetime,
+        _ => Duration::MAX,
+    };
     let fault = tokio::select! {
         biased;
         fault = until(&mut faults, |fault| matches!(fault, Some(Fault::Refuse | Fault::Reset | Fault::Hang))) => fault,
         () = &mut serve => return,
+        () = tokio::time::sleep(lifetime) => None,
     };
     shared.victims.fetch_add(1, SeqCst);
     match fault {

@@ -116,6 +116,26 @@ fn an_outage_restarts_the_window() {
 }
 
 #[test]
+fn a_cut_watch_restarts_the_window_only_if_it_hides_a_change() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let proxy = Proxy::start(&cluster, "proxied", "h2");
+    cluster.put(&config_map("c", ""));
+    proxy.inject(Fault::CutAfter(Duration::from_millis(1500)));
+    for target in ["cm/c", ""] {
+        cluster.settle(&format!("wait {target} --stable-for 4s --timeout 1m --kubeconfig proxied")).exits(0);
+    }
+    assert!(proxy.victims() >= 4);
+
+    proxy.heal();
+    let mut wait = cluster.start("wait cm/c --stable-for 1h -vv --kubeconfig proxied");
+    wait.until_it_says("it must stay so");
+    proxy.inject(Fault::Expire);
+    wait.until_it_says("the watch broke");
+    cluster.put(&config_map("c", "changed: unseen"));
+    wait.until_it_has_said(2, "it must stay so");
+}
+
+#[test]
 fn a_500_that_a_ready_server_repeats_fails_the_object_unless_it_comes_from_etcd() {
     let cluster = Cluster::fresh(SETTLE, "{pools: []}");
     cluster.write("in.yaml", secret("s", "password: hunter2"));

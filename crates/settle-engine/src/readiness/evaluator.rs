@@ -72,6 +72,14 @@ impl Evaluator {
         update
     }
 
+    /// Returns true if an update ends a break in a watch, during which an object changed. Leases do not count, since they
+    /// change all the time and only their latest renewal matters.
+    pub(crate) fn has_missed_changes(&self, update: &ViewUpdate) -> bool {
+        let listed = update.events.iter().filter(|event| event.key.is_none());
+        let mut stores = listed.map(|event| &self.view.stores[event.store]);
+        stores.any(|store| store.is_synced() && store.has_missed_changes() && !Heartbeats::are_in(store))
+    }
+
     /// Returns what time alone has changed for verdicts that pass, which no tick looks at again.
     pub(crate) fn on_tick(&mut self) -> ViewUpdate {
         let expired = self.heartbeats.take_expired(self.view.now());

@@ -89,6 +89,9 @@ impl Run {
         match input {
             Input::Watched(updates) => {
                 let update = self.evaluator.apply(updates);
+                if self.evaluator.has_missed_changes(&update) {
+                    self.window.on_doubt();
+                }
                 self.on_update(&update);
             }
             Input::Written(result) => self.applier.on_write_result(*result, &mut self.evaluator),
@@ -164,8 +167,12 @@ impl Run {
                 self.window.on_unready();
                 None
             }
+            _ if self.window.is_running() && server_answers && !self.is_seen_unready() => {
+                self.window.on_blind_spot(view.now());
+                None
+            }
             _ => {
-                self.window.on_unknown();
+                self.window.on_doubt();
                 None
             }
         };

@@ -76,6 +76,8 @@ pub struct Store {
     /// The resource version up to which the list and the watch have reported every change.
     watched_to: String,
     objects: BTreeMap<Key, CachedObject>,
+    /// See [`Self::has_missed_changes`].
+    has_missed_changes: bool,
     keeps_deleted_objects: bool,
     /// The deleted objects that are to be dropped once the owner has seen them.
     to_drop: Vec<Key>,
@@ -89,6 +91,7 @@ impl Store {
             refused_since: None,
             watched_to: String::new(),
             objects: BTreeMap::new(),
+            has_missed_changes: false,
             keeps_deleted_objects: false,
             to_drop: Vec::new(),
         }
@@ -105,6 +108,12 @@ impl Store {
     /// Returns true if the watch is live. No verdict may be drawn from a store for which this is false.
     pub fn is_synced(&self) -> bool {
         matches!(self.sync_state, SyncState::Synced)
+    }
+
+    /// Returns true if the latest list followed a break in the watch, and showed that objects changed during that break.
+    /// They may have been in any state meanwhile.
+    pub fn has_missed_changes(&self) -> bool {
+        self.has_missed_changes
     }
 
     /// Returns the server's refusal of the list, once it has gone on for too long to be a passing one.
@@ -154,6 +163,8 @@ impl Store {
             StoreUpdate::Deleted(object) => return Some(self.on_watch_event(object, true, now)),
             StoreUpdate::SyncState(state) => self.set_sync_state(state, now),
             StoreUpdate::Listed { items, version, requested_at } => {
+                self.has_missed_changes =
+                    matches!(self.sync_state, SyncState::Lost(_)) && !self.holds_exactly(&items);
                 self.replace(items, &version, requested_at, now);
                 self.watched_to = version;
                 self.set_sync_state(SyncState::Synced, now);
@@ -193,6 +204,13 @@ impl Store {
             self.insert(key.clone(), object, is_deleted, None, now);
         }
         key
+    }
+
+    fn holds_exactly(&self, items: &[Value]) -> bool {
+        let is_known = |item: &Value| {
+            self.get(item.namespace(), item.name()).is_some_and(|known| version_of(known) == version_of(item))
+        };
+        items.len() == self.objects().count() && items.iter().all(is_known)
     }
 
     /// Replaces the contents with those of a list.

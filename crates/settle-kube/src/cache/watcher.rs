@@ -30,6 +30,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const SHORT_WATCH: Duration = Duration::from_secs(3);
 /// The length of a watch request under HTTP/2.
 const LONG_WATCH: Duration = Duration::from_secs(120);
+/// A watch that breaks after this long was cut by a proxy rather than by a failing server, and starts again at once.
+const MIN_HEALTHY_WATCH: Duration = Duration::from_secs(1);
 /// How long a watch request may overrun its length before it counts as dead.
 const MAX_OVERRUN: Duration = Duration::from_secs(3);
 
@@ -88,13 +90,17 @@ impl Watcher {
                 sleep(backoff.pause()).await;
                 continue;
             }
+            let watched_since = Instant::now();
             let error = loop {
                 match timeout(self.watch_length + MAX_OVERRUN, self.watch()).await {
-                    Ok(Ok(())) => backoff = Backoff::default(),
+                    Ok(Ok(())) => {}
                     Ok(Err(error)) => break error,
                     Err(_) => break ApiError::Unreachable("the watch went silent".into()),
                 }
             };
+            if watched_since.elapsed() >= MIN_HEALTHY_WATCH {
+                backoff = Backoff::default();
+            }
             if matches!(error.code(), Some(403 | 405)) {
                 sleep(POLL_INTERVAL).await;
             } else {
