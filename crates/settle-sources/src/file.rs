@@ -11,10 +11,15 @@ use settle_core::{Error, Result};
 
 use crate::manifest_file::{MAX_FILE_SIZE, ManifestFile};
 
-/// Reads one file, or every manifest in a folder. Subfolders are read only if `recursive` is set.
-pub(crate) fn read_path(path: &Path, recursive: bool) -> Result<Vec<ManifestFile>> {
-    let files = if path.is_dir() { manifests_in(path, recursive)? } else { vec![path.to_owned()] };
-    files.iter().map(|file| read_file(file)).collect()
+/// Reads one file, or every manifest in a folder. Subfolders are read only if `recursive` is set. The file may be a pipe,
+/// so it is read on another thread, and the run's deadline can still pass.
+pub(crate) async fn read_path(path: PathBuf, recursive: bool) -> Result<Vec<ManifestFile>> {
+    let name = path.display().to_string();
+    let task = tokio::task::spawn_blocking(move || {
+        let files = if path.is_dir() { manifests_in(&path, recursive)? } else { vec![path] };
+        files.iter().map(|file| read_file(file)).collect()
+    });
+    task.await.unwrap_or_else(|error| Err(unreadable(&name, &error.into())))
 }
 
 /// Reads one file, and names it by its path.

@@ -55,7 +55,7 @@ impl<'a> Loader<'a> {
             Some(url) if url.contains("://") => Ok(vec![url::download(url, sha256, self.tools).await?]),
             _ if sha256.is_some() => Err(Error::input("`sha256` is only for URLs")),
             Some("-") => Ok(vec![file::read_stdin().await?]),
-            _ => file::read_path(&file::resolve(self.base, path), recursive),
+            _ => file::read_path(file::resolve(self.base, path), recursive).await,
         }
     }
 

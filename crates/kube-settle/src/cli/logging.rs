@@ -1,7 +1,5 @@
 //! Sets up the log that `-v`, `-vv` and `SETTLE_LOG` ask for. It goes to standard error.
 
-use std::io;
-
 use settle_core::{Error, Result};
 use tracing::Level;
 use tracing_subscriber::{
@@ -10,7 +8,7 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-use super::environment;
+use super::{environment, print::LogWriter};
 
 /// The module that logs each request to the API server.
 const REQUEST_TARGET: &str = "settle_kube::request";
@@ -31,7 +29,7 @@ pub(super) fn init(verbosity: u8) -> Result<()> {
     let own_crates =
         filter_fn(|metadata| ["settle_", "kube_settle"].iter().any(|own| metadata.target().starts_with(own)));
     let lines = fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(|| LogWriter)
         .with_target(false)
         .with_level(false)
         .with_timer(fmt::time::uptime());

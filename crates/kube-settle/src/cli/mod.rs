@@ -9,6 +9,8 @@ mod logging;
 
 mod print;
 mod requests;
+mod signals;
+mod watchdog;
 
 mod commands;
 

@@ -4,22 +4,26 @@ use std::{env, ffi::OsString, pin::pin, process::ExitCode};
 
 use clap::Parser;
 use settle_core::{Error, event::Reporter};
-use settle_engine::{CLEANUP_TIMEOUT, Interrupt};
+use settle_engine::{CLEANUP_TIMEOUT, DEFAULT_TIMEOUT, Deadline, Interrupt};
 use settle_providers::local::nodes::real::internal;
 use tokio::{
     runtime::Builder,
-    signal::unix::{SignalKind, signal},
-    time::timeout,
+    time::{sleep_until, timeout},
 };
 
-use super::{args::Cli, commands, logging, print};
+use super::{
+    args::{Cli, Command},
+    commands::{self, CHANGES_FOUND},
+    logging, print,
+    signals::Signals,
+    watchdog,
+};
+use crate::cluster::LONG_TIMEOUT;
 
 /// Worker threads get as much stack as the main thread has, since the operator runs the same code on them.
 const STACK_SIZE: usize = 8 << 20;
-/// A process that a signal has ended exits with this plus the signal's number, as shells report it.
-const SIGNAL_EXIT_BASE: u8 = 128;
-const SIGINT: u8 = 2;
-const SIGTERM: u8 = 15;
+/// The exit code of a command that has succeeded, and could not print its result.
+const RESULT_LOST: u8 = 1;
 
 pub fn main() -> ExitCode {
     if env::args_os().nth(1).is_some_and(|word| word == internal::COMMAND) {
@@ -33,43 +37,59 @@ pub fn main() -> ExitCode {
     });
     let runtime = match runtime {
         Ok(runtime) => runtime,
-        Err(error) => return commands::exit_code(&reporter.finish(Err(error), None)),
+        Err(error) => {
+            let code = commands::exit_code(&reporter.finish(Err(error), None));
+            futures::executor::block_on(print::flush());
+            return code.into();
+        }
     };
-    let code = runtime.block_on(run_until_signalled(&cli, &reporter));
+    let code = runtime.block_on(run_and_print(&cli, &reporter));
     // A thread may be blocked on standard input, so the runtime is not waited for.
     runtime.shutdown_background();
-    code
+    code.into()
+}
+
+/// Runs the command, and waits until its output has been read. After the deadline or a signal, it waits only while the
+/// output is moving.
+async fn run_and_print(cli: &Cli, reporter: &Reporter) -> u8 {
+    let signals = Signals::listen();
+    // A timeout of zero asks for one look.
+    let timeout = cli.timeout.filter(|timeout| !timeout.is_zero());
+    let output_deadline = Deadline::after(timeout.unwrap_or(DEFAULT_TIMEOUT));
+    let is_server =
+        matches!(cli.command, Command::Operator { .. } | Command::Injector { .. } | Command::SimulateNodes);
+    let latest_deadline = (!is_server).then(|| Deadline::after(timeout.unwrap_or(LONG_TIMEOUT)));
+    let pings = watchdog::start(latest_deadline, &signals, reporter);
+    let code = tokio::select! {
+        code = run_until_signalled(cli, &signals, reporter) => code,
+        never = pings => match never {},
+    };
+
+    let is_written = tokio::select! {
+        is_written = print::flush() => is_written,
+        _ = signals.until(1) => print::flush_unless_stuck().await,
+        () = sleep_until(output_deadline.at) => print::flush_unless_stuck().await,
+    };
+    let is_result_lost = !is_written || print::is_result_lost();
+    if is_result_lost && [0, CHANGES_FOUND].contains(&code) { RESULT_LOST } else { code }
 }
 
 /// Runs the command. The first signal asks it to stop and clean up, and a second one does not wait for that.
-async fn run_until_signalled(cli: &Cli, reporter: &Reporter) -> ExitCode {
+async fn run_until_signalled(cli: &Cli, signals: &Signals, reporter: &Reporter) -> u8 {
     let interrupt = Interrupt::default();
     let mut command = pin!(commands::run(cli, &interrupt, reporter));
-    let signal_number = tokio::select! {
+    let code = tokio::select! {
         code = &mut command => return code,
-        number = next_signal() => number,
+        code = signals.until(1) => code,
     };
     tokio::select! {
         _ = command => {}
         _ = timeout(CLEANUP_TIMEOUT * 2, interrupt.raise()) => {}
-        _ = next_signal() => {}
+        _ = signals.until(2) => {}
     }
     // This reports nothing if the command has ended the stream of events itself.
     let _ = reporter.finish(Err(Interrupt::error()), None);
-    ExitCode::from(SIGNAL_EXIT_BASE + signal_number)
-}
-
-/// Waits for SIGINT or SIGTERM, and returns its number.
-async fn next_signal() -> u8 {
-    let (Ok(mut interrupt), Ok(mut terminate)) =
-        (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
-    else {
-        return std::future::pending().await;
-    };
-    tokio::select! {
-        _ = interrupt.recv() => SIGINT,
-        _ = terminate.recv() => SIGTERM,
-    }
+    code
 }
 
 /// Runs one of the processes that make up a local cluster's real nodes. They enter namespaces, which a process can do

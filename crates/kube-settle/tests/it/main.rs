@@ -6,6 +6,7 @@ mod access;
 mod aks;
 mod aks_contract;
 mod apply;
+mod blocked;
 mod chaos;
 mod chart;
 mod ci;

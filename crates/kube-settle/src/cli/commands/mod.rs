@@ -9,7 +9,6 @@ mod provision;
 use std::{
     io::{self, IsTerminal},
     path::Path,
-    process::ExitCode,
 };
 
 use clap::CommandFactory;
@@ -32,10 +31,10 @@ use crate::{
 };
 
 /// What `plan --exit-code` exits with if anything would change.
-const CHANGES_FOUND: u8 = 4;
+pub(super) const CHANGES_FOUND: u8 = 4;
 
 /// Runs the command, ends the stream of events, and returns the exit code.
-pub(super) async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> ExitCode {
+pub(super) async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> u8 {
     if let Command::Provision(args) = &cli.command {
         return provision::run(cli, args, reporter).await;
     }
@@ -43,23 +42,16 @@ pub(super) async fn run(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -
     let outcome = reporter.finish(dispatch(cli, interrupt, reporter).await, None);
     match (&cli.command, &outcome) {
         (Command::Plan(args), Ok(summary))
-            if args.exit_code
-                && summary.created + summary.updated + summary.deleted > 0
-                && !print::is_result_lost() =>
+            if args.exit_code && summary.created + summary.updated + summary.deleted > 0 =>
         {
-            CHANGES_FOUND.into()
+            CHANGES_FOUND
         }
         _ => exit_code(&outcome),
     }
 }
 
-/// Returns the exit code for an outcome. A result that could not be printed is a failure too.
-pub(super) fn exit_code(outcome: &Result<Summary>) -> ExitCode {
-    match outcome {
-        Err(error) => error.class.exit_code().into(),
-        Ok(_) if print::is_result_lost() => ExitCode::FAILURE,
-        Ok(_) => ExitCode::SUCCESS,
-    }
+pub(super) fn exit_code(outcome: &Result<Summary>) -> u8 {
+    outcome.as_ref().map_or_else(|error| error.class.exit_code(), |_| 0)
 }
 
 async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Result<()> {

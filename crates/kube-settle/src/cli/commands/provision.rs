@@ -1,6 +1,6 @@
 //! `settle provision`.
 
-use std::{path::Path, process::ExitCode};
+use std::path::Path;
 
 use settle_core::{Error, Result, cluster_file::hosts::Host, event::Reporter};
 use settle_engine::Deadline;
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Runs the command and ends the stream of events. With `--once`, the exit code is that of the guarded command.
-pub(super) async fn run(cli: &Cli, args: &ProvisionArgs, reporter: &Reporter) -> ExitCode {
+pub(super) async fn run(cli: &Cli, args: &ProvisionArgs, reporter: &Reporter) -> u8 {
     let deadline = Deadline::after(cli.timeout.unwrap_or(LONG_TIMEOUT));
     let result = match &args.once {
         Some(name) => run_once(name, args, deadline, reporter).await,
@@ -34,7 +34,7 @@ pub(super) async fn run(cli: &Cli, args: &ProvisionArgs, reporter: &Reporter) ->
     };
     // This only hands the same outcome back.
     let _ = reporter.finish(outcome, None);
-    code.into()
+    code
 }
 
 async fn run_once(name: &str, args: &ProvisionArgs, deadline: Deadline, reporter: &Reporter) -> Result<u8> {

@@ -13,6 +13,7 @@ mod options;
 pub(super) mod plan;
 mod printer;
 mod prompt;
+mod queue;
 mod run_state;
 mod streams;
 mod summary;
@@ -21,5 +22,6 @@ pub(super) use self::{
     options::OutputOptions,
     printer::reporter,
     prompt::ask,
-    streams::{is_result_lost, result, to_yaml},
+    queue::{flush, flush_unless_stuck},
+    streams::{LogWriter, is_result_lost, queue_result as result, to_yaml},
 };

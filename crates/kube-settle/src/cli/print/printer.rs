@@ -1,6 +1,10 @@
 //! Decides for each event where it goes, and in which form.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use console::Term;
 use parking_lot::Mutex;
@@ -13,6 +17,7 @@ use super::{
     error, github, junit, line,
     live::LiveView,
     options::{Conclusion, OutputOptions},
+    queue,
     run_state::{RunState, subject_name},
     streams::{progress, result},
     summary,
@@ -24,7 +29,8 @@ use crate::cli::{
 
 struct Printer {
     options: OutputOptions,
-    started: Instant,
+    /// How far into the run the event that is being printed was reported.
+    elapsed: Duration,
     /// The view at the bottom of the terminal, if progress is shown that way and the run has not ended.
     live: Option<LiveView>,
     state: RunState,
@@ -43,20 +49,25 @@ pub(in crate::cli) fn reporter(cli: &Cli) -> Reporter {
         && options.format == Format::Text
         && options.conclusion.has_progress()
         && !options.is_verbose;
-    let printer = Mutex::new(Printer {
+    let printer = Arc::new(Mutex::new(Printer {
         options,
-        started: Instant::now(),
+        elapsed: Duration::ZERO,
         live: is_live.then(LiveView::default),
         state: RunState::default(),
         is_github: environment::is_github_actions(),
         is_in_group: false,
         has_shown_operations: false,
-    });
-    Reporter::new(move |event| printer.lock().print(event))
+    }));
+    let started = Instant::now();
+    Reporter::new(move |event| {
+        let (printer, event, elapsed) = (printer.clone(), event.clone(), started.elapsed());
+        queue::push(move || printer.lock().print(&event, elapsed));
+    })
 }
 
 impl Printer {
-    fn print(&mut self, event: &Event) {
+    fn print(&mut self, event: &Event, elapsed: Duration) {
+        self.elapsed = elapsed;
         // A run ends with a summary, and one that has failed sends its error just before that.
         if matches!(event, Event::Error(_) | Event::Summary(_)) && self.state.error.is_none() {
             self.end_progress();
@@ -114,7 +125,7 @@ impl Printer {
                 self.is_in_group = true;
                 progress(&github::group("Settle's progress"));
             }
-            progress(&format!("{:6.1}s {line}\n", self.started.elapsed().as_secs_f64()));
+            progress(&format!("{:6.1}s {line}\n", self.elapsed.as_secs_f64()));
             return;
         }
         // A command that shows no progress still shows its notes and warnings.
@@ -154,13 +165,12 @@ impl Printer {
     }
 
     fn print_summary(&self, summary: &Summary) {
-        let elapsed = self.started.elapsed();
         if !summary.ok {
             if let Some(line) = summary::after_failure(summary) {
                 progress(&line);
             }
         } else if let Some(line) =
-            summary::after_success(summary, self.options.conclusion, &self.state, elapsed)
+            summary::after_success(summary, self.options.conclusion, &self.state, self.elapsed)
         {
             result(&line);
         }
@@ -168,7 +178,7 @@ impl Printer {
 
     fn write_junit(&self) {
         let Some(path) = &self.options.junit else { return };
-        if let Err(error) = fs::write(path, junit::render(&self.state, self.started.elapsed())) {
+        if let Err(error) = fs::write(path, junit::render(&self.state, self.elapsed)) {
             progress(&format!("warning: cannot write {}: {error}\n", printable(&path.display().to_string())));
         }
     }
