@@ -14,6 +14,7 @@ pub mod crd_schema;
 pub mod credentials;
 pub mod desired;
 pub mod diagnosis;
+pub mod endpoints;
 mod error;
 pub mod event;
 pub mod expectation;

@@ -16,6 +16,7 @@ use super::{
     context,
     heartbeats::{Heartbeat, Heartbeats},
     pods::Pods,
+    services,
     workloads::{DEFAULT_MIN_UPTIME, Excused, PodCheck},
 };
 use crate::{
@@ -162,8 +163,10 @@ impl Evaluator {
         if self.is_strict && verdict.fails_strict() && status_may_still_come {
             return Ok(Verdict::pending(verdict.reason));
         }
-        if resource.kind.pair() == kinds::NODE {
-            return self.allow_for_heartbeat(object, verdict);
+        match resource.kind.pair() {
+            kinds::NODE => return self.allow_for_heartbeat(object, verdict),
+            kinds::SERVICE => return services::allow_for_endpoints(&self.view, object, verdict),
+            _ => {}
         }
         let pod_check = PodCheck {
             view: &self.view,

@@ -8,6 +8,7 @@ mod context;
 mod evaluator;
 mod heartbeats;
 mod pods;
+mod services;
 mod workloads;
 
 pub(crate) use self::evaluator::Evaluator;

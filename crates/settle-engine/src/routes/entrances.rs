@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use settle_core::{
-    Json, kinds,
+    Json, endpoints, kinds,
     routes::{self, Backend},
     timestamps,
 };
@@ -100,24 +100,16 @@ impl<'a> EntranceFinder<'a> {
     async fn pods_behind(&self, service: &Value, port: &Value) -> Pods {
         let query = Resource::v1(kinds::ENDPOINT_SLICE)
             .in_namespace(service.namespace())
-            .with_labels(format!("kubernetes.io/service-name={}", service.name()));
+            .with_labels(format!("{}={}", endpoints::SERVICE_LABEL, service.name()));
         let slices = self.client.list(&query).await.unwrap_or_default();
-        let mut endpoints = Vec::new();
-        for slice in &slices {
-            let is_same_port = |target: &&Value| target["name"].text() == port["name"].text();
-            let Some(target_port) = slice["ports"].items().iter().find(is_same_port) else { continue };
-            let ready =
-                slice["endpoints"].items().iter().filter(|endpoint| endpoint["conditions"]["ready"] != false);
-            for pod in ready.filter_map(|endpoint| endpoint["targetRef"]["name"].as_str()) {
-                endpoints.push(Endpoint {
-                    namespace: service.namespace().into(),
-                    pod: pod.into(),
-                    scheme: routes::scheme(port).unwrap_or("http"),
-                    port: target_port["port"].int(),
-                });
-            }
-        }
-        endpoints.truncate(MAX_PODS);
+        let endpoint = |(pod, target_port): (&str, i64)| Endpoint {
+            namespace: service.namespace().into(),
+            pod: pod.into(),
+            scheme: routes::scheme(port).unwrap_or("http"),
+            port: target_port,
+        };
+        let endpoints =
+            endpoints::pods_behind(&slices, port).into_iter().take(MAX_PODS).map(endpoint).collect();
         Pods { endpoints, last_change: slices.iter().filter_map(timestamps::last_change).max() }
     }
 

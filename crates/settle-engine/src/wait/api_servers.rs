@@ -5,7 +5,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use serde_json::Value;
-use settle_core::{Json, kinds};
+use settle_core::{Json, endpoints, kinds};
 use settle_kube::{ListQuery, Resource, cache::Store};
 use tokio::time::Instant;
 
@@ -80,8 +80,7 @@ impl ApiServers {
             view,
             Resource::v1(kinds::ENDPOINT_SLICE).in_namespace("default").named("kubernetes"),
         )?;
-        let endpoints = slices.iter().flat_map(|slice| slice["endpoints"].items());
-        Ok(endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false).count().max(1))
+        Ok(slices.into_iter().flat_map(endpoints::ready).count().max(1))
     }
 
     fn is_being_renewed(&mut self, lease: &Value, now: Instant) -> bool {
