@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_STATUS_BYTES: usize = 64 << 10;
 
 /// A port of a pod.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub namespace: String,
     pub pod: String,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use kube::core::response::reason;
 use serde_json::Value;
 use settle_core::{
@@ -25,6 +25,8 @@ use crate::{
 /// How many fresh connections must confirm that a webhook serves. Behind a load balancer each may reach another API
 /// server, and each API server finds the webhook's backend by itself.
 const FRESH_CONNECTIONS: usize = 3;
+/// How many trials of a spread probe are under way at once. Each costs the backend a TLS handshake.
+const TRIALS_AT_ONCE: usize = 4;
 /// How long the API server may take to load a probe webhook. After that, the sample is taken never to reach it.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this long without reaching the probe webhook, it is registered again. Another run may have deleted it, because
@@ -54,6 +56,8 @@ enum Trial {
 
 /// Registers a probe webhook, and sends trials to it until it serves or it is clear that nothing can be found out.
 /// `on_failure` is given the reason for each failed trial.
+///
+/// A spread probe ends at its first failure. If it went on, its connections would gather on the pods that work.
 pub async fn probe(
     client: &Client,
     resource: &Resource,
@@ -83,6 +87,7 @@ pub async fn probe(
                     "it answers, but only a real object could show that it works".into(),
                 );
             }
+            Trial::Fails(why) if probe.is_spread() => break ProbeResult::Fails(why),
             Trial::Fails(why) => {
                 unreached_since = Instant::now();
                 on_failure(why);
@@ -107,7 +112,7 @@ pub async fn probe(
 /// Makes a trial on the client's own connection. If that succeeds, it returns the first to fail on fresh connections.
 async fn trial_on_all_connections(client: &Client, resource: &Resource, probe: &Probe) -> Trial {
     let first = trial(client, resource, probe).await;
-    if first != Trial::Serves {
+    if first != Trial::Serves || probe.is_spread() {
         return first;
     }
     let others: Vec<Client> = (0..FRESH_CONNECTIONS).map(|_| client.reconnected()).collect();
@@ -115,23 +120,32 @@ async fn trial_on_all_connections(client: &Client, resource: &Resource, probe: &
     trials.into_iter().find(|trial| *trial != Trial::Serves).unwrap_or(Trial::Serves)
 }
 
-/// Sends the control, the trial and the control again. The two controls show that the probe webhook was loaded throughout.
+/// Sends the control, the trials and the control again. The two controls show that the probe webhook was loaded throughout.
 async fn trial(client: &Client, resource: &Resource, probe: &Probe) -> Trial {
-    let refusal_of = async |object: &Value| match client.dry_run_create_once(resource, object).await {
-        Ok(_) => Some("the API server has not loaded it".to_owned()),
-        Err(error) if is_outage(&error) => None,
-        Err(error) => Some(error.to_string()),
-    };
+    let refusal_of = |object| refusal_of(client, resource, object);
     let Some(before) = refusal_of(&probe.control).await else { return Trial::Interrupted };
     if !probe::is_from_control(&before) {
         return Trial::NotReached(before);
     }
-    let Some(answer) = refusal_of(&probe.trial).await else { return Trial::Interrupted };
+    let trials: Vec<_> = probe.trials.iter().map(refusal_of).collect();
+    let answers: Vec<Option<String>> = stream::iter(trials).buffer_unordered(TRIALS_AT_ONCE).collect().await;
+    let Some(answers) = answers.into_iter().collect::<Option<Vec<String>>>() else {
+        return Trial::Interrupted;
+    };
     let Some(after) = refusal_of(&probe.control).await else { return Trial::Interrupted };
-    match probe::failure_of_probe_webhook(&answer) {
+    match answers.iter().find_map(|answer| probe::failure_of_probe_webhook(answer)) {
         Some(why) => Trial::Fails(why.into()),
         None if probe::is_from_control(&after) => Trial::Serves,
         None => Trial::NotReached(after),
+    }
+}
+
+/// Returns what the API server says to a dry run of `object`, or `None` if an outage gets in the way.
+async fn refusal_of(client: &Client, resource: &Resource, object: &Value) -> Option<String> {
+    match client.dry_run_create_once(resource, object).await {
+        Ok(_) => Some("the API server has not loaded it".to_owned()),
+        Err(error) if is_outage(&error) => None,
+        Err(error) => Some(error.to_string()),
     }
 }
 

@@ -210,3 +210,42 @@ fn a_configuration_that_blocks_its_own_replacement_is_named() {
     outcome.says("hint: kubectl delete mutatingwebhookconfiguration/deadlock, then run again");
     assert!(cluster.has("mutatingwebhookconfiguration deadlock"));
 }
+
+#[test]
+fn every_ready_endpoint_must_serve() {
+    let Some(cluster) = lab("replicas") else { return };
+    let stranger = Identity::self_signed("hook.replicas.svc");
+    let untrusted = format!("tls.crt: {}, tls.key: {}", json!(stranger.certificate), json!(stranger.key));
+    cluster.put(&secret("untrusted", &untrusted));
+    let two_pods = addon("replicas", "Ignore", Twist::None).replacen(
+        "spec: {selector:",
+        "spec: {replicas: 2, selector:",
+        1,
+    );
+    cluster.write("in.yaml", two_pods);
+    cluster
+        .settle("apply -f in.yaml")
+        .exits(0)
+        .says("on 20 connections to its 2 endpoints, which all answer");
+
+    let add_pod = |name: &str, script: &str| {
+        let container = format!("{}, volumeMounts: [{{name: certs, mountPath: /certs}}]", shell(script));
+        let spec = pod_spec(&container, "volumes: [{name: certs, secret: {secretName: untrusted}}]");
+        let pod = object("v1", "Pod", &format!("{name}, labels: {{app: hook}}"), &format!("spec: {spec}"));
+        cluster.put(&pod.replace("example.test/tools:1", HOOK_IMAGE));
+        cluster.settle(&format!("wait pod/{name} svc/hook --min-uptime 0")).exits(0);
+    };
+    // A pod that does not listen shows without a write.
+    add_pod("deaf", "sleep 9999");
+    cluster.settle("status -f in.yaml").exits(3).says("pod/deaf is ready, and does not answer on port 8443");
+    cluster.kubectl("delete pod deaf");
+
+    // One with the wrong certificate shows only to the API server's own calls.
+    add_pod("stranger", "test-webhook serve /certs");
+    cluster.kubectl("delete mutatingwebhookconfiguration replicas");
+    let mut apply = cluster.start("apply -f in.yaml");
+    apply.until_it_says("one of its 3 endpoints fails: tls: failed to verify certificate");
+    cluster.kubectl("delete pod stranger");
+    apply.finish().exits(0).says("to its 2 endpoints");
+    cluster.kubectl("delete mutatingwebhookconfiguration replicas");
+}

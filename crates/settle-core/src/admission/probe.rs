@@ -7,7 +7,12 @@
 //!
 //! The probe webhook is always mutating, and its configuration has a name that sorts first. So it is called
 //! before any other webhook and before validation, and a sample object needs little more than the right kind.
+//!
+//! The API server keeps one connection for each distinct `clientConfig`, and so keeps calling one pod of a backend. To
+//! reach the others, a *spread* probe has many probe webhooks whose CA bundles differ in a comment. Each gets a new
+//! connection, which the Service leads to any of its pods.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{
@@ -20,12 +25,16 @@ use crate::{GroupKind, Json, Object, kinds, selector};
 pub const RUN_LABEL: &str = "kubesettle.dev/probe-run";
 /// The label by which the probe and control webhooks select the objects that are meant for them.
 const SELECTOR_LABEL: &str = "kubesettle.dev/probe";
-/// The name of the probe webhook, by which the API server's errors about it are recognised.
+/// The end of each probe webhook's name, by which the API server's errors about it are recognised.
 const PROBE_WEBHOOK: &str = "twin.probe.kubesettle.dev";
 /// The name of the control webhook, by which the API server's errors about it are recognised.
 const CONTROL_WEBHOOK: &str = "control.probe.kubesettle.dev";
 /// The name of every sample object, and part of the names of what a probe registers.
 const NAME: &str = "settle-probe";
+/// The chance that a spread probe misses a given endpoint, if a Service chooses among its endpoints at random.
+const CHANCE_TO_MISS: f64 = 1e-6;
+/// A spread probe makes no more connections than this, which is enough for four endpoints.
+const MAX_CONNECTIONS: usize = 50;
 /// The namespace of samples. It exists in every cluster, and has a default service account.
 pub const NAMESPACE: &str = "default";
 
@@ -119,24 +128,27 @@ pub fn intercepted_namespace(webhook: &Value) -> Option<String> {
 /// The configuration that holds a probe webhook and its control, with an object for each.
 pub struct Probe {
     pub configuration: Value,
-    /// The sample, labelled so that the probe webhook is called for it.
-    pub trial: Value,
+    /// The sample, labelled once for each probe webhook so that this is called for it.
+    pub trials: Vec<Value>,
     /// The sample, labelled so that only the control webhook is called for it.
     pub control: Value,
 }
 
 impl Probe {
     /// Builds a probe for `webhook`. `id` names the probe within the `run`, and `version` tells it from
-    /// earlier probes with that ID.
+    /// earlier probes with that ID. With more than one of `connections`, it is a spread probe.
     pub fn new(
         webhook: &Value,
         sample: &Value,
         plural: &str,
         (run, id, version): (&str, &str, &str),
+        connections: usize,
     ) -> Self {
         let kind = GroupKind::of(sample);
         let api_version = sample["apiVersion"].text().rsplit('/').next();
-        let [trial, control] = ["trial", "control"].map(|role| format!("{role}-{run}-{version}"));
+        let trials: Vec<String> =
+            (0..connections).map(|index| format!("trial-{run}-{version}-{index}")).collect();
+        let control = format!("control-{run}-{version}");
         let entry = |name: &str, client: Value, labels: &[&String]| {
             json!({
                 "name": name,
@@ -156,12 +168,15 @@ impl Probe {
                 "admissionReviewVersions": webhook["admissionReviewVersions"],
             })
         };
+        let mut webhooks = Vec::new();
+        for (index, trial) in trials.iter().enumerate() {
+            let client = &webhook["clientConfig"];
+            let client = if connections > 1 { with_comment(client, trial) } else { client.clone() };
+            webhooks.push(entry(&format!("{index}.{PROBE_WEBHOOK}"), client, &[trial]));
+        }
         let nowhere = json!({"service": {"namespace": NAMESPACE, "name": format!("{NAME}-{run}")}});
         // The control also stops a trial that the probe webhook lets through, so that no other webhook sees it.
-        let webhooks = [
-            entry(PROBE_WEBHOOK, webhook["clientConfig"].clone(), &[&trial]),
-            entry(CONTROL_WEBHOOK, nowhere, &[&trial, &control]),
-        ];
+        webhooks.push(entry(CONTROL_WEBHOOK, nowhere, &Vec::from_iter(trials.iter().chain([&control]))));
         let labelled = |value: &String| {
             let mut object = sample.clone();
             object["metadata"]["labels"][SELECTOR_LABEL] = value.as_str().into();
@@ -173,8 +188,27 @@ impl Probe {
             "metadata": {"name": format!("0-{NAME}-{run}-{id}"), "labels": {RUN_LABEL: run}},
             "webhooks": webhooks,
         });
-        Self { configuration, trial: labelled(&trial), control: labelled(&control) }
+        Self { configuration, trials: trials.iter().map(labelled).collect(), control: labelled(&control) }
     }
+
+    pub fn is_spread(&self) -> bool {
+        self.trials.len() > 1
+    }
+}
+
+/// Returns how many connections a spread probe makes to a Service with this many endpoints.
+pub fn connections_for(endpoints: usize) -> usize {
+    let chance_of_another = 1.0 - 1.0 / endpoints as f64;
+    (CHANCE_TO_MISS.log(chance_of_another).ceil() as usize).clamp(1, MAX_CONNECTIONS)
+}
+
+/// Returns a `clientConfig` whose CA bundle has a line of text after its certificates, which the API server ignores.
+fn with_comment(client: &Value, comment: &str) -> Value {
+    let mut bundle = BASE64_STANDARD.decode(client["caBundle"].text()).unwrap_or_default();
+    bundle.extend(format!("\n# {comment}\n").bytes());
+    let mut client = client.clone();
+    client["caBundle"] = BASE64_STANDARD.encode(bundle).into();
+    client
 }
 
 /// Returns true if this error from the API server is about the control webhook, which shows that the probe is
@@ -191,7 +225,8 @@ pub fn is_forbidden(message: &str) -> bool {
 /// Returns why the probe webhook's backend could not be called, if that is what this error from the API
 /// server says.
 pub fn failure_of_probe_webhook(message: &str) -> Option<&str> {
-    failure_of(PROBE_WEBHOOK, message)
+    let (name, _) = message.split_once("failed calling webhook \"")?.1.split_once('"')?;
+    failure_of(name, message).filter(|_| name.ends_with(PROBE_WEBHOOK))
 }
 
 /// Returns why the webhook of this name could not be called, if that is what this error from the API server says.

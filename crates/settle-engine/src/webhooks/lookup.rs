@@ -4,16 +4,33 @@ use serde_json::Value;
 use settle_core::{
     Json,
     admission::{MUTATING, VALIDATING, probe::RUN_LABEL},
-    kinds, selector,
+    endpoints, kinds, selector,
 };
-use settle_kube::{Resource, cache::Store};
+use settle_kube::{Resource, cache::Store, pod_proxy::Endpoint};
 
 use crate::view::{ClusterView, NotSynced};
 
+/// The port of a webhook's Service, if its reference names none.
+const DEFAULT_PORT: i64 = 443;
+
+/// The endpoints of a webhook that are ready. There is at least one.
+#[derive(Hash)]
+pub(super) struct Backend<'a> {
+    addresses: Vec<&'a Value>,
+    /// Those endpoints that are pods.
+    pub(super) pods: Vec<Endpoint>,
+}
+
+impl Backend<'_> {
+    /// Returns how many endpoints there are. A pod has an address in each IP family, and counts once.
+    pub(super) fn len(&self) -> usize {
+        if self.pods.is_empty() { self.addresses.len() } else { self.pods.len() }
+    }
+}
+
 /// What stands behind the Service of a webhook.
 pub(super) enum Endpoints<'a> {
-    /// The addresses of each endpoint that is ready. There is at least one.
-    Ready(Vec<&'a Value>),
+    Ready(Backend<'a>),
     /// Nothing could answer a call, for this reason.
     Missing(String),
     /// The webhook has a URL or an `ExternalName` Service, or this user may not see its endpoints.
@@ -52,24 +69,31 @@ pub(super) fn endpoints<'v>(view: &'v ClusterView, reference: &Value) -> Result<
     let name = reference["name"].text();
     let slices = Resource::v1(kinds::ENDPOINT_SLICE)
         .in_namespace(namespace)
-        .with_labels(format!("kubernetes.io/service-name={name}"));
+        .with_labels(format!("{}={name}", endpoints::SERVICE_LABEL));
     let slices = view.get_or_watch(slices);
     let (Some(services), Some(slices)) = (service_store(view, reference)?, slices?) else {
         return Ok(Endpoints::Unknown);
     };
-    let ready: Vec<&Value> = slices
-        .objects()
-        .flat_map(|slice| slice["endpoints"].items())
-        .filter(|endpoint| endpoint["conditions"]["ready"] != false)
-        .map(|endpoint| &endpoint["addresses"])
-        .collect();
+    let addresses: Vec<&Value> =
+        slices.objects().flat_map(endpoints::ready).map(|endpoint| &endpoint["addresses"]).collect();
     Ok(match services.objects().next() {
         None => Endpoints::Missing(format!("service/{name} in {namespace} does not exist")),
         Some(service) if service["spec"]["type"] == "ExternalName" => Endpoints::Unknown,
-        Some(_) if ready.is_empty() => {
+        Some(_) if addresses.is_empty() => {
             Endpoints::Missing(format!("service/{name} in {namespace} has no ready endpoints"))
         }
-        Some(_) => Endpoints::Ready(ready),
+        Some(service) => {
+            let number = reference["port"].as_i64().unwrap_or(DEFAULT_PORT);
+            let port = service["spec"]["ports"].items().iter().find(|port| port["port"] == number);
+            let pods = port.into_iter().flat_map(|port| endpoints::pods_behind(slices.objects(), port));
+            let endpoint = |(pod, port): (&str, i64)| Endpoint {
+                namespace: namespace.into(),
+                pod: pod.into(),
+                scheme: "https",
+                port,
+            };
+            Endpoints::Ready(Backend { addresses, pods: pods.map(endpoint).collect() })
+        }
     })
 }
 

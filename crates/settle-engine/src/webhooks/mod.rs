@@ -6,6 +6,7 @@
 
 mod lookup;
 mod prober;
+mod sample;
 mod task;
 
 pub(crate) use self::{

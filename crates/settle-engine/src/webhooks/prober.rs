@@ -4,17 +4,15 @@ use std::{cell::RefCell, collections::HashMap};
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, Object, ObjectId,
-    admission::{
-        self,
-        probe::{self, Sample},
-    },
+    Json, Object, ObjectId,
+    admission::{self, probe},
     verdict::Verdict,
 };
-use settle_kube::{Discovery, Lookup, Resource, webhook_probe::ProbeResult};
+use settle_kube::webhook_probe::ProbeResult;
 
 use super::{
-    lookup::{self, Endpoints},
+    lookup::{self, Backend, Endpoints},
+    sample::sample,
     task::{ProbeKey, ProbeMethod, ProbeReport, ProbeTask, hash},
 };
 use crate::view::{ClusterView, Dependency, NotSynced};
@@ -133,13 +131,13 @@ impl Prober {
         webhook: &Value,
         options: ProbeOptions<'_>,
     ) -> Result<WebhookHealth, NotSynced> {
-        let mut addresses = None;
+        let mut backend = None;
         if let Some(reference) = admission::service(webhook) {
             if view.has_simulated_nodes {
                 return Ok(WebhookHealth::Simulated);
             }
             match lookup::endpoints(view, reference)? {
-                Endpoints::Ready(ready) => addresses = Some(ready),
+                Endpoints::Ready(ready) => backend = Some(ready),
                 Endpoints::Missing(why) => return Ok(WebhookHealth::Down(why)),
                 Endpoints::Unknown => {}
             }
@@ -148,23 +146,18 @@ impl Prober {
             }
         }
 
-        let version = hash((webhook, &addresses));
-        let key = |method| ProbeKey {
-            configuration: ObjectId::of(configuration),
-            webhook: webhook["name"].text().to_owned(),
-            method,
-        };
-        let probe = |method| self.result_or_start(view, key(method), version, webhook, options.examples);
+        let subject = Subject::new(configuration, webhook, backend.as_ref());
+        let probe = |method| self.result_or_start(view, &subject, method, options.examples);
 
         let mut why_unproved = "that takes a write".to_owned();
-        if options.may_register || self.is_started(&key(ProbeMethod::ProbeWebhook), version) {
+        if options.may_register || self.is_started(&subject, ProbeMethod::ProbeWebhook) {
             match probe(ProbeMethod::ProbeWebhook)? {
                 ProbeResult::Serves => return Ok(WebhookHealth::Proved),
                 ProbeResult::Fails(why) => return Ok(WebhookHealth::Down(why)),
                 ProbeResult::Unknown(why) => why_unproved = why,
             }
         }
-        let looks_healthy = addresses.is_some() && !webhook["rules"].items().is_empty();
+        let looks_healthy = backend.is_some() && !webhook["rules"].items().is_empty();
         Ok(match probe(ProbeMethod::DryRun)? {
             ProbeResult::Serves => WebhookHealth::Proved,
             ProbeResult::Fails(why) => WebhookHealth::Down(why),
@@ -184,8 +177,20 @@ impl Prober {
         if self.skips(configuration, webhook) {
             return Ok((Severity::Skipped, Verdict::waived(Some(&format!("{name} is skipped")))));
         }
-        Ok(match self.health(view, configuration, webhook, options)? {
-            WebhookHealth::Proved => (Severity::Proved, Verdict::ready("proved to serve")),
+        let mut health = self.health(view, configuration, webhook, options)?;
+        let mut extent = String::new();
+        if let (WebhookHealth::Proved | WebhookHealth::Likely(_), Some(reference)) =
+            (&health, admission::service(webhook))
+            && let Endpoints::Ready(backend) = lookup::endpoints(view, reference)?
+        {
+            let subject = Subject::new(configuration, webhook, Some(&backend));
+            match self.try_endpoints(view, &subject, options.examples)? {
+                Coverage::Reached(text) => extent = text,
+                Coverage::Broken(why) => health = WebhookHealth::Down(why),
+            }
+        }
+        Ok(match health {
+            WebhookHealth::Proved => (Severity::Proved, Verdict::ready(format!("proved to serve{extent}"))),
             WebhookHealth::Likely(why) => (
                 Severity::Likely,
                 Verdict::ready(format!("has endpoints and a CA bundle; not probed, since {why}")),
@@ -204,28 +209,105 @@ impl Prober {
         })
     }
 
-    fn is_started(&self, key: &ProbeKey, version: u64) -> bool {
-        self.probes.borrow().get(key).is_some_and(|state| state.version == version)
+    /// Tries each endpoint of a webhook that has been seen to serve, or seems to. Only the verdict on its configuration
+    /// depends on this, so someone else's webhook with one broken endpoint does not keep a run from writing.
+    fn try_endpoints(
+        &self,
+        view: &ClusterView,
+        subject: &Subject<'_>,
+        examples: &[Object],
+    ) -> Result<Coverage, NotSynced> {
+        let endpoints = subject.backend.map_or(1, Backend::len);
+        if endpoints == 1 {
+            return Ok(Coverage::Reached(String::new()));
+        }
+        let each_pod = self.result_or_start(view, subject, ProbeMethod::EachPod, examples)?;
+        if let ProbeResult::Fails(why) = each_pod {
+            return Ok(Coverage::Broken(why));
+        }
+        let connections = probe::connections_for(endpoints);
+        let spread = match self.result(subject, ProbeMethod::ProbeWebhook) {
+            Some(ProbeResult::Serves) => {
+                self.result_or_start(view, subject, ProbeMethod::Spread(connections), examples)?
+            }
+            _ => ProbeResult::Unknown(String::new()),
+        };
+        let all_answer = each_pod == ProbeResult::Serves;
+        Ok(Coverage::Reached(match spread {
+            ProbeResult::Fails(why) => {
+                return Ok(Coverage::Broken(format!("one of its {endpoints} endpoints fails: {why}")));
+            }
+            ProbeResult::Serves if all_answer => {
+                format!(" on {connections} connections to its {endpoints} endpoints, which all answer")
+            }
+            ProbeResult::Serves => format!(" on {connections} connections to its {endpoints} endpoints"),
+            ProbeResult::Unknown(_) if all_answer => {
+                format!(" on one of its {endpoints} endpoints, which all answer")
+            }
+            ProbeResult::Unknown(_) => format!(" on one of its {endpoints} endpoints"),
+        }))
+    }
+
+    fn is_started(&self, subject: &Subject<'_>, method: ProbeMethod) -> bool {
+        self.probes.borrow().get(&subject.key(method)).is_some_and(|state| state.version == subject.version)
+    }
+
+    fn result(&self, subject: &Subject<'_>, method: ProbeMethod) -> Option<ProbeResult> {
+        let probes = self.probes.borrow();
+        probes.get(&subject.key(method)).filter(|state| state.version == subject.version)?.result.clone()
     }
 
     /// Returns the latest result of a probe, and asks for the probe to be run if this version of it is new.
     fn result_or_start(
         &self,
         view: &ClusterView,
-        key: ProbeKey,
-        version: u64,
-        webhook: &Value,
+        subject: &Subject<'_>,
+        method: ProbeMethod,
         examples: &[Object],
     ) -> Result<ProbeResult, NotSynced> {
         view.record_read(Dependency::Probes);
-        if self.is_started(&key, version) {
-            return self.probes.borrow()[&key].result.clone().ok_or(NotSynced);
+        if self.is_started(subject, method) {
+            return self.result(subject, method).ok_or(NotSynced);
         }
-        self.probes.borrow_mut().insert(key.clone(), ProbeState { version, result: None });
-        let sample = sample(&view.discovery, webhook, examples);
-        self.new_tasks.borrow_mut().push(ProbeTask { key, version, webhook: webhook.clone(), sample });
+        let Subject { webhook, backend, version, .. } = *subject;
+        self.probes.borrow_mut().insert(subject.key(method), ProbeState { version, result: None });
+        self.new_tasks.borrow_mut().push(ProbeTask {
+            key: subject.key(method),
+            version,
+            webhook: webhook.clone(),
+            sample: sample(&view.discovery, webhook, examples),
+            pods: backend.map(|backend| backend.pods.clone()).unwrap_or_default(),
+        });
         Err(NotSynced)
     }
+}
+
+/// A webhook as it is now, with its endpoints.
+struct Subject<'a> {
+    configuration: &'a Value,
+    webhook: &'a Value,
+    backend: Option<&'a Backend<'a>>,
+    /// See [`ProbeTask::version`].
+    version: u64,
+}
+
+impl<'a> Subject<'a> {
+    fn new(configuration: &'a Value, webhook: &'a Value, backend: Option<&'a Backend<'a>>) -> Self {
+        Self { configuration, webhook, backend, version: hash((webhook, backend)) }
+    }
+
+    fn key(&self, method: ProbeMethod) -> ProbeKey {
+        let webhook = self.webhook["name"].text().to_owned();
+        ProbeKey { configuration: ObjectId::of(self.configuration), webhook, method }
+    }
+}
+
+/// What trying each endpoint of a webhook has shown.
+enum Coverage {
+    /// No endpoint is known to fail. The text follows "proved to serve", and says how many the proof has reached.
+    Reached(String),
+    /// An endpoint that is ready fails, for this reason.
+    Broken(String),
 }
 
 /// Orders the verdicts on the webhooks of one configuration, from the best to the worst.
@@ -237,24 +319,4 @@ enum Severity {
     Unknown,
     Down,
     Simulated,
-}
-
-/// Returns an object to probe the webhook with and the resource to send it to, or `None` if the cluster serves no kind
-/// that the webhook's rules name. `examples` are objects of the input that may be copied. If the webhook intercepts no
-/// creation, the object is only of a kind that it intercepts in some other way.
-fn sample(discovery: &Discovery, webhook: &Value, examples: &[Object]) -> Option<(Resource, Sample)> {
-    let describe = |resource: &Resource| {
-        (resource.api_version(), resource.kind.kind.clone(), resource.plural.clone(), resource.namespaced)
-    };
-    let served: Vec<probe::Served> = discovery.resources().iter().map(describe).collect();
-    let mut sample = probe::sample(webhook, &served, examples)?;
-    let labels = &webhook["objectSelector"]["matchLabels"];
-    if labels.is_object() {
-        sample.object["metadata"]["labels"] = labels.clone();
-    }
-    let version = sample.object["apiVersion"].text().rsplit('/').next();
-    match discovery.find(&GroupKind::of(&sample.object), version) {
-        Lookup::Served(resource) => Some((resource.clone(), sample)),
-        Lookup::Unavailable | Lookup::Missing => None,
-    }
 }

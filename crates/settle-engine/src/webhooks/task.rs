@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use serde_json::Value;
 use settle_core::{
     Json, ObjectId,
@@ -15,16 +16,21 @@ use settle_core::{
     credentials,
 };
 use settle_kube::{
-    Client, Resource,
+    Backoff, Client, Resource,
+    pod_proxy::{Endpoint, PodProxy},
     webhook_probe::{self, ProbeResult},
 };
+use tokio::time::sleep;
 
 use crate::guard::ProbeOwner;
 
 /// How long a webhook that has no rules is given. Some backends fill in their own rules once they are up.
 const RULES_TIMEOUT: Duration = Duration::from_secs(10);
+/// The pauses after a spread probe has failed. They are long, since each round leaves idle connections with the backend.
+const FIRST_SPREAD_PAUSE: Duration = Duration::from_millis(500);
+const MAX_SPREAD_PAUSE: Duration = Duration::from_secs(10);
 
-/// The two ways to find out whether a webhook serves.
+/// The ways to find out whether a webhook serves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum ProbeMethod {
     /// Register a temporary copy of the webhook that fails closed, and send it a dry run. This can prove that the
@@ -32,6 +38,10 @@ pub(super) enum ProbeMethod {
     ProbeWebhook,
     /// Send a dry run to the webhook itself. This writes nothing, and mostly can show only that the webhook fails.
     DryRun,
+    /// Send a request to each pod through the API server's proxy. This writes nothing, and shows which pods answer at all.
+    EachPod,
+    /// Do as `ProbeWebhook` does over this many new connections, so as to reach every endpoint.
+    Spread(usize),
 }
 
 /// Identifies a probe. A new task with the same key replaces the old one.
@@ -50,6 +60,8 @@ pub(crate) struct ProbeTask {
     pub(super) webhook: Value,
     /// An object that the webhook would intercept, if the cluster serves any such kind.
     pub(super) sample: Option<(Resource, Sample)>,
+    /// The pods behind the webhook, as far as they are known.
+    pub(super) pods: Vec<Endpoint>,
 }
 
 /// What a probe has found so far.
@@ -66,19 +78,65 @@ impl ProbeTask {
         let report = |result| report(ProbeReport { key: self.key.clone(), version: self.version, result });
         let on_failure = |why| report(ProbeResult::Fails(why));
         let result = match (&self.sample, self.key.method) {
+            (_, ProbeMethod::EachPod) => self.ask_each_pod(client, on_failure).await,
             (None, _) => self.without_sample().await,
             (Some((resource, sample)), ProbeMethod::ProbeWebhook) => {
-                let id = format!("{:x}", hash(&self.key));
-                let version = format!("{:x}", self.version);
-                let names = (owner.label_new_probe(), id.as_str(), version.as_str());
-                let probe = Probe::new(&self.webhook, &sample.object, &resource.plural, names);
+                let probe = self.probe(owner, resource, sample, 1, 0);
                 webhook_probe::probe(client, resource, &probe, sample.may_be_invalid, on_failure).await
+            }
+            (Some((resource, sample)), ProbeMethod::Spread(connections)) => {
+                let mut backoff = Backoff::new(FIRST_SPREAD_PAUSE, MAX_SPREAD_PAUSE);
+                let mut round = 0;
+                loop {
+                    round += 1;
+                    let probe = self.probe(owner, resource, sample, connections, round);
+                    match webhook_probe::probe(client, resource, &probe, sample.may_be_invalid, drop).await {
+                        ProbeResult::Fails(why) => on_failure(why),
+                        result => break result,
+                    }
+                    sleep(backoff.pause()).await;
+                }
             }
             (Some((resource, sample)), ProbeMethod::DryRun) => {
                 self.dry_run(client, resource, sample.object.clone(), on_failure).await
             }
         };
         report(result);
+    }
+
+    /// Returns the probe to register. That of each `round` is distinct, and so gets new connections.
+    fn probe(
+        &self,
+        owner: &ProbeOwner,
+        resource: &Resource,
+        sample: &Sample,
+        connections: usize,
+        round: u32,
+    ) -> Probe {
+        let id = format!("{:x}", hash(&self.key));
+        let version = format!("{:x}", hash((self.version, round)));
+        let names = (owner.label_new_probe(), id.as_str(), version.as_str());
+        Probe::new(&self.webhook, &sample.object, &resource.plural, names, connections)
+    }
+
+    /// Asks until every pod answers. If none does, it may be the proxy that does not work, and nothing is known.
+    async fn ask_each_pod(&self, client: &Client, on_failure: impl Fn(String)) -> ProbeResult {
+        let proxy = PodProxy::new(client);
+        let mut backoff = Backoff::default();
+        let mut has_worked = false;
+        loop {
+            let statuses = join_all(self.pods.iter().map(|pod| proxy.get(pod, &pod.pod, "/"))).await;
+            has_worked |= statuses.iter().any(Option::is_some);
+            match self.pods.iter().zip(statuses).find(|(_, status)| status.is_none()) {
+                _ if !has_worked => return ProbeResult::Unknown(String::new()),
+                Some((silent, _)) => on_failure(format!(
+                    "pod/{} is ready, and does not answer on port {}",
+                    silent.pod, silent.port
+                )),
+                None => return ProbeResult::Serves,
+            }
+            sleep(backoff.pause()).await;
+        }
     }
 
     async fn dry_run(
@@ -110,7 +168,7 @@ impl ProbeTask {
         }
         if self.key.method == ProbeMethod::ProbeWebhook {
             // If rules appear meanwhile, the webhook's version changes and a new task replaces this one.
-            tokio::time::sleep(RULES_TIMEOUT).await;
+            sleep(RULES_TIMEOUT).await;
         }
         ProbeResult::Unknown("it has no rules".into())
     }
