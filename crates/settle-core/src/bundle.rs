@@ -1,6 +1,6 @@
 //! The input of a run, once every source has been read and rendered.
 
-use crate::{inventory::Inventory, plan::Addon};
+use crate::{ObjectId, inventory::Inventory, plan::Addon};
 
 /// The rendered addons. Sources make a bundle, and the engine applies it without knowing where it came from.
 #[derive(Debug, Clone, Default)]
@@ -17,6 +17,16 @@ pub struct Bundle {
 }
 
 impl Bundle {
+    /// Returns true if an addon has this namespaced object.
+    pub fn has(&self, id: &ObjectId) -> bool {
+        self.addons.iter().any(|addon| {
+            addon.objects.iter().map(|object| &object.id).any(|own| {
+                let namespace = if own.namespace.is_empty() { &addon.namespace } else { &own.namespace };
+                (&own.kind, namespace, &own.name) == (&id.kind, &id.namespace, &id.name)
+            })
+        })
+    }
+
     /// Returns the namespace of the first addon. For manifests from the command line, that is the run's own namespace.
     pub fn default_namespace(&self) -> &str {
         self.addons.first().map_or("", |addon| &addon.namespace)

@@ -21,6 +21,7 @@ pub mod expectation;
 mod field_set;
 pub mod handover;
 mod hook;
+pub mod http_check;
 mod id;
 pub mod inventory;
 mod json;

@@ -23,8 +23,10 @@ mod webhooks;
 // Whether an object is ready.
 mod readiness;
 
-// The parts of a run: why an object is not ready, the objects to write, and the objects only to wait for.
+// The parts of a run: why an object is not ready, the objects to write, the objects only to wait for, and the requests to
+// applications.
 mod apply;
+mod checks;
 mod diagnose;
 mod wait;
 

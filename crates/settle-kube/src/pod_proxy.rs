@@ -1,4 +1,4 @@
-//! Sends an HTTP request to a pod by way of the API server, which works wherever `kubectl proxy` does.
+//! Sends an HTTP request to a pod or a Service by way of the API server, which works wherever `kubectl proxy` does.
 
 use std::time::Duration;
 
@@ -6,16 +6,18 @@ use http::{
     Request,
     header::{HOST, USER_AGENT},
 };
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full};
 use serde_json::Value;
-use settle_core::{Json, kinds};
+use settle_core::{Json, ObjectId, kinds};
+use tokio::time::timeout;
 use tower::ServiceExt;
 
-use crate::{client::Client, dial::Pool, request, resource::Resource};
+use crate::{client::Client, dial::Pool, error::ApiError, request, resource::Resource};
 
-const TIMEOUT: Duration = Duration::from_secs(3);
-/// How much of an error response is read, to see whether it is a `Status` from the API server.
-const MAX_STATUS_BYTES: usize = 64 << 10;
+const POD_TIMEOUT: Duration = Duration::from_secs(3);
+const SERVICE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How much of an answer is read.
+const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// A port of a pod.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -27,7 +29,14 @@ pub struct Endpoint {
     pub port: i64,
 }
 
-/// A client for the `proxy` subresource of pods.
+/// What an application has answered.
+pub struct Answer {
+    pub status: u16,
+    /// The beginning of the body, if it was asked for.
+    pub body: Vec<u8>,
+}
+
+/// A client for the `proxy` subresource of pods and Services.
 pub struct PodProxy(Pool);
 
 impl PodProxy {
@@ -40,24 +49,59 @@ impl PodProxy {
     pub async fn get(&self, endpoint: &Endpoint, host: &str, path: &str) -> Option<u16> {
         let Endpoint { namespace, pod, scheme, port } = endpoint;
         let target = Resource::v1(kinds::POD).path(namespace, &format!("{scheme}:{pod}:{port}"));
+        Some(timeout(POD_TIMEOUT, self.send(&target, host, path, false)).await.ok()?.ok()?.status)
+    }
+
+    /// Returns what one of the pods behind a Service answers to a GET.
+    pub async fn get_from_service(
+        &self,
+        ObjectId { namespace, name, .. }: &ObjectId,
+        (scheme, port): (&str, i64),
+        path: &str,
+        needs_body: bool,
+    ) -> Result<Answer, ApiError> {
+        let target = Resource::v1(kinds::SERVICE).path(namespace, &format!("{scheme}:{name}:{port}"));
+        let host = format!("{name}.{namespace}.svc");
+        let exchange = async {
+            match self.send(&target, &host, path, needs_body).await {
+                // A proxy may have closed the connection under this request.
+                Err(ApiError::Unreachable(_)) => self.send(&target, &host, path, needs_body).await,
+                answer => answer,
+            }
+        };
+        timeout(SERVICE_TIMEOUT, exchange)
+            .await
+            .unwrap_or_else(|_| Err(ApiError::Unreachable("no answer".into())))
+    }
+
+    /// Sends one request. It is an error if the answer is the API server's own.
+    async fn send(&self, target: &str, host: &str, path: &str, needs_body: bool) -> Result<Answer, ApiError> {
         let request = Request::get(format!("{target}/proxy{path}"))
             .header(HOST, host)
             .header(USER_AGENT, request::USER_AGENT)
             .body(Full::default())
-            .ok()?;
-        let exchange = async {
-            let response = self.0.clone().oneshot(request).await.ok()?;
-            let status = response.status().as_u16();
-            tracing::debug!("GET {target}/proxy{path} for {host} {status}");
-            if status < 400 {
-                return Some(status);
-            }
-            let body = Limited::new(response.into_body(), MAX_STATUS_BYTES).collect().await;
-            let body: Value =
-                body.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()).unwrap_or_default();
-            let is_from_the_api_server = body["kind"] == "Status" && body["apiVersion"].text() == "v1";
-            if is_from_the_api_server { None } else { Some(status) }
-        };
-        tokio::time::timeout(TIMEOUT, exchange).await.ok()?
+            .map_err(|error| ApiError::Unreachable(error.to_string()))?;
+        let (head, mut stream) =
+            self.0.clone().oneshot(request).await.map_err(ApiError::from_transport)?.into_parts();
+        let status = head.status.as_u16();
+        // The query is left out, since it may hold a token.
+        tracing::debug!(
+            "GET {target}/proxy{} for {host} {status}",
+            path.split('?').next().unwrap_or_default()
+        );
+
+        let mut body = Vec::new();
+        while (needs_body || status >= 400)
+            && body.len() < MAX_BODY_BYTES
+            && let Some(frame) = stream.frame().await
+        {
+            body.extend(frame.map_err(ApiError::from_transport)?.into_data().unwrap_or_default());
+        }
+        body.truncate(MAX_BODY_BYTES);
+        let is_a_status = |body: Value| body["kind"] == "Status" && body["apiVersion"].text() == "v1";
+        if status >= 400 && serde_json::from_slice(&body).is_ok_and(is_a_status) {
+            return Err(ApiError::from_response(head.status, &head.headers, &body));
+        }
+        Ok(Answer { status, body })
     }
 }

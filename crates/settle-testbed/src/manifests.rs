@@ -36,6 +36,16 @@ pub fn deployment(name: &str, pod: &str) -> String {
     workload("Deployment", name, "", "", pod)
 }
 
+/// Returns a Service that leads from port 80 to port 8080 of the pods labelled `app: <name>`.
+pub fn service(name: &str) -> String {
+    object(
+        "v1",
+        "Service",
+        name,
+        &format!("spec: {{selector: {{app: {name}}}, ports: [{{port: 80, targetPort: 8080}}]}}"),
+    )
+}
+
 /// Returns a Job whose pod never restarts. `spec`, `container` and `pod` hold extra fields.
 pub fn job(name: &str, spec: &str, container: &str, pod: &str) -> String {
     let pod = pod_spec(container, &format!("restartPolicy: Never, {pod}"));

@@ -27,6 +27,9 @@ pub(crate) async fn status(request: &Wait, reporter: &Reporter) -> Result<()> {
             .hint("kubectl get KIND -o yaml | settle status --offline -f -"));
     }
     let expectations = targets::expectations(request)?;
+    if expectations.iter().any(|expectation| expectation.http_path().is_some()) {
+        return Err(Error::input("--for http needs a cluster").hint("leave out --offline"));
+    }
     let policy = request.readiness.policy(None)?;
     let sources = Manifests::from(request).read(Deadline::after(request.timeout), reporter).await?;
     if settle_sources::cluster_file(&sources).is_some() {

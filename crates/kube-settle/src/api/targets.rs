@@ -1,6 +1,8 @@
 //! Parses what `wait` and `status` are to look at, as kubectl would.
 
-use settle_core::{Error, Object, Result, expectation::Expectation, kinds, plan::Addon};
+use settle_core::{
+    Error, Object, Result, expectation::Expectation, http_check::HttpCheck, kinds, plan::Addon,
+};
 use settle_engine::{KindRef, NameOrSelector, Target};
 use settle_sources::Decoded;
 
@@ -41,6 +43,37 @@ pub(super) fn expectations(request: &Wait) -> Result<Vec<Expectation>> {
         return Err(Error::input("an object cannot both be deleted and meet another --for"));
     }
     Ok(expectations)
+}
+
+/// Takes `http=/PATH` out of the expectations, and returns a check of it for each target. If no other expectation is left,
+/// the checks stand in for the targets.
+pub(super) fn take_checks(
+    targets: &mut Vec<Target>,
+    expectations: &mut Vec<Expectation>,
+) -> Result<Vec<HttpCheck>> {
+    let paths: Vec<Expectation> =
+        expectations.extract_if(.., |expectation| expectation.http_path().is_some()).collect();
+    let mut checks = Vec::new();
+    for target in targets.iter_mut().filter(|_| !paths.is_empty()) {
+        let is_service = match &target.kind {
+            KindRef::Exact(kind, _) => kind.pair() == kinds::SERVICE,
+            KindRef::Unresolved(word) => {
+                ["svc", "service", "services"].contains(&word.to_lowercase().as_str())
+            }
+        };
+        let (true, NameOrSelector::Name(name)) = (is_service, &mut target.selection) else {
+            return Err(Error::input("--for http is only for Services that are named")
+                .hint("write svc/NAME or svc/NAME:PORT"));
+        };
+        for path in paths.iter().filter_map(Expectation::http_path) {
+            checks.push(HttpCheck::of_service(&target.namespace, name, path.into()).map_err(Error::input)?);
+        }
+        name.truncate(name.find(':').unwrap_or(name.len()));
+    }
+    if !checks.is_empty() && expectations.is_empty() {
+        targets.clear();
+    }
+    Ok(checks)
 }
 
 fn of_manifest(object: &Object, addon: &Addon) -> Result<Target> {

@@ -97,12 +97,12 @@ async fn check_targets(
     deadline: Deadline,
     reporter: &Reporter,
 ) -> Result<()> {
-    let expectations = targets::expectations(request)?;
+    let mut expectations = targets::expectations(request)?;
     let policy = request.readiness.policy(None)?;
     let objects =
         if sources.is_empty() { Vec::new() } else { settle_sources::decode(sources, reporter)?.objects };
     let client = Manifests::from(request).connect(deadline, reporter).await?;
-    let targets = targets::of(request, objects, client.namespace())?;
+    let mut targets = targets::of(request, objects, client.namespace())?;
 
     let is_whole_cluster = targets.is_empty();
     let mut cluster = request.readiness.required_counts();
@@ -117,7 +117,8 @@ async fn check_targets(
         });
     }
 
-    let options = RunOptions { targets, expectations, cluster, policy, ..RunOptions::default() };
+    let checks = targets::take_checks(&mut targets, &mut expectations)?;
+    let options = RunOptions { targets, expectations, checks, cluster, policy, ..RunOptions::default() };
     let engine = Engine::new(&client, deadline, reporter);
     if mode == WaitMode::UntilReady {
         return engine.wait(options, &mut || None).await;

@@ -312,7 +312,7 @@ pub(super) struct TargetArgs {
     /// Folders or URLs of kustomizations
     #[arg(short = 'k', long = "kustomize", value_name = "DIR")]
     pub(super) kustomizations: Vec<PathBuf>,
-    /// Instead of readiness: condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPR, create or delete
+    /// Instead of readiness: condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPR, http=/PATH, create or delete
     #[arg(long = "for", value_name = "EXPR")]
     pub(super) conditions: Vec<String>,
 }

@@ -10,6 +10,7 @@ use settle_core::{
     Bundle, Error, Result,
     cluster_file::{ClusterFile, ProviderSpec},
     event::Reporter,
+    http_check::HttpCheck,
     inventory::Set,
 };
 use settle_engine::{ClusterRequirements, Confirmation, DEFAULT_TIMEOUT, Deadline, Engine, RunOptions};
@@ -129,7 +130,10 @@ impl<'a> ManagedCluster<'a> {
     pub(super) fn run_options(&self, bundle: Bundle) -> Result<RunOptions> {
         let readiness = &self.request.readiness;
         let may_see_cluster = self.confining_namespace().is_none();
+        // The addons that `--only` leaves out may not be installed.
+        let is_in_run = |check: &&HttpCheck| self.request.only.is_empty() || bundle.has(&check.service);
         Ok(RunOptions {
+            checks: self.file.checks.iter().filter(is_in_run).cloned().collect(),
             bundle,
             set: Some(self.set()),
             cluster: may_see_cluster.then(|| ClusterRequirements {

@@ -9,6 +9,7 @@ mod apply;
 mod blocked;
 mod chaos;
 mod chart;
+mod checks;
 mod ci;
 mod cluster;
 mod config;

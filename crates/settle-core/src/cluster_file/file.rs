@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::spec::Spec;
-use crate::{Location, verdict::Rules, yaml::Lines};
+use crate::{Location, http_check::HttpCheck, verdict::Rules, yaml::Lines};
 
 /// A cluster file that has been parsed and checked.
 #[derive(Debug)]
@@ -18,6 +18,8 @@ pub struct ClusterFile {
     pub min_uptime: Option<Duration>,
     /// The compiled rules of `spec.ready.rules`, followed by the pack.
     pub rules: Rules,
+    /// The requests of `spec.ready.checks`.
+    pub checks: Vec<HttpCheck>,
     /// The file as JSON, with its variables filled in.
     pub document: Value,
     /// The values of the variables that were filled in, which may be secret. The caller of `parse` sets them.

@@ -14,6 +14,7 @@ mod merge;
 mod parse;
 mod pool;
 pub mod provision;
+mod ready;
 mod spec;
 
 pub use self::{

@@ -50,6 +50,7 @@ impl ClusterFile {
             name: metadata.name,
             stable_for: spec.ready.stable_for,
             min_uptime: spec.ready.min_uptime,
+            checks: spec.ready.compile_checks(&document.lines)?,
             spec,
             rules,
             document: document.value,

@@ -3,7 +3,7 @@
 //! The doc comments of every type that derives `JsonSchema` become descriptions in the published schema and
 //! in the operator's CRD, so they are written for users.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
@@ -12,12 +12,13 @@ use serde_json::Value;
 use super::{
     addon::AddonSpec,
     aks, hosts,
-    lenient::{duration, or_default, version},
+    lenient::{or_default, version},
     local::LocalSpec,
     pool::Pool,
     provision,
+    ready::Ready,
 };
-use crate::{lifecycle::Version, verdict::RuleSpec};
+use crate::lifecycle::Version;
 
 /// The API group of a cluster file, and of the operator's Cluster resource.
 pub const GROUP: &str = "kubesettle.dev";
@@ -70,24 +71,6 @@ pub struct Spec {
     /// What the operator does with the cluster when its Cluster resource is deleted.
     pub deletion_policy: DeletionPolicy,
     pub(super) ready: Ready,
-}
-
-/// Says when the cluster counts as ready.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub(super) struct Ready {
-    /// How long everything must stay ready without a break, such as `5s`.
-    #[serde(deserialize_with = "duration")]
-    #[schemars(with = "Option<Value>")]
-    pub(super) stable_for: Option<Duration>,
-    /// How long a new container without a readiness probe must stay up before it counts. The default is `5s`, and `0`
-    /// turns this off.
-    #[serde(deserialize_with = "duration")]
-    #[schemars(with = "Option<Value>")]
-    pub(super) min_uptime: Option<Duration>,
-    /// Your own readiness rules, which come before Settle's. The first that answers for an object decides.
-    #[serde(deserialize_with = "or_default")]
-    pub(super) rules: Vec<RuleSpec>,
 }
 
 /// Where the cluster comes from. Give exactly one provider; the default is `local`.

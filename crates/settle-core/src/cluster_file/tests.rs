@@ -21,6 +21,23 @@ fn the_stable_window_is_optional_and_may_be_zero() {
 }
 
 #[test]
+fn a_mistake_in_a_check_names_its_line() {
+    let mistakes = [
+        ("service: web:80", "namespace is missing"),
+        ("service: shop/Web", "`Web` cannot be"),
+        ("service: 'shop/web:'", "`` cannot be"),
+        ("{service: shop/web, path: health}", "must start with `/`"),
+        ("{service: shop/web, status: 2000}", "2000 is not a status"),
+    ];
+    for (http, cause) in mistakes {
+        let error =
+            parse(&format!("  ready:\n    checks:\n    - name: a\n      http:\n        {http}")).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!(error.location.map(|at| at.line), Some(9), "{http}");
+    }
+}
+
+#[test]
 fn mistakes_get_a_line_and_a_suggestion() {
     let mistakes = [
         "  adons: []",

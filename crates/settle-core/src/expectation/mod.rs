@@ -8,14 +8,14 @@ use path::{Path, find_outside, unquoted};
 use serde_json::Value;
 
 use crate::{
-    GroupKind, Json, kinds,
+    GroupKind, Json, http_check, kinds,
     text::did_you_mean,
     verdict::{Expression, State, UNOBSERVED, Verdict, explain, is_secret, is_stale},
 };
 
-const KEYWORDS: [&str; 5] = ["condition", "jsonpath", "cel", "create", "delete"];
+const KEYWORDS: [&str; 6] = ["condition", "jsonpath", "cel", "http", "create", "delete"];
 const FORMS_HINT: &str =
-    "use condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPRESSION, create or delete";
+    "use condition=NAME[=VALUE], jsonpath={PATH}[=VALUE], cel=EXPRESSION, http=/PATH, create or delete";
 
 /// One thing to wait for, such as `condition=Ready` or `delete`.
 #[derive(Debug, Clone)]
@@ -41,6 +41,8 @@ enum Form {
         value: Option<String>,
     },
     Cel(Expression),
+    /// A GET request for this path must succeed. That is not a matter of the object, which only has to exist.
+    Http(String),
 }
 
 impl Expectation {
@@ -55,6 +57,7 @@ impl Expectation {
             ("condition", Some(argument)) => parse_condition(argument),
             ("jsonpath", Some(argument)) => parse_field(argument),
             ("cel", Some(source)) => Expression::compile(source).map(Form::Cel),
+            ("http", Some(path)) => http_check::parse_path(path).map(Form::Http),
             (word, _) if KEYWORDS.contains(&word) => Err(FORMS_HINT.into()),
             (word, _) => Err(did_you_mean(word, KEYWORDS).unwrap_or_else(|| FORMS_HINT.into())),
         };
@@ -64,6 +67,14 @@ impl Expectation {
 
     pub fn is_deletion(&self) -> bool {
         matches!(self.form, Form::Delete)
+    }
+
+    /// Returns the path of an expectation of the form `http=/PATH`.
+    pub fn http_path(&self) -> Option<&str> {
+        match &self.form {
+            Form::Http(path) => Some(path),
+            _ => None,
+        }
     }
 
     /// Returns whether the object meets this expectation. `None` stands for an object that does not exist.
@@ -76,7 +87,7 @@ impl Expectation {
             };
         };
         match &self.form {
-            Form::Create => Verdict::ready("exists"),
+            Form::Create | Form::Http(_) => Verdict::ready("exists"),
             Form::Delete => not_deleted_yet(object),
             Form::Condition { name, status } => {
                 fail_if_job_is_finished(object, condition(object, name, status))

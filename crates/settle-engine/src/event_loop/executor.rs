@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::FutureExt;
-use settle_kube::{Client, Discovery, Health, cache::Watchers, evidence};
+use settle_kube::{Client, Discovery, Health, cache::Watchers, evidence, pod_proxy::PodProxy};
 use tokio::{
     sync::{mpsc, watch},
     task::{JoinSet, unconstrained},
@@ -37,6 +37,8 @@ pub(super) struct Executor {
     probe_sender: mpsc::UnboundedSender<ProbeReport>,
     probe_reports: mpsc::UnboundedReceiver<ProbeReport>,
     errands: mpsc::UnboundedSender<Errand>,
+    /// The connections for checks, once there has been one.
+    proxy: Option<Arc<PodProxy>>,
 }
 
 impl Executor {
@@ -57,6 +59,7 @@ impl Executor {
             probe_sender,
             probe_reports,
             errands,
+            proxy: None,
         }
     }
 
@@ -82,6 +85,11 @@ impl Executor {
                     Input::Discovered(Discovery::fetch(&client).await.ok())
                 };
                 self.tasks.spawn(task.in_current_span());
+            }
+            Request::Check(task) => {
+                let proxy = self.proxy.get_or_insert_with(|| PodProxy::new(&client).into()).clone();
+                self.tasks
+                    .spawn(async move { Input::Checked(task.run(&client, &proxy).await) }.in_current_span());
             }
             Request::ReadUptime => {
                 self.tasks

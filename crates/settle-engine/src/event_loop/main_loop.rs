@@ -50,6 +50,8 @@ impl<'a> EventLoop<'a> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut wait_logs = interval_at(Instant::now() + WAIT_LOG_INTERVAL, WAIT_LOG_INTERVAL);
+        // The caller may have changed the cluster since the last call, for example by pruning.
+        self.run.checks.discard_answers();
         self.catch_up();
         let reason = loop {
             if self.run.check_ready() && self.confirm_ready().await {

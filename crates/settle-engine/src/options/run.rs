@@ -1,6 +1,6 @@
 //! What a run is asked to do, and how it can fail.
 
-use settle_core::{Bundle, Error, expectation::Expectation, inventory::Set};
+use settle_core::{Bundle, Error, expectation::Expectation, http_check::HttpCheck, inventory::Set};
 
 use super::{confirmation::Confirmation, policy::ReadinessPolicy, target::Target};
 
@@ -15,6 +15,8 @@ pub struct RunOptions {
     pub targets: Vec<Target>,
     /// If there are any, the targets must meet these instead of being ready.
     pub expectations: Vec<Expectation>,
+    /// Requests to applications that must succeed.
+    pub checks: Vec<HttpCheck>,
     /// What the cluster itself must have. Without this, the cluster is not checked.
     pub cluster: Option<ClusterRequirements>,
     pub policy: ReadinessPolicy,

@@ -2,15 +2,13 @@
 
 use settle_core::{Error, Json, Problem, Result, admission, plan::Plan, text::count};
 
-use crate::options::{ReadinessPolicy, RunMode};
+use crate::options::{RunMode, RunOptions};
 
-/// Returns an error at once if the run could only end in waiting for a webhook or an APIService that no pod will serve.
-pub(crate) fn check_simulated_nodes(
-    plan: &Plan,
-    mode: RunMode,
-    policy: &ReadinessPolicy,
-    has_simulated_nodes: bool,
-) -> Result<()> {
+const NO_POD: &str = "a pod would serve it, and simulated nodes run no containers";
+
+/// Returns an error at once if the run could only end in waiting for a webhook, an APIService or a check that no pod will serve.
+pub(crate) fn check_simulated_nodes(plan: &Plan, mode: RunMode, options: &RunOptions) -> Result<()> {
+    let RunOptions { policy, checks, has_simulated_nodes, .. } = options;
     if policy.rehearse && !has_simulated_nodes {
         return Err(Error::input("--rehearse is only for simulated nodes")
             .hint("on a real cluster, webhooks are always registered"));
@@ -29,9 +27,12 @@ pub(crate) fn check_simulated_nodes(
         let is_skipped = !webhooks.is_empty()
             && webhooks.iter().all(|webhook| admission::is_named(skipped(), &object.body, webhook));
         if is_awaited && !is_skipped && !policy.waives(object) {
-            let reason = "a pod would serve it, and simulated nodes run no containers";
-            problems.push(Problem::new(object.id.clone(), Some(object.location.clone()), reason.into()));
+            problems.push(Problem::new(object.id.clone(), Some(object.location.clone()), NO_POD.into()));
         }
+    }
+    let rules = policy.rules_with_waivers(|_| None);
+    for check in checks.iter().filter(|check| mode.needs_readiness() && !rules.waives_by_name(&check.id)) {
+        problems.push(Problem::new(check.id.clone(), check.location.clone(), NO_POD.into()));
     }
     Error::failed(format!(
         "{} cannot work on this cluster; nothing was applied",

@@ -90,7 +90,7 @@ impl CheckedPlan {
             &plan_reporter,
         )?;
         preflight::check_kinds(&plan, &discovery)?;
-        preflight::check_simulated_nodes(&plan, mode, &options.policy, has_simulated_nodes)?;
+        preflight::check_simulated_nodes(&plan, mode, &options)?;
         Ok(Self {
             mode,
             options,
@@ -246,7 +246,8 @@ impl CheckedPlan {
         cache: Cache,
         decider: Decider<'a>,
     ) -> Prepared<'a> {
-        let RunOptions { targets, expectations, cluster, policy, has_simulated_nodes, .. } = self.options;
+        let RunOptions { targets, expectations, checks, cluster, policy, has_simulated_nodes, .. } =
+            self.options;
         let (stores, watchers) = cache.into_parts();
         let view = ClusterView::new(environment(context.client), self.discovery, stores, has_simulated_nodes);
         let to_prune = applier.to_prune.clone();
@@ -256,6 +257,7 @@ impl CheckedPlan {
             applier,
             targets,
             expectations,
+            checks,
             cluster,
             policy,
             window: self.window,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, admission, kinds, simulated_nodes, timestamps,
+    GroupKind, Json, ObjectId, admission, kinds, simulated_nodes, timestamps,
     verdict::{self, Context, Rules, State, Verdict},
 };
 use settle_kube::{
@@ -136,6 +136,11 @@ impl Evaluator {
     /// Returns true if the user has chosen not to wait for this object.
     pub(crate) fn waives(&self, object: &Value) -> bool {
         self.rules.waives(&GroupKind::of(object), object)
+    }
+
+    /// Does the same as [`Self::waives`] for something of which only the id is known.
+    pub(crate) fn waives_by_name(&self, id: &ObjectId) -> bool {
+        self.rules.waives_by_name(id)
     }
 
     fn evaluate_entry(

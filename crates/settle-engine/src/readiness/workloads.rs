@@ -250,10 +250,11 @@ impl<'a> PodCheck<'a> {
         if name.is_empty() || !self.may_waive_nodes() {
             return Ok(false);
         }
-        // A waiver by name holds even for a node that has gone, or that this user may not read.
-        let unseen = serde_json::json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
-        let node = self.view.get_one(ListQuery::nodes_in_brief(), name)?.unwrap_or(&unseen);
-        Ok(self.rules.waives(&GroupKind::of(node), node))
+        Ok(match self.view.get_one(ListQuery::nodes_in_brief(), name)? {
+            Some(node) => self.rules.waives(&GroupKind::of(node), node),
+            // A waiver by name holds even for a node that has gone, or that this user may not read.
+            None => self.rules.waives_by_name(&ObjectId::new("", "Node", "", name)),
+        })
     }
 }
 

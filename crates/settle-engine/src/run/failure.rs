@@ -44,7 +44,7 @@ pub(crate) fn describe_failure(
         causes.extend(trouble.outage.clone());
     }
     if !problems.is_empty() {
-        let total = run.applier.progress().manifests().len() + run.waiter.len();
+        let total = run.applier.progress().manifests().len() + run.waiter.len() + run.checks.len();
         causes.push(format!("{} of {}", problems.len(), count(total, "object")));
     }
     causes.extend(cluster.and_then(|cluster| cluster.shortfall()).map(str::to_owned));
@@ -84,6 +84,7 @@ fn object_problems(run: &Run, reason: &StopReason, trouble: &ApiTrouble) -> Vec<
     let view = &run.evaluator.view;
     let mut problems = run.applier.progress().problems(view, trouble.last_error.as_ref());
     problems.extend(run.waiter.problems(view));
+    problems.extend(run.checks.problems());
 
     let with_verdict = |is_wanted: fn(&Verdict) -> bool| -> HashSet<&ObjectId> {
         run.verdicts().filter(|(_, verdict)| is_wanted(verdict)).map(|(id, _)| id).collect()

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use settle_core::{
-    ObjectId, Result, event::Reporter, expectation::Expectation, plan::Plan, text, verdict::Verdict,
+    ObjectId, Result, event::Reporter, expectation::Expectation, http_check::HttpCheck, plan::Plan, text,
+    verdict::Verdict,
 };
 use settle_kube::{Health, cache::MAX_QUEUED_UPDATES};
 
 use super::messages::{Input, Request};
 use crate::{
     apply::{Applier, ApplierOptions},
+    checks::Checks,
     diagnose::{Diagnoser, MAX_DIAGNOSED, UnreadyObject},
     options::{ClusterRequirements, ReadinessPolicy, RunMode, Target},
     readiness::Evaluator,
@@ -24,6 +26,7 @@ pub(crate) struct RunSetup {
     pub(crate) applier: ApplierOptions,
     pub(crate) targets: Vec<Target>,
     pub(crate) expectations: Vec<Expectation>,
+    pub(crate) checks: Vec<HttpCheck>,
     pub(crate) cluster: Option<ClusterRequirements>,
     pub(crate) policy: ReadinessPolicy,
     pub(crate) window: StabilityWindow,
@@ -49,6 +52,7 @@ pub(crate) struct Run {
     pub(crate) applier: Applier,
     pub(crate) diagnoser: Diagnoser,
     pub(crate) window: StabilityWindow,
+    pub(crate) checks: Checks,
     pub(super) waiter: Waiter,
     pub(super) cluster: Option<ClusterCheck>,
     pub(super) reporter: Reporter,
@@ -59,14 +63,20 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn start(setup: RunSetup, reporter: &Reporter) -> Self {
-        let RunSetup { view, plan, applier, targets, expectations, cluster, policy, window } = setup;
+        let RunSetup { view, plan, applier, targets, expectations, mut checks, cluster, policy, window } =
+            setup;
         let mut evaluator = Evaluator::new(view, &policy, applier.mode);
         let cluster = cluster.map(|requirements| {
             let own_objects = plan.objects.iter().map(|object| &object.id).chain(&applier.to_prune);
             ClusterCheck::start(requirements, own_objects.cloned().collect(), &mut evaluator, reporter)
         });
+        // Monitoring only watches, and does not poll.
+        if matches!(applier.mode, RunMode::ApplyOnly | RunMode::Monitor) {
+            checks.clear();
+        }
         Self {
             mode: applier.mode,
+            checks: Checks::start(checks, policy.rehearse, &evaluator, reporter),
             applier: Applier::start(plan, applier, &mut evaluator, reporter),
             waiter: Waiter::start(targets, Purpose::Requested(expectations), &mut evaluator, reporter),
             diagnoser: Diagnoser::new(reporter.clone(), evaluator.view.environment.server_time),
@@ -100,6 +110,8 @@ impl Run {
                     self.on_update(&ViewUpdate::of([Dependency::Probes]));
                 }
             }
+            Input::Checked(result) if !self.is_stopping => self.checks.on_result(result, now),
+            Input::Checked(_) => {}
             Input::Discovered(discovery) => {
                 let update = self.evaluator.view.on_discovery(discovery);
                 self.on_update(&update);
@@ -136,6 +148,12 @@ impl Run {
         if let Some(pause) = view.take_discovery_request() {
             requests.push(Request::Discover { pause });
         }
+        if self.mode == RunMode::Status || self.objects_are_ready() {
+            let tasks = self.checks.take_due(self.evaluator.view.now());
+            requests.extend(tasks.into_iter().map(|task| Request::Check(Box::new(task))));
+        } else {
+            self.checks.discard_answers();
+        }
         requests
     }
 
@@ -156,7 +174,7 @@ impl Run {
         };
         let cluster_is_ready = server_answers && self.cluster.as_ref().is_none_or(ClusterCheck::is_ready);
         let all_is_ready =
-            cluster_is_ready && !self.has_failed() && self.applier.is_done(view) && self.waiter.is_done();
+            cluster_is_ready && !self.has_failed() && self.objects_are_ready() && self.checks.is_done();
 
         let new_wait = match (self.window.scope, &self.cluster) {
             (StabilityScope::Cluster { api_server_uptime }, Some(cluster)) if cluster_is_ready => {
@@ -202,9 +220,9 @@ impl Run {
         self.is_stopping = true;
     }
 
-    /// Returns the verdicts on the objects of the plan and on the targets.
+    /// Returns the verdicts on the objects of the plan, on the targets and on the checks.
     pub(crate) fn verdicts(&self) -> impl Iterator<Item = (&ObjectId, &Verdict)> {
-        self.applier.progress().verdicts().chain(self.waiter.verdicts())
+        self.applier.progress().verdicts().chain(self.waiter.verdicts()).chain(self.checks.verdicts())
     }
 
     /// Returns an error if `--strict` is set and any verdict, including those in `kube-system`, is unverified.
@@ -224,7 +242,14 @@ impl Run {
         let view = &self.evaluator.view;
         self.applier.progress().log_waits(view, MAX_DIAGNOSED);
         let of_cluster = self.cluster.iter().flat_map(|cluster| cluster.problems(view));
-        for problem in self.waiter.problems(view).into_iter().chain(of_cluster).take(MAX_DIAGNOSED) {
+        for problem in self
+            .waiter
+            .problems(view)
+            .into_iter()
+            .chain(self.checks.problems())
+            .chain(of_cluster)
+            .take(MAX_DIAGNOSED)
+        {
             tracing::debug!(object = %problem.object, reason = problem.reason, "still waiting");
         }
         if let Some(cluster) = self.cluster.as_ref().filter(|cluster| !cluster.is_ready()) {
@@ -241,7 +266,12 @@ impl Run {
     pub(super) fn has_failed(&self) -> bool {
         self.applier.progress().has_failed()
             || self.waiter.has_failed()
+            || self.checks.has_failed()
             || self.cluster.as_ref().is_some_and(ClusterCheck::has_failed)
+    }
+
+    fn objects_are_ready(&self) -> bool {
+        self.applier.is_done(&self.evaluator.view) && self.waiter.is_done()
     }
 
     fn on_update(&mut self, update: &ViewUpdate) {
@@ -273,6 +303,7 @@ impl Run {
     fn is_conclusive(&self) -> bool {
         self.applier.progress().is_conclusive()
             && self.waiter.is_conclusive()
+            && self.checks.is_conclusive()
             && self.cluster.as_ref().is_none_or(ClusterCheck::is_conclusive)
     }
 

@@ -9,6 +9,7 @@ use settle_kube::{
 
 use crate::{
     apply::{Errand, WriteRequest, WriteResult},
+    checks::{CheckResult, CheckTask},
     diagnose::{DiagnosisResult, EvidenceRequest},
     webhooks::{ProbeReport, ProbeTask},
 };
@@ -19,6 +20,7 @@ pub(crate) enum Request {
     Watch(StoreId, ListQuery),
     Write(Box<WriteRequest>),
     Probe(Box<ProbeTask>),
+    Check(Box<CheckTask>),
     /// After a pause, ask again which kinds the cluster serves.
     Discover {
         pause: Duration,
@@ -35,6 +37,7 @@ pub(crate) enum Input {
     Watched(Vec<(StoreId, StoreUpdate)>),
     Written(Box<WriteResult>),
     Probed(ProbeReport),
+    Checked(CheckResult),
     /// This holds `None` if discovery failed.
     Discovered(Option<Discovery>),
     Diagnosed(DiagnosisResult),

@@ -48,6 +48,7 @@ pub(super) fn spec(file: &ClusterFile) -> Result<()> {
         step.check().map_err(|error| error.at(&file.locate(&format!("/spec/provision/{index}"))))?;
     }
     unique_names(file, "/spec/addons", spec.addons.iter().map(|addon| addon.name.as_str()))?;
+    unique_names(file, "/spec/ready/checks", spec.ready.checks.iter().map(|check| check.name.as_str()))?;
 
     provider(file)?;
     for (index, addon) in spec.addons.iter().enumerate() {

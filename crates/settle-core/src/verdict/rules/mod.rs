@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use rule::{Action, Rule, Selector};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 pub(crate) use spec::RuleSpec;
 
 use super::state::Verdict;
 use crate::{
-    Error, GroupKind, Result,
+    Error, GroupKind, ObjectId, Result,
     yaml::{self, Lines},
 };
 
@@ -98,6 +98,11 @@ impl Rules {
     /// Returns true if the first of the user's rules that applies to this object is a waiver.
     pub fn waives(&self, kind: &GroupKind, object: &Value) -> bool {
         self.applying_to(kind, object).next().is_some_and(|rule| rule.waives())
+    }
+
+    /// Returns true if a rule waives an object of which nothing is known but its id.
+    pub fn waives_by_name(&self, id: &ObjectId) -> bool {
+        self.waives(&id.kind, &json!({"metadata": {"name": id.name, "namespace": id.namespace}}))
     }
 
     /// Returns true if any of the user's rules could waive an object of this kind.

@@ -256,6 +256,7 @@ pub(super) fn setup(manifests: &[Value]) -> RunSetup {
         },
         targets: Vec::new(),
         expectations: Vec::new(),
+        checks: Vec::new(),
         cluster: None,
         policy: ReadinessPolicy::default(),
         window: StabilityWindow::none(),
