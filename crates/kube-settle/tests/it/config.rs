@@ -150,3 +150,19 @@ fn config_that_changes_in_the_run_that_adopts_its_reader_still_restarts_it() {
     cluster.settle("apply -f in.yaml").exits(0).says("restarts, since configmap/c changed");
     assert_eq!(rollouts(&cluster, "app"), 2);
 }
+
+#[test]
+fn undoing_an_edit_restarts_only_the_workloads_that_have_started_with_it() {
+    let Some(cluster) = Cluster::with_kubelet(SETTLE, "edited-config") else { return };
+    let reader = |name| workload("Deployment", name, "", "envFrom: [{configMapRef: {name: c}}]", "");
+    cluster.write("in.yaml", config_map("c", "A: right") + &reader("early") + &reader("late"));
+    cluster.settle("apply -f in.yaml").exits(0);
+    cluster.kubectl(r#"patch configmap c -p {"data":{"A":"wrong"}}"#);
+    cluster.kubectl("delete pods -l app=late");
+    cluster.settle("wait deploy/late --min-uptime 0").exits(0);
+    assert_eq!(cluster.exec("deploy/late", "echo $A").exits(0).stdout, "wrong\n");
+
+    cluster.settle("apply -f in.yaml").exits(0);
+    assert_eq!(cluster.exec("deploy/late", "echo $A").exits(0).stdout, "right\n");
+    assert_eq!([rollouts(&cluster, "early"), rollouts(&cluster, "late")], [1, 2]);
+}

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Json, Object, ObjectId, kinds,
+    Json, Object, ObjectId, kinds, ownership,
     pod_spec::{self, ConfigRef},
 };
 
@@ -215,10 +215,17 @@ pub(crate) fn set_token(body: &mut Value, token: String) {
     }
 }
 
+/// A change to a workload's record that must be made before its config is.
+pub struct Baseline {
+    pub patch: Value,
+    /// The workload has recorded another version of the config. The patch is then right only if one of its pods
+    /// [may have read](may_have_read) this one.
+    pub replaces_a_record: bool,
+}
+
 /// Returns a patch that records `config` as the version that the pods of `workload` have, so that a later
-/// change to it restarts them. Returns `None` if the workload does not read it, or already has a comparable
-/// entry for it.
-pub fn baseline(workload: &Value, config: &Value, key: Option<&[u8]>) -> Option<Value> {
+/// change to it restarts them. Returns `None` if the workload does not read it, or has recorded this very version.
+pub fn baseline(workload: &Value, config: &Value, key: Option<&[u8]>) -> Option<Baseline> {
     let id = ObjectId::of(config);
     let mut uses = pod_spec::config_refs(&pod_spec::template(workload)?["spec"], &id.namespace);
     uses.retain(|usage| usage.id == id);
@@ -227,17 +234,39 @@ pub fn baseline(workload: &Value, config: &Value, key: Option<&[u8]>) -> Option<
     }
     let now = digest::of(config, &uses, key)?;
     let mut record = parse_record(workload.annotation(RECORD_ANNOTATION).unwrap_or_default()).ok()?;
-    if record.reads.get(&id.short()).is_some_and(|recorded| !digest::have_different_keys(recorded, &now)) {
+    let recorded =
+        record.reads.get(&id.short()).filter(|recorded| !digest::have_different_keys(recorded, &now));
+    if recorded.is_some_and(|recorded| [&now, MISSING, UNFILLED].contains(&recorded.as_str())) {
         return None;
     }
+    let replaces_a_record = recorded.is_some();
     record.format = FORMAT;
     record.reads.insert(id.short(), now);
-    Some(json!({
+    let patch = json!({
         "metadata": {
             "resourceVersion": workload["metadata"]["resourceVersion"],
             "annotations": {RECORD_ANNOTATION: json!(record).to_string()},
         },
-    }))
+    });
+    Some(Baseline { patch, replaces_a_record })
+}
+
+/// Returns true if a container of this pod may have started with `config` as it is now, rather than with an earlier version.
+pub fn may_have_read(pod: &Value, config: &Value) -> bool {
+    let entries = || config["metadata"]["managedFields"].items().iter();
+    let is_edit = |entry: &&Value| !ownership::is_ours(entry) && entry["fieldsV1"].get("f:data").is_some();
+    let time = |entry: &Value| entry["time"].time();
+    let changed = entries().filter(is_edit).filter_map(time).min().or(entries().filter_map(time).max());
+    let started_before = |status: &Value| {
+        status["state"]["running"]["startedAt"]
+            .time()
+            .zip(changed)
+            .is_some_and(|(start, change)| start < change)
+    };
+    let statuses = pod["status"]["containerStatuses"].items();
+    !pod.is_terminating()
+        && pod["status"]["phase"] != "Failed"
+        && (statuses.is_empty() || !statuses.iter().all(started_before))
 }
 
 /// Returns true if two versions of a workload have the same record. Drift detection would miss a difference,

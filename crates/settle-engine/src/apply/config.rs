@@ -14,7 +14,11 @@ use settle_core::{
 };
 use settle_kube::{Baselines, Resource, cache::CacheEvent};
 
-use super::{objects::PlannedObjects, state::ObjectState, warnings::Warnings};
+use super::{
+    objects::{PlannedObject, PlannedObjects},
+    state::ObjectState,
+    warnings::Warnings,
+};
 use crate::view::{ClusterView, NotSynced};
 
 /// A workload is written again at most this often in one run, so that config which never stops changing cannot restart
@@ -105,8 +109,8 @@ impl ConfigTracker {
         Ok(Some(digests))
     }
 
-    /// Returns the workloads that read `config` and are not in this set yet. Before `config` is changed, they need a
-    /// record of what their pods have read so far.
+    /// Returns the workloads that read `config` and have no record of it as it is now. Before `config` is changed, they
+    /// need a record of what their pods have read so far.
     pub(super) fn baselines(
         &self,
         config: &ObjectId,
@@ -114,10 +118,18 @@ impl ConfigTracker {
         view: &ClusterView,
     ) -> Baselines {
         let readers = self.readers.get(config).into_iter().flatten().map(|step| &objects[*step]);
-        let readers = readers.filter(|workload| workload.live(view).is_none()).filter_map(|workload| {
+        let key = objects.options.digest_key.clone();
+        let live_config = objects.step_of(config).and_then(|step| objects[step].live(view));
+        let lacks_record = |workload: &&PlannedObject| match (workload.live(view), live_config) {
+            (Some(workload), Some(config)) => {
+                config_digest::baseline(workload, config, key.as_deref()).is_some()
+            }
+            (workload, _) => workload.is_none(),
+        };
+        let readers = readers.filter(lacks_record).filter_map(|workload| {
             Some((workload.watched.as_ref()?.resource.clone(), workload.id.name.clone()))
         });
-        Baselines { readers: readers.collect(), key: objects.options.digest_key.clone() }
+        Baselines { readers: readers.collect(), key }
     }
 
     /// Returns false if a workload that has just been found ready must be written again, because the digests on it are
