@@ -3,10 +3,7 @@
 //! Comparing values would mistake defaults, canonical quantities and admission mutations for drift. Ownership
 //! does not: whoever changes or removes a field takes it out of our field set, and nothing else does.
 
-use std::{
-    borrow::Cow,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-};
+use std::borrow::Cow;
 
 use serde_json::Value;
 
@@ -39,21 +36,9 @@ pub fn our_fields(live: &Value) -> Option<Cow<'_, Value>> {
     })
 }
 
-/// Returns a hash of the set of fields that Settle owns. It changes whenever someone else changes or removes one of them,
-/// and is the same before and after [`pack`].
-pub fn fingerprint(live: &Value) -> u64 {
-    let hash = |text: &str| BuildHasherDefault::<DefaultHasher>::default().hash_one(text);
-    let entry = live["metadata"]["managedFields"].items().iter().find(|entry| is_ours(entry));
-    match entry.map(|entry| &entry["fieldsV1"]) {
-        Some(Value::String(packed)) => hash(packed),
-        Some(fields) => hash(&fields.to_string()),
-        None => 0,
-    }
-}
-
 /// Shrinks the `managedFields` of an object that is kept in memory, where they would take more room than all
 /// the rest. Our field set becomes a string, which [`our_fields`] can read. Other entries keep only their
-/// time.
+/// time, and their manager if [`template_editor`] needs it.
 pub fn pack(live: &mut Value) {
     let Some(Value::Array(entries)) = live.pointer_mut("/metadata/managedFields") else { return };
     for entry in entries {
@@ -61,10 +46,26 @@ pub fn pack(live: &mut Value) {
             if entry["fieldsV1"].is_object() {
                 entry["fieldsV1"] = entry["fieldsV1"].to_string().into();
             }
-        } else if let Some(entry) = entry.as_object_mut() {
-            entry.retain(|key, _| key == "time");
+        } else {
+            let keeps_manager = is_hand_edit_of_template(entry);
+            if let Some(entry) = entry.as_object_mut() {
+                entry.retain(|key, _| key == "time" || (key == "manager" && keeps_manager));
+            }
         }
     }
+}
+
+/// Returns the tool with which a person has last set a field in the spec of a workload's pod template, if anyone has.
+pub fn template_editor(live: &Value) -> Option<&str> {
+    let edits = others(live).filter(|entry| is_hand_edit_of_template(entry));
+    edits.max_by_key(|entry| entry["time"].time())?["manager"].as_str()
+}
+
+/// An entry that [`pack`] has left a manager and no fields is one of these.
+fn is_hand_edit_of_template(entry: &Value) -> bool {
+    let fields = &entry["fieldsV1"];
+    is_manual_tool(entry["manager"].text())
+        && (fields.is_null() || fields["f:spec"]["f:template"].get("f:spec").is_some())
 }
 
 /// Returns the fields that `desired` sets and that we no longer own in `live`, as JSON pointers in the order

@@ -23,6 +23,19 @@ fn a_release_that_was_replaced_by_hand_fails_the_run_and_is_left_as_it_is() {
 }
 
 #[test]
+fn a_hand_made_addition_to_a_pod_template_fails_the_run_and_a_restart_does_not() {
+    let cluster = Cluster::shared(SETTLE, "added-by-hand");
+    let run = held_apply(&cluster, "added", "");
+    cluster.kubectl("set env deployment/added FIX=1");
+    run.finish().exits(1).says("kubectl-set added to its pod template during the run");
+
+    let run = held_apply(&cluster, "restarted", "");
+    cluster.kubectl("rollout restart deployment/restarted");
+    cluster.open_gate("restarted");
+    run.finish().exits(0);
+}
+
+#[test]
 fn an_edit_to_an_object_that_was_already_ready_counts_too() {
     let cluster = Cluster::shared(SETTLE, "edited-secret");
     let mut run = held_apply(&cluster, "edited-secret", &secret("s", "pin: right"));

@@ -1,9 +1,46 @@
 //! Decides what it means for a run that someone else has changed an object which the run has already applied.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use serde_json::Value;
 
-use super::fields;
-use crate::{GroupKind, kinds, ownership, pointer};
+use super::fields::{self, IGNORE_ANNOTATION};
+use crate::{GroupKind, Json, kinds, ownership, pointer};
+
+/// Hashes of a live object, which show cheaply whether someone may have changed what it runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Fingerprint {
+    /// The set of fields that Settle owns. It changes whenever someone else changes or removes one of them.
+    owned_fields: u64,
+    /// The spec of its pod template, which also changes if someone adds to it.
+    pod_spec: u64,
+}
+
+impl Fingerprint {
+    /// Returns the same whether or not the object has been [packed](ownership::pack).
+    pub fn of(live: &Value) -> Self {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let ours = live["metadata"]["managedFields"].items().iter().find(|entry| ownership::is_ours(entry));
+        let owned_fields = match ours.map(|entry| &entry["fieldsV1"]) {
+            Some(Value::String(packed)) => hasher.hash_one(packed),
+            Some(fields) => hasher.hash_one(fields.to_string()),
+            None => 0,
+        };
+        Self { owned_fields, pod_spec: hasher.hash_one(&live["spec"]["template"]["spec"]) }
+    }
+
+    pub fn has_same_fields(self, other: Self) -> bool {
+        self.owned_fields == other.owned_fields
+    }
+
+    /// Returns the tool with which a person has added to the pod template since the object had this fingerprint. Such an
+    /// addition is not drift, but what becomes ready with it is not the release that was applied.
+    pub fn added_to_by(self, live: &Value) -> Option<&str> {
+        let editor =
+            ownership::template_editor(live).filter(|_| live.annotation(IGNORE_ANNOTATION).is_none())?;
+        (self.pod_spec != Self::of(live).pod_spec).then_some(editor)
+    }
+}
 
 /// A change by someone else to a field that the manifest sets. The text names the field, and never its value.
 #[derive(Debug, PartialEq)]

@@ -14,7 +14,7 @@ mod takeover;
 pub use self::{
     decide::{ADOPT_HINT, ObjectUpdate, WriteDecision, decide},
     fields::{IGNORE_ANNOTATION, names_any_field},
-    interference::{Interference, interference},
+    interference::{Fingerprint, Interference, interference},
     managed_fields::{in_version, overlay, without_dropped},
     placeholders::remove_placeholders,
     policy::WritePolicy,

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use settle_core::{
-    Json, admission, desired::Desired, event::Action, kinds, ownership, plan::StepId, pod_spec,
+    Json, admission, change::Fingerprint, desired::Desired, event::Action, kinds, plan::StepId, pod_spec,
 };
 use settle_kube::{Lookup, cache::SyncState, write::WriteMode};
 
@@ -57,7 +57,7 @@ fn compare_with_live(
             reason: String::new(),
             uid: live.uid().into(),
             digest: desired.digest().into(),
-            owned_fields: ownership::fingerprint(live),
+            fingerprint: Fingerprint::of(live),
             old_status: None,
         });
     }

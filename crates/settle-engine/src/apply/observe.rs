@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde_json::Value;
 use settle_core::{
     GroupKind, Json, admission,
+    change::Fingerprint,
     desired::DIGEST_ANNOTATION,
-    kinds, ownership,
+    kinds,
     plan::StepId,
     pod_spec,
     verdict::{State, Verdict},
@@ -15,7 +16,7 @@ use settle_core::{
 use super::{
     config::ConfigTracker,
     objects::{PlannedObject, PlannedObjects},
-    state::{Applied, ObjectEvent},
+    state::{Applied, ObjectEvent, Reason},
 };
 use crate::{
     readiness::Evaluator,
@@ -48,9 +49,17 @@ pub(super) fn observe(
         Some(_) => return ObjectEvent::MayHaveDrifted,
         None => {}
     }
-    let is_edited = |live: &Value| ownership::fingerprint(live) != applied.owned_fields;
-    if objects.must_be_ready(step) && object.live(&evaluator.view).is_some_and(is_edited) {
-        return ObjectEvent::MayHaveDrifted;
+    if let Some(live) = object.live(&evaluator.view).filter(|_| objects.must_be_ready(step)) {
+        if !applied.fingerprint.has_same_fields(Fingerprint::of(live)) {
+            return ObjectEvent::MayHaveDrifted;
+        }
+        if let Some(editor) = applied.fingerprint.added_to_by(live).filter(|_| objects.options.mode.writes())
+        {
+            return ObjectEvent::Rejected(Reason {
+                text: format!("{editor} added to its pod template during the run"),
+                hint: Some("put the addition in the manifest or remove it; Settle leaves it as it is".into()),
+            });
+        }
     }
     if !verdict.releases_dependents() {
         return ObjectEvent::Evaluated(verdict);

@@ -7,9 +7,9 @@ use std::{
 
 use settle_core::{
     GroupKind, Json, ObjectId, admission,
-    change::{self, WritePolicy},
+    change::{self, Fingerprint, WritePolicy},
     event::{Action, Reporter},
-    kinds, ownership,
+    kinds,
     plan::StepId,
     pod_spec, simulated_nodes,
 };
@@ -161,7 +161,7 @@ impl WriteQueue {
             let live = outcome.before.unwrap_or_default();
             let difference = Difference {
                 resource_version: live["metadata"]["resourceVersion"].clone(),
-                owned_fields: ownership::fingerprint(&live),
+                fingerprint: Fingerprint::of(&live),
                 interference: change::interference(&outcome.after, &live),
             };
             if !live.is_null() {
@@ -194,12 +194,12 @@ impl WriteQueue {
         let action =
             if objects.options.created_early.contains(&object.id) { Action::Created } else { action };
         let uid = after.uid().to_owned();
-        let owned_fields = ownership::fingerprint(&after);
+        let fingerprint = Fingerprint::of(&after);
         view.stores.record_write(object.watched.as_ref()?.store, after, view.environment.now);
         if let Some(before) = before {
             configs.remember_before(&object.id, before);
         }
-        Some(ObjectEvent::InCluster(InCluster { action, reason, uid, digest, owned_fields, old_status }))
+        Some(ObjectEvent::InCluster(InCluster { action, reason, uid, digest, fingerprint, old_status }))
     }
 
     /// Makes any refusal of a resource worth a retry if this run has only just changed the resource's CRD.

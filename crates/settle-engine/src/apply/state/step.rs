@@ -144,7 +144,7 @@ fn edited(mut applied: Applied, difference: Difference) -> Transition {
         Some(Interference::Adjusted(text)) => applied.adjustment = Some(text),
         None => applied.adjustment = None,
     }
-    applied.owned_fields = difference.owned_fields;
+    applied.fingerprint = difference.fingerprint;
     (ObjectState::Applied { applied, is_ready: false }, vec![Effect::Revisit])
 }
 
@@ -153,7 +153,7 @@ fn in_cluster(earlier: Option<Applied>, outcome: InCluster, facts: &Facts) -> Tr
     let mut applied = Applied {
         uid: outcome.uid,
         digest: outcome.digest,
-        owned_fields: outcome.owned_fields,
+        fingerprint: outcome.fingerprint,
         adjustment: None,
         ..earlier.unwrap_or_default()
     };

@@ -1,6 +1,7 @@
 use std::{mem, time::Duration};
 
 use settle_core::{
+    change::Fingerprint,
     event::Action,
     plan::Gate,
     verdict::{State, Verdict},
@@ -70,7 +71,7 @@ fn in_cluster(action: Action, reason: &str) -> Event {
         reason: reason.into(),
         uid: "1".into(),
         digest: "d".into(),
-        owned_fields: 0,
+        fingerprint: Fingerprint::default(),
         old_status: None,
     })
 }

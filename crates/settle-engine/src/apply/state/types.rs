@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use serde_json::Value;
 use settle_core::{
-    change::Interference, config_digest::ConfigDigests, event::Action, plan::Gate, verdict::Verdict,
+    change::{Fingerprint, Interference},
+    config_digest::ConfigDigests,
+    event::Action,
+    plan::Gate,
+    verdict::Verdict,
 };
 use settle_kube::write::WriteMode;
 use tokio::time::Instant;
@@ -55,8 +59,8 @@ pub(crate) struct Applied {
     pub(crate) uid: String,
     /// The digest of the manifest that was applied.
     pub(crate) digest: String,
-    /// The fingerprint of the fields that Settle owned when the object was last found to match its manifest.
-    pub(crate) owned_fields: u64,
+    /// Its fingerprint when it was last found to match its manifest.
+    pub(crate) fingerprint: Fingerprint,
     /// How an operator has adjusted its spec since it was applied, if one has.
     pub(crate) adjustment: Option<String>,
     /// When this run last wrote it. This is `None` if it needed no write.
@@ -129,8 +133,8 @@ pub(crate) struct Request {
 #[derive(Debug)]
 pub(crate) struct Difference {
     pub(crate) resource_version: Value,
-    /// See [`Applied::owned_fields`].
-    pub(crate) owned_fields: u64,
+    /// See [`Applied::fingerprint`].
+    pub(crate) fingerprint: Fingerprint,
     /// What others have done to the fields that the manifest sets, unless that is harmless.
     pub(crate) interference: Option<Interference>,
 }
@@ -154,8 +158,8 @@ pub(crate) struct InCluster {
     pub(crate) reason: String,
     pub(crate) uid: String,
     pub(crate) digest: String,
-    /// See [`Applied::owned_fields`].
-    pub(crate) owned_fields: u64,
+    /// See [`Applied::fingerprint`].
+    pub(crate) fingerprint: Fingerprint,
     /// See [`Applied::old_status`].
     pub(crate) old_status: Option<Value>,
 }
