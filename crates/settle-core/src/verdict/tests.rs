@@ -5,8 +5,19 @@ use serde_json::json;
 use super::{State::*, *};
 use crate::yaml;
 
+/// Parses the fields of a mapping, written in YAML's flow style.
+fn parse(fields: &str) -> Value {
+    yaml::parse("t", format!("{{{fields}}}").as_bytes(), 0).unwrap().remove(0).value
+}
+
+/// Returns the context of an object that is `seconds` old, and whose CRD has these fields in its version `v1`.
+pub(super) fn defined_by(version: &str, seconds: Option<u64>) -> Context {
+    let crd = parse(&format!("spec: {{versions: [{{name: v1, {version}}}]}}"));
+    let status_contract = Some(StatusContract::of(&crd, "v1"));
+    Context { status_contract, age: seconds.map(Duration::from_secs), ..Context::default() }
+}
+
 pub(crate) fn object(api_version: &str, kind: &str, spec: &str, status: &str) -> Value {
-    let parse = |text: &str| yaml::parse("t", format!("{{{text}}}").as_bytes(), 0).unwrap().remove(0).value;
     json!({
         "apiVersion": api_version,
         "kind": kind,
@@ -123,22 +134,6 @@ fn a_status_for_an_earlier_generation_is_no_evidence() {
             ("", "observedGeneration: 7bf96c, conditions: [{type: Ready, status: 'True'}]", Ready, ""),
         ],
     );
-}
-
-#[test]
-fn a_resource_without_a_status_is_evaluated_by_its_definition() {
-    let state = |version: Value, seconds| {
-        let status_contract = Some(StatusContract::of(&json!({"spec": {"versions": [version]}}), "v1"));
-        let context =
-            Context { status_contract, age: Some(Duration::from_secs(seconds)), ..Context::default() };
-        evaluate(&object("a.test/v1", "Widget", "", ""), &context).state
-    };
-    let declared = json!({"name": "v1", "subresources": {"status": {}}});
-    let due =
-        json!({"name": "v1", "additionalPrinterColumns": [{"name": "Ready", "jsonPath": ".status.ready"}]});
-    assert_eq!(state(json!({"name": "v1"}), 0), Ready);
-    assert_eq!([state(declared.clone(), 0), state(declared, 60)], [Pending, Unverified]);
-    assert_eq!(state(due, 60), Pending);
 }
 
 #[test]

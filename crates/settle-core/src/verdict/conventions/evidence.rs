@@ -1,43 +1,44 @@
 //! Collects the signs for and against an object's readiness, and weighs them into a verdict.
 
-use crate::verdict::state::Verdict;
+use crate::verdict::state::{State, Verdict};
 
-/// The first finding of each strength. The fields are in order of precedence.
-#[derive(Default)]
-pub(super) struct Evidence {
+/// What a finding shows. The variants are in order of precedence.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Sign {
     /// A clear sign that it is not ready, such as a `Ready` condition that is false.
-    strongly_against: Option<String>,
+    StronglyAgainst,
     /// A summary condition such as `Ready` is true.
-    strongly_for: Option<String>,
+    StronglyFor,
     /// A detail that looks bad. It ranks below a true summary condition, whose controller has already taken it into
     /// account.
-    weakly_against: Option<String>,
+    WeaklyAgainst,
+    /// The object's phase is a word whose meaning is not known. Good details cannot make up for that.
+    Unclear,
     /// A detail that looks good, such as a phase of `Running`.
-    weakly_for: Option<String>,
+    WeaklyFor,
+    /// A detail that a working object may well have, such as an old error. It counts only if nothing looks good.
+    FaintlyAgainst,
 }
 
+/// The first finding of the highest precedence so far.
+#[derive(Default)]
+pub(super) struct Evidence(Option<(Sign, String)>);
+
 impl Evidence {
-    pub(super) fn strongly_against(&mut self, finding: impl Into<String>) {
-        self.strongly_against.get_or_insert(finding.into());
-    }
-
-    pub(super) fn strongly_for(&mut self, finding: String) {
-        self.strongly_for.get_or_insert(finding);
-    }
-
-    pub(super) fn weakly_against(&mut self, finding: String) {
-        self.weakly_against.get_or_insert(finding);
-    }
-
-    pub(super) fn weakly_for(&mut self, finding: String) {
-        self.weakly_for.get_or_insert(finding);
+    pub(super) fn add(&mut self, sign: Sign, finding: impl Into<String>) {
+        if self.0.as_ref().is_none_or(|(best, _)| sign < *best) {
+            self.0 = Some((sign, finding.into()));
+        }
     }
 
     /// Returns the verdict that the strongest finding supports, or `None` if nothing was found.
     pub(super) fn weigh(self) -> Option<Verdict> {
-        (self.strongly_against.map(Verdict::pending))
-            .or(self.strongly_for.map(Verdict::ready))
-            .or(self.weakly_against.map(Verdict::pending))
-            .or(self.weakly_for.map(Verdict::ready))
+        let (sign, finding) = self.0?;
+        let state = match sign {
+            Sign::StronglyFor | Sign::WeaklyFor => State::Ready,
+            Sign::Unclear => State::Unverified,
+            Sign::StronglyAgainst | Sign::WeaklyAgainst | Sign::FaintlyAgainst => State::Pending,
+        };
+        Some(Verdict::new(state, finding))
     }
 }

@@ -3,151 +3,234 @@
 use serde_json::Value;
 
 use super::{
-    conditions,
-    counters::{self, Comparison},
-    evidence::Evidence,
+    conditions::{self, ConditionReader},
+    counters,
+    evidence::{
+        Evidence,
+        Sign::{self, *},
+    },
+    messages, phases,
     words::{self, Meaning},
 };
-use crate::Json;
+use crate::{Json, verdict::status_contract::StatusContract};
 
 /// A field holds a phase if its name ends with one of these words.
-const PHASE_FIELDS: &str = "phase state status health result compliant";
+const PHASE_FIELDS: &str = "phase state status health result compliant stage lifecycle outcome condition";
+/// A field at the top of the status sums up the object if its name has only these words and those of the kind.
+const HEADLINE_WORDS: &str =
+    "phase state status health result compliant ready lifecycle stage current overall";
+/// A flag whose name ends with one of these words says whether something works.
+const READINESS_FLAGS: &str = "ready healthy available";
 /// A field with one of these words in its name describes the past or a goal, or is read elsewhere, and is skipped.
 const NOT_CURRENT: &str =
     "history previous prev last desired target expected events conditions spec template";
-/// A kind whose name ends with one of these words runs to completion, so `Running` means that it is not done yet.
-const RUNS_TO_COMPLETION: &str = "job run workflow backup restore build migration experiment snapshot test";
+/// A phase with one of these words in its path says whether the latest spec took effect, and so counts even beside a
+/// `Ready` condition, which can stay true from an earlier spec.
+const SPEC_TOOK_EFFECT: &str = "reconcile reconciliation sync apply rollout transition";
 /// How many levels below the top of the status are read.
 const MAX_DEPTH: usize = 3;
 
-/// Adds all that the object's status shows to `evidence`.
-pub(super) fn read(object: &Value, evidence: &mut Evidence) {
-    let runs_to_completion =
-        words::split(object["kind"].text()).last().is_some_and(|word| words::has(RUNS_TO_COMPLETION, word));
-    StatusReader { object, runs_to_completion, evidence }.part(&object["status"], "", 0);
+/// Adds all that the object's status shows to `evidence`. `is_wanted_off` says that its spec pauses or stops it.
+pub(super) fn read(
+    object: &Value,
+    contract: Option<&StatusContract>,
+    is_wanted_off: bool,
+    evidence: &mut Evidence,
+) {
+    let mut reader = StatusReader { object, contract, is_wanted_off, evidence };
+    match &object["status"] {
+        Value::String(phase) => {
+            reader.phase(
+                &Field { holder: &Value::Null, path: "status", name: &["status".into()], depth: 0 },
+                phase,
+            );
+        }
+        status => reader.part(status, "", 0),
+    }
 }
 
 /// Walks the status of one object.
 struct StatusReader<'a> {
     object: &'a Value,
-    runs_to_completion: bool,
+    contract: Option<&'a StatusContract>,
+    is_wanted_off: bool,
     evidence: &'a mut Evidence,
 }
 
+/// The place of a field in a status.
+struct Field<'a> {
+    /// The mapping that has the field.
+    holder: &'a Value,
+    /// The keys that lead to it, joined by dots.
+    path: &'a str,
+    /// Its key, split into words.
+    name: &'a [String],
+    /// How many mappings lie between the status and the field.
+    depth: usize,
+}
+
+impl Field<'_> {
+    fn ends_with(&self, list: &str) -> bool {
+        self.name.last().is_some_and(|word| words::has(list, word))
+    }
+
+    fn mentions(&self, list: &str) -> bool {
+        self.name.iter().any(|word| words::has(list, word))
+    }
+}
+
 impl StatusReader<'_> {
-    /// Reads the status, or a mapping that is `depth` levels inside it. `path` names it in findings, and ends
+    /// Reads the status, or a mapping that is `depth` levels inside it. `prefix` names it in findings, and ends
     /// with a dot unless it is empty.
-    fn part(&mut self, holder: &Value, path: &str, depth: usize) {
+    fn part(&mut self, holder: &Value, prefix: &str, depth: usize) {
         if depth <= 1 {
-            conditions::read(self.object, &holder["conditions"], depth == 0, self.evidence);
+            let reader = ConditionReader {
+                object: self.object,
+                is_top_level: depth == 0,
+                shown_as_ready: self.contract.and_then(|contract| contract.ready_condition.as_deref()),
+                is_wanted_off: self.is_wanted_off,
+            };
+            reader.read(conditions::list_in(holder), self.evidence);
         }
         let spec = if depth == 0 { &self.object["spec"] } else { &Value::Null };
-        for Comparison { is_met, counts_updates, finding } in counters::compare(holder, spec) {
-            match (is_met, depth) {
-                (true, _) if counts_updates => {}
-                (true, _) => self.evidence.weakly_for(finding),
-                (false, 0) => self.evidence.strongly_against(finding),
-                (false, _) => {
-                    self.evidence.weakly_against(format!("{}: {finding}", path.trim_end_matches('.')))
-                }
+        for (sign, finding) in counters::compare(holder, spec) {
+            match prefix.strip_suffix('.') {
+                None => self.evidence.add(sign, finding),
+                Some(path) => self.evidence.add(sign.max(WeaklyAgainst), format!("{path}: {finding}")),
             }
         }
         for (key, value) in holder.fields() {
-            let name = words::split(key);
-            let is_current =
-                key.starts_with("lastOperation") || !name.iter().any(|word| words::has(NOT_CURRENT, word));
-            let label = format!("{path}{key}");
-            if is_error_field(&name)
-                && let Some(text) = error_text(value)
+            let field = Field { holder, path: &format!("{prefix}{key}"), name: &words::split(key), depth };
+            if messages::is_error_field(field.name)
+                && let Some(text) = messages::text_of(value)
             {
-                self.evidence.weakly_against(format!("{label}: {text}"));
-            } else if is_current {
-                self.field(holder, &label, &name, value, depth);
+                let sign = if field.mentions("last previous") { FaintlyAgainst } else { WeaklyAgainst };
+                self.evidence.add(sign, format!("{}: {text}", field.path));
+            } else if key.starts_with("lastOperation") || !field.mentions(NOT_CURRENT) {
+                self.field(&field, value);
+            } else if field.mentions("last")
+                && field.ends_with(PHASE_FIELDS)
+                && words::is_trouble(value.text())
+            {
+                self.evidence.add(FaintlyAgainst, format!("{} is {}", field.path, value.text()));
             }
         }
     }
 
-    /// Reads one field of `holder`. `label` is its path for findings, and `name` is its key split into words.
-    fn field(&mut self, holder: &Value, label: &str, name: &[String], value: &Value, depth: usize) {
-        let holds_phase = name.last().is_some_and(|word| words::has(PHASE_FIELDS, word)) || name == ["ready"];
+    fn field(&mut self, field: &Field<'_>, value: &Value) {
         match value {
-            Value::String(text) if let Some(is_met) = counters::ratio(name, text) => {
-                let finding = format!("{label} is {text}");
-                if is_met {
-                    self.evidence.weakly_for(finding);
-                } else {
-                    self.evidence.weakly_against(finding);
-                }
+            Value::String(text) if let Some(sign) = counters::progress(field.name, text) => {
+                self.evidence.add(sign, format!("{} is {text}", field.path));
             }
-            Value::String(text) if holds_phase => {
-                let finding = format!("{label} is {text}");
-                let is_under_way =
-                    self.runs_to_completion && words::has("running active started", &text.to_lowercase());
-                let meaning = if is_under_way { Some(Meaning::InProgress) } else { words::meaning(text) };
-                match meaning {
-                    Some(Meaning::Good) => self.evidence.weakly_for(finding),
-                    Some(_) if depth == 0 && name.len() == 1 => {
-                        self.evidence.strongly_against(with_message(holder, finding))
-                    }
-                    Some(_) => self.evidence.weakly_against(with_message(holder, finding)),
-                    None => {}
-                }
+            Value::String(text) if field.ends_with(PHASE_FIELDS) || self.is_headline(field) => {
+                self.phase(field, text);
+            }
+            Value::String(text)
+                if let Some(wanted) = wanted_version(field).filter(|wanted| wanted != text) =>
+            {
+                self.evidence.add(WeaklyAgainst, format!("{} is {text}, and not yet {wanted}", field.path));
             }
             Value::Bool(flag) => {
-                let finding = format!("{label} is {flag}");
-                let is_readiness =
-                    name.last().is_some_and(|word| words::has("ready healthy available", word));
-                match (words::meaning(&name.join(" ")), flag) {
-                    (Some(Meaning::Good), true) if depth == 0 || is_readiness => {
-                        self.evidence.weakly_for(finding)
-                    }
-                    (Some(Meaning::Good), false) if depth == 0 || is_readiness => {
-                        self.evidence.weakly_against(with_message(holder, finding))
-                    }
-                    (Some(Meaning::Bad), true) if name != ["warning"] => {
-                        self.evidence.weakly_against(with_message(holder, finding))
-                    }
-                    _ => {}
+                if let Some(sign) = self.sign_of_flag(field, *flag) {
+                    self.add(sign, field, &flag.to_string());
                 }
             }
-            Value::Object(_) | Value::Array(_) if depth < MAX_DEPTH => {
+            Value::Object(_) | Value::Array(_) if field.depth < MAX_DEPTH => {
                 for part in value.items().iter().chain([value]).filter(|part| part.is_object()) {
-                    self.part(part, &format!("{label}."), depth + 1);
+                    self.part(part, &format!("{}.", field.path), field.depth + 1);
                 }
             }
             _ => {}
         }
     }
-}
 
-/// Returns true for the name of a field that holds an error, such as `error`, `validationErrors` or
-/// `failureMessage`, but not `lastErrorTime`.
-fn is_error_field(name: &[String]) -> bool {
-    let is_trouble = |word: &str| words::has("err error errors failure failures", word);
-    match name {
-        [.., trouble, last] if words::has("message reason msg description", last) => is_trouble(trouble),
-        [.., last] => is_trouble(last),
-        [] => false,
+    /// Returns true if the field sums up the whole object, by its name or because the CRD says so.
+    fn is_headline(&self, field: &Field<'_>) -> bool {
+        let is_plain = |word: &String| {
+            words::has(HEADLINE_WORDS, word) || words::split(self.object["kind"].text()).contains(word)
+        };
+        let holds_phase = field.ends_with(PHASE_FIELDS) || field.name == ["ready"];
+        (field.depth == 0 && holds_phase && field.name.iter().all(is_plain))
+            || (self.contract.is_some_and(|contract| contract.headline(field.path).is_some())
+                && !field.ends_with("message reason"))
+    }
+
+    fn phase(&mut self, field: &Field<'_>, phase: &str) {
+        if phase.is_empty() {
+            return;
+        }
+        let sign = if self.is_headline(field) {
+            let described = self.contract.and_then(|contract| contract.headline(field.path));
+            match phases::headline_meaning(self.object, phase, described) {
+                Some(Meaning::Good) => Some(WeaklyFor),
+                Some(Meaning::Step) => None,
+                Some(_) => Some(StronglyAgainst),
+                None => Some(Unclear),
+            }
+        } else {
+            self.sign_of_detail(field, phase)
+        };
+        if let Some(sign) = sign {
+            self.add(sign, field, phase);
+        }
+    }
+
+    /// Returns what the phase of one part or aspect of the object shows.
+    fn sign_of_detail(&self, field: &Field<'_>, phase: &str) -> Option<Sign> {
+        // A controller often sets `Ready` for its own work, and passes on beside it the health of what it runs.
+        let is_health = field.depth <= 1 && (field.name == ["health"] || field.path.starts_with("health."));
+        let is_about_spec = field.depth <= 1 && words::mentions(field.path, SPEC_TOOK_EFFECT);
+        match phases::meaning(self.object, phase)? {
+            _ if words::is_unused(phase) => None,
+            Meaning::Step => None,
+            Meaning::Good => Some(WeaklyFor),
+            Meaning::Off if self.is_wanted_off => None,
+            Meaning::Bad if is_health => Some(StronglyAgainst),
+            Meaning::InProgress | Meaning::Bad
+                if is_about_spec && (words::is_work(phase) || words::is_trouble(phase)) =>
+            {
+                Some(StronglyAgainst)
+            }
+            Meaning::Off | Meaning::InProgress | Meaning::Bad => Some(WeaklyAgainst),
+        }
+    }
+
+    fn sign_of_flag(&self, field: &Field<'_>, flag: bool) -> Option<Sign> {
+        let name = field.name.join(" ");
+        let is_readiness = field.ends_with(READINESS_FLAGS) || field.name == ["ready", "to", "use"];
+        let is_about_object = field.depth == 0 && field.name.len() == 1;
+        match (words::meaning(&name), flag) {
+            _ if words::is_offer(&name) => None,
+            (Some(Meaning::Good), true) if field.depth == 0 || is_readiness => Some(WeaklyFor),
+            (Some(Meaning::Good | Meaning::Step), false) if is_readiness || is_about_object => {
+                Some(WeaklyAgainst)
+            }
+            (Some(Meaning::Good | Meaning::Step), false) if field.depth == 0 => Some(FaintlyAgainst),
+            (Some(Meaning::Bad), true) if name != "warning" => Some(WeaklyAgainst),
+            (Some(Meaning::InProgress), true) if field.depth == 0 && words::is_work(&name) => {
+                Some(WeaklyAgainst)
+            }
+            (Some(Meaning::Off), true) if is_about_object && !self.is_wanted_off => Some(WeaklyAgainst),
+            (None, _) if self.is_headline(field) => Some(if flag { WeaklyFor } else { WeaklyAgainst }),
+            _ => None,
+        }
+    }
+
+    fn add(&mut self, sign: Sign, field: &Field<'_>, value: &str) {
+        let finding = format!("{} is {value}", field.path);
+        let finding = match sign {
+            StronglyFor | WeaklyFor => finding,
+            Unclear => format!("{finding}, which does not tell whether it works"),
+            _ => messages::with_message(field.holder, finding),
+        };
+        self.evidence.add(sign, finding);
     }
 }
 
-/// Returns the text of a field that is a string, a mapping with a `message`, or a list that starts with either.
-fn error_text(value: &Value) -> Option<&str> {
-    let first = value.items().first().unwrap_or(value);
-    first.as_str().or(first["message"].as_str()).filter(|text| !text.is_empty())
-}
-
-/// Appends to a finding the `message`, `reason` or `error` that stands beside its field, if there is one.
-fn with_message(holder: &Value, finding: String) -> String {
-    match ["message", "reason", "error"].into_iter().find_map(|key| error_text(&holder[key])) {
-        Some(message) => format!("{finding}: {message}"),
-        None => finding,
-    }
-}
-
-/// Returns a status's `reason` or `message` if it suggests trouble. This is the last resort for a status that
-/// says nothing else. As on a Pod, a `reason` is usually given only when something is wrong.
-pub(super) fn unexplained_trouble(status: &Value) -> Option<&str> {
-    let reason = error_text(&status["reason"]).filter(|reason| words::meaning(reason) != Some(Meaning::Good));
-    reason.or(error_text(&status["message"]).filter(|message| words::meaning(message) == Some(Meaning::Bad)))
+/// Returns the `desiredVersion` or the like that stands beside a field such as `currentVersion`.
+fn wanted_version<'a>(field: &Field<'a>) -> Option<&'a str> {
+    let key = field.path.rsplit('.').next()?;
+    let noun = key.strip_prefix("current").filter(|noun| words::has("Version Revision Image", noun))?;
+    let beside = |goal: &&str| field.holder[format!("{goal}{noun}")].as_str();
+    ["desired", "target", "update"].iter().find_map(beside).filter(|wanted| !wanted.is_empty())
 }

@@ -6,7 +6,7 @@ use crate::verdict::{
     Context, Expression,
     State::{self, *},
     evaluate,
-    tests::{check, object},
+    tests::{check, defined_by, object},
 };
 
 fn rules(text: &str) -> Rules {
@@ -80,7 +80,7 @@ fn the_pack_knows_what_conventions_cannot() {
     check("argoproj.io/v1alpha1", "Workflow", &[("", "phase: Failed", Failed, "Failed")]);
     let mut stock = object("networking.internal.knative.dev/v1alpha1", "Certificate", "", "");
     stock["metadata"]["name"] = "routing-serving-certs".into();
-    let due = Context { status_contract: Some(crate::verdict::StatusContract::Due), ..Context::default() };
+    let due = defined_by("additionalPrinterColumns: [{name: Ready, jsonPath: .status.ready}]", None);
     let states =
         [Rules::default(), Rules::default().without_pack()].map(|rules| evaluate(&stock, &due, &rules).state);
     assert_eq!(states, [Unverified, Pending]);
