@@ -9,7 +9,7 @@ use std::{env, fs, path::Path};
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json,
+    GroupKind, Json, kinds,
     verdict::{Context, Rules, State, Verdict, evaluate},
     yaml,
 };
@@ -36,6 +36,10 @@ impl Sample {
 
     fn has_status(&self) -> bool {
         self.object["status"].fields().next().is_some()
+    }
+
+    fn is_custom(&self) -> bool {
+        !kinds::is_built_in(&GroupKind::of(&self.object))
     }
 
     fn verdict(&self, rules: &Rules) -> Verdict {
@@ -97,6 +101,8 @@ fn conventions_fit_the_tuning_half() {
 #[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn conventions_carry_over_to_the_held_out_half() {
     let rules = Rules::default().without_pack();
+    let custom = samples(|sample| sample.is_held_out() && sample.is_custom());
+    measure("held-out half, custom resources only", &custom, &rules);
     let samples = samples(Sample::is_held_out);
     assert_within(measure("held-out half, conventions alone", &samples, &rules), [8.0, 8.0]);
 }
