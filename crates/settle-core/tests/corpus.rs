@@ -101,10 +101,10 @@ fn conventions_fit_the_tuning_half() {
 #[ignore = "needs the third-party data in SETTLE_TEST_DATA"]
 fn conventions_carry_over_to_the_held_out_half() {
     let rules = Rules::default().without_pack();
+    measure("held-out half, conventions alone", &samples(Sample::is_held_out), &rules);
+    // Kubernetes' own kinds never reach the conventions, so the limits leave them out.
     let custom = samples(|sample| sample.is_held_out() && sample.is_custom());
-    measure("held-out half, custom resources only", &custom, &rules);
-    let samples = samples(Sample::is_held_out);
-    assert_within(measure("held-out half, conventions alone", &samples, &rules), [8.0, 8.0]);
+    assert_within(measure("held-out half, custom resources only", &custom, &rules), [8.0, 8.0]);
 }
 
 #[test]
