@@ -677,6 +677,40 @@ spec:
               ready:
                 description: Says when the cluster counts as ready.
                 properties:
+                  checks:
+                    description: Requests to applications, which must succeed once everything else is ready.
+                    items:
+                      description: A real request that must succeed for the cluster to be ready.
+                      properties:
+                        http:
+                          description: A GET request to a Service, which goes through the API server.
+                          properties:
+                            contains:
+                              description: Text that the first MiB of the answer must contain.
+                              type: string
+                            path:
+                              description: The path, with a query if need be. The default is `/`.
+                              type: string
+                            service:
+                              description: The Service, as `NAMESPACE/NAME:PORT`. The port is a number or a name, and can be left out if there is only one.
+                              type: string
+                            status:
+                              description: The status code that the answer must have. The default is any from 200 to 299.
+                              type: integer
+                          required:
+                          - service
+                          type: object
+                        name:
+                          description: The name that its verdict is shown under.
+                          type: string
+                      required:
+                      - name
+                      - http
+                      type: object
+                    type: array
+                  minUptime:
+                    description: "How long a new container without a readiness probe must stay up before it counts. The default is `5s`, and `0`\nturns this off."
+                    x-kubernetes-preserve-unknown-fields: true
                   rules:
                     description: Your own readiness rules, which come before Settle's. The first that answers for an object decides.
                     items:

@@ -99,12 +99,12 @@ fn a_service_is_not_ready_while_its_endpoints_lag_behind_its_pods() {
     let Some(cluster) = Cluster::with_own_kubelet(SETTLE) else { return };
     cluster.put(&service("web"));
     eventually("it has a slice", || cluster.has("endpointslices").then_some(()));
-    cluster.signal(Cluster::NAME, "controllerManager", "STOP");
+    cluster.signal(Cluster::NAME, "controllers", "STOP");
     cluster.put(&object("v1", "Pod", "web, labels: {app: web}", &format!("spec: {}", pod_spec("", ""))));
     cluster.kubectl("wait pod/web --for condition=Ready --timeout 2m");
     cluster.settle("wait svc/web").exits(0).says("unverified").says("its endpoints lack pod/web");
     let wait = cluster.start("wait svc/web --strict");
-    cluster.signal(Cluster::NAME, "controllerManager", "CONT");
+    cluster.signal(Cluster::NAME, "controllers", "CONT");
     wait.finish().exits(0);
     assert_eq!(cluster.get("endpointslices")["items"][0]["endpoints"][0]["targetRef"]["name"], "web");
 }

@@ -12,7 +12,7 @@ fn hostile_input(sandbox: &Sandbox) {
         "a,b.yaml",
         config_map("fine", "")
             + &object("a.test/v1", "Widget", "w", status)
-            + &widget("a.test", "unknown", ""),
+            + &object("a.test/v1", "Widget", "unknown", "status: {id: a}"),
     );
 }
 

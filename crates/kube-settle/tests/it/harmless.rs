@@ -6,7 +6,7 @@ use crate::SETTLE;
 
 #[test]
 fn a_disruption_budget_that_cannot_count_its_pods_passes() {
-    let cluster = Cluster::shared(SETTLE, "uncounted");
+    let cluster = Cluster::shared(SETTLE, "uncountable");
     let spec = "spec: {maxUnavailable: 1, selector: {matchLabels: {app: agent}}}";
     let budget = object("policy/v1", "PodDisruptionBudget", "agent", spec);
     cluster.write("in.yaml", workload("DaemonSet", "agent", "", "", "") + &budget);

@@ -70,12 +70,12 @@ fn a_status_that_its_pods_contradict_does_not_count() {
     let cluster = Cluster::fresh(SETTLE, "{}");
     cluster.write("in.yaml", deployment("d", ""));
     cluster.settle("apply -f in.yaml").exits(0);
-    cluster.signal(Cluster::NAME, "controllerManager", "STOP");
+    cluster.signal(Cluster::NAME, "controllers", "STOP");
     cluster.kubectl("delete pods --all --force");
     assert_eq!(cluster.get("deployment d")["status"]["availableReplicas"], 1);
     let mut apply = cluster.start("apply -f in.yaml");
     apply.until_it_says("0 of 1 pods ready");
-    cluster.signal(Cluster::NAME, "controllerManager", "CONT");
+    cluster.signal(Cluster::NAME, "controllers", "CONT");
     apply.finish().exits(0);
     assert_eq!(cluster.get("pods")["items"][0]["status"]["phase"], "Running");
 }

@@ -91,12 +91,20 @@ fn every_form_of_for_waits_for_its_own_moment() {
 #[test]
 fn a_resource_without_a_status_is_judged_by_its_definition_or_a_rule() {
     let cluster = Cluster::shared(SETTLE, "promises");
-    for (group, version) in [("plain", ""), ("declared", "subresources: {status: {}}"), ("due", READY_COLUMN)]
+    let no_status = "properties: {spec: {type: object, x-kubernetes-preserve-unknown-fields: true}}";
+    cluster.put(
+        &widget_crd("plain.test", "Namespaced", "")
+            .replace("x-kubernetes-preserve-unknown-fields: true", no_status),
+    );
+    cluster.kubectl("wait --for condition=Established crd/widgets.plain.test");
+    cluster.put(&widget("plain.test", "w", "size: 1"));
+    for (group, version) in [("open", ""), ("declared", "subresources: {status: {}}"), ("due", READY_COLUMN)]
     {
         define(&cluster, &format!("{group}.test"), version);
         cluster.put(&widget(&format!("{group}.test"), "w", "size: 1"));
     }
     cluster.settle("status widget.plain.test/w --strict").exits(0);
+    cluster.settle("wait widget.open.test/w --strict").exits(1).says("no controller has reported");
     cluster.settle("wait widget.declared.test/w").exits(0).says("1 unverified");
     cluster
         .settle("wait widget.declared.test/w --strict")

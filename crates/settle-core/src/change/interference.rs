@@ -61,7 +61,7 @@ pub fn interference(body: &Value, live: &Value) -> Option<Interference> {
         let theirs = pointer::live_value(&at, body, live).unwrap_or(&Value::Null);
         let manager = ownership::other_manager(&at, body, live);
         let is_by_hand = manager.is_some_and(ownership::is_manual_tool);
-        let is_filled_in = !is_by_hand && (ours == "" || ours.as_array().is_some_and(Vec::is_empty));
+        let is_filled_in = ours.as_array().is_some_and(Vec::is_empty) || (ours == "" && !is_by_hand);
         if is_filled_in || ownership::resembles(ours, theirs) {
             continue;
         }

@@ -115,9 +115,9 @@ impl Evaluator {
         self.evaluate_entry(store, key, ProbeOptions::default(), Excused::WaivedAndDeadNodes).ok()
     }
 
-    /// Returns the verdict on an object by itself, without reading any other.
+    /// Returns the verdict on an object by itself, without reading any other, and with every grace period over.
     pub(crate) fn evaluate_alone(&self, object: &Value) -> Verdict {
-        verdict::evaluate(object, &Context::default(), &self.rules)
+        verdict::evaluate(object, &Context { age: Some(Duration::MAX), ..Context::default() }, &self.rules)
     }
 
     /// Returns the verdict on the controller of `object`, if it has one that is of a built-in kind and can be seen.
