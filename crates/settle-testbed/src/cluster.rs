@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     ops::Deref,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{Mutex, OnceLock},
     time::Duration,
 };
@@ -11,13 +11,13 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{Running, Sandbox, eventually, images, images::Image, manifests, run::send_signal, tools};
+use crate::{Running, Sandbox, images, images::Image, manifests, tools};
 
 /// A [`Sandbox`] whose kubeconfig leads to a running local cluster.
 pub struct Cluster {
     sandbox: Sandbox,
     /// The shared cluster in which this value has a namespace, or `None` if the cluster is its own.
-    shared: Option<&'static Cluster>,
+    pub(crate) shared: Option<&'static Cluster>,
     /// The names of the images that [`Cluster::import_image`] has loaded so far.
     loaded_images: Mutex<HashSet<String>>,
 }
@@ -90,35 +90,6 @@ impl Cluster {
         }
     }
 
-    /// Sends SIGKILL to the container with this id, as it appears in a pod's status.
-    pub fn kill_container(&self, id: &str) {
-        let id = id.trim_start_matches("containerd://");
-        let socket = self.node_file("run/containerd/containerd.sock");
-        self.shell(&format!("ctr -a {} -n k8s.io tasks kill --signal KILL {id}", socket.display()));
-    }
-
-    /// Sends a signal, such as `STOP`, to the kubelet of a [`Cluster::with_own_kubelet`].
-    pub fn signal_kubelet(&self, signal: &str) {
-        let is_kubelet = |pid: &String| {
-            std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "kubelet\n")
-        };
-        send_signal(signal, &self.processes(Self::NAME).into_iter().find(is_kubelet).unwrap());
-    }
-
-    /// Removes the CNI configuration from the node of a [`Cluster::with_own_kubelet`], and waits until the
-    /// node is not ready.
-    pub fn lose_network_plugin(&self) {
-        std::fs::remove_file(self.node_file("etc/cni/net.d/10-settle.conflist")).unwrap();
-        self.kubectl("wait node/node-1 --for condition=Ready=false --timeout 2m");
-    }
-
-    /// Returns a path through which this process reaches the file `path` in the first node's root filesystem.
-    fn node_file(&self, path: &str) -> PathBuf {
-        let record = self.shared.unwrap_or(self).state_dir(Self::NAME).join("run/node-node-1.init");
-        let init: Value = serde_json::from_slice(&std::fs::read(record).unwrap()).unwrap();
-        format!("/proc/{}/root/{path}", init["pid"]).into()
-    }
-
     /// Returns a new sandbox that uses this shared cluster, with a new namespace as its default.
     fn enter(&'static self, settle: &str, namespace: &str) -> Self {
         let guest =
@@ -151,21 +122,6 @@ impl Cluster {
     pub fn set_status(&self, object: &str, status: &Value) {
         self.write("status.json", json!({"status": status}).to_string());
         self.kubectl(&format!("patch {object} --subresource status --type merge --patch-file status.json"));
-    }
-
-    /// Kills a process of a [`Cluster::fresh`], named as in its `state.json`, and waits until it is gone.
-    pub fn kill(&self, process: &str) {
-        let pid = self.state(Self::NAME)["processes"][process]["pid"].to_string();
-        self.signal(Self::NAME, process, "KILL");
-        let is_dead = |status: String| status.contains("(zombie)") && status.contains("Threads:\t1\n");
-        eventually("it has exited", || {
-            std::fs::read_to_string(format!("/proc/{pid}/status")).map_or(true, is_dead).then_some(())
-        });
-    }
-
-    /// Restarts those processes of a [`Cluster::fresh`] that have stopped.
-    pub fn revive(&self) {
-        self.settle("up -f test.yaml --no-wait").exits(0);
     }
 
     /// Starts a `settle apply` and a `settle wait` that both block on a Deployment which cannot be scheduled.

@@ -9,6 +9,7 @@
 mod api_server;
 pub mod azure;
 mod cluster;
+mod faults;
 mod guardian;
 mod hosts;
 pub mod images;

@@ -63,6 +63,11 @@ impl Running {
         self.child.try_wait().unwrap().is_none()
     }
 
+    /// Returns true if the program has ended with code 0.
+    pub fn has_succeeded(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some_and(|status| status.success())
+    }
+
     /// Sends the program the signal with this name, such as `TERM`.
     pub fn signal(&self, name: &str) {
         send_signal(name, &self.id().to_string());

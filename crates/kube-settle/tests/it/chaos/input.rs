@@ -1,4 +1,5 @@
-//! The cluster file that the chaos test edits: two addons, whose apps are each a ConfigMap and a Deployment that reads it.
+//! The cluster file that the chaos test edits: two addons, whose apps are each a ConfigMap, a Deployment that serves what it
+//! reads there, and a Service.
 
 use fastrand::Rng;
 use settle_testbed::{Cluster, manifests::*};
@@ -8,6 +9,8 @@ const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
 /// stays in the first addon.
 const PORT_NAMES: [&str; 3] = ["port-a", "port-b", "port-c"];
 const MAX_APPS: usize = 4;
+/// Each addon has a Widget of this group, whose status the test sets in order to hold a run.
+pub(super) const GATE_GROUP: &str = "chaos.test";
 
 #[derive(Debug)]
 pub(super) struct App {
@@ -24,6 +27,8 @@ pub(super) struct Input {
     addon_names: [String; 2],
     /// The addon to pass to `--only`.
     pub(super) only: Option<usize>,
+    /// The file has a check of what each app serves.
+    pub(super) has_checks: bool,
     /// Since the last whole run, the first addon has had another name. If most of its apps have changed too, Settle cannot
     /// tell that from a removal, and `--only` does not prune them.
     is_first_addon_renamed: bool,
@@ -34,9 +39,21 @@ impl App {
         PORT_NAMES.contains(&self.name)
     }
 
+    /// Returns what the app must answer.
+    pub(super) fn page(&self) -> String {
+        format!("{}-v{}", self.name, self.config)
+    }
+
     fn manifests(&self) -> String {
         let Self { name, config, replicas, .. } = self;
-        let mut container = format!("envFrom: [{{configMapRef: {{name: {name}}}}}]");
+        // Every other app has a readiness probe, and each takes a moment to listen.
+        let serve =
+            format!("sleep 0.5; echo {name}-$version >/tmp/index.html; exec httpd -f -p 8080 -h /tmp");
+        let mut container =
+            format!("envFrom: [{{configMapRef: {{name: {name}}}}}], command: [sh, -c, '{serve}']");
+        if name.bytes().last().is_some_and(|letter| letter % 2 == 0) {
+            container += ", readinessProbe: {periodSeconds: 1, tcpSocket: {port: 8080}}";
+        }
         let mut spec = format!("replicas: {replicas}");
         if self.has_port() {
             container += ", ports: [{containerPort: 9100, hostPort: 9100}]";
@@ -44,6 +61,7 @@ impl App {
         }
         config_map(name, &format!("version: v{config}"))
             + &workload("Deployment", name, &spec, &container, "")
+            + &service(name)
     }
 }
 
@@ -53,11 +71,22 @@ impl Input {
             App { name: PORT_NAMES[0], addon: 0, config: 0, replicas: 1 },
             App { name: NAMES[0], addon: 1, config: 0, replicas: 1 },
         ];
-        Self { apps, addon_names: ["one".into(), "two".into()], only: None, is_first_addon_renamed: false }
+        Self {
+            apps,
+            addon_names: ["one".into(), "two".into()],
+            only: None,
+            has_checks: false,
+            is_first_addon_renamed: false,
+        }
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
         self.apps.iter().any(|app| app.name == name)
+    }
+
+    /// Returns the apps that the next run is about.
+    pub(super) fn selected(&self) -> impl Iterator<Item = &App> {
+        self.apps.iter().filter(|app| self.only.is_none_or(|only| only == app.addon))
     }
 
     pub(super) fn remove(&mut self, name: &str) {
@@ -127,15 +156,20 @@ impl Input {
         for (index, name) in self.addon_names.iter().enumerate() {
             let apps: String =
                 self.apps.iter().filter(|app| app.addon == index).map(App::manifests).collect();
-            cluster.write(&format!("{index}.yaml"), config_map(&format!("addon-{index}"), "") + &apps);
+            let gate = widget(GATE_GROUP, &format!("gate-{index}"), "");
+            cluster
+                .write(&format!("{index}.yaml"), config_map(&format!("addon-{index}"), "") + &gate + &apps);
             addons.push(format!("{{name: {name}, namespace: own, manifests: [{index}.yaml]}}"));
         }
         let provider = "{existing: {kubeconfig: proxied}}";
         let addons = addons.join(", ");
-        cluster.cluster_file(
-            "chaos",
-            &format!("{{provider: {provider}, ready: {{stableFor: 0}}, addons: [{addons}]}}"),
-        );
+        let check = |app: &App| {
+            format!("{{name: {0}, http: {{service: own/{0}, contains: {1}}}}},", app.name, app.page())
+        };
+        let checks: String = self.apps.iter().filter(|_| self.has_checks).map(check).collect();
+        let ready = format!("{{stableFor: 0, checks: [{checks}]}}");
+        cluster
+            .cluster_file("chaos", &format!("{{provider: {provider}, ready: {ready}, addons: [{addons}]}}"));
     }
 
     pub(super) fn flags(&self) -> String {

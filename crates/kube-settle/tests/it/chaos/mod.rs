@@ -1,17 +1,25 @@
-//! Seeded runs on a real node under random faults, with kubectl checking every exit 0.
+//! Seeded runs on a real node under random faults, with an observer checking every exit 0.
 //!
-//! Each round starts with the scheduler stopped, so no new pod can turn ready. That keeps the run going while faults
+//! Half of the rounds have faults in the cluster itself; see [`upheaval`]. The others have faults in the way to it, and
+//! in Settle. Each of those starts with the scheduler stopped, so no new pod can turn ready. That keeps the run going while faults
 //! strike, and keeps the cluster from catching up with an exit that came too early.
 
 mod input;
 mod observer;
+mod upheaval;
 
-use std::{thread::sleep, time::Duration};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use fastrand::Rng;
 use settle_testbed::{Cluster, Fault, Proxy, Running, eventually, manifests::*, rounds, seed};
 
-use self::{input::Input, observer::Observer};
+use self::{
+    input::{GATE_GROUP, Input},
+    observer::Observer,
+};
 use crate::SETTLE;
 
 struct Chaos<'a> {
@@ -26,6 +34,14 @@ struct Chaos<'a> {
 
 fn until_it_says_or_ends(run: &mut Running, text: &str) {
     eventually(text, || (run.output().stderr.contains(text) || !run.is_running()).then_some(()));
+}
+
+/// Lets some time pass, which chooses a moment or a length and waits for nothing.
+fn pause_unless_it_ends(run: &mut Running, milliseconds: u64) {
+    let end = Instant::now() + Duration::from_millis(milliseconds);
+    while run.is_running() && Instant::now() < end {
+        sleep(Duration::from_millis(2));
+    }
 }
 
 impl Chaos<'_> {
@@ -101,6 +117,14 @@ impl Chaos<'_> {
 
     fn round(&mut self) {
         self.interfere();
+        self.input.has_checks = self.random.u8(..3) == 0;
+        if self.input.has_checks {
+            self.tell("with checks");
+        }
+        if self.random.bool() { self.round_with_upheaval() } else { self.round_with_outages() }
+    }
+
+    fn round_with_outages(&mut self) {
         self.cluster.signal(Cluster::NAME, "scheduler", "STOP");
         self.edit();
         let mut run = self.start();
@@ -108,8 +132,7 @@ impl Chaos<'_> {
             (0..self.random.usize(1..=3)).map(|_| Some(self.random.u8(..20))).collect();
         moves.insert(self.random.usize(1..=moves.len()), None);
         for choice in moves {
-            // These pauses choose a moment and a length, and wait for nothing.
-            sleep(Duration::from_millis(self.random.u64(..150) * self.random.u64(1..=10)));
+            pause_unless_it_ends(&mut run, self.random.u64(..150) * self.random.u64(1..=10));
             if choice.is_none() {
                 until_it_says_or_ends(&mut run, " pods ");
             }
@@ -133,7 +156,7 @@ impl Chaos<'_> {
                     let fault = self.random.choice(Fault::ALL).unwrap();
                     self.tell(&format!("{fault:?}"));
                     self.proxy.inject(fault);
-                    sleep(Duration::from_millis(self.random.u64(..400)));
+                    pause_unless_it_ends(&mut run, self.random.u64(..400));
                     self.proxy.heal();
                 }
                 Some(choice) => {
@@ -161,7 +184,12 @@ fn no_exit_0_is_false_and_nothing_is_wrongly_deleted_or_left() {
         random: Rng::with_seed(seed(10)),
         story: String::new(),
     };
+    cluster.put(&widget_crd(GATE_GROUP, "Namespaced", "subresources: {status: {}}"));
+    cluster.kubectl(&format!("wait --for condition=Established crd/widgets.{GATE_GROUP}"));
+    chaos.input.write(&cluster);
     chaos.apply_second_set();
+    let run = chaos.start();
+    chaos.check(run);
     for round in 0..rounds(6) {
         chaos.story = format!("round {round}:");
         chaos.round();

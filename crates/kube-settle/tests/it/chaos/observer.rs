@@ -1,10 +1,11 @@
-//! Judges the cluster after each exit 0. It knows the input and reads with kubectl, and knows nothing of Settle's records.
+//! Judges the cluster after each exit 0. It knows the input, asks each app and reads with kubectl, and knows nothing of
+//! Settle's records.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 use settle_core::Json;
-use settle_testbed::{Cluster, Outcome, manifests::config_map};
+use settle_testbed::{Cluster, Outcome, Running, manifests::config_map};
 
 use super::input::{App, Input};
 
@@ -87,12 +88,13 @@ impl<'a> Observer<'a> {
 
     /// Returns all that is wrong with the cluster, given that the `run` with this input has just ended with exit 0.
     pub(super) fn findings(&mut self, input: &Input, run: &Outcome) -> Vec<String> {
+        // The apps are asked first, so that nothing gives them time to catch up.
+        let mut findings = self.wrong_answers(input);
         let listed = self.cluster.get("deployments,configmaps")["items"].take();
         let keyed =
             listed.items().iter().map(|object| (key(object["kind"].text(), object.name()), object.clone()));
         let before = std::mem::replace(&mut self.objects, keyed.collect());
 
-        let mut findings = Vec::new();
         for (key, old) in &before {
             let is_deleted = self.objects.get(key).is_none_or(|object| object.uid() != old.uid());
             if is_deleted && (self.is_protected(key) || !self.prunable.contains(key.1.as_str())) {
@@ -102,7 +104,7 @@ impl<'a> Observer<'a> {
         if before[&key("ConfigMap", "foreign")] != self.objects[&key("ConfigMap", "foreign")] {
             findings.push("the foreign ConfigMap was changed".into());
         }
-        for app in input.apps.iter().filter(|app| input.only.is_none_or(|only| only == app.addon)) {
+        for app in input.selected() {
             findings.extend(self.fault_in(app).map(|fault| format!("{} {fault}", app.name)));
         }
         // A run cannot delete its lease if the API server fails just then. It must say so.
@@ -123,6 +125,23 @@ impl<'a> Observer<'a> {
         }
         self.prunable.clear();
         findings
+    }
+
+    /// Sends a real request to each app at the same time, and describes the answers that are not what the input says.
+    pub(super) fn wrong_answers(&self, input: &Input) -> Vec<String> {
+        let ask = |app: &App| {
+            let url = format!("/api/v1/namespaces/own/services/{}:80/proxy/", app.name);
+            let request = Running::start(
+                &mut self.cluster.kubectl_command(&format!("get --raw {url} --request-timeout 5s")),
+            );
+            (app.page(), request)
+        };
+        let requests: Vec<_> = input.selected().map(ask).collect();
+        let answers = requests.into_iter().map(|(page, request)| (page, request.finish()));
+        let wrong = answers.filter(|(page, answer)| answer.stdout.trim() != page);
+        wrong
+            .map(|(page, answer)| format!("expected {page}, and got {}{}", answer.stdout, answer.stderr))
+            .collect()
     }
 
     fn is_protected(&self, (kind, name): &Key) -> bool {
