@@ -25,6 +25,8 @@ use crate::{ApiError, Backoff, Client, ListQuery, request::ApiRequest};
 pub const MAX_QUEUED_UPDATES: usize = 1024;
 /// How often a kind is listed if this user may list it but may not watch it.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The longest pause before a list that this user may not read is asked for again.
+const MAX_FORBIDDEN_PAUSE: Duration = Duration::from_secs(120);
 /// The length of a watch request under HTTP/1.1. There the heartbeat does not share the watch's connection, so a dead
 /// connection shows only when the watch fails to end on time.
 const SHORT_WATCH: Duration = Duration::from_secs(3);
@@ -83,13 +85,21 @@ struct Watcher {
 impl Watcher {
     async fn run(mut self) {
         let mut backoff = Backoff::default();
+        let mut forbidden_since = None;
         loop {
             if let Err(error) = self.list().await {
                 tracing::debug!(query = %self.query, %error, "the list was refused");
+                // A run does without many lists that its user may not read, so it must not keep asking for them at once.
+                let mut pause = backoff.pause();
+                if error.code() == Some(403) {
+                    let forbidden_for = forbidden_since.get_or_insert_with(Instant::now).elapsed();
+                    pause = pause.max(forbidden_for / 2).min(MAX_FORBIDDEN_PAUSE);
+                }
                 self.send(StoreUpdate::SyncState(SyncState::Refused(error))).await;
-                sleep(backoff.pause()).await;
+                sleep(pause).await;
                 continue;
             }
+            forbidden_since = None;
             let watched_since = Instant::now();
             let error = loop {
                 match timeout(self.watch_length + MAX_OVERRUN, self.watch()).await {
