@@ -4,7 +4,6 @@ use std::{
     fmt, fs,
     ops::Deref,
     path::Path,
-    process::Command,
     time::{Duration, Instant},
 };
 
@@ -154,12 +153,5 @@ impl Meter {
         };
         self.write("curl.conf", objects.iter().map(request).collect::<Vec<_>>().join("next\n"));
         "--silent --show-error --fail-early --parallel --parallel-max 32 --config curl.conf"
-    }
-
-    pub(crate) fn curl(&self, path: &str) -> Command {
-        self.program(
-            Path::new("curl"),
-            &format!("--silent --insecure --no-buffer --oauth2-bearer {} {}{path}", self.token, self.server),
-        )
     }
 }

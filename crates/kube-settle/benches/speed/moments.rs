@@ -9,23 +9,24 @@ use std::{
 
 use settle_testbed::{Cluster, Outcome, Running, Sandbox, eventually, manifests::*};
 
-use crate::{
-    SETTLE,
-    meter::{Meter, median},
-};
+use crate::{SETTLE, meter::median};
 
-/// Measures the time from a separate watch seeing the last object ready to Settle's exit.
+/// Measures the time from a separate watch seeing the last object ready to Settle's exit. That is a Deployment with a
+/// readiness probe and a Service, on a real node.
 pub(crate) fn exit() {
-    let meter = Meter::new("{}");
+    let Some(cluster) = Cluster::with_own_kubelet(SETTLE) else { return };
+    let probe = "readinessProbe: {periodSeconds: 1, exec: {command: ['true']}}";
     let lag = |round: usize| {
         let name = format!("d{round}");
-        meter.write("in.yaml", deployment(&name, &gate(&name)));
-        let mut watcher = meter
-            .curl(&format!("/apis/apps/v1/deployments?watch=true&fieldSelector=metadata.name={name}"))
+        cluster.write("in.yaml", workload("Deployment", &name, "", probe, &gate(&name)) + &service(&name));
+        let mut watcher = cluster
+            .kubectl_command(&format!(
+                "get --raw /apis/apps/v1/deployments?watch=true&fieldSelector=metadata.name={name}"
+            ))
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let mut run = meter
+        let mut run = cluster
             .command(&format!("apply -f in.yaml --name {name}"))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -39,13 +40,13 @@ pub(crate) fn exit() {
                 .map(|_| began.elapsed())
         });
         let ended = std::thread::spawn(move || run.wait().unwrap().success().then(|| began.elapsed()));
-        eventually("it is applied", || meter.has(&format!("deployment {name}")).then_some(()));
-        meter.kubectl(&format!("label node node-1 gate-{name}=open"));
+        eventually("it is applied", || cluster.has(&format!("deployment {name}")).then_some(()));
+        cluster.kubectl(&format!("label node node-1 gate-{name}=open"));
         let [seen, ended] = [seen, ended].map(|thread| thread.join().unwrap().unwrap().as_secs_f64());
         watcher.kill().and_then(|()| watcher.wait()).unwrap();
         (ended - seen) * 1000.0
     };
-    let lags: Vec<f64> = (0..9).map(lag).collect();
+    let lags: Vec<f64> = (0..21).map(lag).collect();
     println!(
         "apply --name exits {:.0} ms after the watcher sees it ready; at worst {:.0} ms",
         median(lags.clone()),

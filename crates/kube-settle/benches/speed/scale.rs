@@ -40,7 +40,7 @@ pub(crate) fn objects() {
 }
 
 /// Times a wait for thousands of nodes. The controllers are stopped, or they would find that these nodes have no
-/// kubelets.
+/// kubelets. Nothing renews their leases, which therefore last an hour.
 pub(crate) fn nodes() {
     let meter = Meter::new("{pools: []}");
     ["controllers", "scheduler"].iter().for_each(|process| meter.kill(process));
@@ -66,6 +66,9 @@ pub(crate) fn nodes() {
         meter.write("curl.conf", creations);
         Outcome::of(&mut meter.program("curl".as_ref(), arguments)).exits(0);
     }
+    let renewed = format!("{:.6}", jiff::Timestamp::now());
+    let lease = |index: usize| json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": format!("node-{index}")}, "spec": {"renewTime": renewed, "leaseDurationSeconds": 3600}});
+    fill(&meter, &(0..5000).map(lease).collect::<Vec<_>>(), "kube-node-lease");
     println!("wait --nodes 5000: {}", meter.measure_settle("wait --nodes 5000 --stable-for 0"));
 }
 
