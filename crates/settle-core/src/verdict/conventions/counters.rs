@@ -93,8 +93,14 @@ fn shortfall(counter: &Counter, in_status: &[Counter], in_spec: &[Counter]) -> O
     let finding = format!("{} {}", counter.value, counter.name.join(" "));
     let counts_members = counter.name.iter().any(|word| words::has(MEMBERS, word));
     let is_lacking = counter.has_any(&LACKING) || (counter.has_any(&["not"]) && counter.has_any(&ACHIEVED));
-    if counter.has_any(&WANTED) {
+    if counter.has_any(&["total"]) {
         None
+    } else if counter.has_any(&WANTED) {
+        // Go leaves out a counter that is zero, so a goal that stands alone has not been reached.
+        let is_alone = !in_status.iter().any(|other| other.has_any(&ACHIEVED));
+        let is_of_members = counts_members || counter.has_any(&["nodes"]);
+        (is_alone && is_of_members && counter.value > 0)
+            .then(|| (Sign::FaintlyAgainst, format!("{finding}, and none is reported ready")))
     } else if is_lacking {
         (counter.value > 0).then_some((Sign::WeaklyAgainst, finding))
     } else if counter.has_any(&["failed"]) {

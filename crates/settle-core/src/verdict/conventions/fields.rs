@@ -29,6 +29,8 @@ const NOT_CURRENT: &str =
 const SPEC_TOOK_EFFECT: &str = "reconcile reconciliation sync apply rollout transition";
 /// How many levels below the top of the status are read.
 const MAX_DEPTH: usize = 3;
+/// A phase with this many words, separated by spaces, is a sentence.
+const MIN_SENTENCE_WORDS: usize = 4;
 
 /// Adds all that the object's status shows to `evidence`. `is_wanted_off` says that its spec pauses or stops it.
 pub(super) fn read(
@@ -163,6 +165,10 @@ impl StatusReader<'_> {
             let described = self.contract.and_then(|contract| contract.headline(field.path));
             match phases::headline_meaning(self.object, phase, described) {
                 Some(Meaning::Good) => Some(WeaklyFor),
+                // A controller that writes a sentence in place of a phase is explaining what is in its way.
+                None | Some(Meaning::Step) if phase.split_whitespace().count() >= MIN_SENTENCE_WORDS => {
+                    Some(WeaklyAgainst)
+                }
                 Some(Meaning::Step) => None,
                 Some(_) => Some(StronglyAgainst),
                 None => Some(Unclear),
