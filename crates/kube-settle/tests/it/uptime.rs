@@ -79,3 +79,20 @@ fn a_status_that_its_pods_contradict_does_not_count() {
     apply.finish().exits(0);
     assert_eq!(cluster.get("pods")["items"][0]["status"]["phase"], "Running");
 }
+
+#[test]
+fn the_old_containers_do_not_speak_for_a_changed_pod_or_replica_set() {
+    let Some(cluster) = Cluster::with_kubelet(SETTLE, "old-containers") else { return };
+    let pod =
+        object("v1", "Pod", "p", &format!("spec: {}", pod_spec("", ""))).replace("Seconds: 1", "Seconds: 3");
+    let set = workload("ReplicaSet", "r", "", "", "");
+    cluster.write("in.yaml", pod.clone() + &set);
+    cluster.settle("apply -f in.yaml --min-uptime 0").exits(0);
+
+    cluster.write("in.yaml", set.replace("tools:1", "tools:missing"));
+    cluster.settle("apply -f in.yaml --min-uptime 0 --strict").exits(1).says("keep the old template");
+    cluster.write("in.yaml", pod.replace("tools:1", "tools:missing"));
+    let outcome = cluster.settle("apply -f in.yaml --min-uptime 0 --timeout 20s");
+    assert!(matches!(outcome.code, Some(1 | 3)), "{outcome}");
+    outcome.says("still runs its old image");
+}

@@ -8,6 +8,7 @@ mod managed_fields;
 mod placeholders;
 mod policy;
 mod recreate;
+mod remnant;
 pub mod sharing;
 mod takeover;
 
@@ -19,5 +20,6 @@ pub use self::{
     placeholders::remove_placeholders,
     policy::WritePolicy,
     recreate::{RECREATE_ANNOTATION, may_recreate},
+    remnant::Remnant,
     takeover::other_owner,
 };

@@ -7,7 +7,7 @@ use super::{
     state::Verdict,
     status::{UNOBSERVED, explain, is_stale},
 };
-use crate::Json;
+use crate::{Json, pod_spec};
 
 /// The conditions of a pod whose containers do not have the resources of its spec yet.
 const RESIZES: [&str; 2] = ["PodResizePending", "PodResizeInProgress"];
@@ -197,9 +197,25 @@ pub(super) fn pod(object: &Value) -> Verdict {
         "Running" if let Some(resize) = RESIZES.iter().find_map(|name| object.true_condition(name)) => {
             Verdict::pending(format!("is being resized: {}", explain(resize)))
         }
-        "Running" if object.true_condition("Ready").is_some() => Verdict::ready("running"),
+        "Running" if object.true_condition("Ready").is_some() => match other_image(object) {
+            Some(image) => Verdict::unverified(format!("running, but with an image that is called {image}")),
+            None => Verdict::ready("running"),
+        },
         "Running" => Verdict::pending("running, but not ready"),
         _ if object["spec"]["nodeName"].is_null() => Verdict::pending("not scheduled yet"),
         _ => Verdict::pending("not started yet"),
     }
+}
+
+/// Returns an image that a container of a changed pod runs, if that is not the one in the spec. It may yet be the same image,
+/// since a container runtime reports any one of an image's names.
+fn other_image(pod: &Value) -> Option<&str> {
+    let differs = |container: &Value| {
+        let status = pod_spec::container_statuses(pod).find(|status| status["name"] == container["name"])?;
+        let (wanted, running) = (container["image"].text(), status["image"].text());
+        let is_digest = wanted.contains('@') || running.starts_with("sha256:");
+        let is_same = running.ends_with(wanted) || running.ends_with(&format!("{wanted}:latest"));
+        (status["state"]["running"].is_object() && !is_digest && !is_same).then_some(running)
+    };
+    pod_spec::containers(&pod["spec"]).filter(|_| pod["metadata"]["generation"].int() > 1).find_map(differs)
 }

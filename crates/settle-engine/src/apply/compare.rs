@@ -58,7 +58,7 @@ fn compare_with_live(
             uid: live.uid().into(),
             digest: desired.digest().into(),
             fingerprint: Fingerprint::of(live),
-            old_status: None,
+            remnant: None,
         });
     }
 

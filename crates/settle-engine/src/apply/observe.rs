@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use settle_core::{
     GroupKind, Json, admission,
-    change::Fingerprint,
+    change::{Fingerprint, Remnant},
     desired::DIGEST_ANNOTATION,
     kinds,
     plan::StepId,
@@ -136,17 +136,31 @@ fn refine(
     {
         return Verdict::unverified(format!("rehearsal: {}", verdict.reason));
     }
-    let (State::Ready, Some(live)) = (verdict.state, objects[step].live(view)) else { return verdict };
+    let Some(live) = objects[step].live(view).filter(|_| verdict.releases_dependents() && !verdict.is_waived)
+    else {
+        return verdict;
+    };
 
-    if applied.old_status.as_ref() == Some(&live["status"]) {
-        let is_recent = applied.written_at.is_some_and(|at| view.now() - at < OPERATOR_GRACE_PERIOD);
-        return if is_recent {
-            Verdict::pending("its status is from before this change")
-        } else {
-            Verdict::unverified(format!("its status is from before this change: {}", verdict.reason))
-        };
+    let is_recent = applied.written_at.is_some_and(|at| view.now() - at < OPERATOR_GRACE_PERIOD);
+    match applied.remnant.as_ref().filter(|remnant| remnant.is_in(live)) {
+        Some(Remnant::Status(_)) if is_recent => {
+            return Verdict::pending("its status is from before this change");
+        }
+        Some(Remnant::Status(_)) if verdict.state == State::Ready => {
+            return Verdict::unverified(format!("its status is from before this change: {}", verdict.reason));
+        }
+        Some(Remnant::Containers(_)) if !view.has_simulated_nodes => {
+            return Verdict::pending("still runs its old image");
+        }
+        Some(Remnant::Pods) if verdict.state == State::Ready => {
+            return Verdict::unverified(format!(
+                "{}, which keep the old template until you delete them",
+                verdict.reason
+            ));
+        }
+        _ => {}
     }
-    if let Some(adjustment) = &applied.adjustment {
+    if let Some(adjustment) = applied.adjustment.as_ref().filter(|_| verdict.state.passes()) {
         return Verdict::unverified(format!("{adjustment}: {}", verdict.reason));
     }
     // A pod that is a chart's hook must run to its end, as a Job must.

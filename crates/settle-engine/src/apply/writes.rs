@@ -7,7 +7,7 @@ use std::{
 
 use settle_core::{
     GroupKind, Json, ObjectId, admission,
-    change::{self, Fingerprint, WritePolicy},
+    change::{self, Fingerprint, Remnant, WritePolicy},
     event::{Action, Reporter},
     kinds,
     plan::StepId,
@@ -186,11 +186,7 @@ impl WriteQueue {
             view.stores.record_write(all, after.clone(), view.environment.now);
         }
 
-        let has_new_spec = before
-            .as_ref()
-            .is_some_and(|before| before["metadata"]["generation"] != after["metadata"]["generation"]);
-        let is_custom = !kinds::is_built_in(&object.id.kind);
-        let old_status = if has_new_spec && is_custom { after.get("status").cloned() } else { None };
+        let remnant = before.as_ref().and_then(|before| Remnant::of(before, &after));
         let action =
             if objects.options.created_early.contains(&object.id) { Action::Created } else { action };
         let uid = after.uid().to_owned();
@@ -199,7 +195,7 @@ impl WriteQueue {
         if let Some(before) = before {
             configs.remember_before(&object.id, before);
         }
-        Some(ObjectEvent::InCluster(InCluster { action, reason, uid, digest, fingerprint, old_status }))
+        Some(ObjectEvent::InCluster(InCluster { action, reason, uid, digest, fingerprint, remnant }))
     }
 
     /// Makes any refusal of a resource worth a retry if this run has only just changed the resource's CRD.

@@ -161,8 +161,8 @@ fn in_cluster(earlier: Option<Applied>, outcome: InCluster, facts: &Facts) -> Tr
     if !is_unchanged {
         applied.written_at = Some(facts.now);
     }
-    if outcome.old_status.is_some() {
-        applied.old_status = outcome.old_status;
+    if outcome.remnant.is_some() {
+        applied.remnant = outcome.remnant;
     }
 
     let mut effects = Vec::new();

@@ -72,7 +72,7 @@ fn in_cluster(action: Action, reason: &str) -> Event {
         uid: "1".into(),
         digest: "d".into(),
         fingerprint: Fingerprint::default(),
-        old_status: None,
+        remnant: None,
     })
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use settle_core::{
-    change::{Fingerprint, Interference},
+    change::{Fingerprint, Interference, Remnant},
     config_digest::ConfigDigests,
     event::Action,
     plan::Gate,
@@ -67,8 +67,8 @@ pub(crate) struct Applied {
     pub(crate) written_at: Option<Instant>,
     /// When its verdict first passed.
     pub(crate) ready_at: Option<Instant>,
-    /// A custom resource's status at the moment that this run changed its spec. That status says nothing of the change.
-    pub(crate) old_status: Option<Value>,
+    /// What this run's update has left of the earlier version.
+    pub(crate) remnant: Option<Remnant>,
     /// It needed no write, and has been failing for as long as this run has seen it.
     pub(super) may_be_old_failure: bool,
 }
@@ -160,8 +160,8 @@ pub(crate) struct InCluster {
     pub(crate) digest: String,
     /// See [`Applied::fingerprint`].
     pub(crate) fingerprint: Fingerprint,
-    /// See [`Applied::old_status`].
-    pub(crate) old_status: Option<Value>,
+    /// See [`Applied::remnant`].
+    pub(crate) remnant: Option<Remnant>,
 }
 
 /// What a step needs to know besides the state and the event.
