@@ -47,7 +47,7 @@ pub fn pack(live: &mut Value) {
                 entry["fieldsV1"] = entry["fieldsV1"].to_string().into();
             }
         } else {
-            let keeps_manager = is_hand_edit_of_template(entry);
+            let keeps_manager = is_edit_of_template(entry);
             if let Some(entry) = entry.as_object_mut() {
                 entry.retain(|key, _| key == "time" || (key == "manager" && keeps_manager));
             }
@@ -55,17 +55,18 @@ pub fn pack(live: &mut Value) {
     }
 }
 
-/// Returns the tool with which a person has last set a field in the spec of a workload's pod template, if anyone has.
+/// Returns the other manager that has last set a field in the spec of a workload's pod template, if anyone has.
 pub fn template_editor(live: &Value) -> Option<&str> {
-    let edits = others(live).filter(|entry| is_hand_edit_of_template(entry));
+    let edits = others(live).filter(|entry| is_edit_of_template(entry));
     edits.max_by_key(|entry| entry["time"].time())?["manager"].as_str()
 }
 
 /// An entry that [`pack`] has left a manager and no fields is one of these.
-fn is_hand_edit_of_template(entry: &Value) -> bool {
-    let fields = &entry["fieldsV1"];
-    is_manual_tool(entry["manager"].text())
-        && (fields.is_null() || fields["f:spec"]["f:template"].get("f:spec").is_some())
+fn is_edit_of_template(entry: &Value) -> bool {
+    match &entry["fieldsV1"] {
+        Value::Null => entry["manager"].is_string(),
+        fields => fields["f:spec"]["f:template"].get("f:spec").is_some(),
+    }
 }
 
 /// Returns the fields that `desired` sets and that we no longer own in `live`, as JSON pointers in the order

@@ -36,6 +36,28 @@ fn a_hand_made_addition_to_a_pod_template_fails_the_run_and_a_restart_does_not()
 }
 
 #[test]
+fn a_key_that_is_added_to_a_selector_fails_the_run() {
+    let cluster = Cluster::shared(SETTLE, "narrowed");
+    let mut run = held_apply(&cluster, "narrowed", &service("narrowed"));
+    run.until_it_says("service/narrowed");
+    cluster.kubectl("set selector service narrowed app=narrowed,other=key");
+    run.finish().exits(1).says("changed spec.selector");
+}
+
+#[test]
+fn a_workload_that_a_controller_adds_to_or_scales_away_is_unverified() {
+    let cluster = Cluster::shared(SETTLE, "adjusted");
+    let run = held_apply(&cluster, "scaled-away", "");
+    cluster.kubectl("scale deployment scaled-away --replicas 0");
+    run.finish().exits(0).says("1 unverified").says("scaled it to zero during the run");
+
+    let run = held_apply(&cluster, "injected", "");
+    cluster.kubectl("set env deployment/injected FIX=1 --field-manager injector");
+    cluster.open_gate("injected");
+    run.finish().exits(0).says("1 unverified").says("injector added to its pod template");
+}
+
+#[test]
 fn an_edit_to_an_object_that_was_already_ready_counts_too() {
     let cluster = Cluster::shared(SETTLE, "edited-secret");
     let mut run = held_apply(&cluster, "edited-secret", &secret("s", "pin: right"));

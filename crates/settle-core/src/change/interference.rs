@@ -14,6 +14,7 @@ pub struct Fingerprint {
     owned_fields: u64,
     /// The spec of its pod template, which also changes if someone adds to it.
     pod_spec: u64,
+    is_scaled_to_zero: bool,
 }
 
 impl Fingerprint {
@@ -26,27 +27,48 @@ impl Fingerprint {
             Some(fields) => hasher.hash_one(fields.to_string()),
             None => 0,
         };
-        Self { owned_fields, pod_spec: hasher.hash_one(&live["spec"]["template"]["spec"]) }
+        let pod_spec = hasher.hash_one(&live["spec"]["template"]["spec"]);
+        Self { owned_fields, pod_spec, is_scaled_to_zero: live["spec"]["replicas"] == 0 }
     }
 
     pub fn has_same_fields(self, other: Self) -> bool {
         self.owned_fields == other.owned_fields
     }
 
-    /// Returns the tool with which a person has added to the pod template since the object had this fingerprint. Such an
-    /// addition is not drift, but what becomes ready with it is not the release that was applied.
-    pub fn added_to_by(self, live: &Value) -> Option<&str> {
-        let editor =
-            ownership::template_editor(live).filter(|_| live.annotation(IGNORE_ANNOTATION).is_none())?;
-        (self.pod_spec != Self::of(live).pod_spec).then_some(editor)
+    /// Returns this fingerprint after a change to the owned fields has been found harmless.
+    pub fn with_fields_of(self, other: Self) -> Self {
+        Self { owned_fields: other.owned_fields, ..self }
+    }
+
+    /// Returns what others have done to a workload's pods since it had this fingerprint, without taking a field from Settle.
+    /// That is not drift, but what becomes ready afterwards is not the release that was applied.
+    pub fn change_to_pods(self, live: &Value) -> Option<Interference> {
+        if live.annotation(IGNORE_ANNOTATION).is_some() {
+            return None;
+        }
+        let now = Self::of(live);
+        let editor = ownership::template_editor(live).filter(|_| self.pod_spec != now.pod_spec);
+        let addition = |editor: &str| format!("{editor} added to its pod template during the run");
+        match editor {
+            Some(editor) if ownership::is_manual_tool(editor) => {
+                Some(Interference::Overwritten(addition(editor)))
+            }
+            Some(editor) if kinds::is_built_in(&GroupKind::of(live)) => {
+                Some(Interference::Adjusted(addition(editor)))
+            }
+            _ if now.is_scaled_to_zero && !self.is_scaled_to_zero => {
+                Some(Interference::Adjusted("someone else scaled it to zero during the run".into()))
+            }
+            _ => None,
+        }
     }
 }
 
-/// A change by someone else to a field that the manifest sets. The text names the field, and never its value.
+/// A change by someone else to what the manifest sets. The text names the field, and never its value.
 #[derive(Debug, PartialEq)]
 pub enum Interference {
-    /// A controller has changed a custom resource. Many operators store the spec in a spelling of their own, such as
-    /// `1h0m0s` for `1h`, so it may well still mean what the manifest says.
+    /// A controller has made a change that may well leave the meaning as it is. For example, many operators store a spec in
+    /// a spelling of their own, such as `1h0m0s` for `1h`.
     Adjusted(String),
     /// The object is no longer what the manifest says.
     Overwritten(String),
@@ -59,16 +81,19 @@ pub fn interference(body: &Value, live: &Value) -> Option<Interference> {
     for at in ownership::lost(body, live) {
         let Some(ours) = body.pointer(&at) else { continue };
         let theirs = pointer::live_value(&at, body, live).unwrap_or(&Value::Null);
-        let manager = ownership::other_manager(&at, body, live);
+        // Whoever changes any part of an atomic field, such as a selector, comes to own the whole of it.
+        let of_whole = pointer::with_ancestors(&at).find_map(|at| ownership::atomic_owner(at, body, live));
+        let manager = ownership::other_manager(&at, body, live).or(of_whole);
         let is_by_hand = manager.is_some_and(ownership::is_manual_tool);
         let is_filled_in = ours.as_array().is_some_and(Vec::is_empty) || (ours == "" && !is_by_hand);
-        if is_filled_in || ownership::resembles(ours, theirs) {
+        if is_filled_in || (ownership::resembles(ours, theirs) && !is_by_hand) {
             continue;
         }
         let path = fields::path(&at);
         let what = match manager {
             Some(manager) => format!("{manager} changed {path} during the run"),
-            None => format!("someone else removed {path} during the run"),
+            None if theirs.is_null() => format!("someone else removed {path} during the run"),
+            None => format!("someone else changed {path} during the run"),
         };
         if is_by_hand || !is_custom {
             return Some(Interference::Overwritten(what));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use settle_core::{
     GroupKind, Json, admission,
-    change::{Fingerprint, Remnant},
+    change::{Fingerprint, Interference, Remnant},
     desired::DIGEST_ANNOTATION,
     kinds,
     plan::StepId,
@@ -43,7 +43,7 @@ pub(super) fn observe(
     else {
         return ObjectEvent::Unobservable;
     };
-    let verdict = refine(verdict, step, applied, objects, &evaluator.view);
+    let mut verdict = refine(verdict, step, applied, objects, &evaluator.view);
     match interference(object, applied, &verdict, &evaluator.view) {
         Some(reason) if objects.options.mode.writes() => return ObjectEvent::Undone(reason),
         Some(_) => return ObjectEvent::MayHaveDrifted,
@@ -53,12 +53,15 @@ pub(super) fn observe(
         if !applied.fingerprint.has_same_fields(Fingerprint::of(live)) {
             return ObjectEvent::MayHaveDrifted;
         }
-        if let Some(editor) = applied.fingerprint.added_to_by(live).filter(|_| objects.options.mode.writes())
-        {
-            return ObjectEvent::Rejected(Reason {
-                text: format!("{editor} added to its pod template during the run"),
-                hint: Some("put the addition in the manifest or remove it; Settle leaves it as it is".into()),
-            });
+        match applied.fingerprint.change_to_pods(live).filter(|_| objects.options.mode.writes()) {
+            Some(Interference::Overwritten(text)) => {
+                let hint = "put the addition in the manifest or remove it; Settle leaves it as it is";
+                return ObjectEvent::Rejected(Reason { text, hint: Some(hint.into()) });
+            }
+            Some(Interference::Adjusted(text)) if verdict.state == State::Ready => {
+                verdict = Verdict::unverified(format!("{text}: {}", verdict.reason));
+            }
+            _ => {}
         }
     }
     if !verdict.releases_dependents() {
@@ -182,7 +185,7 @@ fn interference(
     if entry.object.uid() != applied.uid {
         Some("someone else replaced it during the run")
     } else if entry.is_deleted && object.id.kind.pair() != kinds::JOB {
-        Some("someone else deleted it, or took it out of this set, during the run")
+        Some("someone else deleted it, or removed Settle's label from it, during the run")
     } else if entry.is_deleted && verdict.state == State::Pending {
         Some("it was deleted before it was seen to finish")
     } else if entry.object.annotation(DIGEST_ANNOTATION).is_some_and(|digest| digest != applied.digest) {

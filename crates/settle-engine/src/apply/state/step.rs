@@ -144,20 +144,24 @@ fn edited(mut applied: Applied, difference: Difference) -> Transition {
         Some(Interference::Adjusted(text)) => applied.adjustment = Some(text),
         None => applied.adjustment = None,
     }
-    applied.fingerprint = difference.fingerprint;
+    applied.fingerprint = applied.fingerprint.with_fields_of(difference.fingerprint);
     (ObjectState::Applied { applied, is_ready: false }, vec![Effect::Revisit])
 }
 
 fn in_cluster(earlier: Option<Applied>, outcome: InCluster, facts: &Facts) -> Transition {
     let is_first = earlier.is_none();
+    let is_unchanged = outcome.action == Action::Unchanged;
+    let fingerprint = match &earlier {
+        Some(earlier) if is_unchanged => earlier.fingerprint.with_fields_of(outcome.fingerprint),
+        _ => outcome.fingerprint,
+    };
     let mut applied = Applied {
         uid: outcome.uid,
         digest: outcome.digest,
-        fingerprint: outcome.fingerprint,
+        fingerprint,
         adjustment: None,
         ..earlier.unwrap_or_default()
     };
-    let is_unchanged = outcome.action == Action::Unchanged;
     if !is_unchanged {
         applied.written_at = Some(facts.now);
     }
