@@ -55,8 +55,16 @@ impl HttpCheck {
         Self { id: ObjectId::new(CHECK.0, CHECK.1, "", name), location: Some(at), status, contains, ..self }
     }
 
-    /// Returns the scheme and the number of the port to ask, or the verdict if the live Service has no such port.
-    pub fn port_of(&self, service: &Value) -> Result<(&'static str, i64), Verdict> {
+    /// Returns the scheme and the port to ask, or the verdict if the live Service has no such port. The port is given by its
+    /// name if it has one, since a UDP port may have the same number.
+    pub fn port_of(&self, service: &Value) -> Result<(&'static str, String), Verdict> {
+        if service["spec"]["type"] == "ExternalName" {
+            return Err(Verdict::failed(
+                "the API server passes no requests on to a Service of type ExternalName",
+            ));
+        }
+        let word_for =
+            |port: &Value| port["name"].as_str().map_or_else(|| port["port"].to_string(), str::to_owned);
         let ports: Vec<&Value> =
             service["spec"]["ports"].items().iter().filter(|port| port["protocol"] == "TCP").collect();
         let speaks = |port: &Value, scheme: &str| {
@@ -72,10 +80,8 @@ impl HttpCheck {
         let numbers: Vec<String> = ports.iter().map(|port| port["port"].to_string()).collect();
         let (name, numbers) = (self.service.short(), numbers.join(", "));
         match (found, &self.port) {
-            (Some(port), _) if port["port"] == 443 || speaks(port, "https") => {
-                Ok(("https", port["port"].int()))
-            }
-            (Some(port), _) => Ok(("http", port["port"].int())),
+            (Some(port), _) if port["port"] == 443 || speaks(port, "https") => Ok(("https", word_for(port))),
+            (Some(port), _) => Ok(("http", word_for(port))),
             _ if ports.is_empty() => Err(Verdict::failed(format!("{name} has no TCP port"))),
             (None, Some(wanted)) => {
                 Err(Verdict::failed(format!("{name} has no port {wanted}, only {numbers}")))
@@ -139,10 +145,10 @@ mod tests {
             check.port_of(&json!({"spec": {"ports": ports}})).map_err(|verdict| verdict.reason)
         };
         let ports = [port("metrics", 9000), port("https-admin", 8443), port("http", 8080)];
-        assert_eq!(choose("web", &ports), Ok(("http", 8080)));
-        assert_eq!(choose("web", &ports[..1]), Ok(("http", 9000)));
-        assert_eq!(choose("web:8443", &ports), Ok(("https", 8443)));
-        assert_eq!(choose("web:metrics", &ports), Ok(("http", 9000)));
+        assert_eq!(choose("web", &ports), Ok(("http", "http".into())));
+        assert_eq!(choose("web", &ports[..1]), Ok(("http", "metrics".into())));
+        assert_eq!(choose("web:8443", &ports), Ok(("https", "https-admin".into())));
+        assert_eq!(choose("web:metrics", &ports), Ok(("http", "metrics".into())));
         assert_eq!(choose("web:80", &ports[..2]), Err("service/web has no port 80, only 9000, 8443".into()));
         assert!(choose("web", &ports[..2]).is_err_and(|reason| reason.contains("choose one")));
     }

@@ -9,7 +9,7 @@ use http::{
 use http_body_util::{BodyExt, Full};
 use serde_json::Value;
 use settle_core::{Json, ObjectId, kinds};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 use tower::ServiceExt;
 
 use crate::{client::Client, dial::Pool, error::ApiError, request, resource::Resource};
@@ -47,42 +47,53 @@ impl PodProxy {
 
     /// Returns the status code with which the pod answers a GET, or `None` if the API server cannot get the request there.
     pub async fn get(&self, endpoint: &Endpoint, host: &str, path: &str) -> Option<u16> {
-        let Endpoint { namespace, pod, scheme, port } = endpoint;
-        let target = Resource::v1(kinds::POD).path(namespace, &format!("{scheme}:{pod}:{port}"));
-        Some(timeout(POD_TIMEOUT, self.send(&target, host, path, false)).await.ok()?.ok()?.status)
+        self.try_get(endpoint, host, path).await.ok()
     }
 
-    /// Returns what one of the pods behind a Service answers to a GET.
+    /// Does the same as [`Self::get`], but says why there is no answer.
+    pub async fn try_get(&self, endpoint: &Endpoint, host: &str, path: &str) -> Result<u16, ApiError> {
+        let Endpoint { namespace, pod, scheme, port } = endpoint;
+        let target = Resource::v1(kinds::POD).path(namespace, &format!("{scheme}:{pod}:{port}"));
+        Ok(self.send(&target, host, path, None, Instant::now() + POD_TIMEOUT).await?.status)
+    }
+
+    /// Returns what one of the pods behind a Service answers to a GET. The body is read only until it has the text `wanted`.
     pub async fn get_from_service(
         &self,
         ObjectId { namespace, name, .. }: &ObjectId,
-        (scheme, port): (&str, i64),
+        (scheme, port): (&str, &str),
         path: &str,
-        needs_body: bool,
+        wanted: Option<&str>,
     ) -> Result<Answer, ApiError> {
         let target = Resource::v1(kinds::SERVICE).path(namespace, &format!("{scheme}:{name}:{port}"));
         let host = format!("{name}.{namespace}.svc");
-        let exchange = async {
-            match self.send(&target, &host, path, needs_body).await {
-                // A proxy may have closed the connection under this request.
-                Err(ApiError::Unreachable(_)) => self.send(&target, &host, path, needs_body).await,
-                answer => answer,
+        let deadline = Instant::now() + SERVICE_TIMEOUT;
+        match self.send(&target, &host, path, wanted, deadline).await {
+            // A proxy may have closed the connection under this request.
+            Err(ApiError::Unreachable(_)) if Instant::now() < deadline => {
+                self.send(&target, &host, path, wanted, deadline).await
             }
-        };
-        timeout(SERVICE_TIMEOUT, exchange)
-            .await
-            .unwrap_or_else(|_| Err(ApiError::Unreachable("no answer".into())))
+            answer => answer,
+        }
     }
 
     /// Sends one request. It is an error if the answer is the API server's own.
-    async fn send(&self, target: &str, host: &str, path: &str, needs_body: bool) -> Result<Answer, ApiError> {
+    async fn send(
+        &self,
+        target: &str,
+        host: &str,
+        path: &str,
+        wanted: Option<&str>,
+        deadline: Instant,
+    ) -> Result<Answer, ApiError> {
         let request = Request::get(format!("{target}/proxy{path}"))
             .header(HOST, host)
             .header(USER_AGENT, request::USER_AGENT)
             .body(Full::default())
             .map_err(|error| ApiError::Unreachable(error.to_string()))?;
-        let (head, mut stream) =
-            self.0.clone().oneshot(request).await.map_err(ApiError::from_transport)?.into_parts();
+        let response = timeout_at(deadline, self.0.clone().oneshot(request)).await;
+        let response = response.map_err(|_| ApiError::Unreachable("no answer".into()))?;
+        let (head, mut stream) = response.map_err(ApiError::from_transport)?.into_parts();
         let status = head.status.as_u16();
         // The query is left out, since it may hold a token.
         tracing::debug!(
@@ -90,10 +101,13 @@ impl PodProxy {
             path.split('?').next().unwrap_or_default()
         );
 
+        // An error is read to its end, to see whose it is. A body that never ends counts as far as it has come.
         let mut body = Vec::new();
-        while (needs_body || status >= 400)
+        let lacks_text =
+            |body: &[u8]| wanted.is_some_and(|text| !String::from_utf8_lossy(body).contains(text));
+        while (status >= 400 || lacks_text(&body))
             && body.len() < MAX_BODY_BYTES
-            && let Some(frame) = stream.frame().await
+            && let Ok(Some(frame)) = timeout_at(deadline, stream.frame()).await
         {
             body.extend(frame.map_err(ApiError::from_transport)?.into_data().unwrap_or_default());
         }

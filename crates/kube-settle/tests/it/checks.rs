@@ -32,6 +32,18 @@ fn wait_for_http_ends_when_the_application_answers() {
     cluster.exec("deploy/web", "touch /tmp/health").exits(0);
     wait.finish().exits(0).says("GET /health answers 200").never_says("hunter2");
 
+    let both = cluster.settle("status svc/web --for http=/none --for http=/health -o json").exits(3).events();
+    assert!(both.iter().all(|event| event["verdict"] != "ready"), "{both:?}");
+    let ports =
+        "[{name: quic, port: 80, protocol: UDP, targetPort: 9}, {name: tcp, port: 80, targetPort: 8080}]";
+    cluster.put(&object(
+        "v1",
+        "Service",
+        "both",
+        &format!("spec: {{selector: {{app: web}}, ports: {ports}}}"),
+    ));
+    cluster.settle("wait svc/both --for http=/health --timeout 1m").exits(0);
+
     cluster.settle("wait svc/web:81 --for http=/").exits(1).says("has no port 81, only 80");
     cluster.settle("wait deploy/web --for http=/").exits(2).says("only for Services");
     cluster.settle("wait svc/web --for http=/../../../secrets").exits(2).says("`..`");
@@ -72,6 +84,19 @@ fn the_checks_of_a_cluster_file_hold_the_verdict_and_pruning() {
     up.finish().exits(0).never_says("hunter2");
     assert!(!cluster.has("configmap old"));
 
+    let endless = "printf '#!/bin/sh\\necho; echo tick; sleep 9999' >/tmp/cgi-bin/drip";
+    cluster
+        .exec("deploy/web", &format!("mkdir /tmp/cgi-bin; {endless}; chmod +x /tmp/cgi-bin/drip"))
+        .exits(0);
+    cluster_file(
+        &cluster,
+        "checked",
+        "{name: drip, http: {service: checked/web, path: /cgi-bin/drip, contains: tick}}",
+    );
+    cluster.settle("status -f checked.yaml").says("with the expected text");
+
+    cluster_file(&cluster, "checked", "{name: version, http: {service: checked/web, path: /version}}");
+    cluster.settle("up -f checked.yaml").exits(0);
     cluster.exec("deploy/web", "rm /tmp/version").exits(0);
     cluster
         .settle("status -f checked.yaml")

@@ -96,10 +96,20 @@ impl Checks {
     pub(crate) fn on_result(&mut self, CheckResult { index, round, verdict }: CheckResult, now: Instant) {
         let Some(scheduled) = self.checks.get_mut(index).filter(|_| round == self.round) else { return };
         scheduled.state = CheckState::Answered { next: Some(now + INTERVAL) };
-        if scheduled.verdict.as_ref() != Some(&verdict) {
-            self.reporter.verdict(&scheduled.check.id, verdict.state, &verdict.reason, true);
-            scheduled.verdict = Some(verdict);
+        let id = scheduled.check.id.clone();
+        let before = self.worst_verdict_on(&id).cloned();
+        self.checks[index].verdict = Some(verdict);
+        if let Some(verdict) = self.worst_verdict_on(&id).filter(|after| Some(*after) != before.as_ref()) {
+            self.reporter.verdict(&id, verdict.state, &verdict.reason, true);
         }
+    }
+
+    /// Several checks of one Service are reported as one, which passes only once all have.
+    fn worst_verdict_on(&self, id: &ObjectId) -> Option<&Verdict> {
+        let verdicts =
+            || self.checks.iter().filter(|other| other.check.id == *id).map(|other| other.verdict.as_ref());
+        let unready = verdicts().flatten().find(|verdict| !verdict.state.passes());
+        unready.or_else(|| verdicts().collect::<Option<Vec<_>>>()?.pop())
     }
 
     /// Returns true if every check has a verdict that counts and passes.

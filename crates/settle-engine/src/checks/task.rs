@@ -39,11 +39,11 @@ impl CheckTask {
         let Some(service) = client.get(&Resource::v1(kinds::SERVICE), &id.namespace, &id.name).await? else {
             return Ok(Verdict::pending(format!("{id} does not exist")));
         };
-        let port = match self.check.port_of(&service) {
+        let (scheme, port) = match self.check.port_of(&service) {
             Ok(port) => port,
             Err(verdict) => return Ok(verdict),
         };
-        let answer = proxy.get_from_service(id, port, path, contains.is_some()).await?;
+        let answer = proxy.get_from_service(id, (scheme, &port), path, contains.as_deref()).await?;
         Ok(self.check.evaluate(answer.status, &answer.body))
     }
 }
