@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 pub use crate::owner_label::{OwnerLabel, PART_OF};
 use crate::{
-    Json, Object, chart,
+    Json, Object, admission, chart,
     config_digest::{self, ConfigDigests},
     kinds::{self, is_secret},
     mask::Mask,
@@ -32,7 +32,7 @@ pub const SERVER_METADATA: [&str; 6] =
 
 /// Labels and annotations that tools and controllers add to a live object. They are dropped from a manifest,
 /// which may have been exported from a cluster.
-const NOTES_OF_TOOLS: [(&str, &str); 8] = [
+const NOTES_OF_TOOLS: [(&str, &str); 9] = [
     ("annotations", "deployment.kubernetes.io/revision"),
     ("annotations", "deprecated.daemonset.template.generation"),
     ("annotations", "kubectl.kubernetes.io/last-applied-configuration"),
@@ -40,6 +40,7 @@ const NOTES_OF_TOOLS: [(&str, &str); 8] = [
     ("annotations", rewritten::REWRITTEN_ANNOTATION),
     ("annotations", selector_keys::SELECTOR_KEYS_ANNOTATION),
     ("annotations", SHARED_ANNOTATION),
+    ("annotations", admission::UNPROVED_ANNOTATION),
     ("labels", PART_OF),
 ];
 

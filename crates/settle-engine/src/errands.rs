@@ -1,15 +1,19 @@
 //! Does the errands that a run asks for, one after the other, while the run goes on.
 
 use futures::TryFutureExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 use settle_core::{
-    Error, ObjectId, Result,
+    Error, GroupKind, ObjectId, Result,
+    admission::UNPROVED_ANNOTATION,
     event::Action,
     handover::{self, Exclusive, Handover},
     kinds, pod_spec, stuck_rollout,
 };
 use settle_kube::{ApiError, Backoff, Resource, StoredInventory, retry};
-use tokio::{sync::mpsc::UnboundedReceiver, time::sleep};
+use tokio::{
+    sync::mpsc::UnboundedReceiver,
+    time::{sleep, timeout_at},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -60,6 +64,17 @@ impl ErrandRunner<'_, '_> {
                         ))
                         .hint(format!("kubectl delete pod -n {} {}", pod.namespace, pod.name))
                 })
+            }
+            Errand::MarkUnproved { configuration, is_unproved } => {
+                let context = self.decider.context;
+                let resource = Resource::v1(GroupKind::of(&configuration).pair());
+                let patch =
+                    json!({"metadata": {"annotations": {UNPROVED_ANNOTATION: is_unproved.then_some("v1:")}}});
+                // The mark matters only to later runs, so a failure to write it does not end this one.
+                let _ =
+                    timeout_at(context.deadline.at, context.client.patch(&resource, &configuration, patch))
+                        .await;
+                Ok(())
             }
             Errand::RecordCompletion { job, digest } => {
                 let Some(inventory) = &mut self.inventory else { return Ok(()) };

@@ -245,7 +245,14 @@ fn every_ready_endpoint_must_serve() {
     cluster.kubectl("delete mutatingwebhookconfiguration replicas");
     let mut apply = cluster.start("apply -f in.yaml");
     apply.until_it_says("one of its 3 endpoints fails: tls: failed to verify certificate");
+    drop(apply);
+
+    // Nothing has changed for the next run, and it must still not pass.
+    cluster.settle("status -f in.yaml --strict").exits(1).says("apply it again");
+    let mut apply = cluster.start("apply -f in.yaml");
+    apply.until_it_says("one of its 3 endpoints fails");
     cluster.kubectl("delete pod stranger");
     apply.finish().exits(0).says("to its 2 endpoints");
+    cluster.settle("apply -f in.yaml --strict -v").exits(0).never_says("PATCH");
     cluster.kubectl("delete mutatingwebhookconfiguration replicas");
 }

@@ -9,8 +9,8 @@ mod webhook;
 pub use self::{
     request::Request,
     webhook::{
-        MUTATING, NAME_LABEL, SKIP_ANNOTATION, VALIDATING, fails_open, is_configuration, is_excused,
-        is_named, is_served_by_pods, service,
+        MUTATING, NAME_LABEL, SKIP_ANNOTATION, UNPROVED_ANNOTATION, VALIDATING, fails_open, is_configuration,
+        is_excused, is_named, is_served_by_pods, is_unproved, service,
     },
 };
 

@@ -8,6 +8,10 @@ use crate::{GroupKind, Json, kinds};
 /// commas, or `*` for all.
 pub const SKIP_ANNOTATION: &str = "kubesettle.dev/skip-webhook";
 
+/// The annotation that marks a configuration which a run has applied, and has not proved to serve. Without it, a second run
+/// would find nothing changed, send no probe, and pass where the first had failed. Only its presence matters.
+pub const UNPROVED_ANNOTATION: &str = "kubesettle.dev/unproved";
+
 /// The label in which the API server repeats every namespace's name, so that selectors can match it.
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -18,6 +22,11 @@ pub const VALIDATING: (&str, &str) = (kinds::ADMISSION, "ValidatingWebhookConfig
 /// Returns true for the two kinds of webhook configuration.
 pub fn is_configuration(kind: &GroupKind) -> bool {
     [MUTATING, VALIDATING].contains(&kind.pair())
+}
+
+/// Returns true if a live configuration has the [`UNPROVED_ANNOTATION`].
+pub fn is_unproved(configuration: &Value) -> bool {
+    configuration.annotation(UNPROVED_ANNOTATION).is_some()
 }
 
 /// Returns true if the API server admits a request when it cannot call this webhook.

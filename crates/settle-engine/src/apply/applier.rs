@@ -6,7 +6,7 @@ use std::{
 };
 
 use settle_core::{
-    ObjectId,
+    ObjectId, admission,
     event::{Action, Reporter},
     kinds,
     plan::{Gate, Plan, StepId},
@@ -257,6 +257,9 @@ impl Applier {
             }
             ObjectState::Finished(_) => self.errands.on_completion(step, &self.objects),
             _ => {}
+        }
+        if has_verdict && admission::is_configuration(&self.objects[step].id.kind) {
+            self.errands.on_webhook_verdict(step, &self.objects, view);
         }
         if has_verdict
             && self.objects.schedule.is_awaited_at(step, Gate::Registered)

@@ -1,10 +1,12 @@
-//! Finds the errands that a run needs done besides its writes: moving something out of an object's way, or noting in the
-//! inventory what must not be forgotten if the run is killed.
+//! Finds the errands that a run needs done besides its writes: moving something out of an object's way, or noting
+//! what must not be forgotten if the run is killed.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
-use settle_core::{Json, ObjectId, handover::Handover, kinds, plan::StepId, pod_spec, stuck_rollout};
+use settle_core::{
+    Json, ObjectId, admission, handover::Handover, kinds, plan::StepId, pod_spec, stuck_rollout,
+};
 
 use super::{
     objects::PlannedObjects,
@@ -24,6 +26,8 @@ pub(crate) enum Errand {
     ReplacePod { pod: ObjectId, set: ObjectId },
     /// Record that the Job with this id has completed with the manifest that has this digest.
     RecordCompletion { job: ObjectId, digest: String },
+    /// Put the [`admission::UNPROVED_ANNOTATION`] on this live webhook configuration, or take it off.
+    MarkUnproved { configuration: Value, is_unproved: bool },
 }
 
 /// The errands that have been asked for.
@@ -34,6 +38,8 @@ pub(super) struct Errands {
     asked: HashSet<ObjectId>,
     /// For each pod's id, the UIDs under which it has been replaced.
     replaced: HashMap<ObjectId, HashSet<String>>,
+    /// The webhook configurations whose mark has been asked for, each with whether it is to be there.
+    marks: HashMap<StepId, bool>,
 }
 
 impl Errands {
@@ -103,6 +109,19 @@ impl Errands {
         {
             self.new
                 .push(Errand::RecordCompletion { job: object.id.clone(), digest: applied.digest.clone() });
+        }
+    }
+
+    /// Has a webhook configuration marked for as long as its verdict is pending.
+    pub(super) fn on_webhook_verdict(&mut self, step: StepId, objects: &PlannedObjects, view: &ClusterView) {
+        let object = &objects[step];
+        let (Some(verdict), Some(live)) = (&object.verdict, object.live(view)) else { return };
+        let is_unproved = !verdict.state.passes();
+        let was_unproved = self.marks.get(&step).copied().unwrap_or_else(|| admission::is_unproved(live));
+        // A skipped or waived webhook has not been proved either.
+        if objects.options.mode.writes() && is_unproved != was_unproved && !verdict.is_waived {
+            self.marks.insert(step, is_unproved);
+            self.new.push(Errand::MarkUnproved { configuration: live.clone(), is_unproved });
         }
     }
 

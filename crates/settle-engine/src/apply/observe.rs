@@ -96,7 +96,8 @@ pub(super) fn has_had_time_to_register(object: &PlannedObject, view: &ClusterVie
     ready_at.is_some_and(|ready_at| view.now() - ready_at > REGISTRATION_GRACE_PERIOD || has_registered())
 }
 
-/// Returns the verdict on the live object. A webhook configuration is probed if this run has changed it or its backend.
+/// Returns the verdict on the live object. A webhook configuration is probed if this run has changed it or its backend,
+/// or if an earlier run has left it unproved.
 fn evaluate(step: StepId, objects: &PlannedObjects, evaluator: &Evaluator) -> Option<Verdict> {
     let object = &objects[step];
     let mut probes = ProbeOptions { may_register: false, examples: &objects.plan.objects };
@@ -104,8 +105,10 @@ fn evaluate(step: StepId, objects: &PlannedObjects, evaluator: &Evaluator) -> Op
         if !objects.verdict_matters(step) {
             return None;
         }
-        probes.may_register =
-            object.was_written() || backend.exempt.iter().any(|step| objects[*step].was_written());
+        let is_unproved = object.live(&evaluator.view).is_some_and(admission::is_unproved);
+        probes.may_register = object.was_written()
+            || backend.exempt.iter().any(|step| objects[*step].was_written())
+            || (is_unproved && objects.options.mode.writes());
 
         // Until the backend has rolled out, an old pod might answer the probe.
         let manifest = &objects.plan.objects[step].body;

@@ -19,6 +19,8 @@ pub(super) struct Backend<'a> {
     addresses: Vec<&'a Value>,
     /// Those endpoints that are pods.
     pub(super) pods: Vec<Endpoint>,
+    /// The Service leads every connection from one client to the same endpoint.
+    pub(super) is_sticky: bool,
 }
 
 impl Backend<'_> {
@@ -92,7 +94,8 @@ pub(super) fn endpoints<'v>(view: &'v ClusterView, reference: &Value) -> Result<
                 scheme: "https",
                 port,
             };
-            Endpoints::Ready(Backend { addresses, pods: pods.map(endpoint).collect() })
+            let is_sticky = service["spec"]["sessionAffinity"] == "ClientIP";
+            Endpoints::Ready(Backend { addresses, pods: pods.map(endpoint).collect(), is_sticky })
         }
     })
 }

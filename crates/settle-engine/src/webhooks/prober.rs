@@ -191,6 +191,12 @@ impl Prober {
         }
         Ok(match health {
             WebhookHealth::Proved => (Severity::Proved, Verdict::ready(format!("proved to serve{extent}"))),
+            WebhookHealth::Likely(_) if admission::is_unproved(configuration) && !options.may_register => (
+                Severity::Unknown,
+                Verdict::unverified(format!(
+                    "{name} was not proved to serve by the run that applied it; apply it again"
+                )),
+            ),
             WebhookHealth::Likely(why) => (
                 Severity::Likely,
                 Verdict::ready(format!("has endpoints and a CA bundle; not probed, since {why}")),
@@ -227,7 +233,7 @@ impl Prober {
         }
         let connections = probe::connections_for(endpoints);
         let spread = match self.result(subject, ProbeMethod::ProbeWebhook) {
-            Some(ProbeResult::Serves) => {
+            Some(ProbeResult::Serves) if subject.backend.is_some_and(|backend| !backend.is_sticky) => {
                 self.result_or_start(view, subject, ProbeMethod::Spread(connections), examples)?
             }
             _ => ProbeResult::Unknown(String::new()),

@@ -16,7 +16,7 @@ use settle_core::{
     credentials,
 };
 use settle_kube::{
-    Backoff, Client, Resource,
+    ApiError, Backoff, Client, Resource,
     pod_proxy::{Endpoint, PodProxy},
     webhook_probe::{self, ProbeResult},
 };
@@ -125,15 +125,18 @@ impl ProbeTask {
         let mut backoff = Backoff::default();
         let mut has_worked = false;
         loop {
-            let statuses = join_all(self.pods.iter().map(|pod| proxy.get(pod, &pod.pod, "/"))).await;
-            has_worked |= statuses.iter().any(Option::is_some);
-            match self.pods.iter().zip(statuses).find(|(_, status)| status.is_none()) {
-                _ if !has_worked => return ProbeResult::Unknown(String::new()),
-                Some((silent, _)) => on_failure(format!(
-                    "pod/{} is ready, and does not answer on port {}",
-                    silent.pod, silent.port
-                )),
-                None => return ProbeResult::Serves,
+            let answers = join_all(self.pods.iter().map(|pod| proxy.try_get(pod, &pod.pod, "/"))).await;
+            has_worked |= answers.iter().any(Result::is_ok);
+            // A backend need not answer a GET, so one that hangs up shows nothing either way.
+            let hangs_up = |error: &ApiError| error.to_string().ends_with("EOF");
+            let is_silent =
+                |answer: &Result<u16, ApiError>| answer.as_ref().is_err_and(|error| !hangs_up(error));
+            match self.pods.iter().zip(&answers).find(|(_, answer)| is_silent(answer)) {
+                Some((Endpoint { pod, port, .. }, _)) if has_worked => {
+                    on_failure(format!("pod/{pod} is ready, and does not answer on port {port}"));
+                }
+                _ if has_worked && answers.iter().all(Result::is_ok) => return ProbeResult::Serves,
+                _ => return ProbeResult::Unknown(String::new()),
             }
             sleep(backoff.pause()).await;
         }
