@@ -44,7 +44,9 @@ async fn watch(
     let missed_deadline = async {
         let Some(deadline) = deadline else { return std::future::pending().await };
         sleep_until(deadline.at).await;
-        deadline.missed("still reading a file").hint("is one of the inputs a pipe that nothing writes to?")
+        deadline
+            .missed("still blocked on a file")
+            .hint("is a file that you named a pipe with nothing at its other end?")
     };
     let (error, code) = tokio::select! {
         code = signals.until(1) => (Interrupt::error(), code),

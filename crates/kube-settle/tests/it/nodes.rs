@@ -32,6 +32,18 @@ fn a_node_counts_only_with_a_live_lease_and_when_it_takes_pods() {
     holds("its lease has expired");
     cluster.settle("status node/second").exits(3).says("its lease has expired");
 
+    let postdate = |time: &str| {
+        cluster.kubectl(&format!(
+            r#"patch lease second -n kube-node-lease -p {{"spec":{{"renewTime":"{time}"}}}}"#
+        ));
+    };
+    postdate("2999-01-01T00:00:00.000000Z");
+    let mut wait = cluster.start("wait node/second");
+    wait.until_it_says("its clock is ahead");
+    postdate("2999-01-01T00:00:10.000000Z");
+    wait.finish().exits(0);
+    cluster.renew_node_lease("second", HOUR, 40);
+
     // A kubelet whose clock is an hour slow is alive, once it is seen to renew. Then it falls silent.
     let mut wait = cluster.start("wait --nodes 2 --stable-for 1h");
     wait.until_it_says("nodes 1/2");

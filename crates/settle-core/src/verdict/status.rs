@@ -26,7 +26,10 @@ pub(crate) fn is_secret(object: &Value) -> bool {
 /// Describes a condition by its reason and message, or by its type and status if it has neither.
 pub(crate) fn explain(condition: &Value) -> String {
     match (condition["reason"].text(), condition["message"].text().trim()) {
-        ("", "") => format!("{} is {}", condition["type"].text(), condition["status"].text()),
+        ("", "") => match &condition["status"] {
+            Value::Bool(flag) => format!("{} is {flag}", condition["type"].text()),
+            status => format!("{} is {}", condition["type"].text(), status.text()),
+        },
         (text, "") | ("", text) => text.to_owned(),
         (reason, message) => format!("{reason}: {message}"),
     }

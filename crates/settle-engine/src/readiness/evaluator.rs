@@ -201,6 +201,9 @@ impl Evaluator {
                 Verdict::pending("has no lease, so nothing shows that its kubelet is alive")
             }
             Heartbeat::Expired => Verdict::pending("its lease has expired, so its status is out of date"),
+            Heartbeat::Postdated => {
+                Verdict::pending("its clock is ahead, so it must be seen to renew its lease")
+            }
             Heartbeat::Unconfirmed => {
                 Verdict::pending("has not confirmed its status since the API server started")
             }

@@ -33,6 +33,8 @@ pub(super) enum Heartbeat {
     Hidden,
     Missing,
     Expired,
+    /// Its lease is dated far in the future, and has yet to be seen renewed.
+    Postdated,
     /// The status is from before the API server started, and the kubelet has not had its chance to correct it.
     Unconfirmed,
 }
@@ -55,6 +57,7 @@ struct Lease {
     duration: Duration,
     latest_renewal: Past,
     previous_renewal: Option<Past>,
+    is_postdated: bool,
     /// Whether it was live when its readers were last told of it.
     was_live: bool,
 }
@@ -161,6 +164,9 @@ impl Heartbeats {
         if !lease.is_live(now) {
             return Ok(Heartbeat::Expired);
         }
+        if lease.is_postdated && can_wait {
+            return Ok(Heartbeat::Postdated);
+        }
 
         let uptime = server_start.map_or(RESTART_SHADOW, |start| start.age(now));
         let is_new_status = status_time.is_some_and(|time| timestamps::age(time, server_time) < uptime);
@@ -197,12 +203,17 @@ impl Heartbeats {
         let duration = lease["spec"]["leaseDurationSeconds"]
             .as_u64()
             .map_or(DEFAULT_LEASE_DURATION, Duration::from_secs);
+        let is_ahead =
+            renew_time.is_some_and(|time| timestamps::age(environment.server_time, time) > duration);
+        let is_postdated = is_ahead && !has_advanced;
         let was_live = age < duration;
         let is_news = earlier.is_none_or(|earlier| earlier.was_live != was_live);
         let previous_renewal = earlier.filter(|_| has_advanced).map(|earlier| earlier.latest_renewal);
         let latest_renewal = Past { age, known_at: environment.now };
-        self.leases
-            .insert(node.into(), Lease { renew_time, duration, latest_renewal, previous_renewal, was_live });
+        self.leases.insert(
+            node.into(),
+            Lease { renew_time, duration, latest_renewal, previous_renewal, is_postdated, was_live },
+        );
         is_news
     }
 }

@@ -176,6 +176,7 @@ impl<'a> PodCheck<'a> {
             let node = &summary.node;
             let doubt = match self.heartbeats.of(node, summary.last_transition, self.can_wait, self.view)? {
                 Heartbeat::Expired => "whose lease has expired",
+                Heartbeat::Postdated => "whose clock is ahead, so that it must be seen to renew its lease",
                 Heartbeat::Unconfirmed => "which has not confirmed its status since the API server started",
                 Heartbeat::Live | Heartbeat::Hidden | Heartbeat::Missing => continue,
             };
