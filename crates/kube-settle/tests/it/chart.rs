@@ -230,3 +230,20 @@ fn a_helm_release_that_cannot_be_read_stops_an_adoption_and_is_otherwise_a_warni
     cluster.settle(up).exits(0).says(unreadable).says("as a first install");
     assert!(cluster.has("cm first-install") && cluster.has("cm app"));
 }
+
+#[test]
+fn a_hook_that_is_a_pod_holds_the_chart_until_it_has_ended() {
+    let Some(cluster) = Cluster::with_kubelet(SETTLE, "pod-hook") else { return };
+    let spec =
+        pod_spec("command: [sh, -c, 'until test -e /tmp/go; do sleep 0.1; done']", "restartPolicy: Never");
+    let pod =
+        object("v1", "Pod", "first, annotations: {helm.sh/hook: pre-install}", &format!("spec: {spec}"));
+    chart(&cluster, &[("templates/all.yaml", &(pod + &config_map("later", "")))]);
+    cluster.addons("pod-hook", "{name: shop, namespace: pod-hook, helm: {chart: ./shop}}");
+    let mut up = cluster.start("up -f pod-hook.yaml --min-uptime 1h");
+    up.until_it_says("pod/first in pod-hook: running\n");
+    assert!(!cluster.has("configmap later"));
+    cluster.exec("first", "touch /tmp/go");
+    up.finish().exits(0);
+    assert!(cluster.has("configmap later"));
+}
