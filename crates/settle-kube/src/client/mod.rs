@@ -151,8 +151,9 @@ impl Client {
     /// Sends a request until it succeeds, or fails in a way that [`retry::classify`] says is final.
     async fn send(&self, request: &ApiRequest, on_retry: OnRetry<'_>) -> Result<Response, ApiError> {
         let mut backoff = Backoff::default();
-        // The class of the latest errors, and since when they have counted towards being final.
-        let mut streak: Option<(RetryClass, Instant)> = None;
+        // The class and code of the latest errors, and since when they have counted towards being final. The code matters,
+        // because a true 404 must not vouch for a false 403 that follows it.
+        let mut streak: Option<((RetryClass, Option<u16>), Instant)> = None;
         loop {
             if request.method != Method::GET {
                 self.wait_for_lease().await;
@@ -162,7 +163,8 @@ impl Client {
                 Err(error) => error,
             };
             let class = retry::classify(&error);
-            let since = streak.filter(|(earlier, _)| *earlier == class).map(|(_, since)| since);
+            let since =
+                streak.filter(|(earlier, _)| *earlier == (class, error.code())).map(|(_, since)| since);
             let has_lasted = |limit: Duration| since.is_some_and(|since| since.elapsed() >= limit);
             let is_final = match class {
                 RetryClass::Transient => false,
@@ -178,7 +180,7 @@ impl Client {
             let needs_ready_server =
                 matches!(class, RetryClass::PermanentIfReady | RetryClass::PermanentIfRepeated);
             let counts = !needs_ready_server || self.check_health().await == Health::Ready;
-            streak = counts.then(|| (class, since.unwrap_or_else(Instant::now)));
+            streak = counts.then(|| ((class, error.code()), since.unwrap_or_else(Instant::now)));
             if counts && class == RetryClass::PermanentIfReady {
                 // The server may have become ready only after it answered, so it is asked once more, at once.
                 continue;
