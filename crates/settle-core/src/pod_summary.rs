@@ -68,7 +68,8 @@ pub fn unprobed_containers(spec: &Value) -> impl Iterator<Item = &Value> {
 fn unprobed_start(pod: &Value) -> Option<Timestamp> {
     let start_of = |container: &Value| {
         let status = pod_spec::container_statuses(pod).find(|status| status["name"] == container["name"])?;
-        status["state"]["running"]["startedAt"].time()
+        // On a simulated node there is no container, which even a user who may not read nodes can see here.
+        status.get("containerID").and(status["state"]["running"]["startedAt"].time())
     };
     unprobed_containers(&pod["spec"]).filter_map(start_of).max()
 }
@@ -92,7 +93,7 @@ mod tests {
 
     #[test]
     fn only_a_container_that_keeps_running_without_a_probe_has_to_prove_itself() {
-        let running = |name: &str, second: u8| json!({"name": name, "state": {"running": {"startedAt": format!("2025-01-01T00:00:0{second}Z")}}});
+        let running = |name: &str, second: u8| json!({"name": name, "containerID": "id", "state": {"running": {"startedAt": format!("2025-01-01T00:00:0{second}Z")}}});
         let pod = json!({
             "spec": {
                 "initContainers": [{"name": "sidecar", "restartPolicy": "Always"}, {"name": "init"}],

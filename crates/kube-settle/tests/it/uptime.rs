@@ -58,6 +58,9 @@ fn a_probe_or_a_simulated_node_needs_no_uptime() {
     let simulated = Cluster::shared(SETTLE, "no-uptime");
     simulated.write("in.yaml", deployment("d", ""));
     simulated.settle("apply -f in.yaml --min-uptime 1h").exits(0);
+    simulated
+        .kubeconfig_with_role("tenant", "[{apiGroups: ['', apps], resources: ['*'], verbs: [list, watch]}]");
+    simulated.settle("status deploy/d --min-uptime 1h --kubeconfig tenant").exits(0);
 
     let Some(cluster) = Cluster::with_kubelet(SETTLE, "probed") else { return };
     let probe = "readinessProbe: {periodSeconds: 1, exec: {command: ['true']}}";
