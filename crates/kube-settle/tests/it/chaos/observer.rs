@@ -62,7 +62,6 @@ impl<'a> Observer<'a> {
         self.cluster.kubectl(&format!("delete configmap {name}"));
         self.objects.remove(&key("ConfigMap", name));
         self.marked.remove(name);
-        self.borrowed.take_if(|borrowed| borrowed == name);
     }
 
     /// The second set stops reading a ConfigMap, and prunes the one that it has adopted unless its first reader is still there.
