@@ -46,6 +46,7 @@ pub mod routes;
 pub mod selector;
 mod selector_keys;
 pub mod simulated_nodes;
+pub mod sops;
 mod stored;
 pub mod stuck_rollout;
 pub mod text;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{
     Error, Json, Object, Result,
     event::Reporter,
-    kinds,
+    kinds, sops,
     text::{DNS_LABEL_RULE, is_dns_label},
     yaml::{self, Lines, Variables},
 };
@@ -85,7 +85,9 @@ fn flatten(mut body: Value, pointer: &str, lines: &Lines, objects: &mut Vec<Obje
 
 /// Checks that an object is fit to apply, as far as that can be told without a cluster.
 pub fn check(object: &Object) -> Result<()> {
-    check_identity(&object.body).map_err(|error| error.at(&object.location))?;
+    sops::refuse_ciphertext(&object.body)
+        .and_then(|()| check_identity(&object.body))
+        .map_err(|error| error.at(&object.location))?;
     let is_secret = object.id.kind.pair() == kinds::SECRET;
     check_maps(&object.body, is_secret)
         .and_then(|()| check_depth(&object.body))
@@ -127,7 +129,7 @@ fn check_identity(body: &Value) -> Result<()> {
         && body["apiVersion"].is_string()
     {
         return Err(Error::input("this is a Helm chart, not a manifest")
-            .hint("name its folder as an addon's `helm.chart`"));
+            .hint("pass its folder with --chart, or as an addon's `helm.chart`"));
     }
     let name = &body["metadata"]["name"];
     let namespace = &body["metadata"]["namespace"];

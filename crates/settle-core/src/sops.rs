@@ -1,0 +1,56 @@
+//! Recognises values that are still encrypted with SOPS. Applying one would replace a working password with its
+//! ciphertext.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use crate::{Error, Json, Result};
+
+const CIPHERTEXT_START: &str = "ENC[AES256_GCM,";
+/// What the first 15 bytes of ciphertext are in base64, as it stands in a Secret's `data`.
+const ENCODED_START: &str = "RU5DW0FFUzI1Nl9HQ00s";
+
+/// Fails if any text within `value` is ciphertext. A whole encrypted file that is embedded as text passes, and so does a
+/// SopsSecret, since both are decrypted inside the cluster.
+pub fn refuse_ciphertext(value: &Value) -> Result<()> {
+    match find(value) {
+        None => Ok(()),
+        Some(path) => Err(Error::input(format!("`{}` is encrypted with SOPS", path.trim_start_matches('.')))
+            .hint("decrypt the file with `sops decrypt` first")),
+    }
+}
+
+/// Returns the path of the first ciphertext, with a dot before each key.
+fn find(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => is_ciphertext(text).then(String::new),
+        Value::Array(items) => {
+            items.iter().enumerate().find_map(|(index, item)| Some(format!("[{index}]{}", find(item)?)))
+        }
+        _ if value["kind"] == "SopsSecret" => None,
+        _ => value.fields().find_map(|(key, field)| Some(format!(".{key}{}", find(field)?))),
+    }
+}
+
+fn is_ciphertext(text: &str) -> bool {
+    let is_plain = |text: &str| text.starts_with(CIPHERTEXT_START) && text.trim_end().ends_with(']');
+    is_plain(text)
+        || (text.starts_with(ENCODED_START)
+            && BASE64_STANDARD.decode(text).is_ok_and(|bytes| is_plain(&String::from_utf8_lossy(&bytes))))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn ciphertext_is_refused_unless_the_cluster_decrypts_it() {
+        let cipher = "ENC[AES256_GCM,data:AA==,iv:AA==,tag:AA==,type:str]";
+        assert_eq!(find(&json!({"users": [{"password": cipher}]})).unwrap(), ".users[0].password");
+        assert_eq!(find(&json!({"data": {"key": BASE64_STANDARD.encode(cipher)}})).unwrap(), ".data.key");
+        assert_eq!(find(&json!({"data": {"file": format!("password: {cipher}\n")}})), None);
+        assert_eq!(find(&json!({"kind": "SopsSecret", "spec": {"password": cipher}})), None);
+    }
+}
