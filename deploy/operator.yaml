@@ -146,6 +146,9 @@ spec:
                         repo:
                           description: The URL of a chart repository.
                           type: string
+                        skipCrds:
+                          description: Whether to leave out the CRDs in the `crds` folders of the chart and its subcharts.
+                          type: boolean
                         values:
                           description: Values that override those in `valuesFiles`.
                           type: object

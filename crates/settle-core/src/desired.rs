@@ -3,7 +3,7 @@
 //! Two things can make a write necessary. The manifest may have changed, which a digest in an annotation
 //! shows. Or someone may have changed a field that we set, which [`ownership`] shows.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -16,7 +16,9 @@ use crate::{
     kinds::{self, is_secret},
     mask::Mask,
     owner_label::SHARED_ANNOTATION,
-    ownership, pointer, rewritten, selector_keys,
+    ownership, pointer,
+    release_mark::{ReleaseId, ReleaseMark},
+    rewritten, selector_keys,
 };
 
 /// The annotation that holds a digest of the manifest from which the object was last applied.
@@ -48,6 +50,7 @@ const NOTES_OF_TOOLS: [(&str, &str); 9] = [
 #[derive(Clone)]
 pub struct Desired {
     body: Value,
+    pub(crate) release: Option<Arc<ReleaseMark>>,
     /// The digests of the ConfigMaps and Secrets that it reads, if it is a workload that restarts when they change.
     pub config: Option<ConfigDigests>,
     /// The key for the digests of Secrets, if the run has one.
@@ -87,7 +90,11 @@ impl Desired {
             _ => {}
         }
         body["metadata"]["annotations"][DIGEST_ANNOTATION] = digest(&body).into();
-        Self { body, config: None, digest_key: None }
+        // The digest leaves these marks out, so that a Job which has completed does not run again once it gets them.
+        if let Some(mark) = &object.release {
+            mark.release.mark(&mut body);
+        }
+        Self { body, release: object.release.clone(), config: None, digest_key: None }
     }
 
     pub fn body(&self) -> &Value {
@@ -127,10 +134,22 @@ impl Desired {
     /// Returns true if `live` was last written from this manifest and this config. It may have drifted since.
     pub fn was_applied_to(&self, live: &Value) -> bool {
         live.annotation(DIGEST_ANNOTATION) == Some(self.digest())
+            && self.agrees_on_release(live)
             && !chart::must_run_again(&self.body, live)
             && self
                 .stamped(Some(live))
                 .is_ok_and(|(body, _)| self.config.is_none() || config_digest::same_record(&body, live))
+    }
+
+    /// Returns false if `live` is marked for another release than it should be, or has fields to take over from Helm.
+    fn agrees_on_release(&self, live: &Value) -> bool {
+        match &self.release {
+            Some(mark) => {
+                ReleaseId::of(live).as_ref() == Some(&mark.release)
+                    && !(mark.follows_helm && ownership::was_written_by_helm(live))
+            }
+            None => ReleaseId::of(&self.body).is_some() || !ownership::has_our_release_mark(live),
+        }
     }
 
     /// Returns true if applying this is sure to leave `live` as it is.

@@ -14,6 +14,8 @@ pub enum HookPhase {
 /// When a hook runs and what happens to it afterwards, as its `helm.sh/hook*` annotations say.
 #[derive(Debug, Clone)]
 pub struct Hook {
+    /// The event that it runs for, such as `pre-upgrade`.
+    pub event: String,
     pub phase: HookPhase,
     /// The hooks of a phase run one by one, lowest weight first.
     pub weight: i64,

@@ -1,19 +1,23 @@
 //! Records what a set has applied, so that objects which leave the input can be pruned.
 //!
-//! The record is an ApplySet whose parent is a ConfigMap, with the labels and annotations of that convention.
-//! The convention finds members by label alone, but controllers copy labels, so the ConfigMap's data also
+//! The record is an ApplySet whose parent is a ConfigMap or a Secret, with the labels and annotations of that
+//! convention. The convention finds members by label alone, but controllers copy labels, so the parent's data also
 //! lists every member.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
     Error, GroupKind, Json, Object, ObjectId, Result,
-    chart::Release,
+    chart::{AppliedRelease, Release, ReleaseId},
+    kinds,
     owner_label::{OwnerLabel, PART_OF},
     plan::Plan,
     prune::InventoryAction,
@@ -22,7 +26,7 @@ use crate::{
 
 /// The version of the stored inventory that this release writes.
 const FORMAT: u64 = 1;
-/// The key of the ConfigMap's data under which the inventory is stored.
+/// The key of the parent's data under which the inventory is stored.
 const DATA_KEY: &str = "inventory.json";
 /// The ApplySet label that gives the set's ID on its parent.
 const ID_LABEL: &str = "applyset.kubernetes.io/id";
@@ -30,7 +34,7 @@ const ID_LABEL: &str = "applyset.kubernetes.io/id";
 /// A named group of objects that are applied and pruned together.
 #[derive(Debug, Clone)]
 pub struct Set {
-    /// The ConfigMap that stores the set's inventory.
+    /// The ConfigMap or Secret that stores the set's inventory.
     pub parent: ObjectId,
 }
 
@@ -49,9 +53,20 @@ impl Set {
         Self { parent: ObjectId::new("", "ConfigMap", "kube-system", &format!("settle-cluster-{name}")) }
     }
 
+    /// Returns the set of a chart that is applied without a cluster file. Its parent is a Secret, since whoever may use Helm
+    /// may write those.
+    pub fn of_release(ReleaseId { namespace, name }: &ReleaseId) -> Self {
+        Self { parent: ObjectId::new("", "Secret", namespace, &format!("settle-release-{name}")) }
+    }
+
+    pub fn is_of_release(&self) -> bool {
+        self.parent.kind.pair() == kinds::SECRET
+    }
+
     /// Returns the set's ID, computed as the ApplySet convention prescribes.
-    fn id(&self) -> String {
-        let digest = Sha256::digest(format!("{}.{}.ConfigMap.", self.parent.name, self.parent.namespace));
+    pub fn id(&self) -> String {
+        let ObjectId { kind, namespace, name } = &self.parent;
+        let digest = Sha256::digest(format!("{name}.{namespace}.{kind}."));
         format!("applyset-{}-v1", BASE64_URL_SAFE_NO_PAD.encode(digest))
     }
 
@@ -66,8 +81,11 @@ impl Set {
 pub struct Inventory {
     /// Every object that the set applied or was about to apply.
     pub members: BTreeMap<ObjectId, Member>,
-    /// For each chart addon, by name, the last release that was applied successfully.
-    pub releases: BTreeMap<String, Release>,
+    /// The Helm releases whose records the set has written, or was about to.
+    pub releases: BTreeMap<ReleaseId, ReleaseEntry>,
+    /// The releases that have no record, by the name of their addon. Either the user may not read Secrets, or Settle wrote
+    /// no records at the time.
+    pub unrecorded_releases: BTreeMap<String, AppliedRelease>,
     /// For each addon, the names of its files that had no objects when it was last applied.
     pub empty_files: BTreeMap<String, BTreeSet<String>>,
 }
@@ -94,20 +112,30 @@ pub struct Member {
     pub hook: bool,
 }
 
+/// What the inventory remembers about one Helm release.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReleaseEntry {
+    pub addon: String,
+    /// This is `None` until a run has succeeded.
+    pub applied: Option<AppliedRelease>,
+}
+
 /// The inventory as it is stored. Nesting the members by kind, namespace and name keeps large sets well under
 /// a ConfigMap's size limit.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u64,
     members: BTreeMap<String, BTreeMap<String, BTreeMap<String, Member>>>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    releases: BTreeMap<String, Release>,
+    #[serde(default, rename = "helmReleases", skip_serializing_if = "Vec::is_empty")]
+    releases: Vec<(ReleaseId, ReleaseEntry)>,
+    #[serde(default, rename = "releases", skip_serializing_if = "BTreeMap::is_empty")]
+    unrecorded_releases: BTreeMap<String, AppliedRelease>,
     #[serde(default, rename = "emptyFiles", skip_serializing_if = "BTreeMap::is_empty")]
     empty_files: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Inventory {
-    /// Reads the inventory from the set's ConfigMap. It refuses one that is damaged, or that another tool or
+    /// Reads the inventory from the set's parent. It refuses one that is damaged, or that another tool or
     /// a newer Settle wrote.
     pub fn from_parent(set: &Set, parent: &Value) -> Result<Self> {
         let refuse = |why: String| Error::input(format!("cannot use {} as an inventory: {why}", set.parent));
@@ -115,7 +143,10 @@ impl Inventory {
             return Err(refuse("Settle did not create it".into()).hint("choose another name"));
         }
         let damaged = |error: serde_json::Error| refuse(format!("it is damaged ({error})"));
-        let stored: Value = serde_json::from_str(parent["data"][DATA_KEY].text()).map_err(damaged)?;
+        let data = parent["data"][DATA_KEY].text();
+        let json =
+            if set.is_of_release() { BASE64_STANDARD.decode(data).unwrap_or_default() } else { data.into() };
+        let stored: Value = serde_json::from_slice(&json).map_err(damaged)?;
         crate::refuse_newer(format_args!("the inventory {}", set.parent), &stored["format"], FORMAT)?;
         let mut members = BTreeMap::new();
         let stored = Stored::deserialize(stored).map_err(damaged)?;
@@ -127,7 +158,12 @@ impl Inventory {
                 }
             }
         }
-        Ok(Self { members, releases: stored.releases, empty_files: stored.empty_files })
+        Ok(Self {
+            members,
+            releases: stored.releases.into_iter().collect(),
+            unrecorded_releases: stored.unrecorded_releases,
+            empty_files: stored.empty_files,
+        })
     }
 
     /// Clears the namespace of members whose kind has turned out to be cluster-scoped.
@@ -136,6 +172,33 @@ impl Inventory {
         let strays: Vec<_> = self.members.extract_if(.., |id, _| is_stray(id)).collect();
         for (id, member) in strays {
             self.members.insert(ObjectId { namespace: String::new(), ..id }, member);
+        }
+    }
+
+    /// Adds the plan's releases, and the objects that Helm has installed for them and that the plan lacks, so that those are
+    /// pruned. Takes out the CRDs that the plan leaves to others, so that they are not.
+    pub fn follow_releases(&mut self, plan: &Plan) {
+        let is_planned = |id: &ObjectId| {
+            let mut planned = plan.objects.iter().map(|object| &object.id);
+            planned.any(|other| {
+                other == id
+                    || (other.namespace.is_empty() && (&other.kind, &other.name) == (&id.kind, &id.name))
+            })
+        };
+        for (addon, release) in &plan.releases {
+            if release.has_record() {
+                self.releases
+                    .entry(release.id.clone())
+                    .or_insert(ReleaseEntry { addon: addon.clone(), applied: None });
+            }
+            for id in release.inherited.iter().filter(|id| !is_planned(id)) {
+                self.members
+                    .entry(id.clone())
+                    .or_insert_with(|| Member { addon: addon.clone(), ..Member::default() });
+            }
+            for id in release.skipped_crds.iter().filter(|id| !is_planned(id)) {
+                self.members.remove(id);
+            }
         }
     }
 
@@ -155,6 +218,11 @@ impl Inventory {
             member.spared = false;
             member.needed = false;
             member.hook = object.hook.as_ref().is_some_and(|hook| !hook.is_also_ordinary);
+        }
+        for (addon, release) in &plan.releases {
+            if let Some(entry) = self.releases.get_mut(&release.id) {
+                entry.addon.clone_from(addon);
+            }
         }
     }
 
@@ -177,6 +245,12 @@ impl Inventory {
                 for member in self.members.values_mut().filter(|member| member.addon == old) {
                     member.addon = new.into();
                 }
+                for release in self.releases.values_mut().filter(|release| release.addon == old) {
+                    release.addon = new.into();
+                }
+                if let Some(release) = self.unrecorded_releases.remove(&old) {
+                    self.unrecorded_releases.insert(new.into(), release);
+                }
             }
         }
     }
@@ -186,7 +260,7 @@ impl Inventory {
     /// is set.
     pub fn dropped(&self, plan: &Plan, only: &[String], delete_data: bool) -> Vec<ObjectId> {
         let planned: BTreeSet<&ObjectId> = plan.objects.iter().map(|object| &object.id).collect();
-        let addons: BTreeSet<&str> = plan.objects.iter().map(|object| &*object.addon).collect();
+        let addons = plan.addons();
         let is_dropped = |(id, member): &(&ObjectId, &Member)| {
             let is_idle_hook = member.hook && addons.contains(member.addon.as_str());
             !planned.contains(id)
@@ -197,8 +271,28 @@ impl Inventory {
         self.members.iter().filter(is_dropped).map(|(id, _)| id.clone()).collect()
     }
 
+    /// Notes that an addon's release has been applied.
+    pub fn record_applied(&mut self, addon: &str, release: &Release) {
+        if release.has_record() {
+            let entry = ReleaseEntry { addon: addon.into(), applied: Some(release.applied.clone()) };
+            self.releases.insert(release.id.clone(), entry);
+            self.unrecorded_releases.remove(addon);
+        } else {
+            self.unrecorded_releases.insert(addon.into(), release.applied.clone());
+        }
+    }
+
+    /// Returns the releases that are no longer in `plan`. If `only` names addons, just their releases count.
+    pub fn dropped_releases(&self, plan: &Plan, only: &[String]) -> Vec<ReleaseId> {
+        let is_dropped = |(id, entry): &(&ReleaseId, &ReleaseEntry)| {
+            plan.releases.values().all(|release| release.id != **id)
+                && (only.is_empty() || only.contains(&entry.addon))
+        };
+        self.releases.iter().filter(is_dropped).map(|(id, _)| id.clone()).collect()
+    }
+
     /// Updates the inventory after `members` were pruned. `kept` says what becomes of those that were not
-    /// deleted. A release is forgotten once its addon has no members left but spared ones.
+    /// deleted. A release without a record is forgotten once its addon has no members left but spared ones.
     pub fn forget(&mut self, members: &[ObjectId], kept: &BTreeMap<ObjectId, InventoryAction>) {
         for id in members {
             match kept.get(id) {
@@ -217,16 +311,17 @@ impl Inventory {
                 }
             }
         }
-        self.releases
+        self.unrecorded_releases
             .retain(|addon, _| self.members.values().any(|member| member.addon == *addon && !member.spared));
     }
 
-    /// Returns the ConfigMap that stores this inventory.
+    /// Returns the parent that stores this inventory.
     pub fn to_parent(&self, set: &Set) -> Value {
         let mut stored = Stored {
             format: FORMAT,
             members: BTreeMap::new(),
-            releases: self.releases.clone(),
+            releases: self.releases.clone().into_iter().collect(),
+            unrecorded_releases: self.unrecorded_releases.clone(),
             empty_files: self.empty_files.clone(),
         };
         for (id, member) in &self.members {
@@ -238,9 +333,10 @@ impl Inventory {
         let namespaces: BTreeSet<&str> = (self.members.keys().map(|id| id.namespace.as_str()))
             .filter(|namespace| !namespace.is_empty() && *namespace != set.parent.namespace)
             .collect();
+        let data = json!(stored).to_string();
         json!({
             "apiVersion": "v1",
-            "kind": "ConfigMap",
+            "kind": set.parent.kind.kind,
             "metadata": {
                 "name": set.parent.name,
                 "namespace": set.parent.namespace,
@@ -251,7 +347,7 @@ impl Inventory {
                     "applyset.kubernetes.io/additional-namespaces": Vec::from_iter(namespaces).join(","),
                 },
             },
-            "data": {DATA_KEY: json!(stored).to_string()},
+            "data": {DATA_KEY: if set.is_of_release() { BASE64_STANDARD.encode(data) } else { data }},
         })
     }
 }

@@ -40,6 +40,7 @@ pub mod pod_spec;
 pub mod pod_summary;
 mod pointer;
 pub mod prune;
+mod release_mark;
 pub mod restarts;
 pub mod rewritten;
 pub mod routes;

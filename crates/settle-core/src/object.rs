@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::{Json, Location, ObjectId, hook::Hook};
+use crate::{Json, Location, ObjectId, hook::Hook, release_mark::ReleaseMark};
 
 /// One object from a manifest or a chart, with the place that it came from.
 #[derive(Debug, Clone)]
@@ -20,11 +20,13 @@ pub struct Object {
     pub addon: Arc<str>,
     /// This is set if the object is a chart's hook that is due to run.
     pub hook: Option<Hook>,
+    /// This is set if the object is in the manifest of a release that has a record.
+    pub release: Option<Arc<ReleaseMark>>,
 }
 
 impl Object {
     pub fn new(body: Value, location: Location) -> Self {
-        Self { id: ObjectId::of(&body), body, location, addon: Arc::default(), hook: None }
+        Self { id: ObjectId::of(&body), body, location, addon: Arc::default(), hook: None, release: None }
     }
 
     pub fn api_version(&self) -> &str {

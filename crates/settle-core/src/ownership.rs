@@ -7,10 +7,12 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::{Json, field_set, pointer};
+use crate::{Json, field_set, pointer, release_mark::NAME_ANNOTATION};
 
 /// The name under which Settle's writes appear in `managedFields`.
 pub const FIELD_MANAGER: &str = "settle";
+/// The key that [`pack`] adds to an entry of Helm's.
+const PACKED_HELM_FLAG: &str = "isHelms";
 /// How the names of field managers start when a person is making the change. Their changes count as drift.
 const MANUAL_TOOLS: [&str; 6] = ["kubectl", "helm", "k9s", "curl", "Mozilla", "before-first-apply"];
 
@@ -26,6 +28,24 @@ pub(crate) fn is_ours(entry: &Value) -> bool {
         && entry["subresource"].text().is_empty()
 }
 
+/// Returns true if this entry of `managedFields` records Helm's writes. It holds after [`pack`] too.
+pub(crate) fn is_helms(entry: &Value) -> bool {
+    (entry["manager"] == "helm" && entry["subresource"].is_null()) || entry[PACKED_HELM_FLAG] == true
+}
+
+/// Returns true if Helm owns any field of the object.
+pub(crate) fn was_written_by_helm(live: &Value) -> bool {
+    others(live).any(is_helms)
+}
+
+/// Returns true if Settle has marked the object as part of a Helm release.
+pub(crate) fn has_our_release_mark(live: &Value) -> bool {
+    live.annotation(NAME_ANNOTATION).is_some()
+        && our_fields(live).is_some_and(|fields| {
+            !fields["f:metadata"]["f:annotations"][format!("f:{NAME_ANNOTATION}")].is_null()
+        })
+}
+
 /// Returns the set of fields that Settle has applied and still owns, or `None` if it has no entry in
 /// `managedFields`.
 pub fn our_fields(live: &Value) -> Option<Cow<'_, Value>> {
@@ -38,7 +58,7 @@ pub fn our_fields(live: &Value) -> Option<Cow<'_, Value>> {
 
 /// Shrinks the `managedFields` of an object that is kept in memory, where they would take more room than all
 /// the rest. Our field set becomes a string, which [`our_fields`] can read. Other entries keep only their
-/// time, and their manager if [`template_editor`] needs it.
+/// time, whether they are Helm's, and their manager if [`template_editor`] needs it.
 pub fn pack(live: &mut Value) {
     let Some(Value::Array(entries)) = live.pointer_mut("/metadata/managedFields") else { return };
     for entry in entries {
@@ -48,8 +68,12 @@ pub fn pack(live: &mut Value) {
             }
         } else {
             let keeps_manager = is_edit_of_template(entry);
+            let is_helms = is_helms(entry);
             if let Some(entry) = entry.as_object_mut() {
                 entry.retain(|key, _| key == "time" || (key == "manager" && keeps_manager));
+                if is_helms {
+                    entry.insert(PACKED_HELM_FLAG.into(), true.into());
+                }
             }
         }
     }

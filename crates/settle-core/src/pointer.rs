@@ -52,3 +52,11 @@ pub(crate) fn live_value<'a>(pointer: &str, mut body: &Value, mut live: &'a Valu
     }
     Some(live)
 }
+
+/// Formats a JSON pointer as people write a path, such as `spec.containers[0].image`.
+pub(crate) fn path(at: &str) -> String {
+    let format = |segment: String| {
+        if segment.parse::<usize>().is_ok() { format!("[{segment}]") } else { format!(".{segment}") }
+    };
+    segments(at).map(format).collect::<String>().trim_start_matches('.').into()
+}

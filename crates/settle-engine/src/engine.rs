@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use settle_core::{Bundle, Class, Error, ObjectId, Result, event::Reporter, inventory::Set, text::count};
+use settle_core::{
+    Bundle, Class, Error, ObjectId, Result, chart::ReleaseId, event::Reporter, inventory::Set, text::count,
+};
 use settle_kube::{Client, Discovery, StoredInventory, digest_key};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
 use crate::{
+    chart_tests,
     deletion::Decider,
     diagnose,
     diff::{self, Diff, DiffOptions},
@@ -21,6 +24,7 @@ use crate::{
     preflight,
     prepare::{Prepared, prepare_to_apply, prepare_to_observe},
     prune::{self, Selection},
+    releases::LeavingRelease,
 };
 
 /// Works on one cluster, within one deadline.
@@ -92,6 +96,13 @@ impl<'a> Engine<'a> {
             .await
     }
 
+    /// Runs the test hooks of a Helm release, and reports their logs.
+    pub async fn test(&self, release: &ReleaseId) -> Result<()> {
+        let guard = RunGuard::new(self.context);
+        let work = Box::pin(chart_tests::run(self.context, &guard, release));
+        guard.protect(&self.interrupt, work).instrument(self.span("test")).await
+    }
+
     /// Deletes the members of a set, and then its inventory.
     pub async fn delete(&self, set: &Set, confirmation: Confirmation, delete_data: bool) -> Result<()> {
         let RunContext { client, reporter, .. } = self.context;
@@ -137,11 +148,16 @@ impl<'a> Engine<'a> {
         abort: AbortCheck<'_>,
     ) -> Result<(), RunError> {
         let context = self.context;
-        let addons = options.bundle.addons.iter();
-        let releases: Vec<_> =
-            addons.filter_map(|addon| Some((addon.name.clone(), addon.release.clone()?))).collect();
-        let Prepared { mut event_loop, mut errands, mut inventory, mut to_prune, mut decider } =
-            unless_aborted(prepare_to_apply(context, guard, options, apply), abort).await?;
+        let Prepared {
+            mut event_loop,
+            mut errands,
+            mut inventory,
+            mut to_prune,
+            leaving,
+            mut recorder,
+            mut decider,
+        } = unless_aborted(prepare_to_apply(context, guard, options, apply), abort).await?;
+        context.bound_requests(recorder.begin(context.client)).await?;
         let run = async {
             if apply.wait {
                 event_loop.until_ready_and_routed(abort).await
@@ -174,21 +190,25 @@ impl<'a> Engine<'a> {
             // The run's own error matters more than one in cleaning up after it.
             let _ = timeout(WIND_DOWN_TIMEOUT, record_progress).await;
             let _ =
-                timeout(WIND_DOWN_TIMEOUT, prune::prune(&mut decider, guard, &mut inventory, &spent_hooks))
+                timeout(WIND_DOWN_TIMEOUT, recorder.fail(context, &error, |addon| progress.of_addon(addon)))
                     .await;
+            let _ =
+                timeout(WIND_DOWN_TIMEOUT, inventory.update(|inventory| recorder.record_in(inventory))).await;
+            decider.context.deadline = Deadline::after(WIND_DOWN_TIMEOUT);
+            let delete_hooks = prune::prune(&mut decider, guard, &mut inventory, &spent_hooks, &[]);
+            let _ = timeout(WIND_DOWN_TIMEOUT, delete_hooks).await;
             return Err(error.into());
         }
         context.bound_requests(record_progress).await?;
 
         // What is old goes only once what is new works, and that must still work afterwards.
         to_prune.extend(spent_hooks);
-        if !to_prune.is_empty() {
-            prune::prune(&mut decider, guard, &mut inventory, &to_prune).await?;
+        if !to_prune.is_empty() || !leaving.is_empty() {
+            prune::prune(&mut decider, guard, &mut inventory, &to_prune, &leaving).await?;
             event_loop.until_ready(abort).await?;
         }
-        Ok(context
-            .bound_requests(inventory.update(|inventory| inventory.releases.extend(releases.clone())))
-            .await?)
+        context.bound_requests(recorder.finish(context)).await?;
+        Ok(context.bound_requests(inventory.update(|inventory| recorder.record_in(inventory))).await?)
     }
 
     /// Runs `wait` or `status`. A set is ready only if it also has nothing left to prune.
@@ -225,8 +245,19 @@ impl<'a> Engine<'a> {
         let context = self.context;
         let (mut inventory, discovery) = self.lock_and_read(guard, set).await?;
         let members: Vec<ObjectId> = inventory.get().members.keys().cloned().collect();
-        let options = preflight::prune_options(Some(set), inventory.get(), [], &members, delete_data);
-        prune::prune(&mut Decider::new(context, discovery, options), guard, &mut inventory, &members).await?;
+        let releases = inventory.get().releases.keys().cloned().collect();
+        let leaving =
+            context.bound_requests(LeavingRelease::read_all(context.client, Some(set), releases)).await?;
+        let options =
+            preflight::prune_options(Some(set), inventory.get(), [], &members, &leaving, delete_data);
+        prune::prune(
+            &mut Decider::new(context, discovery, options),
+            guard,
+            &mut inventory,
+            &members,
+            &leaving,
+        )
+        .await?;
 
         let needed =
             inventory.get().members.values().filter(|member| member.needed && !member.spared).count();

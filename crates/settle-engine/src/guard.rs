@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use settle_core::{Error, Result, inventory::Set};
+use settle_core::{Error, ObjectId, Result, inventory::Set};
 use settle_kube::{Lease, webhook_probe};
 use tokio::{
     sync::{Mutex, Notify},
@@ -76,8 +76,20 @@ impl<'a> RunGuard<'a> {
                 _ => deadline.missed_in_outage(client),
             });
         };
-        *self.lease.lock().await = Some(lease?);
-        self.lease_acquired.notify_one();
+        match lease {
+            Ok(lease) => {
+                *self.lease.lock().await = Some(lease);
+                self.lease_acquired.notify_one();
+            }
+            // Helm takes no lease. As with Helm, only one of two runs can create the record of the next revision.
+            Err(error) if set.is_of_release() && error.code() == Some(403) => {
+                reporter.note("this user may not take a lease, so the run goes on without one");
+            }
+            Err(error) => {
+                let ObjectId { namespace, name, .. } = &set.parent;
+                return Err(error.while_trying_to(&format!("take the lease {name} in {namespace}")));
+            }
+        }
         Ok(())
     }
 

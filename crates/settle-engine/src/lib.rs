@@ -42,6 +42,9 @@ mod event_loop;
 mod dry_run;
 mod errands;
 
+// Helm's records of a run's charts.
+mod releases;
+
 // The checks that can refuse a run's input.
 mod preflight;
 
@@ -50,6 +53,9 @@ mod prepare;
 
 // What comes after it.
 mod prune;
+
+// The tests that a chart brings.
+mod chart_tests;
 
 // What a run would change.
 mod diff;

@@ -3,11 +3,10 @@
 //! The key is itself kept in a Secret, where only those who may read Secrets anyway can find it.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rustls::crypto::aws_lc_rs;
 use serde_json::{Value, json};
 use settle_core::{Json, ObjectId, Result, inventory::Set, kinds};
 
-use crate::{client::Client, error::ApiError, resource::Resource};
+use crate::{client::Client, error::ApiError, resource::Resource, tls::random_token};
 
 /// The type of the Secret that holds a key. A Secret with the same name and another type is not Settle's.
 const SECRET_TYPE: &str = "kubesettle.dev/digest-key";
@@ -16,6 +15,9 @@ const SECRET_TYPE: &str = "kubesettle.dev/digest-key";
 /// namespace.
 pub fn id(set: Option<&Set>, namespace: &str) -> ObjectId {
     match set {
+        Some(set) if set.is_of_release() => {
+            ObjectId::new("", "Secret", &set.parent.namespace, &format!("digest-key.{}", set.parent.name))
+        }
         Some(set) => ObjectId::new("", "Secret", &set.parent.namespace, &set.parent.name),
         None => ObjectId::new("", "Secret", namespace, "settle-digest-key"),
     }
@@ -26,8 +28,7 @@ pub fn id(set: Option<&Set>, namespace: &str) -> ObjectId {
 pub async fn load(client: &Client, id: &ObjectId, may_create: bool) -> Option<Vec<u8>> {
     let mut secret = read(client, id).await.ok()?;
     if secret.is_none() && may_create {
-        let mut key = [0; 32];
-        aws_lc_rs::default_provider().secure_random.fill(&mut key).ok()?;
+        let key = random_token().ok()?;
         let new = json!({
             "metadata": {"name": id.name, "namespace": id.namespace},
             "type": SECRET_TYPE,

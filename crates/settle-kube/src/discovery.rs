@@ -13,6 +13,8 @@ use crate::{client::Client, request::ApiRequest, resource::Resource};
 pub struct Discovery {
     /// Every served version of every kind, in the server's order of preference.
     resources: Vec<Resource>,
+    /// Each subresource, with a plural such as `deployments/scale` and the kind that it answers with.
+    subresources: Vec<Resource>,
     /// Each short name, such as `deploy`, with the kind that it stands for.
     short_names: Vec<(String, GroupKind)>,
     /// The kinds whose objects can be listed and deleted, as opposed to reviews and metrics.
@@ -81,17 +83,29 @@ impl Discovery {
                 self.deletable.insert(kind.clone());
             }
             self.short_names.extend(resource.short_names.into_iter().map(|name| (name, kind.clone())));
-            self.resources.push(Resource {
+            let parent = Resource {
                 kind,
                 version: version.clone(),
                 plural: resource.resource.unwrap_or_default(),
                 namespaced: resource.scope.as_deref() == Some("Namespaced"),
-            });
+            };
+            self.subresources.extend(resource.subresources.into_iter().filter_map(|subresource| {
+                Some(Resource {
+                    kind: GroupKind::new(group, subresource.response_kind?.kind?),
+                    plural: format!("{}/{}", parent.plural, subresource.subresource?),
+                    ..parent.clone()
+                })
+            }));
+            self.resources.push(parent);
         }
     }
 
     pub fn resources(&self) -> &[Resource] {
         &self.resources
+    }
+
+    pub fn subresources(&self) -> &[Resource] {
+        &self.subresources
     }
 
     /// Returns the preferred version of each kind whose objects can be listed and deleted.

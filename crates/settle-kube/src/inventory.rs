@@ -1,4 +1,4 @@
-//! Reads and writes a set's inventory, which is stored in a ConfigMap that ApplySets call the set's parent.
+//! Reads and writes a set's inventory, which is stored in the ConfigMap or Secret that ApplySets call the set's parent.
 
 use serde_json::Value;
 use settle_core::{
@@ -12,19 +12,19 @@ use crate::{ApiError, Client, Resource};
 pub struct StoredInventory {
     client: Client,
     set: Set,
-    /// The ConfigMap as it was last seen, if it exists.
+    /// The parent as it was last seen, if it exists.
     parent: Option<Value>,
     inventory: Inventory,
 }
 
-fn config_maps() -> Resource {
-    Resource::v1(("", "ConfigMap"))
+fn resource_of(set: &Set) -> Resource {
+    Resource::v1(set.parent.kind.pair())
 }
 
 impl StoredInventory {
     /// Reads the inventory of `set`. A set that has never been applied has an empty one.
     pub async fn load(client: &Client, set: &Set) -> Result<Self> {
-        let parent = client.get(&config_maps(), &set.parent.namespace, &set.parent.name).await;
+        let parent = client.get(&resource_of(set), &set.parent.namespace, &set.parent.name).await;
         let parent = parent.map_err(|error| error.while_trying_to("read the inventory"))?;
         let inventory = parent.as_ref().map(|parent| Inventory::from_parent(set, parent)).transpose()?;
         Ok(Self {
@@ -71,10 +71,15 @@ impl StoredInventory {
     async fn store(&self, inventory: &Inventory) -> Result<Value, ApiError> {
         let mut body = inventory.to_parent(&self.set);
         let written = match &self.parent {
-            None => self.client.create(&config_maps(), &body).await,
+            None => self.client.create(&resource_of(&self.set), &body).await,
             Some(parent) => {
                 body["metadata"]["resourceVersion"] = parent["metadata"]["resourceVersion"].clone();
-                self.client.apply(&config_maps(), &body).await
+                // Helm needs the right to update Secrets, but not to patch them.
+                if self.set.is_of_release() {
+                    self.client.replace(&resource_of(&self.set), &body).await
+                } else {
+                    self.client.apply(&resource_of(&self.set), &body).await
+                }
             }
         };
         Ok(written?.object)
@@ -82,7 +87,7 @@ impl StoredInventory {
 
     pub async fn delete(self) -> Result<()> {
         let Some(parent) = &self.parent else { return Ok(()) };
-        let deleted = self.client.delete(&config_maps(), parent, None).await;
+        let deleted = self.client.delete(&resource_of(&self.set), parent, None).await;
         deleted.map_err(|error| error.while_trying_to("delete the inventory"))
     }
 }

@@ -72,3 +72,10 @@ fn certified_key(certificate_pem: &[u8], key_pem: &[u8]) -> Result<CertifiedKey>
     })?;
     Ok(CertifiedKey::new(chain, key))
 }
+
+/// Returns bytes that nobody can guess.
+pub fn random_token() -> Result<[u8; 32]> {
+    let mut token = [0; 32];
+    let filled = aws_lc_rs::default_provider().secure_random.fill(&mut token);
+    filled.map(|()| token).map_err(|_| Error::failed("the system gives no random numbers"))
+}

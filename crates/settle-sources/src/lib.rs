@@ -17,7 +17,7 @@ mod url;
 pub use self::{
     addons::Addons,
     file::{read_bounded, read_file},
-    helm::RenderContext,
+    helm::{ChartSpec, Purpose, RenderContext, render_one as render_chart},
     loader::Loader,
     manifest_file::{Decoded, ManifestFile, cluster_file, decode, decode_with},
 };

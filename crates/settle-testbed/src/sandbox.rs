@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde_json::Value;
+use settle_io::tools::Package;
 
 use crate::{
     guardian::Guardian,
@@ -107,7 +108,7 @@ impl Sandbox {
             .current_dir(&self.root)
             .stdin(Stdio::null())
             .env_clear();
-        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("PATH", format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()));
         command.env("HOME", &self.root).env("KUBECONFIG", &self.kubeconfig);
         command.env("SETTLE_HOME", self.path("home")).env("SETTLE_CACHE", &self.cache);
         // The mirror is unusable on purpose, so that only the testbed ever downloads anything.
@@ -155,6 +156,18 @@ impl Sandbox {
     #[track_caller]
     pub fn get(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.kubectl(&format!("get -o json {arguments}"))).unwrap()
+    }
+
+    /// Puts this version of Helm into the `PATH` of the sandbox's commands.
+    pub fn use_helm(&self, helm: &Package) {
+        let link = self.path("bin/helm");
+        fs::create_dir_all(self.path("bin")).unwrap();
+        std::os::unix::fs::symlink(tools::install(helm).join("helm"), link).unwrap();
+    }
+
+    /// Runs the Helm of [`Self::use_helm`].
+    pub fn helm(&self, arguments: &str) -> Outcome {
+        Outcome::of(&mut self.program(&self.path("bin/helm"), arguments))
     }
 
     /// Runs a shell script in a pod. `target` names the pod in any form that `kubectl exec` takes.

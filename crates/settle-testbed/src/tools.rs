@@ -33,6 +33,14 @@ pub(crate) const CRANE: Package = Package {
     programs: &["crane"],
 };
 
+/// The present major version of Helm. [`HELM`] is the one before.
+pub const HELM_4: Package = Package {
+    file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+    size: 14_583_884,
+    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    programs: &["helm"],
+};
+
 /// The package that holds kubectl.
 pub const CLIENT: Package = Package {
     file: "kubernetes-client-1.34.3-h6950dcc_0.conda",

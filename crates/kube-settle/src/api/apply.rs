@@ -1,15 +1,16 @@
-//! `settle apply`, `settle delete` and `settle forget`, which work on a set of manifests in a cluster that exists.
+//! `settle apply`, `settle delete` and `settle forget`, which work on a set of manifests or a chart, in a cluster that exists.
 
 use settle_core::{
-    Error, Result,
+    Bundle, Error, Result,
+    chart::ReleaseId,
     event::{Event, Reporter, Summary},
     inventory::Set,
 };
-use settle_engine::{ApplyOptions, Confirmation, Deadline, Engine, RunOptions, Selection};
-use settle_kube::Client;
+use settle_engine::{ApplyOptions, Confirmation, Deadline, Engine, RunError, RunOptions, Selection};
+use settle_kube::{Client, StoredInventory};
 use settle_sources::Decoded;
 
-use super::manifests::{Manifests, unnamed_addon};
+use super::{chart, manifests::Manifests};
 use crate::request::Apply;
 
 /// Applies manifests in the order that they imply, and waits until all are ready at the same time.
@@ -25,27 +26,42 @@ pub(crate) async fn run(request: &Apply, reporter: &Reporter) -> Result<()> {
     }
     let deadline = Deadline::after(request.timeout);
     let manifests = Manifests::from(request);
-    let objects = settle_sources::decode(manifests.read(deadline, reporter).await?, reporter)?;
-    let policy = request.readiness.policy(None)?;
+    let objects = match request.chart {
+        Some(_) => Decoded::default(),
+        None => settle_sources::decode(manifests.read(deadline, reporter).await?, reporter)?,
+    };
+    request.readiness.policy(None)?;
     let client = manifests.connect(deadline, reporter).await?;
 
-    let addon = unnamed_addon(objects, request.namespace.as_deref(), client.namespace())?;
-    let options = RunOptions {
-        set: request.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?,
-        bundle: addon.into(),
-        cluster: request.readiness.required_counts(),
-        policy,
-        ..RunOptions::default()
-    };
     let apply = ApplyOptions {
         wait: request.wait,
-        prune: request.prune,
+        prune: request.prune || request.chart.is_some(),
         delete_data: request.delete_data,
         adopt: request.adopt,
         ..ApplyOptions::default()
     };
     let engine = Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt);
-    Ok(engine.apply(options, &apply, &mut || None).await?)
+    let run = async |bundle: Bundle, set: Option<Set>| {
+        let policy = request.readiness.policy(None)?;
+        let cluster = request.readiness.required_counts();
+        engine
+            .apply(RunOptions { bundle, set, cluster, policy, ..RunOptions::default() }, &apply, &mut || None)
+            .await
+    };
+    let Some(chart) = &request.chart else {
+        let addon = manifests.addon(objects, Some(&client))?;
+        let set = request.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?;
+        return Ok(run(addon.into(), set).await?);
+    };
+    loop {
+        let (bundle, set) = chart::render(request, chart, Some(&client), deadline, reporter).await?;
+        match run(bundle, Some(set)).await {
+            Err(changed @ RunError::InventoryChanged) => {
+                reporter.note(format!("{}; rendering again", Error::from(changed)));
+            }
+            outcome => return Ok(outcome?),
+        }
+    }
 }
 
 /// Deletes the set with this name, from the cluster and the namespace that `request` would apply to.
@@ -74,14 +90,25 @@ pub(crate) async fn forget(
     Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt).forget(&set, &selection).await
 }
 
+/// Returns the set of manifests that has this name, or else that of a chart.
 async fn connect_to_set(
     name: &str,
     request: &Apply,
     deadline: Deadline,
     reporter: &Reporter,
 ) -> Result<(Client, Set)> {
-    let client = Manifests::from(request).connect(deadline, reporter).await?;
-    let namespace =
-        unnamed_addon(Decoded::default(), request.namespace.as_deref(), client.namespace())?.namespace;
-    Ok((client, Set::named(name, &namespace)?))
+    let manifests = Manifests::from(request);
+    let client = manifests.connect(deadline, reporter).await?;
+    let release = ReleaseId { namespace: manifests.default_namespace(Some(&client))?, name: name.into() };
+    let of_manifests = Set::named(name, &release.namespace);
+    let of_chart = release.check_name().map(|()| Set::of_release(&release));
+    let is_a_chart = async { Ok(exists(&client, &of_chart).await && !exists(&client, &of_manifests).await) };
+    let set = if deadline.bound_requests(&client, is_a_chart).await? { of_chart } else { of_manifests };
+    Ok((client, set?))
+}
+
+/// A user may well have the right to read only one sort of inventory.
+async fn exists(client: &Client, set: &Result<Set>) -> bool {
+    let Ok(set) = set else { return false };
+    StoredInventory::load(client, set).await.is_ok_and(|inventory| inventory.exists())
 }

@@ -24,7 +24,8 @@ pub(super) struct Manifests<'a> {
     paths: &'a [PathBuf],
     recursive: bool,
     kustomizations: &'a [PathBuf],
-    tools: Option<Toolbox>,
+    namespace: Option<&'a str>,
+    pub(super) tools: Option<Toolbox>,
     pub(super) kubeconfig: KubeconfigOptions,
 }
 
@@ -34,6 +35,7 @@ impl<'a> From<&'a Apply> for Manifests<'a> {
             paths: &request.paths,
             recursive: request.recursive,
             kustomizations: &request.kustomizations,
+            namespace: request.namespace.as_deref().filter(|namespace| !namespace.is_empty()),
             tools: request.cache.clone().map(|cache| Toolbox { cache, mirror: request.mirror.clone() }),
             kubeconfig: KubeconfigOptions {
                 kubeconfig: request.kubeconfig.clone(),
@@ -49,6 +51,7 @@ impl<'a> From<&'a Wait> for Manifests<'a> {
             paths: &request.paths,
             recursive: request.recursive,
             kustomizations: &request.kustomizations,
+            namespace: request.namespace.as_deref().filter(|namespace| !namespace.is_empty()),
             tools: request.cache.clone().map(|cache| Toolbox { cache, mirror: request.mirror.clone() }),
             kubeconfig: KubeconfigOptions {
                 kubeconfig: request.kubeconfig.clone(),
@@ -67,25 +70,32 @@ impl Manifests<'_> {
     pub(super) async fn connect(&self, deadline: Deadline, reporter: &Reporter) -> Result<Client> {
         deadline.bound("getting credentials", Client::connect(&self.kubeconfig, reporter)).await
     }
-}
 
-/// Returns objects as one addon without a name, placed in namespaces as kubectl would place them. `flag` is the value of
-/// `--namespace`, and `default` the namespace of the kubeconfig's context.
-pub(super) fn unnamed_addon(
-    Decoded { objects, empty_files }: Decoded,
-    flag: Option<&str>,
-    default: &str,
-) -> Result<Addon> {
-    let flag = flag.filter(|namespace| !namespace.is_empty());
-    let namespace = flag.unwrap_or(default);
-    if !is_dns_label(namespace) {
-        return Err(Error::input(format!("`{namespace}` cannot be a namespace")).hint(DNS_LABEL_RULE));
+    /// Returns the value of `--namespace`, or else the namespace of the kubeconfig's context.
+    pub(super) fn default_namespace(&self, client: Option<&Client>) -> Result<String> {
+        let namespace = match (self.namespace, client) {
+            (Some(flag), _) => flag.into(),
+            (None, Some(client)) => client.namespace().into(),
+            (None, None) => self.kubeconfig.namespace().unwrap_or_else(|| "default".into()),
+        };
+        if !is_dns_label(&namespace) {
+            return Err(Error::input(format!("`{namespace}` cannot be a namespace")).hint(DNS_LABEL_RULE));
+        }
+        Ok(namespace)
     }
-    Ok(Addon {
-        namespace: namespace.into(),
-        enforce_namespace: flag.is_some(),
-        objects,
-        empty_files,
-        ..Addon::default()
-    })
+
+    /// Returns objects as one addon without a name, placed in namespaces as kubectl would place them.
+    pub(super) fn addon(
+        &self,
+        Decoded { objects, empty_files }: Decoded,
+        client: Option<&Client>,
+    ) -> Result<Addon> {
+        Ok(Addon {
+            namespace: self.default_namespace(client)?,
+            enforce_namespace: self.namespace.is_some(),
+            objects,
+            empty_files,
+            ..Addon::default()
+        })
+    }
 }

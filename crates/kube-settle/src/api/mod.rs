@@ -4,6 +4,8 @@
 //! [`Reporter`](settle_core::event::Reporter).
 
 pub(crate) mod apply;
+mod chart;
+pub(crate) mod chart_tests;
 pub(crate) mod cluster;
 mod manifests;
 pub(crate) mod offline;

@@ -1,14 +1,17 @@
-//! `settle plan`, which works out what an apply or an `up` would do, and changes nothing.
+//! `settle plan` and `settle template`, which work out what an apply or an `up` would do, and change nothing.
 
 use settle_core::{
-    Bundle, Class, Error, Result, event::Reporter, inventory::Set, lifecycle::ChangeKind, plan::Plan,
+    Bundle, Class, Error, Object, Result, event::Reporter, inventory::Set, lifecycle::ChangeKind, plan::Plan,
 };
 use settle_engine::{Deadline, Diff, DiffOptions, Engine};
 use settle_kube::Client;
 use settle_providers::Observation;
-use settle_sources::ManifestFile;
+use settle_sources::{ManifestFile, Purpose};
 
-use super::manifests::{ClusterRequestFor, Manifests, unnamed_addon};
+use super::{
+    chart,
+    manifests::{ClusterRequestFor, Manifests},
+};
 use crate::{
     cluster::{ManagedCluster, parse_file},
     request::{Apply, Converge},
@@ -39,14 +42,7 @@ pub(crate) async fn run(
     reporter: &Reporter,
 ) -> Result<Preview> {
     let deadline = Deadline::after(request.timeout);
-    let sources = Manifests::from(request).read(deadline, reporter).await?;
-    let subject = match settle_sources::cluster_file(&sources) {
-        Some(path) => {
-            let converge = Converge { adopt: request.adopt, ..cluster_request_for(path)? };
-            of_cluster_file(&converge, &sources[0], is_offline, deadline, reporter).await?
-        }
-        None => Some(of_manifests(request, sources, is_offline, deadline, reporter).await?),
-    };
+    let subject = subject(request, is_offline, cluster_request_for, deadline, reporter).await?;
     let Some(Subject { bundle, set, client }) = subject else { return Ok(Preview::Unavailable) };
 
     let skipped_webhooks = request.readiness.skip_webhooks.clone();
@@ -59,6 +55,43 @@ pub(crate) async fn run(
     Engine::new(&client, deadline, reporter).diff(bundle, &options).await.map(Preview::Diff)
 }
 
+/// Returns the objects that `request` would apply. With `is_offline`, they are those of a first install.
+pub(crate) async fn objects(
+    request: &Apply,
+    is_offline: bool,
+    cluster_request_for: ClusterRequestFor<'_>,
+    reporter: &Reporter,
+) -> Result<Vec<Object>> {
+    let deadline = Deadline::after(request.timeout);
+    let subject = subject(request, is_offline, cluster_request_for, deadline, reporter).await?;
+    let subject = subject.ok_or_else(|| Error::new(Class::NotReady, "the cluster is stopped"))?;
+    Ok(subject.bundle.addons.into_iter().flat_map(|addon| addon.objects).collect())
+}
+
+/// Reads and renders the request's input. It returns `None` for a cluster file whose cluster is stopped.
+async fn subject(
+    request: &Apply,
+    is_offline: bool,
+    cluster_request_for: ClusterRequestFor<'_>,
+    deadline: Deadline,
+    reporter: &Reporter,
+) -> Result<Option<Subject>> {
+    let manifests = Manifests::from(request);
+    if let Some(chart) = &request.chart {
+        let client = if is_offline { None } else { Some(manifests.connect(deadline, reporter).await?) };
+        let (bundle, set) = chart::render(request, chart, client.as_ref(), deadline, reporter).await?;
+        return Ok(Some(Subject { bundle, set: Some(set), client }));
+    }
+    let sources = manifests.read(deadline, reporter).await?;
+    match settle_sources::cluster_file(&sources) {
+        Some(path) => {
+            let converge = Converge { adopt: request.adopt, ..cluster_request_for(path)? };
+            of_cluster_file(&converge, &sources[0], is_offline, deadline, reporter).await
+        }
+        None => of_manifests(request, sources, is_offline, deadline, reporter).await.map(Some),
+    }
+}
+
 async fn of_manifests(
     request: &Apply,
     sources: Vec<ManifestFile>,
@@ -69,11 +102,7 @@ async fn of_manifests(
     let manifests = Manifests::from(request);
     let objects = settle_sources::decode(sources, reporter)?;
     let client = if is_offline { None } else { Some(manifests.connect(deadline, reporter).await?) };
-    let default_namespace = match &client {
-        Some(client) => client.namespace().to_owned(),
-        None => manifests.kubeconfig.namespace().unwrap_or_else(|| "default".into()),
-    };
-    let addon = unnamed_addon(objects, request.namespace.as_deref(), &default_namespace)?;
+    let addon = manifests.addon(objects, client.as_ref())?;
     let set = request.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?;
     Ok(Subject { bundle: addon.into(), set, client })
 }
@@ -116,6 +145,7 @@ async fn of_cluster_file(
     }
 
     let client = if observation.exists { Some(cluster.connect().await?) } else { None };
-    let bundle = cluster.render(&sources, client.as_ref(), reporter).await?;
+    let bundle =
+        cluster.render(&sources, client.as_ref(), Purpose::to_apply(request.adopt), reporter).await?;
     Ok(Some(Subject { bundle, set: Some(cluster.set()), client }))
 }

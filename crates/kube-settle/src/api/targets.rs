@@ -4,20 +4,17 @@ use settle_core::{
     Error, Object, Result, expectation::Expectation, http_check::HttpCheck, kinds, plan::Addon,
 };
 use settle_engine::{KindRef, NameOrSelector, Target};
+use settle_kube::Client;
 use settle_sources::Decoded;
 
-use super::manifests::unnamed_addon;
+use super::manifests::Manifests;
 use crate::request::Wait;
 
 const FORMS: &str = "write KIND/NAME..., KIND NAME..., or KIND -l SELECTOR";
 
 /// Returns the targets that the request's arguments name, and then one for each of `objects`.
-pub(super) fn of(request: &Wait, objects: Vec<Object>, default_namespace: &str) -> Result<Vec<Target>> {
-    let addon = unnamed_addon(
-        Decoded { objects, empty_files: Vec::new() },
-        request.namespace.as_deref(),
-        default_namespace,
-    )?;
+pub(super) fn of(request: &Wait, objects: Vec<Object>, client: &Client) -> Result<Vec<Target>> {
+    let addon = Manifests::from(request).addon(Decoded { objects, empty_files: Vec::new() }, Some(client))?;
     let namespace = if request.all_namespaces { "" } else { &addon.namespace };
     let mut targets = Vec::new();
     for (kind, selection) in parse_arguments(request)? {

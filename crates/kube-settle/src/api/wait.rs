@@ -102,7 +102,7 @@ async fn check_targets(
     let objects =
         if sources.is_empty() { Vec::new() } else { settle_sources::decode(sources, reporter)?.objects };
     let client = Manifests::from(request).connect(deadline, reporter).await?;
-    let mut targets = targets::of(request, objects, client.namespace())?;
+    let mut targets = targets::of(request, objects, &client)?;
 
     let is_whole_cluster = targets.is_empty();
     let mut cluster = request.readiness.required_counts();

@@ -100,11 +100,11 @@ pub(super) enum Command {
         #[arg(long)]
         merge: bool,
     },
-    /// Apply manifests in the order that they imply, and wait until all are ready
+    /// Apply manifests or a chart in the order that they imply, and wait until all is ready
     Apply {
         #[command(flatten)]
         input: InputArgs,
-        /// Record the objects as this set, in an inventory
+        /// Record the objects as this set, in an inventory; with --chart, the name of the release
         #[arg(long, value_name = "SET")]
         name: Option<String>,
         /// Delete the set's objects that the input no longer has, once the rest is ready
@@ -120,9 +120,33 @@ pub(super) enum Command {
         #[command(flatten)]
         output: OutputArgs,
     },
-    /// Show what applying manifests or a cluster file would change, and in what order
+    /// Show what applying manifests, a chart or a cluster file would change, and in what order
     Plan(PlanArgs),
-    /// Delete the objects of a set
+    /// Print the objects of manifests, a chart or a cluster file, with the values of their Secrets
+    Template {
+        #[command(flatten)]
+        input: InputArgs,
+        /// With --chart, the name of the release
+        #[arg(long, value_name = "RELEASE", default_value = "release-name")]
+        name: String,
+        /// Render charts for the cluster, as the next run would, and not as a first install
+        #[arg(long)]
+        live: bool,
+    },
+    /// Run the test hooks of installed charts, and show their logs
+    Test {
+        #[command(flatten)]
+        cluster: ClusterArgs,
+        /// Test only these addons of the cluster file
+        #[arg(long, value_name = "ADDON", value_delimiter = ',')]
+        only: Vec<String>,
+        /// Test this Helm release, and read no cluster file
+        #[arg(long, value_name = "RELEASE", conflicts_with_all = ["file", "only"])]
+        name: Option<String>,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Delete the objects of a set, or uninstall a chart
     Delete {
         /// The set, as given to `apply --name`
         #[arg(long, value_name = "SET")]
@@ -233,7 +257,7 @@ pub(super) struct ClusterArgs {
 #[derive(Debug, Args)]
 pub(super) struct InputArgs {
     /// Files, folders, https URLs, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present = "kustomizations", num_args = 1..)]
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present_any = ["kustomizations", "chart"], num_args = 1..)]
     pub(super) paths: Vec<PathBuf>,
     /// Read the subfolders of folders too
     #[arg(short = 'R', long)]
@@ -241,6 +265,33 @@ pub(super) struct InputArgs {
     /// Folders or URLs of kustomizations
     #[arg(short = 'k', long = "kustomize", value_name = "DIR")]
     pub(super) kustomizations: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) chart: ChartArgs,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct ChartArgs {
+    /// A Helm chart in place of manifests: a folder, an archive, a URL, an oci:// reference, or a name in a repository
+    #[arg(long, value_name = "CHART", help_heading = "Chart")]
+    pub(super) chart: Option<String>,
+    /// The version of the chart to pull, or a range
+    #[arg(long, value_name = "VERSION", requires = "chart", help_heading = "Chart")]
+    pub(super) version: Option<String>,
+    /// The URL of the chart's repository
+    #[arg(long, value_name = "URL", requires = "chart", help_heading = "Chart")]
+    pub(super) repo: Option<String>,
+    /// A file of values; later ones override earlier ones
+    #[arg(long, value_name = "FILE", requires = "chart", help_heading = "Chart")]
+    pub(super) values: Vec<PathBuf>,
+    /// A value that overrides those from files, written as for Helm's --set
+    #[arg(long, value_name = "KEY=VALUE", requires = "chart", help_heading = "Chart")]
+    pub(super) set_value: Vec<String>,
+    /// Leave out the CRDs in the chart's crds folders
+    #[arg(long, requires = "chart", help_heading = "Chart")]
+    pub(super) skip_crds: bool,
+    /// Reach the OCI registry without TLS
+    #[arg(long, requires = "chart", help_heading = "Chart")]
+    pub(super) plain_http: bool,
 }
 
 #[derive(Debug, Args)]
@@ -269,7 +320,7 @@ pub(super) struct PlanArgs {
     pub(super) output: PlanFormat,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub(super) struct OwnershipArgs {
     /// Take over objects that belong to another set, or to a Helm release
     #[arg(long)]

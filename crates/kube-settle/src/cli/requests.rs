@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use settle_core::{Error, Result, yaml::is_variable_name};
+use settle_core::{Error, Result, cluster_file::Helm, yaml::is_variable_name};
 use settle_engine::DEFAULT_TIMEOUT;
 use settle_kube::KubeconfigOptions;
 
@@ -13,7 +13,7 @@ use super::{
     args::{Cli, InputArgs, OwnershipArgs, ReadinessArgs, TargetArgs},
     environment,
 };
-use crate::request::{Apply, Converge, Readiness, Wait};
+use crate::request::{Apply, ChartRequest, Converge, Readiness, Wait};
 
 pub(super) fn kubeconfig(cli: &Cli) -> KubeconfigOptions {
     KubeconfigOptions { kubeconfig: cli.kubeconfig.clone(), context: cli.context.clone() }
@@ -32,9 +32,15 @@ pub(super) fn apply_nothing(cli: &Cli) -> Apply {
     }
 }
 
-/// Returns a request with the flags that `apply` and `plan` share.
-pub(super) fn apply(cli: &Cli, input: &InputArgs, name: Option<&str>, ownership: &OwnershipArgs) -> Apply {
-    Apply {
+/// Returns a request with the flags that `apply`, `plan` and `template` share.
+pub(super) fn apply(
+    cli: &Cli,
+    input: &InputArgs,
+    name: Option<&str>,
+    ownership: &OwnershipArgs,
+) -> Result<Apply> {
+    Ok(Apply {
+        chart: chart(cli, input)?,
         paths: input.paths.clone(),
         recursive: input.recursive,
         kustomizations: input.kustomizations.clone(),
@@ -42,7 +48,31 @@ pub(super) fn apply(cli: &Cli, input: &InputArgs, name: Option<&str>, ownership:
         adopt: ownership.adopt,
         delete_data: ownership.delete_data,
         ..apply_nothing(cli)
+    })
+}
+
+/// Returns the chart that `--chart` names. It refuses the flags that mean something else to Settle than to Helm.
+fn chart(cli: &Cli, input: &InputArgs) -> Result<Option<ChartRequest>> {
+    let args = &input.chart;
+    let Some(chart) = args.chart.clone() else { return Ok(None) };
+    if !input.paths.is_empty() || !input.kustomizations.is_empty() {
+        return Err(Error::input("--chart cannot be combined with -f or -k")
+            .hint("pass a file of values with --values"));
     }
+    if !cli.set.is_empty() {
+        return Err(Error::input("--set is for the variables of a cluster file")
+            .hint("pass a chart's values with --set-value"));
+    }
+    let helm = Helm {
+        chart,
+        repo: args.repo.clone(),
+        version: args.version.clone(),
+        values_files: args.values.clone(),
+        plain_http: args.plain_http,
+        skip_crds: args.skip_crds,
+        ..Helm::default()
+    };
+    Ok(Some(ChartRequest { helm, settings: args.set_value.clone() }))
 }
 
 pub(super) fn wait(cli: &Cli, targets: &TargetArgs, readiness_args: &ReadinessArgs) -> Wait {

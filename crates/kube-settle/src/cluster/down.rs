@@ -25,11 +25,7 @@ impl ManagedCluster<'_> {
 
     /// Leaves the objects of these addons in the cluster, and no longer counts them as Settle's.
     pub(crate) async fn forget(&mut self, addons: &[String]) -> Result<()> {
-        let mut reconciler = self.open_read_only().await?;
-        self.deadline
-            .bound("connecting to the cluster", reconciler.verify_identity(&mut *self.provider))
-            .await?;
-        let client = self.connect().await?;
+        let client = self.connect_to_known_cluster().await?;
         self.engine(&client).forget(&self.set(), &Selection::Addons(addons.to_vec())).await?;
         for addon in
             self.file.spec.addons.iter().filter(|addon| addon.enabled && addons.contains(&addon.name))

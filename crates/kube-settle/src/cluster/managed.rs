@@ -17,7 +17,7 @@ use settle_engine::{ClusterRequirements, Confirmation, DEFAULT_TIMEOUT, Deadline
 use settle_io::tools::Toolbox;
 use settle_kube::{Client, KubeconfigOptions};
 use settle_providers::{Approval, ClusterDir, Provider, ProviderContext, Reconciler, aks};
-use settle_sources::RenderContext;
+use settle_sources::{Purpose, RenderContext};
 
 use super::{
     file::{folder_of, variable},
@@ -56,27 +56,33 @@ impl<'a> ManagedCluster<'a> {
 
     /// Renders the addons for the cluster that `client` reaches, or without a client for a cluster that is yet to be made.
     pub(crate) async fn render(
-        &mut self,
+        &self,
         sources: &ClusterSources<'_>,
         client: Option<&Client>,
+        purpose: Purpose,
         reporter: &Reporter,
     ) -> Result<Bundle> {
         let context = match client {
             Some(client) if sources.has_charts() => {
-                let set = self.set();
-                let read = async {
-                    RenderContext::of(client, self.provider.kubeconfig().await?, &set, self.request.adopt)
-                        .await
-                };
-                self.deadline.bound_requests(client, read).await?
+                self.deadline.bound_requests(client, RenderContext::of(client, &self.set(), purpose)).await?
             }
             _ => RenderContext::without_cluster(self.provider.version().map(|version| version.to_string())),
         };
-        self.deadline.bound("rendering the charts", sources.render(context, &*self.provider, reporter)).await
+        let render = Box::pin(sources.render(context, &*self.provider, reporter));
+        self.deadline.bound("rendering the charts", render).await
     }
 
     pub(crate) async fn connect(&mut self) -> Result<Client> {
         self.deadline.bound("getting credentials", self.provider.connect(self.reporter)).await
+    }
+
+    /// Connects, after making sure that the cluster is the one whose status is stored.
+    pub(crate) async fn connect_to_known_cluster(&mut self) -> Result<Client> {
+        let mut reconciler = self.open_read_only().await?;
+        self.deadline
+            .bound("connecting to the cluster", reconciler.verify_identity(&mut *self.provider))
+            .await?;
+        self.connect().await
     }
 
     /// Returns the set that the addons are recorded in.
@@ -119,7 +125,7 @@ impl<'a> ManagedCluster<'a> {
         self.deadline.bound("waiting for another run", self.dir().locked(self.reporter)).await
     }
 
-    pub(super) fn engine<'c>(&self, client: &'c Client) -> Engine<'c>
+    pub(crate) fn engine<'c>(&self, client: &'c Client) -> Engine<'c>
     where
         'a: 'c,
     {

@@ -62,11 +62,6 @@ impl<'a> ClusterSources<'a> {
         let rendered =
             self.file.spec.addons.iter().filter(|spec| addons.iter().any(|addon| addon.name == spec.name));
         let namespaces = rendered.filter_map(|spec| spec.namespace.clone()).collect();
-        Ok(Bundle {
-            addons,
-            other_addons: None,
-            namespaces,
-            rendered_for: self.has_charts().then_some(context.inventory),
-        })
+        Ok(Bundle { addons, other_addons: None, namespaces, rendered_for: context.into_inventory() })
     }
 }

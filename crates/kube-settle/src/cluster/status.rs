@@ -7,6 +7,7 @@ use settle_core::{Class, Error, Result, cluster_file::ProviderSpec};
 use settle_engine::{Deadline, RunOptions, STATUS_OUTAGE_TIMEOUT};
 use settle_kube::Client;
 use settle_providers::Reconciler;
+use settle_sources::Purpose;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{managed::ManagedCluster, missed_pods::warn_of_missed_pods, sources::ClusterSources};
@@ -129,7 +130,7 @@ impl ManagedCluster<'_> {
 
     async fn connect_and_render(&mut self, sources: &ClusterSources<'_>) -> Result<(Client, RunOptions)> {
         let client = self.connect().await?;
-        let bundle = self.render(sources, Some(&client), self.reporter).await?;
+        let bundle = self.render(sources, Some(&client), Purpose::Observe, self.reporter).await?;
         Ok((client, self.run_options(bundle)?))
     }
 

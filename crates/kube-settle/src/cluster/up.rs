@@ -11,6 +11,7 @@ use settle_core::{
 use settle_engine::{ApplyOptions, Deadline, Engine, RunError, RunOptions};
 use settle_kube::Client;
 use settle_providers::Reconciler;
+use settle_sources::Purpose;
 use tokio::time::timeout_at;
 
 use super::{
@@ -87,7 +88,7 @@ impl<'a> ManagedCluster<'a> {
             && self.deadline.bound("looking at the cluster", self.provider.observe()).await?.exists;
         if !needs_the_cluster {
             let silent = Reporter::silent();
-            let bundle = self.render(&sources, None, &silent).await?;
+            let bundle = self.render(&sources, None, Purpose::Apply, &silent).await?;
             Plan::new(bundle.addons, |_| None, &[], &silent)?;
         }
         Ok(sources)
@@ -99,7 +100,7 @@ impl<'a> ManagedCluster<'a> {
         let deadline = Deadline::after(STORED_STATUS_CHECK_TIMEOUT);
         let check = async {
             let client = self.provider.connect(&silent).await?;
-            let bundle = self.render(sources, Some(&client), &silent).await?;
+            let bundle = self.render(sources, Some(&client), Purpose::Observe, &silent).await?;
             Engine::new(&client, deadline, &silent).status(self.run_options(bundle)?).await
         };
         deadline.bound("looking at the cluster", Box::pin(check)).await
@@ -141,7 +142,9 @@ impl<'a> ManagedCluster<'a> {
         let engine = self.engine(client);
         let mut other_addons = None;
         loop {
-            let bundle = self.render(sources, Some(client), self.reporter).await?;
+            let bundle = self
+                .render(sources, Some(client), Purpose::to_apply(self.request.adopt), self.reporter)
+                .await?;
             let options = self.run_options(Bundle { other_addons: other_addons.clone(), ..bundle })?;
             match engine.apply(options, &apply, &mut || self.provider.fault()).await {
                 Ok(()) => return Ok(()),
@@ -167,7 +170,7 @@ impl<'a> ManagedCluster<'a> {
         let for_all = Converge { only: Vec::new(), ..self.request.clone() };
         let read = ClusterSources::read(&for_all, self.file, &*self.provider, &silent);
         let sources = self.deadline.bound("reading the addons", read).await?;
-        let mut addons = self.render(&sources, Some(client), &silent).await?.addons;
+        let mut addons = self.render(&sources, Some(client), Purpose::Observe, &silent).await?.addons;
         addons.retain(|addon| !self.request.only.contains(&addon.name));
         Ok(addons)
     }

@@ -50,7 +50,10 @@ pub(crate) async fn run(settings: Settings, interrupt: &Interrupt, reporter: &Re
     let mut lease = Lease::acquire(&client, &lease_id, &|holder| {
         reporter.note(format!("standing by, since {holder} leads"))
     })
-    .await?;
+    .await
+    .map_err(|error| {
+        error.while_trying_to(&format!("take the lease {} in {}", lease_id.name, lease_id.namespace))
+    })?;
     reporter.note("leading");
     metrics.is_leader.set(1);
 

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use settle_core::cluster_file::Helm;
 use settle_engine::{DEFAULT_TIMEOUT, Interrupt};
 
 use super::readiness::Readiness;
@@ -40,7 +41,17 @@ pub struct Apply {
     pub kubeconfig: Option<PathBuf>,
     /// The context to use instead of the kubeconfig's current one.
     pub context: Option<String>,
+    /// A chart to install in place of manifests, as the release that `name` names.
+    pub(crate) chart: Option<ChartRequest>,
     pub(crate) interrupt: Interrupt,
+}
+
+/// A chart and its values.
+#[derive(Debug, Clone)]
+pub(crate) struct ChartRequest {
+    pub(crate) helm: Helm,
+    /// Further values, each in the syntax of Helm's `--set`.
+    pub(crate) settings: Vec<String>,
 }
 
 impl Apply {
@@ -62,6 +73,7 @@ impl Apply {
             prune: false,
             delete_data: false,
             adopt: false,
+            chart: None,
             interrupt: Interrupt::default(),
         }
     }

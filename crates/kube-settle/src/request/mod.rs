@@ -6,4 +6,4 @@ mod readiness;
 mod wait;
 
 pub use self::{apply::Apply, converge::Converge, readiness::Readiness, wait::Wait};
-pub(crate) use self::{converge::ClusterResource, wait::WaitMode};
+pub(crate) use self::{apply::ChartRequest, converge::ClusterResource, wait::WaitMode};

@@ -12,7 +12,9 @@ use super::{
 use crate::{
     GroupKind, Json, config_digest,
     desired::{self, Desired},
-    field_set, kinds, ownership, pointer, selector_keys,
+    field_set, kinds, ownership, pointer,
+    release_mark::ReleaseId,
+    selector_keys,
 };
 
 /// What to tell a user whose object belongs to someone else.
@@ -51,6 +53,7 @@ pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDec
     let owner = takeover::other_owner(live, &policy.owner_label);
     if let Some(owner) = &owner
         && !policy.adopt
+        && !takeover::is_in_same_release(live, desired.release.as_deref())
     {
         return WriteDecision::Refuse { reason: format!("belongs to {owner}"), hint: ADOPT_HINT };
     }
@@ -72,7 +75,9 @@ pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDec
     }
 
     let adoption = owner.as_ref().map(|owner| format!("adopted from {owner}"));
-    let drift = describe_drift(&body, live, has_same_manifest && changed_config.is_empty());
+    let has_same_release = ReleaseId::of(&body) == ReleaseId::of(live);
+    let drift =
+        describe_drift(&body, live, has_same_manifest && has_same_release && changed_config.is_empty());
     let has_changed_config = !changed_config.is_empty();
     let describe = |effect: &str| {
         let config =
@@ -116,6 +121,8 @@ pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDec
             None => Takeover::Whole,
         };
         takeover::inherit(&mut managed, live, takeover, &not_to_inherit);
+    } else if desired.release.is_some() {
+        takeover::inherit(&mut managed, live, Takeover::AfterHelm, &not_to_inherit);
     }
     leftovers::spell_out_default(&mut body, live, &managed);
     if !is_shared {
@@ -151,7 +158,7 @@ fn describe_drift(body: &Value, live: &Value, is_unchanged: bool) -> Option<Stri
         if ours.zip(theirs).is_some_and(|(ours, theirs)| ownership::resembles(ours, theirs)) {
             return None;
         }
-        let path = fields::path(pointer);
+        let path = pointer::path(pointer);
         match ownership::other_manager(pointer, body, live) {
             // Settle's own patches keep its records.
             Some(ownership::FIELD_MANAGER) if pointer.contains("kubesettle.dev") => None,

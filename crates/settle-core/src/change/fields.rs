@@ -43,7 +43,7 @@ impl ForeignField {
 /// Returns a note that names the first of these fields and who decides it, or an empty string if there is none.
 pub(super) fn describe(fields: &[ForeignField]) -> String {
     match fields.first() {
-        Some(ForeignField { pointer, owner }) => format!("leaves {} to {owner}", path(pointer)),
+        Some(ForeignField { pointer, owner }) => format!("leaves {} to {owner}", pointer::path(pointer)),
         None => String::new(),
     }
 }
@@ -79,6 +79,12 @@ pub(super) fn leave_to_others(
         leave(pointer, "whatever injects it");
     }
     let mut lost = ownership::lost(body, live);
+    if ownership::was_written_by_helm(live) {
+        for pointer in lists_with_repeats(body, live) {
+            leave(pointer.clone(), "Helm, which has given it an item twice");
+            lost.push(pointer);
+        }
+    }
     // Whoever adds to a role or a binding widens rights, which is drift whatever its name.
     if is_as_applied && GroupKind::of(body).group != kinds::RBAC {
         for (pointer, manager) in extended_atomic_fields(&lost, body, live) {
@@ -123,6 +129,24 @@ fn extended_atomic_fields<'a>(lost: &[String], body: &Value, live: &'a Value) ->
         is_kept.then(|| (pointer.to_owned(), manager))
     };
     lost.iter().filter_map(|pointer| pointer::with_ancestors(pointer).find_map(extension)).collect()
+}
+
+/// Returns the lists of a pod template's containers that `live` has as `body` does, but with some items repeated. An apply
+/// cannot repeat an item, and to drop one would restart the pods for nothing.
+fn lists_with_repeats(body: &Value, live: &Value) -> Vec<String> {
+    let has_repeats = |(pointer, key): &(String, &str)| {
+        let ours = body.pointer(pointer).map_or(&[][..], Json::items);
+        let theirs = live_value(pointer, body, live).map_or(&[][..], Json::items);
+        let is_last =
+            |index: &usize| theirs[index + 1..].iter().all(|later| later[key] != theirs[*index][key]);
+        let last_ones: Value = (0..theirs.len()).filter(is_last).map(|index| theirs[index].clone()).collect();
+        theirs.len() > ours.len() && ownership::resembles(&ours.into(), &last_ones)
+    };
+    let lists = [("env", "name"), ("ports", "containerPort")].into_iter().flat_map(|(list, key)| {
+        let pointers = expand(&format!("spec.template.spec.*.*.{list}"), body);
+        pointers.into_iter().map(move |pointer| (pointer, key))
+    });
+    lists.filter(has_repeats).map(|(pointer, _)| pointer).collect()
 }
 
 /// Returns pointers to the `caBundle` fields that hold a placeholder in `body` and a real certificate in `live`.
@@ -214,12 +238,4 @@ fn children(body: &Value, parent: &str, segment: &str) -> Vec<String> {
         .filter(|key| segment == "*" || key == segment)
         .map(|key| pointer::child(parent, &key))
         .collect()
-}
-
-/// Formats a JSON pointer as people write a path, such as `spec.containers[0].image`.
-pub(super) fn path(at: &str) -> String {
-    let format = |segment: String| {
-        if segment.parse::<usize>().is_ok() { format!("[{segment}]") } else { format!(".{segment}") }
-    };
-    pointer::segments(at).map(format).collect::<String>().trim_start_matches('.').into()
 }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde_json::Value;
 
-use super::fields::{self, IGNORE_ANNOTATION};
+use super::fields::IGNORE_ANNOTATION;
 use crate::{GroupKind, Json, kinds, ownership, pointer};
 
 /// Hashes of a live object, which show cheaply whether someone may have changed what it runs.
@@ -89,7 +89,7 @@ pub fn interference(body: &Value, live: &Value) -> Option<Interference> {
         if is_filled_in || (ownership::resembles(ours, theirs) && !is_by_hand) {
             continue;
         }
-        let path = fields::path(&at);
+        let path = pointer::path(&at);
         let what = match manager {
             Some(manager) => format!("{manager} changed {path} during the run"),
             None if theirs.is_null() => format!("someone else removed {path} during the run"),

@@ -21,5 +21,5 @@ pub use self::{
     policy::WritePolicy,
     recreate::{RECREATE_ANNOTATION, may_recreate},
     remnant::Remnant,
-    takeover::other_owner,
+    takeover::{is_in_same_release, other_owner},
 };

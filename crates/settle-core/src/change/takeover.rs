@@ -6,6 +6,7 @@ use super::managed_fields::ManagedFields;
 use crate::{
     GroupKind, Json, field_set, kinds,
     owner_label::{OwnerLabel, PART_OF},
+    release_mark::{ReleaseId, ReleaseMark},
 };
 
 /// The annotation that a client-side `kubectl apply` leaves on an object.
@@ -20,11 +21,18 @@ pub fn other_owner(live: &Value, owner_label: &OwnerLabel) -> Option<String> {
     } else if let Some(set) = set {
         Some(format!("another set ({PART_OF}={set})"))
     } else {
-        live.annotation("meta.helm.sh/release-name").map(|release| format!("the Helm release {release}"))
+        ReleaseId::of(live).map(|release| format!("the Helm release {}", release.name))
     }
 }
 
-/// Says how much of an existing object a first write takes over.
+/// Returns true if `live` belongs to the release that its manifest is part of, and to no set. Helm leaves such an object
+/// behind when it creates one, and it may be taken over along with the release.
+pub fn is_in_same_release(live: &Value, mark: Option<&ReleaseMark>) -> bool {
+    live.label(PART_OF).is_none()
+        && mark.is_some_and(|mark| ReleaseId::of(live).as_ref() == Some(&mark.release))
+}
+
+/// Says how much of an existing object a write takes over.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Takeover {
     /// The manifest only adds to the object.
@@ -33,6 +41,8 @@ pub(super) enum Takeover {
     Whole,
     /// The object is taken from another set or from a Helm release.
     Adoption,
+    /// The object is in the set already, and Helm may have upgraded its release or rolled it back.
+    AfterHelm,
 }
 
 /// The fields that stay with whoever created an object. They cannot be changed, or are there for a controller.
@@ -49,11 +59,12 @@ pub(super) fn inherit(
     takeover: Takeover,
     spared: &[(String, &Value)],
 ) {
-    let creator = creator(managed, live).filter(|_| takeover != Takeover::Partial);
+    let creator = creator(managed, live).filter(|_| matches!(takeover, Takeover::Whole | Takeover::Adoption));
     let is_adoption = takeover == Takeover::Adoption;
     let is_inherited = |entry: &&mut Value| {
         entry["subresource"].text().is_empty()
             && match entry["manager"].text() {
+                manager if takeover == Takeover::AfterHelm => manager == "helm",
                 "kubectl-client-side-apply" => true,
                 "before-first-apply" => live.annotation(LAST_APPLIED).is_some(),
                 "helm" => is_adoption,

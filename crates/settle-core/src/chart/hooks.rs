@@ -1,8 +1,7 @@
 //! Selects the Helm hooks that are due, and decides when one must run again.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::release::Release;
 use crate::{
     Json, Object,
     hook::{Hook, HookPhase},
@@ -17,61 +16,95 @@ const DELETE_POLICY_ANNOTATION: &str = "helm.sh/hook-delete-policy";
 /// The annotation that says which install, upgrade or deletion a hook was created for.
 const RUN_ANNOTATION: &str = "kubesettle.dev/hook-run";
 
-pub(super) fn is_hook(body: &Value) -> bool {
+/// Returns true if `body` is a hook for any event.
+pub fn is_hook(body: &Value) -> bool {
     body.annotation(HOOK_ANNOTATION).is_some()
 }
 
-/// Returns true if `word` is among the comma-separated entries of an annotation, in any case.
-fn annotation_lists(body: &Value, annotation: &str, word: &str) -> bool {
-    body.annotation(annotation)
-        .unwrap_or_default()
-        .split(',')
-        .any(|entry| entry.trim().eq_ignore_ascii_case(word))
+/// Returns the comma-separated entries of an annotation, in lower case.
+fn entries(body: &Value, annotation: &str) -> impl Iterator<Item = String> {
+    let list = body.annotation(annotation).unwrap_or_default();
+    list.split(',').map(|entry| entry.trim().to_lowercase()).filter(|entry| !entry.is_empty())
 }
 
-fn is_job_or_pod(object: &Object) -> bool {
+fn annotation_lists(body: &Value, annotation: &str, word: &str) -> bool {
+    entries(body, annotation).any(|entry| entry == word)
+}
+
+pub(super) fn is_upgrade_hook(body: &Value) -> bool {
+    events(body).any(|event| event.ends_with("-upgrade"))
+}
+
+pub(super) fn is_job_or_pod(object: &Object) -> bool {
     matches!(object.id.kind.pair(), kinds::JOB | kinds::POD)
 }
 
 /// Returns true if `body` is a hook for this event, such as `pre-install`.
-pub(super) fn is_hook_for(body: &Value, event: &str) -> bool {
-    annotation_lists(body, HOOK_ANNOTATION, event)
+fn is_hook_for(body: &Value, event: &str) -> bool {
+    events(body).any(|listed| listed == event)
 }
 
-/// Returns a copy of `object` that is marked as a hook in this phase, and annotated with the `run` that it is for.
-pub(super) fn to_hook(object: &Object, phase: HookPhase, run: &str) -> Object {
-    let body = &object.body;
-    let weight = body.annotation("helm.sh/hook-weight").and_then(|weight| weight.trim().parse().ok());
-    let mut hook = object.clone();
-    hook.body["metadata"]["annotations"][RUN_ANNOTATION] = run.into();
-    hook.hook = Some(Hook {
-        phase,
-        weight: weight.unwrap_or(0),
-        is_deleted_on_success: annotation_lists(body, DELETE_POLICY_ANNOTATION, "hook-succeeded"),
-        is_deleted_on_failure: annotation_lists(body, DELETE_POLICY_ANNOTATION, "hook-failed"),
-        is_also_ordinary: false,
-    });
-    hook
+/// Returns the events of a hook. `test-success` is an old name for `test`.
+fn events(body: &Value) -> impl Iterator<Item = String> {
+    entries(body, HOOK_ANNOTATION).map(|event| event.replace("test-success", "test"))
 }
 
-/// Separates a chart's hooks from its other objects.
-///
-/// It returns the objects to apply, and the delete hooks to store for later. If a release is `due`, the
-/// objects include its install or upgrade hooks, with the post hooks in the phase `post`.
-pub fn arrange(objects: Vec<Object>, due: Option<&Release>, post: HookPhase) -> (Vec<Object>, Vec<Value>) {
+fn weight(body: &Value) -> i64 {
+    body.annotation("helm.sh/hook-weight").and_then(|weight| weight.trim().parse().ok()).unwrap_or(0)
+}
+
+/// Returns a hook's entry in a release record. `text` is its YAML.
+pub(super) fn describe_for_helm(hook: &Object, text: &str) -> Value {
+    let body = &hook.body;
+    json!({
+        "name": hook.id.name,
+        "kind": hook.id.kind.kind,
+        "path": hook.location.file,
+        "manifest": text,
+        "events": Vec::from_iter(events(body)),
+        "weight": weight(body),
+        "delete_policies": Vec::from_iter(entries(body, DELETE_POLICY_ANNOTATION)),
+        "output_log_policies": Vec::from_iter(entries(body, "helm.sh/hook-output-log-policy")),
+        "last_run": {"phase": ""},
+    })
+}
+
+/// Returns those of `objects` that are hooks for this event, each marked with its phase and with the `run` that it is for.
+pub fn hooks_for(objects: &[Object], event: &str, phase: HookPhase, run: &str) -> Vec<Object> {
+    let to_hook = |object: &Object| {
+        let body = &object.body;
+        let mut hook = object.clone();
+        hook.body["metadata"]["annotations"][RUN_ANNOTATION] = run.into();
+        hook.hook = Some(Hook {
+            event: event.into(),
+            phase,
+            weight: weight(body),
+            is_deleted_on_success: annotation_lists(body, DELETE_POLICY_ANNOTATION, "hook-succeeded"),
+            is_deleted_on_failure: annotation_lists(body, DELETE_POLICY_ANNOTATION, "hook-failed"),
+            is_also_ordinary: false,
+        });
+        hook
+    };
+    objects.iter().filter(|object| is_hook_for(&object.body, event)).map(to_hook).collect()
+}
+
+/// Says which of a chart's hooks are to run.
+pub struct DueHooks {
+    pub is_upgrade: bool,
+    /// Tells this install or upgrade from any other. A hook that has already succeeded for it does not run again.
+    pub run: String,
+}
+
+/// Returns the objects to apply. Of the chart's hooks, these are the ones that are `due`, with the post hooks in the phase
+/// `post`.
+pub fn arrange(objects: Vec<Object>, due: Option<&DueHooks>, post: HookPhase) -> Vec<Object> {
     let (hooks, mut objects): (Vec<Object>, Vec<Object>) =
         objects.into_iter().partition(|object| is_hook(&object.body));
-    let delete_hooks = hooks
-        .iter()
-        .filter(|hook| is_hook_for(&hook.body, "pre-delete") || is_hook_for(&hook.body, "post-delete"))
-        .map(|hook| hook.body.clone())
-        .collect();
-    let Some(Release { digest, is_upgrade }) = due else { return (objects, delete_hooks) };
+    let Some(DueHooks { is_upgrade, run }) = due else { return objects };
 
     let verb = if *is_upgrade { "upgrade" } else { "install" };
     for (prefix, phase) in [("pre", HookPhase::Pre), ("post", post)] {
-        for hook in hooks.iter().filter(|hook| is_hook_for(&hook.body, &format!("{prefix}-{verb}"))) {
-            let mut hook = to_hook(hook, phase, &format!("{verb}-{digest}"));
+        for mut hook in hooks_for(&hooks, &format!("{prefix}-{verb}"), phase, &format!("{verb}-{run}")) {
             match objects.iter_mut().find(|object| object.id == hook.id) {
                 None => objects.push(hook),
                 // It is both a pre and a post hook. Its second run needs another name, of at most 63 characters.
@@ -93,13 +126,20 @@ pub fn arrange(objects: Vec<Object>, due: Option<&Release>, post: HookPhase) -> 
             }
         }
     }
-    (objects, delete_hooks)
+    objects
+}
+
+/// Returns true if the hook `live` was created for the same run that `body` is for.
+pub fn is_same_run(body: &Value, live: &Value) -> bool {
+    live.annotation(RUN_ANNOTATION) == body.annotation(RUN_ANNOTATION)
 }
 
 /// Returns true if the hook `live` must be deleted and created again, because it has failed or is left from
 /// an earlier release.
 pub fn must_run_again(body: &Value, live: &Value) -> bool {
-    let Some(run) = body.annotation(RUN_ANNOTATION) else { return false };
+    if body.annotation(RUN_ANNOTATION).is_none() {
+        return false;
+    }
     let can_run = matches!(live["kind"].text(), "Job" | "Pod");
     let is_replaced = can_run
         || body.annotation(DELETE_POLICY_ANNOTATION).is_none()
@@ -109,6 +149,6 @@ pub fn must_run_again(body: &Value, live: &Value) -> bool {
         live["kind"].text(),
         "CustomResourceDefinition" | "Namespace" | "PersistentVolumeClaim" | "PersistentVolume"
     );
-    (is_replaced && !holds_data && live.annotation(RUN_ANNOTATION) != Some(run))
+    (is_replaced && !holds_data && !is_same_run(body, live))
         || (can_run && verdict::evaluate(live, &Context::default(), &Rules::default()).state == State::Failed)
 }

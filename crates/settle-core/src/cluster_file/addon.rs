@@ -11,6 +11,7 @@ use crate::{
     Json, Object,
     change::{self, IGNORE_ANNOTATION},
     credentials,
+    release_mark::ReleaseId,
 };
 
 /// Something to install on the cluster. Give it exactly one of `manifests`, `helm`, `kustomize` and `credentials`.
@@ -55,6 +56,16 @@ pub struct AddonSpec {
     pub enabled: bool,
 }
 
+impl AddonSpec {
+    /// Returns the release that the addon is installed as, if it is a chart.
+    pub fn release(&self) -> Option<ReleaseId> {
+        Some(ReleaseId {
+            namespace: self.namespace.as_deref().unwrap_or("default").into(),
+            name: self.helm.as_ref()?.release.as_ref().unwrap_or(&self.name).clone(),
+        })
+    }
+}
+
 fn enabled_by_default() -> bool {
     true
 }
@@ -77,7 +88,7 @@ impl From<String> for Manifest {
 }
 
 /// A Helm chart and its values.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Helm {
     /// The chart: a folder, an archive, an `oci://` reference, a URL, or the name of a chart in `repo`.
@@ -100,6 +111,9 @@ pub struct Helm {
     /// is ready.
     #[serde(default)]
     pub early_post_hooks: bool,
+    /// Whether to leave out the CRDs in the `crds` folders of the chart and its subcharts.
+    #[serde(default)]
+    pub skip_crds: bool,
 }
 
 /// Selects the objects that match every field that is given. It may also be written as `KIND` or `KIND/NAME`.

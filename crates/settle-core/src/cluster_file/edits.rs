@@ -15,12 +15,27 @@ impl ClusterFile {
     /// Edits the objects of the addon at `index`, and checks that those which are left are fit to apply. An
     /// exclusion or a patch that selects nothing is an error, since it is most likely misspelt.
     pub fn edit(&self, index: usize, objects: &mut Vec<Object>, reporter: &Reporter) -> Result<()> {
+        self.edit_objects(index, objects, true, reporter)
+    }
+
+    /// Edits some of an addon's objects, of which an exclusion or a patch may well select none.
+    pub fn edit_some(&self, index: usize, objects: &mut Vec<Object>) -> Result<()> {
+        self.edit_objects(index, objects, false, &Reporter::silent())
+    }
+
+    fn edit_objects(
+        &self,
+        index: usize,
+        objects: &mut Vec<Object>,
+        must_select: bool,
+        reporter: &Reporter,
+    ) -> Result<()> {
         let addon = &self.spec.addons[index];
         let namespace = addon.namespace.as_deref().unwrap_or("default");
         let locate =
             |field: &str, position: usize| self.locate(&format!("/spec/addons/{index}/{field}/{position}"));
         let require_match = |selector: &Selector, objects: &[Object]| {
-            if objects.iter().any(|object| selector.selects(object, namespace)) {
+            if !must_select || objects.iter().any(|object| selector.selects(object, namespace)) {
                 return Ok(());
             }
             let names = objects.iter().map(|object| object.id.name.as_str());

@@ -9,6 +9,7 @@ use super::types::{Action, Event, PlanEdge, PlanStep, StepState, Summary};
 use crate::{
     Cause, Error, ObjectId,
     phase::{ClusterStatus, Phase},
+    release_mark::ReleaseId,
     verdict::State,
 };
 
@@ -103,6 +104,14 @@ impl Reporter {
         self.emit(Event::Api { available, reason: reason.into() });
     }
 
+    pub fn notes(&self, release: &ReleaseId, text: String) {
+        self.emit(Event::Notes { release: release.name.clone(), namespace: release.namespace.clone(), text });
+    }
+
+    pub fn log(&self, pod: &ObjectId, container: &str, text: String) {
+        self.emit(Event::Log { object: pod.clone(), container: container.into(), text });
+    }
+
     /// Reports a planned change to the cluster itself, which the summary counts as an update.
     pub fn operation(&self, change: String) {
         self.tally(Action::Updated);
@@ -119,6 +128,11 @@ impl Reporter {
 
     pub fn journal(&self, step: &str, standing: String) {
         self.emit(Event::Journal { step: step.into(), standing });
+    }
+
+    /// Sends on a note or a warning that another reporter has held back.
+    pub fn forward(&self, event: Event) {
+        self.emit(event);
     }
 
     /// Tells the user, once, that nodes are simulated. From then on, the summary and the verdicts that rest on nodes

@@ -87,6 +87,18 @@ pub enum Event {
     /// The API server went away or came back.
     #[non_exhaustive]
     Api { available: bool, reason: String },
+    /// A chart has been installed or upgraded, and has these notes for its user.
+    #[non_exhaustive]
+    Notes { release: String, namespace: String, text: String },
+    /// `settle test` has read the log of a container. The library does not report this.
+    #[doc(hidden)]
+    #[non_exhaustive]
+    Log {
+        #[serde(flatten)]
+        object: ObjectId,
+        container: String,
+        text: String,
+    },
     /// `settle plan` has found a change to make to the cluster itself. The library does not report this.
     #[doc(hidden)]
     #[non_exhaustive]

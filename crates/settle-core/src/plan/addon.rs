@@ -16,6 +16,6 @@ pub struct Addon {
     pub objects: Vec<Object>,
     /// The names of its files that have no objects in them.
     pub empty_files: Vec<String>,
-    /// The release to record in the inventory once the run succeeds, if the addon is a chart.
+    /// This is set if the addon is a chart that has been rendered for a cluster.
     pub release: Option<Release>,
 }

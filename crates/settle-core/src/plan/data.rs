@@ -10,7 +10,7 @@ use super::{
     index::ObjectIndex,
     permissions::{self, Permissions, Target},
 };
-use crate::{Json, Object, ObjectId, kinds};
+use crate::{Json, Object, ObjectId, chart::Release, kinds};
 
 /// The objects to apply, and what each must wait for.
 #[derive(Debug)]
@@ -22,11 +22,22 @@ pub struct Plan {
     /// Every step, sorted so that each comes after all that it waits for.
     pub order: Vec<StepId>,
     pub exemptions: Exemptions,
+    /// The release of each addon that is a chart, by the addon's name.
+    pub releases: BTreeMap<String, Release>,
     /// What the input's RBAC lets each workload do.
     pub(super) permissions: BTreeMap<StepId, Permissions>,
 }
 
 impl Plan {
+    /// Returns the names of the addons. A chart counts even if it has nothing but hooks, of which none is due.
+    pub fn addons(&self) -> BTreeSet<&str> {
+        self.objects
+            .iter()
+            .map(|object| &*object.addon)
+            .chain(self.releases.keys().map(String::as_str))
+            .collect()
+    }
+
     /// Returns the part of the input that serves a webhook configuration, which may itself be in the cluster
     /// and not in the input.
     pub fn backend_of(&self, configuration: &Value) -> Backend {

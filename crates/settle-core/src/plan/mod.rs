@@ -53,7 +53,9 @@ impl Plan {
         hooks::add_edges(&input, &exemptions, &mut draft);
 
         let Draft { milestones, edges, .. } = draft;
-        let mut plan = Self { objects, milestones, edges, order: Vec::new(), exemptions, permissions };
+        let releases = addons.into_iter().filter_map(|addon| Some((addon.name, addon.release?))).collect();
+        let mut plan =
+            Self { objects, milestones, edges, order: Vec::new(), exemptions, releases, permissions };
         let dropped = graph::sort(&mut plan)?;
         webhooks::exempt_dropped(&mut plan, &dropped, reporter);
         Ok(plan)

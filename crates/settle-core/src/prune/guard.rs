@@ -57,7 +57,11 @@ pub struct Ruling {
 pub fn objection(live: &Value, options: &PruneOptions) -> Option<PruneDecision> {
     let keep =
         |reason: String, inventory_action| Some(PruneDecision::Keep(Keep { reason, inventory_action }));
-    if !options.owner_label.is_on(live) || ownership::our_fields(live).is_none() {
+    if let Some(release) = options.given_up.get(&ObjectId::of(live)) {
+        return keep(format!("someone else has upgraded its {release}"), InventoryAction::Remove);
+    }
+    let is_in_set = options.owner_label.is_on(live) && ownership::our_fields(live).is_some();
+    if !is_in_set && !options.is_in_own_release(live) {
         return keep("it is not in this set any more".into(), InventoryAction::Remove);
     }
     if let Some(marker) = keep::marker(live) {
@@ -66,7 +70,7 @@ pub fn objection(live: &Value, options: &PruneOptions) -> Option<PruneDecision> 
     if sharing::is_shared(live) {
         return Some(PruneDecision::Release);
     }
-    if let Some(tool) = markers::later_tool(live) {
+    if let Some(tool) = markers::later_tool(live, options) {
         return keep(format!("{tool} has taken it over"), InventoryAction::Remove);
     }
     let data = markers::data_in(live).filter(|_| !options.delete_data)?;

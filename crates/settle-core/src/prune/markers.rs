@@ -2,13 +2,8 @@
 
 use serde_json::Value;
 
-use crate::{
-    GroupKind, Json, change,
-    desired::DIGEST_ANNOTATION,
-    kinds,
-    owner_label::{OwnerLabel, PART_OF},
-    ownership,
-};
+use super::options::PruneOptions;
+use crate::{GroupKind, Json, change, desired::DIGEST_ANNOTATION, kinds, owner_label::PART_OF, ownership};
 
 /// The annotation that, set to `"true"`, lets one object be pruned although data goes with it.
 /// `--delete-data` does the same for all.
@@ -36,12 +31,16 @@ pub(super) fn data_in(live: &Value) -> Option<&'static str> {
     }
 }
 
-/// Names the tool that has deployed this object since Settle last did, if any has.
-pub(super) fn later_tool(live: &Value) -> Option<&'static str> {
+/// Names the tool that has deployed this object since Settle last did, if any has. Helm does not count for an
+/// object of the set's own releases.
+pub(super) fn later_tool(live: &Value, options: &PruneOptions) -> Option<&'static str> {
     let entries = live["metadata"]["managedFields"].items();
     let our_time =
         entries.iter().find(|entry| ownership::is_ours(entry)).and_then(|entry| entry["time"].time());
-    let mut later = entries.iter().filter(|entry| entry["time"].time() >= our_time);
+    let is_in_own_release = options.is_in_own_release(live);
+    let mut later = (entries.iter()).filter(|entry| {
+        entry["time"].time() >= our_time && !(is_in_own_release && ownership::is_helms(entry))
+    });
     later.find_map(|entry| {
         let manager = entry["manager"].text();
         let (_, tool) = DEPLOYMENT_TOOLS.iter().find(|(prefix, _)| manager.starts_with(prefix))?;
@@ -49,8 +48,9 @@ pub(super) fn later_tool(live: &Value) -> Option<&'static str> {
     })
 }
 
-/// Names the set, release or tool that this object belongs to, unless that is the set which `owner_label` stands for.
-pub(super) fn other_owner(live: &Value, owner_label: &OwnerLabel) -> Option<String> {
+/// Names the set, release or tool that this object belongs to, unless that is the run's own set.
+pub(super) fn other_owner(live: &Value, options: &PruneOptions) -> Option<String> {
+    let owner_label = &options.owner_label;
     let is_other_inventory =
         live.label("applyset.kubernetes.io/id").is_some_and(|id| id != owner_label.value);
     let was_applied_by_settle =
@@ -60,6 +60,7 @@ pub(super) fn other_owner(live: &Value, owner_label: &OwnerLabel) -> Option<Stri
     } else if was_applied_by_settle && live.label(PART_OF).is_none() && !owner_label.is_on(live) {
         Some("no set".into())
     } else {
-        change::other_owner(live, owner_label).or_else(|| later_tool(live).map(Into::into))
+        let owner = change::other_owner(live, owner_label).filter(|_| !options.is_in_own_release(live));
+        owner.or_else(|| later_tool(live, options).map(Into::into))
     }
 }

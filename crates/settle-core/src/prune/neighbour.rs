@@ -109,7 +109,7 @@ fn protection(live: &Value, id: &ObjectId, options: &PruneOptions) -> Option<Str
         return None;
     }
     let marker = keep::marker(live).map(|marker| format!("is marked {marker}"));
-    marker.or_else(|| Some(format!("belongs to {}", markers::other_owner(live, &options.owner_label)?)))
+    marker.or_else(|| Some(format!("belongs to {}", markers::other_owner(live, options)?)))
 }
 
 fn needs(live: &Value, kind: &GroupKind) -> Vec<Reference> {

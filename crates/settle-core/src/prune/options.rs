@@ -2,11 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde_json::Value;
+
 use super::{
     references::{self, Reference},
     rights::User,
 };
-use crate::{GroupKind, Object, ObjectId, kinds, owner_label::OwnerLabel};
+use crate::{
+    GroupKind, Json, Object, ObjectId, kinds,
+    owner_label::{OwnerLabel, PART_OF},
+    release_mark::ReleaseId,
+};
 
 /// What the guard needs to know about the run.
 #[derive(Clone)]
@@ -19,6 +25,19 @@ pub struct PruneOptions {
     pub user: Option<User>,
     /// Objects without the set's label that are the run's own nonetheless, such as those of delete hooks.
     pub temporary: HashSet<ObjectId>,
+    /// The Helm releases that the set has written last. What Helm has installed for them is the set's, even without its
+    /// label.
+    pub releases: HashSet<ReleaseId>,
+    /// The members of releases that someone else has upgraded since, each with that release.
+    pub given_up: HashMap<ObjectId, ReleaseId>,
+}
+
+impl PruneOptions {
+    /// Returns true if `live` belongs to one of the set's releases, and to no other set.
+    pub(super) fn is_in_own_release(&self, live: &Value) -> bool {
+        (self.owner_label.is_on(live) || live.label(PART_OF).is_none())
+            && ReleaseId::of(live).is_some_and(|release| self.releases.contains(&release))
+    }
 }
 
 /// The objects that are meant to stay in the cluster, and what their manifests refer to.

@@ -179,7 +179,15 @@ fn options(world: &[Thing], delete_data: bool) -> PruneOptions {
         }
     }
     let owner_label = OwnerLabel { key: PART_OF, value: "ours".into() };
-    PruneOptions { owner_label, delete_data, wanted, user: None, temporary: HashSet::new() }
+    PruneOptions {
+        owner_label,
+        delete_data,
+        wanted,
+        user: None,
+        temporary: HashSet::new(),
+        releases: HashSet::new(),
+        given_up: Default::default(),
+    }
 }
 
 /// Adds to `gone` whatever Kubernetes would delete along with it, if the owners for which `is_counted` holds were all.

@@ -184,18 +184,37 @@ impl Applier {
     }
 
     /// Stops evaluating the hooks whose delete policy now applies, and returns them so that they can be deleted.
+    ///
+    /// As with Helm, a hook that has succeeded goes even if the run has failed, since it would be in the way of Helm's next
+    /// upgrade. It stays while another hook of its chart is still running, which may need it.
     pub(crate) fn retire_hooks(&mut self, has_succeeded: bool, now: Instant) -> Vec<ObjectId> {
-        let mut retired = Vec::new();
-        for step in 0..self.objects.len() {
-            let Some(hook) = &self.objects.plan.objects[step].hook else { continue };
-            let has_failed =
-                self.objects[step].verdict.as_ref().is_some_and(|verdict| verdict.state == State::Failed);
-            if (has_succeeded && hook.is_deleted_on_success) || (has_failed && hook.is_deleted_on_failure) {
-                self.handle(step, ObjectEvent::Retired, now);
-                retired.push(self.objects[step].id.clone());
-            }
+        let manifests = &self.objects.plan.objects;
+        let hooks =
+            || manifests.iter().enumerate().filter_map(|(step, object)| Some((step, object.hook.as_ref()?)));
+        let has_failed = |step: StepId| {
+            self.objects[step].verdict.as_ref().is_some_and(|verdict| verdict.state == State::Failed)
+        };
+        let is_running = |step: StepId| {
+            self.unfinished.contains(&step)
+                && !has_failed(step)
+                && self.objects[step].state.last_applied().is_some()
+        };
+        let is_spent = |step: StepId| {
+            let is_needed = hooks()
+                .any(|(other, _)| manifests[other].addon == manifests[step].addon && is_running(other));
+            has_succeeded || (self.objects[step].has_passing_verdict() && !is_needed)
+        };
+        let steps: Vec<StepId> = hooks()
+            .filter(|(step, hook)| {
+                (hook.is_deleted_on_success && is_spent(*step))
+                    || (hook.is_deleted_on_failure && has_failed(*step))
+            })
+            .map(|(step, _)| step)
+            .collect();
+        for &step in &steps {
+            self.handle(step, ObjectEvent::Retired, now);
         }
-        retired
+        steps.into_iter().map(|step| self.objects[step].id.clone()).collect()
     }
 
     /// Visits objects until the work queue is empty, and records what each visit has read.

@@ -21,6 +21,7 @@ pub(crate) use self::{
     applier::Applier,
     errands::Errand,
     objects::ApplierOptions,
+    progress::AddonProgress,
     watch_queries::WatchQueries,
     writes::{WriteRequest, WriteResult},
 };

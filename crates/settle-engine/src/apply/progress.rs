@@ -24,7 +24,26 @@ pub(crate) struct Progress<'a> {
     pub(super) failed: &'a BTreeSet<StepId>,
 }
 
+/// How far the objects of one addon have come.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum AddonProgress {
+    NotStarted,
+    Unfinished,
+    Done,
+}
+
 impl<'a> Progress<'a> {
+    pub(crate) fn of_addon(self, addon: &str) -> AddonProgress {
+        let steps = || (0..self.objects.len()).filter(|step| *self.manifests()[*step].addon == *addon);
+        if steps().all(|step| !self.unfinished.contains(&step) && !self.failed.contains(&step)) {
+            AddonProgress::Done
+        } else if steps().all(|step| matches!(self.objects[step].state, ObjectState::Blocked)) {
+            AddonProgress::NotStarted
+        } else {
+            AddonProgress::Unfinished
+        }
+    }
+
     /// Returns the objects of the input.
     pub(crate) fn manifests(self) -> &'a [Object] {
         &self.objects.plan.objects

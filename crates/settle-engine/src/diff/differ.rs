@@ -28,6 +28,8 @@ use crate::{
     pacing::MAX_IN_FLIGHT,
     preflight::{self, EmptyFiles},
     prepare::{load_digest_key, read_inventory},
+    prune::{self, ChartHooks},
+    releases::LeavingRelease,
 };
 
 /// The choices of an apply that change what it would do.
@@ -45,7 +47,6 @@ pub(crate) async fn diff(context: RunContext<'_>, bundle: Bundle, options: &Diff
     let set = options.set.as_ref();
     let (discovery, mut inventory) =
         futures::try_join!(Discovery::fetch(client), read_inventory(client, set))?;
-    inventory.rescope(|kind| discovery.is_namespaced(kind));
     let default_namespace = bundle.default_namespace().to_owned();
     let empty_files = EmptyFiles::of(&bundle.addons);
     let plan = Plan::new(
@@ -55,11 +56,15 @@ pub(crate) async fn diff(context: RunContext<'_>, bundle: Bundle, options: &Diff
         context.reporter,
     )?;
     preflight::check_kinds(&plan, &discovery)?;
+    preflight::check_releases(&plan, options.adopt)?;
+    inventory.follow_releases(&plan);
+    inventory.rescope(|kind| discovery.is_namespaced(kind));
+    let leaving = LeavingRelease::read_all(client, set, inventory.dropped_releases(&plan, &[])).await?;
 
     let to_prune = inventory.dropped(&plan, &[], options.delete_data);
     empty_files.check(&inventory, &to_prune)?;
     let prune_options =
-        preflight::prune_options(set, &inventory, &plan.objects, &to_prune, options.delete_data);
+        preflight::prune_options(set, &inventory, &plan.objects, &to_prune, &leaving, options.delete_data);
     let dry_run = DryRun {
         client,
         plan: &plan,
@@ -85,7 +90,13 @@ pub(crate) async fn diff(context: RunContext<'_>, bundle: Bundle, options: &Diff
 
     let mut objects = writes(context, &dry_run, predictions, &inventory, &handovers).await?;
     let candidates = decider.decide(&to_prune).await?;
+    inventory.record_intent(&plan, &[]);
+    for chart in ChartHooks::of_removed_charts(&candidates, &leaving, &inventory, &to_prune)? {
+        objects.extend(chart.outstanding()?.iter().map(ObjectDiff::of_delete_hook));
+    }
     objects.extend(candidates.into_iter().map(|candidate| of_leaving(candidate, &plan, &handovers)));
+    objects.extend(plan.releases.values().filter_map(ObjectDiff::of_record));
+    prune::warn_of_foreign_releases(&leaving, context.reporter);
     Ok(Diff { plan, objects })
 }
 

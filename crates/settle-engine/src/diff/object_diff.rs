@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 use settle_core::{
-    ObjectId, change,
+    Object, ObjectId, change,
+    chart::{RecordUpdate, Release},
     event::Action,
     plan::{Plan, StepId},
 };
@@ -20,7 +21,7 @@ pub struct Diff {
 /// What would happen to one object.
 pub struct ObjectDiff {
     pub id: ObjectId,
-    /// This is `None` for a member that has left the input.
+    /// This is `None` for what is not in the input: a member that has left it, a delete hook, or a release's record.
     pub step: Option<StepId>,
     pub kind: DiffKind,
     pub reason: String,
@@ -85,6 +86,9 @@ impl ObjectDiff {
         };
         let mut diff =
             Self { id: object.id.clone(), step: Some(step), kind, reason: outcome.reason.clone(), text };
+        if let Some(hook) = object.hook.as_ref().filter(|_| kind != DiffKind::Unchanged) {
+            diff.reason = format!("a {} hook", hook.event);
+        }
         if kind == DiffKind::Update && diff.text.is_empty() {
             if let Some(cause) = &outcome.restart_cause {
                 diff.kind = DiffKind::Restart;
@@ -94,6 +98,23 @@ impl ObjectDiff {
             }
         }
         diff
+    }
+
+    /// Describes a hook that the removal of its chart would run.
+    pub(super) fn of_delete_hook(object: &Object) -> Self {
+        let reason = object.hook.iter().map(|hook| format!("a {} hook", hook.event)).collect();
+        let text = text::unified(None, &object.body);
+        Self { id: object.id.clone(), step: None, kind: DiffKind::Create, reason, text }
+    }
+
+    /// Describes the write of Helm's record of a release, if there would be one.
+    pub(super) fn of_record(release: &Release) -> Option<Self> {
+        let (RecordUpdate::Deploy(record) | RecordUpdate::Adopt(record)) = &release.update else {
+            return None;
+        };
+        let kind = if record.is_stored() { DiffKind::Update } else { DiffKind::Create };
+        let reason = format!("Helm's record of revision {} of {}", record.revision(), release.id.name);
+        Some(Self { id: record.secret_id(), step: None, kind, reason, text: String::new() })
     }
 }
 

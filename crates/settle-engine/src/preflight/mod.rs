@@ -11,7 +11,7 @@ pub(crate) use self::{
     changes::{check_changes, pending_changes},
     kinds::check_kinds,
     namespaces::{check_namespaces, create_namespaces, missing_namespaces},
-    ownership::check_ownership,
+    ownership::{check_ownership, check_releases},
     scope::{EmptyFiles, confirm_removed_addons, prune_options},
     simulated_nodes::check_simulated_nodes,
 };

@@ -30,7 +30,7 @@ pub(crate) async fn missing_namespaces(
 ) -> Result<BTreeSet<String>> {
     let RunContext { client, deadline, reporter } = context;
     let used = plan.objects.iter().map(|object| object.id.namespace.as_str()).filter(|name| !name.is_empty());
-    let names: BTreeSet<&str> = used.chain(set.map(|set| set.parent.namespace.as_str())).collect();
+    let names: BTreeSet<&str> = used.chain(for_records(plan, set)).collect();
     let found = context.bound_requests(try_join_all(names.iter().map(|name| look_up(client, name)))).await?;
 
     let mut missing = BTreeSet::new();
@@ -48,7 +48,7 @@ pub(crate) async fn missing_namespaces(
 }
 
 /// Returns the namespaces that must be created before the plan starts: those in `implied`, which addons ask for, and the
-/// one that will hold the inventory. It returns an error if another namespace is missing and nothing could create it.
+/// ones that will hold records. It returns an error if another namespace is missing and nothing could create it.
 pub(crate) fn check_namespaces(
     missing: &BTreeSet<String>,
     plan: &Plan,
@@ -56,8 +56,8 @@ pub(crate) fn check_namespaces(
     implied: &[String],
 ) -> Result<Vec<String>> {
     let defined = defined_namespaces(plan);
-    let of_inventory = set.map(|set| set.parent.namespace.as_str());
-    let is_needed_now = |name: &&str| !defined.contains(name) || Some(*name) == of_inventory;
+    let for_records = for_records(plan, set);
+    let is_needed_now = |name: &&str| !defined.contains(name) || for_records.contains(name);
     let missing = missing.iter().map(String::as_str).filter(is_needed_now);
     let (to_create, absent): (Vec<&str>, Vec<&str>) =
         missing.partition(|name| defined.contains(name) || implied.iter().any(|other| other == name));
@@ -69,7 +69,7 @@ pub(crate) fn check_namespaces(
         is_active && !absent.contains(&object.id.namespace.as_str())
     };
     let may_appear = plan.objects.iter().any(could_create_one);
-    match absent.iter().find(|name| !may_appear || Some(**name) == of_inventory) {
+    match absent.iter().find(|name| !may_appear || for_records.contains(**name)) {
         Some(name) => Err(missing_namespace(name, plan)),
         None => Ok(to_create.into_iter().map(str::to_owned).collect()),
     }
@@ -98,6 +98,15 @@ pub(crate) async fn create_namespaces(
         }
     }
     Ok(created_early)
+}
+
+/// Returns the namespaces of the inventory and of Helm's records, which are written before any object is.
+fn for_records<'a>(plan: &'a Plan, set: Option<&'a Set>) -> BTreeSet<&'a str> {
+    let releases = plan.releases.values().filter(|release| release.has_record());
+    releases
+        .map(|release| release.id.namespace.as_str())
+        .chain(set.map(|set| set.parent.namespace.as_str()))
+        .collect()
 }
 
 fn defined_namespaces(plan: &Plan) -> BTreeSet<&str> {

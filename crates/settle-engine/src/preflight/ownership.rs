@@ -29,6 +29,7 @@ pub(crate) async fn check_ownership(
     inventory: &Inventory,
     adopt: bool,
 ) -> Result<bool> {
+    check_releases(plan, adopt)?;
     let mut groups: HashMap<ListQuery, Vec<&Object>> = HashMap::new();
     for object in plan.objects.iter().filter(|object| !inventory.members.contains_key(&object.id)) {
         if let Lookup::Served(resource) = discovery.find(&object.id.kind, Some(object.version())) {
@@ -39,7 +40,8 @@ pub(crate) async fn check_ownership(
         groups.into_iter().map(|(query, objects)| existing(client, query, objects, owner_label)).collect();
     let found: Vec<(&Object, Value)> = stream::iter(lookups).buffer_unordered(MAX_IN_FLIGHT).concat().await;
     let problem = |(object, live): &(&Object, Value)| {
-        let owner = change::other_owner(live, owner_label).filter(|_| !adopt)?;
+        let owner = change::other_owner(live, owner_label)
+            .filter(|_| !adopt && !change::is_in_same_release(live, object.release.as_deref()))?;
         Some(Problem::new(object.id.clone(), Some(object.location.clone()), format!("belongs to {owner}")))
     };
     let mut problems: Vec<Problem> = found.iter().filter_map(problem).collect();
@@ -48,6 +50,17 @@ pub(crate) async fn check_ownership(
         .hint(ADOPT_HINT)
         .unless_empty(problems)?;
     Ok(!found.is_empty())
+}
+
+/// Returns an error if Helm or another set has installed one of the plan's releases, unless the run may `adopt` it.
+pub(crate) fn check_releases(plan: &Plan, adopt: bool) -> Result<()> {
+    match plan.releases.values().find(|release| release.is_foreign && !adopt) {
+        Some(release) => {
+            Err(Error::input(format!("will not take the Helm {} from Helm or another set", release.id))
+                .hint("to take it over, pass --adopt"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Returns those of `objects` that exist outside this set, each as it is. All are of the kind and namespace of `query`.

@@ -1,12 +1,13 @@
 //! Works out which members a run is to prune and which it must spare, and refuses a prune that looks like an accident.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     path::Path,
 };
 
 use settle_core::{
     Error, Object, ObjectId, Result,
+    chart::ReleaseId,
     desired::OwnerLabel,
     inventory::{Inventory, Set},
     plan::{Addon, Plan},
@@ -14,7 +15,7 @@ use settle_core::{
     text::count,
 };
 
-use crate::options::Confirmation;
+use crate::{options::Confirmation, releases::LeavingRelease};
 
 /// For each addon, the names of its files that have no objects.
 pub(crate) struct EmptyFiles(BTreeMap<String, Vec<String>>);
@@ -72,6 +73,7 @@ pub(crate) fn prune_options<'a>(
     inventory: &Inventory,
     manifests: impl IntoIterator<Item = &'a Object>,
     going: &[ObjectId],
+    leaving: &[LeavingRelease],
     delete_data: bool,
 ) -> PruneOptions {
     let going: HashSet<&ObjectId> = going.iter().collect();
@@ -83,7 +85,23 @@ pub(crate) fn prune_options<'a>(
         wanted.add_id(id);
     }
     let owner_label = set.map_or_else(OwnerLabel::unnamed, Set::owner_label);
-    PruneOptions { owner_label, delete_data, wanted, user: None, temporary: HashSet::new() }
+    let mut releases: HashSet<ReleaseId> = inventory.releases.keys().cloned().collect();
+    let mut given_up = HashMap::new();
+    for release in leaving.iter().filter(|release| release.foreign_revision.is_some()) {
+        releases.remove(&release.id);
+        let members =
+            inventory.members.iter().filter(|(_, member)| release.addon(inventory) == Some(&member.addon));
+        given_up.extend(members.map(|(id, _)| (id.clone(), release.id.clone())));
+    }
+    PruneOptions {
+        owner_label,
+        delete_data,
+        wanted,
+        user: None,
+        temporary: HashSet::new(),
+        releases,
+        given_up,
+    }
 }
 
 /// Asks the user before whole addons are removed, unless they have `confirmed` those already. Returns those addons.
@@ -98,7 +116,8 @@ pub(crate) async fn confirm_removed_addons(
     // The removal of a member that an earlier run has kept was confirmed then.
     let newly_dropped = members.filter(|member| !member.addon.is_empty() && !member.spared && !member.needed);
     let mut removed: BTreeSet<String> = newly_dropped.map(|member| member.addon.clone()).collect();
-    removed.retain(|addon| !plan.objects.iter().any(|object| *object.addon == **addon));
+    let staying = plan.addons();
+    removed.retain(|addon| !staying.contains(addon.as_str()));
     if !removed.is_subset(confirmed) {
         let noun = if removed.len() == 1 { "addon" } else { "addons" };
         let names: Vec<&str> = removed.iter().map(String::as_str).collect();

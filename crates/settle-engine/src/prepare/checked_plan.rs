@@ -27,6 +27,7 @@ use crate::{
     guard::RunGuard,
     options::{ApplyOptions, RunContext, RunError, RunMode, RunOptions},
     preflight::{self, EmptyFiles},
+    releases::{LeavingRelease, Recorder},
     run::{Run, RunSetup},
     view::ClusterView,
     wait::StabilityWindow,
@@ -40,6 +41,9 @@ pub(crate) struct Prepared<'a> {
     pub(crate) inventory: Option<StoredInventory>,
     /// The members of the set that have left the input and are to be pruned.
     pub(crate) to_prune: Vec<ObjectId>,
+    /// The releases that have left the input.
+    pub(crate) leaving: Vec<LeavingRelease>,
+    pub(crate) recorder: Recorder,
     /// Decides about those members.
     pub(crate) decider: Decider<'a>,
 }
@@ -55,6 +59,7 @@ pub(super) struct CheckedPlan {
     pub(super) discovery: Discovery,
     /// The inventory as last read, with each member in its true scope.
     pub(super) inventory: Inventory,
+    leaving: Vec<LeavingRelease>,
     /// The namespace that holds the key for digests if there is no set.
     default_namespace: String,
     window: StabilityWindow,
@@ -73,8 +78,6 @@ impl CheckedPlan {
         if has_simulated_nodes {
             reporter.nodes_are_simulated();
         }
-        // A member is recorded with a namespace if its kind was unknown at the time.
-        inventory.rescope(|kind| discovery.is_namespaced(kind));
 
         let default_namespace = options.bundle.default_namespace().to_owned();
         // Warnings about the order mean nothing to a run that writes nothing.
@@ -90,6 +93,9 @@ impl CheckedPlan {
             &plan_reporter,
         )?;
         preflight::check_kinds(&plan, &discovery)?;
+        inventory.follow_releases(&plan);
+        // A member is recorded with a namespace if its kind was unknown at the time.
+        inventory.rescope(|kind| discovery.is_namespaced(kind));
         preflight::check_simulated_nodes(&plan, mode, &options)?;
         Ok(Self {
             mode,
@@ -99,6 +105,7 @@ impl CheckedPlan {
             empty_files,
             discovery,
             inventory,
+            leaving: Vec::new(),
             default_namespace,
             window,
         })
@@ -118,6 +125,7 @@ impl CheckedPlan {
         &mut self,
         context: RunContext<'_>,
         guard: &RunGuard<'_>,
+        only: &[String],
     ) -> Result<Option<StoredInventory>, RunError> {
         let Some(set) = &self.options.set else { return Ok(None) };
         guard.lock(set).await?;
@@ -126,12 +134,22 @@ impl CheckedPlan {
             return Err(RunError::InventoryChanged);
         }
         self.inventory = stored.get().clone();
+        self.inventory.follow_releases(&self.plan);
         self.inventory.rescope(|kind| self.discovery.is_namespaced(kind));
+        context.bound_requests(self.read_leaving_releases(context.client, only)).await?;
         Ok(Some(stored))
+    }
+
+    /// Finds out who has written last to each release that has left the input.
+    pub(super) async fn read_leaving_releases(&mut self, client: &Client, only: &[String]) -> Result<()> {
+        let dropped = self.inventory.dropped_releases(&self.plan, only);
+        self.leaving = LeavingRelease::read_all(client, self.options.set.as_ref(), dropped).await?;
+        Ok(())
     }
 
     /// Makes the changes to the inventory that must be stored before the first write.
     pub(super) fn record_intent(&self, inventory: &mut Inventory, only: &[String]) {
+        inventory.follow_releases(&self.plan);
         inventory.rescope(|kind| self.discovery.is_namespaced(kind));
         inventory.record_intent(&self.plan, self.other_objects.as_deref().unwrap_or_default());
         self.empty_files.record_in(inventory, &inventory.dropped(&self.plan, only, false));
@@ -214,6 +232,7 @@ impl CheckedPlan {
             &self.inventory,
             manifests,
             to_prune,
+            &self.leaving,
             delete_data,
         );
         Decider::new(context, self.discovery.clone(), options)
@@ -239,7 +258,7 @@ impl CheckedPlan {
 
     /// Starts the run, which takes over whatever watches `cache` has.
     pub(super) fn start<'a>(
-        self,
+        mut self,
         context: RunContext<'a>,
         guard: &RunGuard<'_>,
         applier: ApplierOptions,
@@ -251,6 +270,7 @@ impl CheckedPlan {
         let (stores, watchers) = cache.into_parts();
         let view = ClusterView::new(environment(context.client), self.discovery, stores, has_simulated_nodes);
         let to_prune = applier.to_prune.clone();
+        let recorder = Recorder::take_from(&mut self.plan);
         let setup = RunSetup {
             view,
             plan: self.plan,
@@ -264,7 +284,7 @@ impl CheckedPlan {
         };
         let run = Run::start(setup, context.reporter);
         let (event_loop, errands) = EventLoop::new(run, context, watchers, guard.probe_owner());
-        Prepared { event_loop, errands, inventory: None, to_prune, decider }
+        Prepared { event_loop, errands, inventory: None, to_prune, leaving: self.leaving, recorder, decider }
     }
 }
 

@@ -30,7 +30,8 @@ pub(crate) async fn prepare_to_observe<'a>(
     options: RunOptions,
 ) -> Result<Prepared<'a>> {
     let prepare = async {
-        let checked = CheckedPlan::new(context, mode, options).await?;
+        let mut checked = CheckedPlan::new(context, mode, options).await?;
+        checked.read_leaving_releases(context.client, &[]).await?;
         let to_prune = checked.inventory.dropped(&checked.plan, &[], false);
         let decider = checked.decider(context, &to_prune, false);
         let applier = checked.applier_options(to_prune, checked.digest_key(context.client, false).await);
@@ -85,7 +86,7 @@ pub(crate) async fn prepare_to_apply<'a>(
         options.set.as_ref().is_some_and(|set| new_namespaces.contains(&set.parent.namespace));
     let mut stored = None;
     if !is_lease_late {
-        stored = checked.lock(context, guard).await?;
+        stored = checked.lock(context, guard, &apply.only).await?;
         to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
     }
     let mut cache = Cache::new(client);
@@ -95,7 +96,7 @@ pub(crate) async fn prepare_to_apply<'a>(
     let created_early =
         context.bound_requests(preflight::create_namespaces(context, &checked.plan, &new_namespaces)).await?;
     if is_lease_late {
-        stored = checked.lock(context, guard).await?;
+        stored = checked.lock(context, guard, &apply.only).await?;
         to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
         cache = Cache::new(client);
     }

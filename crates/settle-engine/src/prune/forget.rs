@@ -35,7 +35,13 @@ pub(crate) async fn forget(
     let members = select(selection, inventory.get(), discovery)?;
     let requests: Vec<_> = members.iter().map(|id| remove_label(context, discovery, set, id)).collect();
     stream::iter(requests).buffered(MAX_IN_FLIGHT).try_collect::<()>().await?;
-    inventory.update(|inventory| inventory.forget(&members, &BTreeMap::new())).await
+    let forget = |inventory: &mut Inventory| {
+        inventory.forget(&members, &BTreeMap::new());
+        if let Selection::Addons(addons) = selection {
+            inventory.releases.retain(|_, release| !addons.contains(&release.addon));
+        }
+    };
+    inventory.update(forget).await
 }
 
 fn select(selection: &Selection, inventory: &Inventory, discovery: &Discovery) -> Result<Vec<ObjectId>> {

@@ -8,5 +8,6 @@ mod pruner;
 pub use self::forget::Selection;
 pub(crate) use self::{
     forget::forget,
-    pruner::{prune, refuse_leftovers},
+    hooks::{ChartHooks, TEST, prepare_hooks, stored_hooks},
+    pruner::{delete_hook_objects, prune, refuse_leftovers, warn_of_foreign_releases},
 };

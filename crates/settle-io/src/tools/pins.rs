@@ -10,8 +10,8 @@ pub const ETCD: Package = Package {
     programs: &["etcd"],
 };
 
-/// Renders charts. It stays at version 3, because Helm 4 offers `lookup` only together with a validation that
-/// fails for kinds that are not installed yet.
+/// Renders charts on a machine that has no Helm. Charts that were applied before Settle wrote release records were rendered
+/// with this version, and must come out the same.
 pub const HELM: Package = Package {
     file: "kubernetes-helm-3.19.0-h519d9b9_0.conda",
     size: 13_138_650,

@@ -17,6 +17,11 @@ impl Client {
         self.write(request(Method::POST, resource, path, object)).await
     }
 
+    /// Replaces an object, which fails if it has changed since it was read.
+    pub(crate) async fn replace(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
+        self.write(request(Method::PUT, resource, path_of(resource, object), object)).await
+    }
+
     /// Makes a server-side apply, and takes over any of the object's fields that other managers own.
     pub async fn apply(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
         self.write(apply_request(resource, object)).await

@@ -25,11 +25,9 @@ pub struct Lease {
 impl Lease {
     /// Waits until no other run holds the Lease with the name and namespace of `id`, and takes it. From then on, `client`
     /// and its clones write only while it is held. `on_wait` is told of each holder that this has to wait for.
-    pub async fn acquire(client: &Client, id: &ObjectId, on_wait: OnWait<'_>) -> Result<Self> {
+    pub async fn acquire(client: &Client, id: &ObjectId, on_wait: OnWait<'_>) -> Result<Self, ApiError> {
         let holder = Candidate::new(client, id);
-        let lease = holder.acquire(on_wait).await.map_err(|error| {
-            error.while_trying_to(&format!("take the lease {} in {}", id.name, id.namespace))
-        })?;
+        let lease = holder.acquire(on_wait).await?;
         tracing::debug!(lease = id.name, "took the lease");
         let (sender, latest) = watch::channel(lease);
         let mut renewal = JoinSet::new();

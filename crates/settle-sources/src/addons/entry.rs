@@ -7,6 +7,8 @@ use settle_core::{
     plan::Addon,
 };
 
+use crate::helm::Edits;
+
 /// Refers to one addon of a cluster file by its position, so that errors can name its lines.
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
@@ -36,6 +38,10 @@ impl<'a> Entry<'a> {
     /// Applies this addon's `exclude`, `patches` and `ignoreFields` to its objects.
     pub(super) fn edit(self, objects: &mut Vec<Object>, reporter: &Reporter) -> Result<()> {
         self.file.edit(self.index, objects, reporter)
+    }
+
+    pub(super) fn edits(self) -> Edits<'a> {
+        Edits(Some((self.file, self.index)))
     }
 
     /// Returns this addon with its final objects, in the form that a plan takes.

@@ -5,11 +5,10 @@
 
 mod entry;
 mod read;
-mod render;
 
 use futures::future::join_all;
 use settle_core::{
-    Error, Result,
+    Error, Object, Result,
     cluster_file::{AddonSpec, ClusterFile},
     event::Reporter,
     plan::Addon,
@@ -19,7 +18,7 @@ use settle_core::{
 
 use self::{entry::Entry, read::Contents};
 use crate::{
-    helm::{Chart, RenderContext},
+    helm::{self, Chart, RenderContext},
     loader::Loader,
     manifest_file::Decoded,
 };
@@ -28,7 +27,7 @@ use crate::{
 pub struct Addons<'a> {
     /// The addons that are not charts, whose objects are already final.
     plain: Vec<(Entry<'a>, Decoded)>,
-    charts: Vec<(Entry<'a>, Chart)>,
+    charts: Vec<(Entry<'a>, Chart<'a>)>,
 }
 
 impl<'a> Addons<'a> {
@@ -57,7 +56,18 @@ impl<'a> Addons<'a> {
         for (entry, contents) in entries.into_iter().zip(results) {
             match contents? {
                 Contents::Objects(decoded) => addons.plain.push((entry, decoded)),
-                Contents::Chart(chart) => addons.charts.push((entry, *chart)),
+                Contents::Chart(chart) => {
+                    if let Some((other, _)) =
+                        addons.charts.iter().find(|(_, other)| other.release() == chart.release())
+                    {
+                        let message =
+                            format!("the addon {} already is the {}", other.spec().name, chart.release());
+                        return Err(Error::input(message)
+                            .at(&entry.locate("helm"))
+                            .hint("give one of them another `release`"));
+                    }
+                    addons.charts.push((entry, *chart));
+                }
             }
         }
         Ok(addons)
@@ -77,15 +87,14 @@ impl<'a> Addons<'a> {
 
     /// Renders the charts for a cluster, and returns every addon in the order of the file.
     pub async fn render(&self, context: &RenderContext, reporter: &Reporter) -> Result<Vec<Addon>> {
-        // The file's own CRDs count as served, so that the first run renders what later ones will.
-        let mut apis = context.apis();
-        for (_, decoded) in &self.plain {
-            apis.extend(settle_core::chart::capabilities_defined(&decoded.objects));
-        }
-        let rendered = render::charts(&self.charts, apis, context, reporter).await?;
+        let charts: Vec<&Chart<'_>> = self.charts.iter().map(|(_, chart)| chart).collect();
+        let others: Vec<&Object> = self.plain.iter().flat_map(|(_, decoded)| &decoded.objects).collect();
+        let rendered = helm::render_all(&charts, &others, context, reporter).await?;
 
-        let chart_positions = self.charts.iter().map(|(entry, _)| entry.index);
-        let mut addons: Vec<(usize, Addon)> = chart_positions.zip(rendered).collect();
+        let mut addons: Vec<(usize, Addon)> = Vec::new();
+        for ((entry, _), addon) in self.charts.iter().zip(rendered) {
+            addons.push((entry.index, Addon { needs: entry.spec().needs.clone(), ..addon }));
+        }
         for (entry, Decoded { objects, empty_files }) in &self.plain {
             addons.push((
                 entry.index,

@@ -7,27 +7,28 @@ use settle_core::{Object, Result, cluster_file::Short, event::Reporter, manifest
 
 use super::entry::Entry;
 use crate::{
-    helm::Chart,
+    helm::{Chart, ChartSpec},
     loader::Loader,
     manifest_file::{Decoded, ManifestFile, decode_with},
 };
 
 /// What reading an addon gives: its final objects, or a chart that is still to be rendered.
-pub(super) enum Contents {
+pub(super) enum Contents<'a> {
     Objects(Decoded),
-    Chart(Box<Chart>),
+    Chart(Box<Chart<'a>>),
 }
 
 /// Reads an addon. The `variables` are filled in only if it sets `substitute`.
-pub(super) async fn addon(
-    entry: Entry<'_>,
+pub(super) async fn addon<'a>(
+    entry: Entry<'a>,
     loader: Loader<'_>,
     variables: Variables<'_>,
-) -> Result<Contents> {
+) -> Result<Contents<'a>> {
     let spec = entry.spec();
     let variables = spec.substitute.then_some(variables);
-    if let Some(helm) = &spec.helm {
-        let chart = Chart::prepare(spec, helm, variables, loader.base, loader.tools, loader.reporter)
+    if let Some((helm, release)) = spec.helm.as_ref().zip(spec.release()) {
+        let spec = ChartSpec { addon: spec.name.clone(), release, helm: helm.clone(), settings: Vec::new() };
+        let chart = Chart::prepare(spec, entry.edits(), variables, loader)
             .await
             .map_err(|error| entry.error_at("helm", error))?;
         return Ok(Contents::Chart(Box::new(chart)));

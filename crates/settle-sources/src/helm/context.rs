@@ -1,56 +1,54 @@
-//! Reads from the cluster what the rendering of a chart depends on: its version, its APIs, earlier releases
-//! and generated values.
+//! The cluster that charts are rendered for.
 
-use std::collections::{BTreeSet, HashMap};
-
-use futures::future::try_join_all;
-use serde_json::Value;
+use serde_json::{Value, json};
 use settle_core::{
     Json, Object, ObjectId, Result,
-    chart::{self, Release, volatile::Renders},
-    event::Reporter,
     inventory::{Inventory, Set},
-    kinds,
 };
-use settle_kube::{Client, Discovery, KubeconfigOptions, Lookup, Resource, StoredInventory};
+use settle_kube::{Client, Discovery, Lookup, Resource, StoredInventory};
 
-use super::chart::Chart;
+use super::apis::Apis;
 
-/// The cluster that charts are rendered for. The default stands for a cluster that does not exist yet.
+/// What rendering needs to know of a cluster. The default stands for one that does not exist yet.
 #[derive(Default)]
 pub struct RenderContext {
-    /// The cluster's Kubernetes version, if it is known.
-    pub(crate) version: Option<String>,
-    /// What Settle has applied there, which includes the last release of each chart.
-    pub inventory: Inventory,
-    discovery: Discovery,
-    connection: Option<Connection>,
-    /// Whether the run is to take over releases that Helm has installed.
-    adopt: bool,
+    pub(super) apis: Apis,
+    pub(super) cluster: Option<Cluster>,
 }
 
-/// The two ways to reach a cluster: Settle's own client, and the kubeconfig for `helm`.
-struct Connection {
-    client: Client,
-    access: KubeconfigOptions,
+/// Says what is to be done with the rendered objects.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// They are to be applied, or an apply is to be planned.
+    Apply,
+    /// Like `Apply`, in a run that may take over what Helm or another set has installed.
+    Adopt,
+    /// They are only compared with the cluster.
+    Observe,
 }
 
-/// The release that a chart is about to be rendered as.
-pub(crate) struct NextRelease {
-    pub(crate) release: Release,
-    /// Whether it differs from the last release, so that its install or upgrade hooks must run.
-    pub(crate) hooks_are_due: bool,
+impl Purpose {
+    pub fn to_apply(adopt: bool) -> Self {
+        if adopt { Self::Adopt } else { Self::Apply }
+    }
+}
+
+pub(super) struct Cluster {
+    pub(super) client: Client,
+    pub(super) discovery: Discovery,
+    pub(super) set: Set,
+    pub(super) inventory: Inventory,
+    pub(super) purpose: Purpose,
 }
 
 impl RenderContext {
     /// Returns the context for a cluster that is yet to be created with this Kubernetes version.
     pub fn without_cluster(version: Option<String>) -> Self {
-        Self { version, ..Self::default() }
+        Self { apis: Apis::new(json!({"gitVersion": version}), &Discovery::default()), cluster: None }
     }
 
-    /// Reads the version, the APIs and the inventory of `set` from a cluster. `adopt` says whether the run is
-    /// to take over Helm's releases.
-    pub async fn of(client: &Client, access: KubeconfigOptions, set: &Set, adopt: bool) -> Result<Self> {
+    /// Reads the version, the APIs and the inventory of `set` from a cluster.
+    pub async fn of(client: &Client, set: &Set, purpose: Purpose) -> Result<Self> {
         let version = async {
             client
                 .get_path("/version")
@@ -59,102 +57,51 @@ impl RenderContext {
         };
         let (version, discovery, stored) =
             futures::try_join!(version, Discovery::fetch(client), StoredInventory::load(client, set))?;
+        let apis = Apis::new(version, &discovery);
+        let inventory = stored.get().clone();
         Ok(Self {
-            version: version["gitVersion"].as_str().map(Into::into),
-            inventory: stored.get().clone(),
-            discovery,
-            connection: Some(Connection { client: client.clone(), access }),
-            adopt,
+            apis,
+            cluster: Some(Cluster {
+                client: client.clone(),
+                discovery,
+                set: set.clone(),
+                inventory,
+                purpose,
+            }),
         })
     }
 
-    /// Returns the kubeconfig and context with which `helm` can reach the cluster.
-    pub(crate) fn access(&self) -> Option<&KubeconfigOptions> {
-        self.connection.as_ref().map(|connection| &connection.access)
+    /// Returns the inventory that charts are rendered against, if there is a cluster.
+    pub fn into_inventory(self) -> Option<Inventory> {
+        Some(self.cluster?.inventory)
     }
+}
 
-    /// Returns the APIs that the cluster serves, as entries of `.Capabilities.APIVersions`.
-    pub(crate) fn apis(&self) -> BTreeSet<String> {
-        self.discovery
-            .resources()
-            .iter()
-            .flat_map(|resource| chart::capabilities(&resource.kind, &resource.version))
-            .collect()
-    }
-
-    /// Works out the addon's next release. It is an upgrade if Settle or Helm has installed the chart before.
-    pub(crate) async fn next_release(
-        &self,
-        addon: &str,
-        chart: &Chart,
-        reporter: &Reporter,
-    ) -> Result<NextRelease> {
-        let earlier = self.inventory.releases.get(addon);
-        let installed_by_helm = earlier.is_none() && self.has_helm_release(chart, reporter).await?;
-        let (release, hooks_are_due) = Release::next(earlier, &chart.digest, installed_by_helm);
-        Ok(NextRelease { release, hooks_are_due })
-    }
-
-    /// Returns true if Helm has deployed this release, which it records in a Secret.
-    ///
-    /// If the Secrets cannot be listed, a run that is to adopt stops, because it might run install hooks over a
-    /// live release. Any other run only warns, since it refuses to write to Helm's objects anyway.
-    async fn has_helm_release(&self, chart: &Chart, reporter: &Reporter) -> Result<bool> {
-        let Some(Connection { client, .. }) = &self.connection else { return Ok(false) };
-        let Chart { release, namespace, .. } = chart;
-        let records = Resource::v1(kinds::SECRET)
-            .in_namespace(namespace)
-            .with_labels(format!("owner=helm,name={release},status=deployed"));
-        let error = match client.any(&records).await {
-            Ok(exists) => return Ok(exists),
-            Err(error) => error.while_trying_to(&format!("read the Helm release {release} in {namespace}")),
-        };
-        if self.adopt {
-            return Err(error);
+impl Cluster {
+    /// Returns the resource of an object, if the cluster serves it.
+    pub(super) fn resource_of(&self, object: &Object) -> Option<&Resource> {
+        match self.discovery.find(&object.id.kind, Some(object.version())) {
+            Lookup::Served(resource) => Some(resource),
+            Lookup::Missing | Lookup::Unavailable => None,
         }
-        reporter.warn(format!("{}; rendering the chart as a first install", error.message));
-        Ok(false)
     }
 
-    /// Returns the live object, or `None` if it does not exist or is being deleted. A failure to read it is
-    /// an error, since taking it for missing would replace a generated password.
-    pub(crate) async fn live(
-        &self,
-        id: &ObjectId,
-        version: &str,
-        default_namespace: &str,
-    ) -> Result<Option<Value>> {
-        let Some(Connection { client, .. }) = &self.connection else { return Ok(None) };
-        let Lookup::Served(resource) = self.discovery.find(&id.kind, Some(version)) else { return Ok(None) };
-        let namespace = if id.namespace.is_empty() { default_namespace } else { &id.namespace };
-        let live = client
-            .get(resource, namespace, &id.name)
-            .await
-            .map_err(|error| error.while_trying_to(&format!("read {id}")))?;
+    /// Returns the URL path of an object, if the cluster serves its kind.
+    pub(super) fn path_of(&self, object: &Object, default_namespace: &str) -> Option<String> {
+        Some(self.resource_of(object)?.path(namespace_of(&object.id, default_namespace), &object.id.name))
+    }
+
+    /// Returns the live object, or `None` if it does not exist or is being deleted. A failure to read it is an error, since
+    /// taking it for missing would replace a generated password.
+    pub(super) async fn live(&self, object: &Object, default_namespace: &str) -> Result<Option<Value>> {
+        let Some(resource) = self.resource_of(object) else { return Ok(None) };
+        let id = &object.id;
+        let live = self.client.get(resource, namespace_of(id, default_namespace), &id.name).await;
+        let live = live.map_err(|error| error.while_trying_to(&format!("read {id}")))?;
         Ok(live.filter(|live| !live.is_terminating()))
     }
+}
 
-    /// Merges two renders of a chart into one. Values that differ between them are generated anew each time,
-    /// such as passwords, and are replaced by those that the cluster already has.
-    pub(crate) async fn keep_generated_values(
-        &self,
-        addon: &str,
-        default_namespace: &str,
-        [first, second]: [Vec<Object>; 2],
-    ) -> Result<Vec<Object>> {
-        let known: Vec<&ObjectId> = self
-            .inventory
-            .members
-            .iter()
-            .filter(|(_, member)| member.addon == addon && !member.hook)
-            .map(|(id, _)| id)
-            .collect();
-        let renders = Renders::new(first, second, &known);
-        let read = async |(index, object): (usize, &Object)| {
-            self.live(&object.id, object.version(), default_namespace).await.map(|live| (index, live))
-        };
-        let reads: Vec<_> = renders.affected().map(read).collect();
-        let live: HashMap<usize, Option<Value>> = try_join_all(reads).await?.into_iter().collect();
-        Ok(renders.with_live_values(|index| live.get(&index)?.as_ref()))
-    }
+fn namespace_of<'a>(id: &'a ObjectId, default: &'a str) -> &'a str {
+    if id.namespace.is_empty() { default } else { &id.namespace }
 }

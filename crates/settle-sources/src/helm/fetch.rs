@@ -12,34 +12,59 @@ use settle_io::{
     web,
 };
 use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
 
 use crate::{cache, file, program};
 
-/// Returns the `helm` in `PATH` if it is 3.13 or a later 3, and otherwise installs the pinned one. Helm 4 is
-/// used only if that fails; [`pins::HELM`] says why.
-pub(super) async fn helm_program(tools: Option<&Toolbox>, reporter: &Reporter) -> Result<PathBuf> {
-    let version = program::version("helm", &["version", "--short"]).await.unwrap_or_default();
-    let mut numbers = version.trim_start_matches('v').split('.').map(|number| number.parse::<u32>().ok());
-    let major = numbers.next().flatten();
-    let minor = numbers.next().flatten();
-    let advice = "install Helm 3.13 or later, as https://helm.sh/docs/intro/install/ shows";
-    let install = || program::install(&pins::HELM, advice, tools, reporter);
-    match (major, minor) {
-        (Some(3), Some(13..)) => Ok("helm".into()),
-        (Some(4..), _) => Ok(install().await.unwrap_or_else(|_| "helm".into())),
-        _ => install().await,
+/// Finds or installs `helm` when it is first needed. A run in which nothing has changed does without it.
+pub(super) struct Program {
+    tools: Option<Toolbox>,
+    reporter: Reporter,
+    /// The major version of the `helm` in `PATH`, if that is one that Settle can use.
+    in_path: OnceCell<Option<u32>>,
+}
+
+impl Program {
+    pub(super) fn new(tools: Option<&Toolbox>, reporter: &Reporter) -> Self {
+        Self { tools: tools.cloned(), reporter: reporter.clone(), in_path: OnceCell::new() }
+    }
+
+    /// Returns the `helm` in `PATH` if it is 3.13 or later, and otherwise installs the pinned one.
+    pub(super) async fn path(&self) -> Result<PathBuf> {
+        match self.major_version().await {
+            Some(_) => Ok("helm".into()),
+            None => self.install().await,
+        }
+    }
+
+    /// Returns a Helm 3 if one can be had, since that is what Settle used before it wrote release records.
+    pub(super) async fn legacy_path(&self) -> Result<PathBuf> {
+        match self.major_version().await {
+            Some(4..) => Ok(self.install().await.unwrap_or_else(|_| "helm".into())),
+            _ => self.path().await,
+        }
+    }
+
+    async fn major_version(&self) -> Option<u32> {
+        let ask = async || {
+            let version = program::version("helm", &["version", "--short"]).await?;
+            let mut numbers =
+                version.trim_start_matches('v').split('.').map(|number| number.parse::<u32>().ok());
+            let version = (numbers.next()??, numbers.next()??);
+            (version >= (3, 13)).then_some(version.0)
+        };
+        *self.in_path.get_or_init(ask).await
+    }
+
+    async fn install(&self) -> Result<PathBuf> {
+        let advice = "install Helm 3.13 or later, as https://helm.sh/docs/intro/install/ shows";
+        program::install(&pins::HELM, advice, self.tools.as_ref(), &self.reporter).await
     }
 }
 
 /// Returns the path of the chart's folder or archive. A remote chart is pulled into the empty folder
 /// `scratch`, and is cached if its version is exact.
-pub(super) async fn chart(
-    helm: &Helm,
-    base: &Path,
-    program: &Path,
-    scratch: &Path,
-    tools: Option<&Toolbox>,
-) -> Result<PathBuf> {
+pub(super) async fn chart(helm: &Helm, base: &Path, program: &Program, scratch: &Path) -> Result<PathBuf> {
     let Helm { chart, repo, version, .. } = helm;
     let local = file::resolve(base, Path::new(chart));
     if repo.is_none() && (local.exists() || chart.starts_with(['.', '/'])) {
@@ -53,7 +78,7 @@ pub(super) async fn chart(
     }
 
     let name = format!("{}.tgz", hex::encode(Sha256::digest(json!([chart, repo, version]).to_string())));
-    let cached = match tools {
+    let cached = match &program.tools {
         Some(tools) if version.as_deref().is_some_and(is_exact_version) => {
             Some(tools.cache.join("charts").join(name))
         }
@@ -64,7 +89,7 @@ pub(super) async fn chart(
     {
         return Ok(cached.clone());
     }
-    let pulled = pull(helm, program, scratch).await?;
+    let pulled = pull(helm, &program.path().await?, scratch).await?;
     if let Some(cached) = &cached
         && let Ok(archive) = fs::read(&pulled)
     {

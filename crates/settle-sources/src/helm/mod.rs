@@ -1,14 +1,48 @@
-//! Renders charts with the real `helm`.
+//! Renders charts with the real `helm`, exactly as `helm upgrade --install` would.
 //!
-//! `fetch` finds the program and the chart, a [`Chart`] holds both with the values, and a [`RenderContext`]
-//! supplies what the chart may ask about the cluster.
+//! Helm runs as a dry run, with its history in memory and a local proxy as its cluster. So it writes nothing and needs no
+//! credentials, and Settle decides which revision it renders and which APIs it sees.
+//!
+//! The modules are listed in order. Each imports only from those above it.
+
+// A chart and its values, as read without a cluster.
+mod scratch;
+
+mod fetch;
+mod files;
+mod values;
 
 mod chart;
-mod context;
-mod fetch;
 
-pub use self::context::RenderContext;
+// What a chart may know of the cluster.
+mod apis;
+mod context;
+mod lookups;
+mod proxy;
+
+// One render, with its generated values settled.
+mod command;
+mod crd_files;
+mod probes;
+mod render;
+
+// Which revision a chart is at, and whether it must be rendered at all.
+mod reuse;
+mod revision;
+
+// What is done to the objects before they are applied.
+mod foreign_crds;
+mod mending;
+
+// All of that, for the charts of one run.
+mod addons;
+
 pub(crate) use self::{
-    chart::{Chart, RenderOptions},
-    context::NextRelease,
+    addons::render_all,
+    chart::{Chart, Edits},
+};
+pub use self::{
+    addons::render_one,
+    chart::ChartSpec,
+    context::{Purpose, RenderContext},
 };

@@ -13,14 +13,16 @@ use std::{
 
 use clap::CommandFactory;
 use settle_core::{
-    Result, cluster_file,
+    Result,
+    chart::Documents,
+    cluster_file,
     event::{Reporter, Summary},
 };
 use settle_engine::{Confirmation, Interrupt};
 use settle_providers::local::nodes::simulated::simulator;
 
 use super::{
-    args::{Cli, Command, Format, ImageCommand},
+    args::{Cli, Command, Format, ImageCommand, OwnershipArgs},
     environment,
     print::{self, OutputOptions},
     requests,
@@ -96,11 +98,26 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
                 wait: !no_wait,
                 readiness: requests::readiness(readiness),
                 interrupt: interrupt.clone(),
-                ..requests::apply(cli, input, name.as_deref(), ownership)
+                ..requests::apply(cli, input, name.as_deref(), ownership)?
             };
             api::apply::run(&request, reporter).await
         }
         Command::Plan(args) => plan::run(cli, args, reporter).await,
+        Command::Template { input, name, live } => {
+            let name = input.chart.chart.is_some().then_some(name.as_str());
+            let request = requests::apply(cli, input, name, &OwnershipArgs::default())?;
+            let objects = api::plan::objects(&request, !live, &converge, reporter).await?;
+            print::result(&Documents::default().encode(&objects)?);
+            Ok(())
+        }
+        Command::Test { name: Some(name), .. } => {
+            let request = Apply { interrupt: interrupt.clone(), ..requests::apply_nothing(cli) };
+            api::chart_tests::of_release(name, &request, reporter).await
+        }
+        Command::Test { cluster, only, .. } => {
+            let request = Converge { only: only.clone(), ..converge(&cluster.file)? };
+            api::chart_tests::of_cluster_file(&request, reporter).await
+        }
         Command::Delete { name, delete_args, .. } => {
             let request = Apply {
                 delete_data: delete_args.delete_data,

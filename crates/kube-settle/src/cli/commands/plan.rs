@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Result<()> {
-    let mut request = requests::apply(cli, &args.input, args.name.as_deref(), &args.ownership);
+    let mut request = requests::apply(cli, &args.input, args.name.as_deref(), &args.ownership)?;
     request.readiness.skip_webhooks.clone_from(&args.skip_webhook);
     let preview =
         plan::run(&request, args.offline, &|file: &Path| requests::converge(cli, file), reporter).await?;

@@ -65,6 +65,12 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
                 &with_reason(&subject, reason),
             )
         }
+        Event::Notes { release, namespace, text, .. } => {
+            quoted(&format!("notes of the release {release} in {namespace}"), text)
+        }
+        Event::Log { object, container, text, .. } => {
+            quoted(&format!("log of {object}, container {container}"), text)
+        }
         Event::Api { available: true, .. } => "the API server is back".into(),
         Event::Api { reason, .. } => {
             labelled("the API server is away:", plain.yellow(), &format!("{reason}; carrying on"))
@@ -104,6 +110,12 @@ pub(super) fn verdict_line(state: State, text: &str) -> String {
         _ => Style::new().yellow(),
     };
     labelled(&format!("{state:10}"), style, text)
+}
+
+/// Returns a heading, and under it a text from a chart or a container with a bar before each line.
+fn quoted(heading: &str, text: &str) -> String {
+    let heading = format!("{}:", Style::new().bold().for_stderr().apply_to(printable(heading)));
+    text.lines().fold(heading, |quoted, line| format!("{quoted}\n{:8}| {}", "", printable(line)))
 }
 
 fn labelled(label: &str, style: Style, text: &str) -> String {

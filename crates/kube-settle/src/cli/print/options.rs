@@ -24,6 +24,7 @@ pub(super) enum Conclusion {
     Deleted,
     Forgotten,
     Waited,
+    Tested,
     Provisioned,
     /// It prints every verdict, since those are its result.
     Status,
@@ -59,6 +60,7 @@ fn format(command: &Command) -> Format {
         | Command::Image(ImageCommand::Load { output, .. })
         | Command::Down { output, .. }
         | Command::Apply { output, .. }
+        | Command::Test { output, .. }
         | Command::Delete { output, .. }
         | Command::Forget { output, .. }
         | Command::Wait { output, .. }
@@ -89,6 +91,7 @@ fn conclusion(command: &Command) -> Conclusion {
         Command::Delete { .. } => Conclusion::Deleted,
         Command::Forget { .. } => Conclusion::Forgotten,
         Command::Wait { .. } => Conclusion::Waited,
+        Command::Test { .. } => Conclusion::Tested,
         Command::Status { .. } => Conclusion::Status,
         Command::Plan(PlanArgs { output: PlanFormat::Text, .. }) => Conclusion::TextPlan,
         Command::Provision(args) if args.runs_steps() => Conclusion::Provisioned,

@@ -14,9 +14,10 @@ const INPUT: [&str; 4] = ["settle.yaml", "google.json", "shop/Chart.yaml", "shop
 const UP: &str = "up --rehearse --yes -o json";
 
 #[test]
-fn old_addons_need_no_write_and_their_delete_hooks_run() {
+fn old_addons_restart_no_pod_and_their_delete_hooks_run() {
     tools::install(&tools::HELM);
     let cluster = Cluster::fresh(SETTLE, "{}");
+    cluster.use_helm(&tools::HELM_4);
     let mut fixture = Fixture::new("addons", &cluster);
     fixture.copy(&INPUT, &cluster, ".");
     fixture.load_objects(&cluster);
@@ -33,13 +34,32 @@ fn old_addons_need_no_write_and_their_delete_hooks_run() {
     fixture.set("cluster", cluster.kubectl("get namespace kube-system -o jsonpath={.metadata.uid}"));
     fixture.set("server", format!("127.0.0.1:{}", cluster.state(Cluster::NAME)["ports"]["apiServer"]));
     fixture.copy(&["status.json"], &cluster, "home/clusters/shop");
-    let same = cluster.settle(UP).exits(0);
-    assert_eq!(writes(&same), [""; 0]);
+    cluster.settle("status -f settle.yaml --rehearse").exits(0);
     assert_eq!(loaded_objects(&cluster), objects_before);
+
+    // The chart gets a record, which takes the place of the Secret with its delete hooks.
+    let recorded = cluster.settle(UP).exits(0);
+    assert_eq!(writes(&recorded), ["updated Deployment/web", "deleted Secret/settle-hooks-shop"]);
+    assert_eq!(writes(&cluster.settle(UP).exits(0)), [""; 0]);
     assert_eq!(pods(), pods_before);
+    cluster.helm("get values shop").exits(0).says("color: blue");
     assert_keeps(&read_json(&cluster.state_dir("shop").join("status.json")), &fixture.json("status.json"));
 
-    // Once the chart has left the file, its hooks can come only from the stored Secret.
+    remove_the_chart(&cluster, &fixture);
+    assert_eq!(read_json(&cluster.state_dir("shop").join("status.json"))["observedGeneration"], 3);
+}
+
+#[test]
+fn old_delete_hooks_run_for_a_chart_that_never_got_a_record() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let fixture = Fixture::new("addons", &cluster);
+    fixture.copy(&INPUT, &cluster, ".");
+    fixture.load_objects(&cluster);
+    remove_the_chart(&cluster, &fixture);
+}
+
+/// Once the chart has left the file, its hooks can come only from what is stored in the cluster.
+fn remove_the_chart(cluster: &Cluster, fixture: &Fixture) {
     let file = fixture.text("settle.yaml");
     let without_chart = file.split_once("  - name: shop\n").unwrap().0;
     cluster.write("settle.yaml", without_chart);
@@ -51,5 +71,4 @@ fn old_addons_need_no_write_and_their_delete_hooks_run() {
     assert!(place("created Job/pre-delete") < place("deleted Deployment/web"), "{removal:?}");
     assert!(place("deleted Deployment/web") < place("created Job/post-delete"), "{removal:?}");
     assert!(!cluster.has("configmap/installed secret/settle-hooks-shop"));
-    assert_eq!(read_json(&cluster.state_dir("shop").join("status.json"))["observedGeneration"], 3);
 }

@@ -1,19 +1,12 @@
-//! Helm charts as addons, rendered by the real `helm`.
+//! A chart's hooks: which run when, and what becomes of them.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use serde_json::json;
-use settle_testbed::{Cluster, Sandbox, manifests::*, tools, web};
+use settle_testbed::{Cluster, manifests::*};
 
+use super::{Chart, chart};
 use crate::SETTLE;
-
-fn chart(sandbox: &Sandbox, files: &[(&str, &str)]) {
-    tools::install(&tools::HELM);
-    sandbox.write("shop/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
-    for (name, text) in files {
-        sandbox.write(&format!("shop/{name}"), text);
-    }
-}
 
 /// A Job that adds its name, and whether the app existed, to the ConfigMap `trail`.
 fn hook(name: &str, events: &str, rest: &str) -> String {
@@ -149,88 +142,6 @@ fn a_chart_installs_upgrades_and_deletes_with_its_hooks() {
     assert!(!cluster.has("crd widgets.charted.test") && !cluster.has("mutatingwebhookconfiguration charted"));
 }
 
-const CAPABILITIES_TEMPLATE: &str = r#"apiVersion: v1
-kind: ConfigMap
-metadata: {name: {{ .Release.Name }} }
-data:
-  minor: {{ .Capabilities.KubeVersion.Minor | quote }}
-  widgets: {{ .Capabilities.APIVersions.Has "rendered.test/v1/Widget" | quote }}
-  found: {{ dig "data" "a" "nothing" (lookup "v1" "ConfigMap" .Release.Namespace "there") | quote }}
-  values: {{ printf "%v %v" .Values.one .Values.two | quote }}
-"#;
-
-#[test]
-fn a_chart_sees_the_cluster_and_its_values_wherever_it_comes_from() {
-    let cluster = Cluster::shared(SETTLE, "rendered");
-    chart(&cluster, &[("templates/c.yaml", CAPABILITIES_TEMPLATE)]);
-    cluster.put(&config_map("there", "a: live"));
-    cluster.write("values.yaml", "one: file\ntwo: file\n");
-    cluster.write("crd.yaml", widget_crd("rendered.test", "Namespaced", ""));
-    let (helm, url) =
-        (tools::install(&tools::HELM).join("helm"), web::serve_folder(None, cluster.path("repo")));
-    cluster.shell(&format!("{0} package shop -d repo; {0} repo index repo", helm.display()));
-    let blob = |kind: &str, bytes: &[u8]| {
-        cluster.write(&format!("repo/v2/shop/blobs/sha256:{}", web::sha256(bytes)), bytes);
-        json!({"mediaType": format!("application/vnd.cncf.helm.{kind}"), "digest": format!("sha256:{}", web::sha256(bytes)), "size": bytes.len()})
-    };
-    let archive = blob("chart.content.v1.tar+gzip", &fs::read(cluster.path("repo/shop-1.0.0.tgz")).unwrap());
-    let index = json!({"schemaVersion": 2, "config": blob("config.v1+json", br#"{"name":"shop","version":"1.0.0"}"#), "layers": [archive]}).to_string();
-    for reference in ["1.0.0".into(), format!("sha256:{}", web::sha256(index.as_bytes()))] {
-        cluster.write(&format!("repo/v2/shop/manifests/{reference}"), &index);
-    }
-    let places = [
-        ("folder", "chart: ./shop".to_owned()),
-        ("archive", "chart: repo/shop-1.0.0.tgz".into()),
-        ("repository", format!("chart: shop, repo: '{url}'")),
-        ("registry", format!("chart: '{}/shop:1.0.0', plainHttp: true", url.replace("http", "oci"))),
-    ];
-    let addon = |(name, place): &(&str, String)| {
-        format!(
-            "{{name: {name}, namespace: rendered, helm: {{{place}, valuesFiles: [values.yaml], values: {{two: inline}}}}}},"
-        )
-    };
-    cluster.addons(
-        "rendered",
-        &(places.iter().map(addon).collect::<String>() + "{name: crd, manifests: [crd.yaml]}"),
-    );
-    cluster.settle("up -f rendered.yaml --no-wait").exits(0);
-    let expected = json!({"minor": "34", "widgets": "true", "found": "live", "values": "file inline"});
-    for (name, _) in &places {
-        assert_eq!(cluster.get(&format!("cm {name}"))["data"], expected);
-    }
-
-    cluster.write("values.yaml", "one: changed\n");
-    cluster.write("shop/templates/broken.yaml", r#"{{ fail "the licence is not accepted" }}"#);
-    cluster.settle("up -f rendered.yaml --no-wait").exits(2).says("the licence is not accepted");
-    assert_eq!(cluster.get("cm archive")["data"], expected);
-}
-
-#[test]
-fn a_helm_release_that_cannot_be_read_stops_an_adoption_and_is_otherwise_a_warning() {
-    let cluster = Cluster::shared(SETTLE, "unlisted");
-    let install_hook = config_map("first-install, annotations: {helm.sh/hook: pre-install}", "");
-    chart(&cluster, &[("templates/all.yaml", &(config_map("app", "") + &install_hook))]);
-    cluster
-        .put(&secret("sh.helm.release.v1.shop.v1, labels: {owner: helm, name: shop, status: deployed}", ""));
-    cluster.addons("unlisted", "{name: shop, namespace: unlisted, helm: {chart: ./shop}}");
-
-    // This user may do all that the run needs, except read Secrets.
-    let resources = "configmaps,namespaces,nodes,leases.coordination.k8s.io";
-    cluster.kubeconfig_with_role("limited", "[]");
-    cluster.kubectl(&format!("create clusterrole unlisted --verb * --resource {resources}"));
-    cluster.kubectl(
-        "create clusterrolebinding unlisted --clusterrole unlisted --serviceaccount unlisted:limited",
-    );
-
-    let up = "up -f unlisted.yaml --no-wait --kubeconfig limited";
-    let unreadable = "cannot read the Helm release shop in unlisted";
-    cluster.settle(&format!("{up} --adopt")).exits(1).says(unreadable);
-    assert!(!cluster.has("cm first-install") && !cluster.has("cm app"));
-
-    cluster.settle(up).exits(0).says(unreadable).says("as a first install");
-    assert!(cluster.has("cm first-install") && cluster.has("cm app"));
-}
-
 #[test]
 fn a_hook_that_is_a_pod_holds_the_chart_until_it_has_ended() {
     let Some(cluster) = Cluster::with_kubelet(SETTLE, "pod-hook") else { return };
@@ -246,4 +157,110 @@ fn a_hook_that_is_a_pod_holds_the_chart_until_it_has_ended() {
     cluster.exec("first", "touch /tmp/go");
     up.finish().exits(0);
     assert!(cluster.has("configmap later"));
+}
+
+/// Returns a hook that needs no container, and stays behind to show that it has run.
+fn marker(name: &str, events: &str) -> String {
+    config_map(&format!("{name}, annotations: {{helm.sh/hook: '{events}'}}"), "")
+}
+
+#[test]
+fn a_hook_that_is_also_a_test_runs_at_its_other_events() {
+    let hooks = marker("both", "pre-upgrade,test") + &marker("only-test", "test");
+    let chart = Chart::new(
+        "combined",
+        &[("templates/all.yaml", &(hooks + &config_map("app", "a: '{{ .Values.a }}'")))],
+    );
+    chart.apply("--set-value a=1").exits(0);
+    assert!(!chart.has("cm both"));
+    chart.apply("--set-value a=2").exits(0);
+    assert!(chart.has("cm both") && !chart.has("cm only-test"));
+}
+
+#[test]
+fn a_plan_names_every_hook_and_a_rename_runs_none() {
+    let hooks =
+        marker("first", "pre-install") + &marker("before", "pre-delete") + &marker("after", "post-delete");
+    let chart = Chart::new("announced", &[("templates/all.yaml", &(hooks + &config_map("app", "")))]);
+    let file = |addon: &str| {
+        let other = "{name: other, namespace: announced, inline: [{apiVersion: v1, kind: ConfigMap, metadata: {name: o}}]}";
+        chart.addons("announced", &format!("{other}, {addon}"));
+    };
+    let plan = || chart.settle("plan -f announced.yaml").exits(0);
+    let up = || chart.settle("up -f announced.yaml --yes --no-wait").exits(0);
+
+    file("{name: old, namespace: announced, helm: {chart: ./shop, release: shop}}");
+    plan().says("a pre-install hook").never_says("delete hook");
+    up();
+    for renamed in ["release: shop", "release: renamed"] {
+        file(&format!("{{name: new, namespace: announced, helm: {{chart: ./shop, {renamed}}}}}"));
+        plan().never_says("delete hook");
+        up().never_says("configmap/before");
+    }
+    assert_eq!(chart.helm("list --short").stdout, "renamed\n");
+
+    file("");
+    plan()
+        .says("configmap/before in announced: a pre-delete hook")
+        .says("configmap/after in announced: a post-delete hook");
+    assert!(!chart.has("cm before"));
+    up().says("configmap/before").says("configmap/after");
+    assert!(!chart.has("cm app") && !chart.has("secrets"));
+}
+
+#[test]
+fn a_failed_install_is_recorded_and_its_hooks_are_still_due() {
+    let once = config_map(
+        "once, annotations: {helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-succeeded}",
+        "",
+    );
+    let app = workload(
+        "Deployment",
+        "app",
+        "progressDeadlineSeconds: {{ .Values.seconds }}",
+        "",
+        "nodeSelector: {kubernetes.io/os: '{{ .Values.os }}'}",
+    );
+    let chart =
+        Chart::new("retried", &[("templates/all.yaml", &(once + &app + &marker("last", "post-install")))]);
+    chart.apply("--set-value os=none,seconds=1").exits(1);
+    assert_eq!(chart.history(), ["failed"]);
+    assert!(!chart.has("cm once") && !chart.has("cm last"));
+
+    chart.apply("--set-value os=linux,seconds=600").exits(0);
+    assert_eq!(chart.history(), ["failed", "deployed"]);
+    assert!(chart.has("cm last"));
+}
+
+#[test]
+fn tests_run_in_order_and_show_their_logs_without_secrets() {
+    let Some(cluster) = Cluster::with_kubelet(SETTLE, "tested") else { return };
+    let container =
+        "command: [sh, -c, 'echo pin is $pin; exit {{ .Values.code }}'], envFrom: [{secretRef: {name: s}}]";
+    let spec = format!("spec: {}", pod_spec(container, "restartPolicy: Never"));
+    let pod = object("v1", "Pod", "first, annotations: {helm.sh/hook: test-success}", &spec);
+    let policy = "helm.sh/hook: test, helm.sh/hook-weight: '1', helm.sh/hook-delete-policy: hook-succeeded";
+    let job = job(&format!("second, annotations: {{{policy}}}"), "", "command: [echo, all is well]", "");
+    chart(&cluster, &[("templates/all.yaml", &(secret("s", "pin: hunter2") + &pod + &job))]);
+    let install = |code: u8| {
+        cluster.addons(
+            "tested",
+            &format!("{{name: shop, namespace: tested, helm: {{chart: ./shop, values: {{code: {code}}}}}}}"),
+        );
+        cluster.settle("up -f tested.yaml").exits(0);
+    };
+
+    cluster.settle("test --name shop").exits(2).says("there is no release shop in tested");
+    install(0);
+    cluster
+        .settle("test -f tested.yaml")
+        .exits(0)
+        .says("| pin is ***")
+        .says("| all is well")
+        .never_says("hunter2");
+    assert!(cluster.has("pod first") && !cluster.has("job second"));
+    install(3);
+    cluster.settle("test --name shop").exits(1).says("log of pod/first").never_says("all is well");
+    cluster.settle("down -f tested.yaml --yes").exits(0);
+    assert!(!cluster.has("pod first"));
 }
