@@ -5,14 +5,15 @@
 
 use std::borrow::Cow;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{Json, field_set, pointer, release_mark::NAME_ANNOTATION};
 
 /// The name under which Settle's writes appear in `managedFields`.
 pub const FIELD_MANAGER: &str = "settle";
-/// The key that [`pack`] adds to an entry of Helm's.
-const PACKED_HELM_FLAG: &str = "isHelms";
+/// The key that [`pack`] adds to an entry of Helm's. Its value says whether Helm has changed the pod template.
+const PACKED_HELM_KEY: &str = "helm";
 /// How the names of field managers start when a person is making the change. Their changes count as drift.
 const MANUAL_TOOLS: [&str; 6] = ["kubectl", "helm", "k9s", "curl", "Mozilla", "before-first-apply"];
 
@@ -30,12 +31,24 @@ pub(crate) fn is_ours(entry: &Value) -> bool {
 
 /// Returns true if this entry of `managedFields` records Helm's writes. It holds after [`pack`] too.
 pub(crate) fn is_helms(entry: &Value) -> bool {
-    (entry["manager"] == "helm" && entry["subresource"].is_null()) || entry[PACKED_HELM_FLAG] == true
+    (entry["manager"] == "helm" && entry["subresource"].is_null()) || entry[PACKED_HELM_KEY].is_boolean()
 }
 
 /// Returns true if Helm owns any field of the object.
 pub(crate) fn was_written_by_helm(live: &Value) -> bool {
     others(live).any(is_helms)
+}
+
+/// Returns when Helm last wrote a workload, if it has changed the pod template and so has replaced the pods.
+pub(crate) fn rollout_by_helm(live: &Value) -> Option<Timestamp> {
+    others(live).find(|entry| is_helms(entry) && is_rollout_by_helm(entry))?["time"].time()
+}
+
+/// An update comes to own only the fields that it changes.
+fn is_rollout_by_helm(entry: &Value) -> bool {
+    let is_update_of_template =
+        entry["operation"] == "Update" && !entry["fieldsV1"]["f:spec"]["f:template"].is_null();
+    is_update_of_template || entry[PACKED_HELM_KEY] == true
 }
 
 /// Returns true if Settle has marked the object as part of a Helm release.
@@ -68,12 +81,10 @@ pub fn pack(live: &mut Value) {
             }
         } else {
             let keeps_manager = is_edit_of_template(entry);
-            let is_helms = is_helms(entry);
+            let of_helm = is_helms(entry).then(|| is_rollout_by_helm(entry));
             if let Some(entry) = entry.as_object_mut() {
                 entry.retain(|key, _| key == "time" || (key == "manager" && keeps_manager));
-                if is_helms {
-                    entry.insert(PACKED_HELM_FLAG.into(), true.into());
-                }
+                entry.extend(of_helm.map(|is_rollout| (PACKED_HELM_KEY.into(), is_rollout.into())));
             }
         }
     }

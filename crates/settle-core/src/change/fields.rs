@@ -12,6 +12,7 @@ use crate::{
     ownership::{self, is_manual_tool},
     pointer,
     pointer::live_value,
+    release_mark::ReleaseId,
 };
 
 /// The annotation that lists fields to leave to others. It holds paths separated by commas, such as
@@ -94,7 +95,10 @@ pub(super) fn leave_to_others(
     }
     for pointer in &lost {
         let Some(manager) = ownership::other_manager(pointer, body, live) else { continue };
+        // What Helm has set for a release came from its values, which the present ones replace.
+        let is_from_earlier_revision = manager == "helm" && ReleaseId::of(body).is_some();
         let is_placeholder = kinds::is_secret(body)
+            && !is_from_earlier_revision
             && pointer.starts_with("/data/")
             && body.pointer(pointer).is_some_and(|value| value == "");
         // After a change to the manifest, there is no telling whether it was this field that changed.

@@ -8,6 +8,7 @@ mod digest;
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -15,6 +16,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     Json, Object, ObjectId, kinds, ownership,
     pod_spec::{self, ConfigRef},
+    timestamps,
 };
 
 /// The annotation on a workload that holds its [`Record`].
@@ -77,6 +79,8 @@ struct ConfigDigest {
     digest: Option<String>,
     /// The digest from before this run changed the object. It stands in where the workload has no record yet.
     before: Option<String>,
+    /// When the object was last written before this run.
+    written_at: Option<Timestamp>,
     is_optional: bool,
     is_own: bool,
     is_empty: bool,
@@ -120,6 +124,7 @@ impl ConfigDigests {
         let config = observed.map(|ObservedConfig { now, before, is_own }| ConfigDigest {
             digest: now.and_then(|config| digest::of(config, uses, key)),
             before: before.and_then(|config| digest::of(config, uses, key)),
+            written_at: before.or(now).and_then(timestamps::last_change),
             is_optional: uses.iter().all(|usage| usage.optional),
             is_empty: now.is_none_or(|config| digest::entries(config).all(|(_, value)| value.is_empty())),
             is_own,
@@ -145,6 +150,7 @@ impl ConfigDigests {
         };
         let mut record = Record { format: FORMAT, reads: BTreeMap::new(), token: earlier.token };
         let mut changed = Vec::new();
+        let rollout_by_helm = live.and_then(ownership::rollout_by_helm);
         for (name, config) in &self.by_name {
             let mut recorded = earlier.reads.get(name).map(String::as_str);
             let Some(config) = config else {
@@ -157,6 +163,10 @@ impl ConfigDigests {
             if let (Some(old), Some(new)) = (recorded, &config.digest)
                 && digest::have_different_keys(old, new)
             {
+                recorded = None;
+            }
+            // Helm does not keep the record, and the pods that it has started have the config that was there by then.
+            if config.written_at.is_some_and(|written_at| rollout_by_helm >= Some(written_at)) {
                 recorded = None;
             }
             if recorded.is_none() && live.is_some() {

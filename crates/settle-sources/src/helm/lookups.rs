@@ -1,6 +1,6 @@
 //! Answers a chart's `lookup` calls, and tells whether they would still get the answers that an earlier revision got.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures::future::join_all;
 use serde_json::Value;
@@ -19,11 +19,17 @@ use super::context::Cluster;
 pub(super) struct Lookups {
     client: Client,
     answers: Mutex<BTreeMap<String, Result<Value, ApiError>>>,
+    /// The paths of the objects that the chart is not to find.
+    hidden: HashSet<String>,
 }
 
 impl Lookups {
-    pub(super) fn new(client: &Client) -> Self {
-        Self { client: client.clone(), answers: Mutex::default() }
+    pub(super) fn new(client: &Client, hidden: HashSet<String>) -> Self {
+        Self { client: client.clone(), answers: Mutex::default(), hidden }
+    }
+
+    pub(super) fn hides(&self, path: &str) -> bool {
+        self.hidden.contains(path)
     }
 
     pub(super) async fn answer(&self, path: &str) -> Result<Value, ApiError> {
@@ -41,13 +47,13 @@ impl Lookups {
 
     /// Returns each of these paths with a digest of its answer. The release's `own` objects get none, since the run is about
     /// to write them.
-    pub(super) async fn digests(&self, paths: Vec<String>, own: &OwnObjects<'_>) -> BTreeMap<String, String> {
+    pub(super) async fn digests(&self, paths: &[String], own: &OwnObjects<'_>) -> BTreeMap<String, String> {
         let answers = self.answers.lock().await;
-        let with_digest = |path: String| {
-            let digest = if own.0.contains_key(&path) { String::new() } else { digest(&answers[&path]) };
-            (path, digest)
+        let with_digest = |path: &String| {
+            let digest = if own.0.contains_key(path) { String::new() } else { digest(&answers[path]) };
+            (path.clone(), digest)
         };
-        paths.into_iter().map(with_digest).collect()
+        paths.iter().map(with_digest).collect()
     }
 }
 
@@ -68,13 +74,15 @@ impl<'a> OwnObjects<'a> {
         )
     }
 
-    /// Returns true if each of them that the chart looks up is as its manifest says. Otherwise the chart may want to keep
+    pub(super) fn paths(&self) -> impl Iterator<Item = String> {
+        self.0.keys().cloned()
+    }
+
+    /// Returns true if each of them that the chart has `asked` for is as its manifest says. Otherwise the chart may want to keep
     /// what someone has put there, such as a new password.
-    pub(super) async fn are_unchanged(&self, client: &Client, digests: &BTreeMap<String, String>) -> bool {
-        let looked_up = self
-            .0
-            .iter()
-            .filter(|(path, object)| digests.contains_key(*path) && !chart::is_hook(&object.body));
+    pub(super) async fn are_unchanged(&self, client: &Client, asked: &[String]) -> bool {
+        let looked_up =
+            self.0.iter().filter(|(path, object)| asked.contains(path) && !chart::is_hook(&object.body));
         let checks = looked_up.map(|(path, object)| async move {
             let mut body = Desired::new(object, "", &OwnerLabel::unnamed()).body().clone();
             body["metadata"].take();

@@ -24,6 +24,8 @@ mod proxy;
 mod command;
 mod crd_files;
 mod probes;
+
+mod generated;
 mod render;
 
 // Which revision a chart is at, and whether it must be rendered at all.

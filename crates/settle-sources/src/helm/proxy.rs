@@ -17,7 +17,7 @@ use axum::{
 };
 use serde_json::{Value, json};
 use settle_core::{Error, Result};
-use settle_kube::{Client, random_token};
+use settle_kube::random_token;
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::{apis::Apis, lookups::Lookups, scratch::Scratch};
@@ -36,16 +36,16 @@ struct Shared {
 }
 
 impl Proxy {
-    pub(super) async fn start(client: &Client, apis: Apis) -> Result<Self> {
-        let failure = |error| Error::failed(format!("cannot serve the cluster's APIs to helm: {error}"));
+    pub(super) async fn start(apis: Apis, lookups: Lookups) -> Result<Self> {
+        let cannot_serve = |error| Error::failed(format!("cannot serve the cluster's APIs to helm: {error}"));
         let folder = Scratch::new()?;
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failure)?;
-        let address = listener.local_addr().map_err(failure)?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_serve)?;
+        let address = listener.local_addr().map_err(cannot_serve)?;
 
         // Other users of this machine must not read the cluster through the proxy. A client sends no token without TLS, so
         // the secret is the start of the path.
         let prefix = format!("/{}", hex::encode(random_token()?));
-        let shared = Arc::new(Shared { apis, lookups: Lookups::new(client) });
+        let shared = Arc::new(Shared { apis, lookups });
         let router = Router::new()
             .nest(&prefix, Router::new().route("/{*path}", get(answer)))
             .with_state(shared.clone());
@@ -84,21 +84,26 @@ impl Proxy {
 async fn answer(State(shared): State<Arc<Shared>>, uri: Uri) -> (StatusCode, Json<Value>) {
     let answer = match shared.apis.document(uri.path()) {
         Some(document) => Ok(document),
+        None if shared.lookups.hides(uri.path()) => return failure(StatusCode::NOT_FOUND, "not found"),
         None => shared.lookups.answer(uri.path()).await,
     };
-    let error = match answer {
-        Ok(body) => return (StatusCode::OK, Json(body)),
-        Err(error) => error,
-    };
-    let code =
-        error.code().and_then(|code| StatusCode::from_u16(code).ok()).unwrap_or(StatusCode::BAD_GATEWAY);
+    match answer {
+        Ok(body) => (StatusCode::OK, Json(body)),
+        Err(error) => {
+            let code = error.code().and_then(|code| StatusCode::from_u16(code).ok());
+            failure(code.unwrap_or(StatusCode::BAD_GATEWAY), &error.to_string())
+        }
+    }
+}
+
+fn failure(code: StatusCode, message: &str) -> (StatusCode, Json<Value>) {
     let status = json!({
         "apiVersion": "v1",
         "kind": "Status",
         "status": "Failure",
         "code": code.as_u16(),
         "reason": code.canonical_reason().map(|reason| reason.replace(' ', "")),
-        "message": error.to_string(),
+        "message": message,
     });
     (code, Json(status))
 }

@@ -37,11 +37,12 @@ pub(super) async fn check(
         let live = cluster.live(object, namespace).await?;
         Ok::<_, Error>(live.is_some_and(|live| generated::are_in_place(object, &provenance.generated, &live)))
     });
+    let asked: Vec<String> = provenance.lookups.keys().cloned().collect();
     let own = OwnObjects::new(objects, namespace, cluster);
     let (generated_values, others_are_unchanged, own_are_unchanged) = futures::join!(
         try_join_all(checks),
         lookups::others_are_unchanged(&cluster.client, &provenance.lookups),
-        own.are_unchanged(&cluster.client, &provenance.lookups),
+        own.are_unchanged(&cluster.client, &asked),
     );
     Ok((others_are_unchanged && own_are_unchanged && !generated_values?.contains(&false)).then_some(crds))
 }

@@ -19,7 +19,8 @@ use settle_kube::{
 
 use super::{
     context::Purpose,
-    render::{Past, Rendered, Renderer},
+    generated::Past,
+    render::{Rendered, Renderer},
     reuse,
 };
 

@@ -1,7 +1,14 @@
 //! A chart without a cluster file: `apply --chart`, `plan --chart` and `template`.
 
+use std::fs;
+
 use settle_core::Json;
-use settle_testbed::{Sandbox, manifests::*};
+use settle_testbed::{
+    Sandbox,
+    manifests::*,
+    registry::{PASSWORD, Registry, USER},
+    web,
+};
 
 use super::{Chart, chart};
 use crate::SETTLE;
@@ -95,4 +102,34 @@ fn template_prints_the_objects_of_any_input_without_a_cluster() {
         let object: serde_json::Value = serde_json::from_str(&object).unwrap();
         assert_eq!(format!("{} {}", object.name(), object["data"]["answer"].text()), expected);
     }
+}
+
+#[test]
+fn private_charts_are_pulled_with_the_logins_of_helm() {
+    let chart =
+        Chart::new("private-chart", &[("templates/all.yaml", &config_map("'{{ .Release.Name }}'", ""))]);
+    let Some(registry) = Registry::start(&chart) else { return };
+    chart.shell("helm package shop -d repo; helm repo index repo");
+    let folder = chart.path("repo");
+    let repository = web::serve_as(None, move |request| match request.header("authorization") {
+        Some(_) => web::response("200 OK", &fs::read(folder.join(&request.path[1..])).unwrap()),
+        None => web::response("401 Unauthorized", b""),
+    });
+    let login = format!("--username {USER} --password {PASSWORD}");
+    let address = &registry.address;
+    chart.helm(&format!("push repo/shop-1.0.0.tgz oci://{address} --plain-http {login}")).exits(0);
+
+    let from_registry =
+        format!("apply --chart oci://{address}/shop --version ^1 --plain-http --name from-registry");
+    chart.settle(&from_registry).exits(2).says("helm cannot pull");
+    chart.helm(&format!("registry login {address} --plain-http {login}")).exits(0);
+    chart.settle(&from_registry).exits(0);
+
+    chart
+        .settle(&format!("apply --chart shop --repo {repository} --name from-repository"))
+        .exits(2)
+        .says("401");
+    chart.helm(&format!("repo add team {repository} {login}")).exits(0);
+    chart.settle("apply --chart team/shop --name from-repository").exits(0);
+    assert!(chart.has("cm from-registry") && chart.has("cm from-repository"));
 }

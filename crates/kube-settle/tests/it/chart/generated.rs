@@ -168,3 +168,36 @@ fn a_hook_that_runs_gets_new_values_and_a_certificate_that_fits() {
     }
     chart.shell("openssl verify -CAfile ca leaf");
 }
+
+const LOOKS_UP_ITS_PASSWORD: &str = r#"{{- $old := lookup "v1" "Secret" .Release.Namespace "s" }}
+{{- if and .Release.IsUpgrade (not $old) }}{{ fail "an upgrade needs the present password" }}{{ end }}
+{{- $password := dig "data" "password" (randAlpha 9 | b64enc) $old | b64dec }}
+apiVersion: v1
+kind: Secret
+metadata: {name: s}
+stringData: {password: {{ $password }}, hash: {{ bcrypt $password | quote }}, user: {{ .Values.user }} }
+"#;
+
+#[test]
+fn a_checksum_over_a_password_that_is_looked_up_restarts_nothing_by_itself() {
+    let checksum = r#"args: ['{{ include (print $.Template.BasePath "/s.yaml") . | sha256sum }}'], envFrom: [{secretRef: {name: s}}]"#;
+    let app = workload("Deployment", "app", "", checksum, "");
+    let files = [
+        ("templates/s.yaml", LOOKS_UP_ITS_PASSWORD),
+        ("templates/app.yaml", &app),
+        ("values.yaml", "user: ann"),
+    ];
+    let chart = Chart::new("looked-up", &files);
+    chart.helm("install shop ./shop").exits(0);
+    chart.apply("--adopt").exits(0);
+    assert_eq!(chart.history().len(), 1);
+    assert_eq!((changes(&chart, "--set-value unrelated=1").as_str(), chart.restarts("app")), ("", 0));
+    assert_eq!((changes(&chart, "--set-value user=bob").as_str(), chart.restarts("app")), ("user", 1));
+
+    chart.kubectl(&format!("patch secret s -p {}", json!({"stringData": {"password": "by-hand"}})));
+    let hash = chart.secret("s", "hash");
+    chart.apply("--set-value user=bob").exits(0).says("cannot tell");
+    assert_ne!(chart.secret("s", "hash"), hash);
+    assert_eq!((chart.secret("s", "password").as_str(), chart.restarts("app")), ("by-hand", 2));
+    chart.is_unchanged_by("--set-value user=bob");
+}

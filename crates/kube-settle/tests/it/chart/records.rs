@@ -109,6 +109,36 @@ fn adopting_an_identical_release_runs_no_hook_and_restarts_no_pod() {
 }
 
 #[test]
+fn a_secret_value_that_helm_has_set_can_be_emptied() {
+    let chart =
+        Chart::new("emptied", &[("templates/all.yaml", &secret("s", "token: '{{ .Values.token }}'"))]);
+    chart.helm("install shop ./shop --set token=old").exits(0);
+    chart.apply("--adopt --set-value token=").exits(0);
+    assert_eq!(chart.secret("s", "token"), "");
+}
+
+#[test]
+fn pods_that_helm_has_restarted_are_not_restarted_again() {
+    let reads = "envFrom: [{configMapRef: {name: settings}}]";
+    let template = config_map("settings", "level: '{{ .Values.level }}'")
+        + &workload(
+            "Deployment",
+            "rolled",
+            "",
+            &format!("{reads}, args: ['{{{{ sha1sum .Values.level }}}}']"),
+            "",
+        )
+        + &workload("Deployment", "stale", "", reads, "");
+    let chart = Chart::new("rolled", &[("templates/all.yaml", &template)]);
+    let restarts = || (chart.restarts("rolled"), chart.restarts("stale"));
+    chart.apply("--set-value level=info").exits(0);
+    chart.helm("upgrade shop ./shop --set level=debug").exits(0);
+    assert_eq!(restarts(), (1, 0));
+    chart.apply("--set-value level=debug").exits(0);
+    assert_eq!((restarts(), chart.history().len()), ((1, 1), 2));
+}
+
+#[test]
 fn what_someone_else_has_upgraded_is_not_deleted() {
     let chart = versioned(&tools::HELM_4, "theirs");
     chart.write("shop/templates/wipe.yaml", config_map("wipe, annotations: {helm.sh/hook: pre-delete}", ""));

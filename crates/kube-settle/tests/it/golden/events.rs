@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use settle_testbed::{
     Cluster, Fault, Outcome, Proxy, Sandbox,
-    manifests::{config_map, deployment, gate, job, object, workload},
+    manifests::{config_map, deployment, gate, job, object, pod_spec, workload},
     tools, web,
 };
 
@@ -179,6 +179,24 @@ fn the_words_in_the_edges_of_a_plan() {
         "apiService backend beforeWebhook claim class config conversion definition dependsOn hook limits member \
          namespace needs optionalConfig permissions policy registrar role serviceAccount syncWave webhook"
     );
+}
+
+#[test]
+fn charts() {
+    let Some(cluster) = Cluster::with_kubelet(SETTLE, "golden-charts") else { return };
+    tools::install(&tools::HELM);
+    cluster.write("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}");
+    cluster.write("chart/templates/NOTES.txt", "Welcome.\n");
+    let spec = format!("spec: {}", pod_spec("command: [echo, passed]", "restartPolicy: Never"));
+    cluster.write(
+        "chart/templates/test.yaml",
+        object("v1", "Pod", "test, annotations: {helm.sh/hook: test}", &spec),
+    );
+
+    let mut samples = Samples::default();
+    samples.add("notes", &run(&cluster, "apply --chart ./chart --name shop", 0), json!({"event": "notes"}));
+    samples.add("a test's log", &run(&cluster, "test --name shop", 0), json!({"event": "log"}));
+    insta::assert_snapshot!(samples.0);
 }
 
 #[test]

@@ -58,7 +58,7 @@ pub(super) struct Substitutions(Vec<([String; 2], String)>);
 
 impl Substitutions {
     fn add(&mut self, rendered: [&str; 2], kept: &str) {
-        if rendered.iter().all(|text| text.len() >= MIN_SEARCHED_LENGTH) {
+        if rendered[0] != rendered[1] && rendered.iter().all(|text| text.len() >= MIN_SEARCHED_LENGTH) {
             self.0.push((rendered.map(Into::into), kept.into()));
             self.0.push((rendered.map(|text| BASE64_STANDARD.encode(text)), BASE64_STANDARD.encode(kept)));
         }
@@ -106,7 +106,8 @@ pub(super) fn choose(fields: &[GeneratedText]) -> (Vec<Choice>, Substitutions) {
                 let own = || slots.iter().filter(|slot| slot.field == index);
                 Choice {
                     text: pattern.fill(own().map(|slot| slot.kept.as_deref().unwrap_or(slot.rendered[0]))),
-                    is_renewed: field.live.is_some() && own().any(|slot| slot.kept.is_none()),
+                    is_renewed: field.live.is_some()
+                        && own().any(|slot| slot.kept.is_none() && slot.rendered[0] != slot.rendered[1]),
                     is_in_doubt: own().any(|slot| slot.is_in_doubt),
                 }
             }
@@ -137,6 +138,8 @@ fn slots_of(index: usize, field: &GeneratedText) -> Option<Vec<Slot<'_>>> {
         let marker = gap.marker.as_ref();
         let (may_keep, is_in_doubt) = match (&field.origin, marker.map(|marker| marker.kind)) {
             (Origin::Same | Origin::Earlier(_), _) | (Origin::Unknown, Some(Kind::Random)) => (true, false),
+            // It is the same in both renders, so it is a checksum or the date.
+            (Origin::Unknown, None) if first[position] == second[position] => (false, false),
             // A new one of these is right whether or not its inputs have changed.
             (Origin::Unknown, Some(Kind::Salted | Kind::Certificate)) => (false, false),
             (Origin::Unknown, Some(Kind::Derived) | None) => (true, field.live.is_some()),

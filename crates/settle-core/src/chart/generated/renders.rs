@@ -9,7 +9,8 @@ use super::{
     choice::{self, GeneratedText, Origin},
     field::{self, Field},
     names,
-    pattern::Pattern,
+    pattern::{Gap, Pattern},
+    probe::Kind,
 };
 use crate::{
     Object, ObjectId,
@@ -37,6 +38,10 @@ pub struct EarlierRevision {
     pub objects: Vec<Object>,
     pub fingerprints: Fingerprints,
     pub inputs: EarlierInputs,
+    /// Its salted hashes may not be those of its inputs, so only a fingerprint can vouch for one.
+    pub may_have_stale_hashes: bool,
+    /// One of its objects that the chart looks up has been changed, so its hashes and checksums may be out of date.
+    pub is_changed_by_hand: bool,
 }
 
 /// What is known of the chart and the values that an earlier revision was rendered from.
@@ -133,18 +138,28 @@ impl Renders {
         Settled { objects, notes: substitutions.apply(notes, 0), fingerprints, renewed, in_doubt }
     }
 
-    /// Returns the fields that differ between the renders. The probes add those that print the time, which may not.
+    /// Returns the fields that differ between the renders. The probes add timestamps and checksums, which may not: the one
+    /// changes only so often, and the other may cover a password that the chart has now looked up.
     fn generated_pointers(&self, index: usize) -> BTreeSet<String> {
         let differences =
             |[first, second]: &Pair| field::differences(&first[index].body, &second[index].body);
-        let is_text =
-            |pointer: &String| self.real[0][index].body.pointer(pointer).is_some_and(Value::is_string);
-        let in_probes = self.probes.iter().flat_map(differences).filter(is_text);
+        let has_no_marker = |pointer: &String| {
+            self.real[0][index].body.pointer(pointer).is_some_and(Value::is_string)
+                && self
+                    .pattern(index, pointer)
+                    .is_some_and(|pattern| pattern.gaps.iter().all(|gap| gap.marker.is_none()))
+        };
+        let in_probes = self.probes.iter().flat_map(differences).filter(has_no_marker);
         differences(&self.real)
             .into_iter()
             .chain(in_probes)
             .filter(|pointer| pointer != "/metadata/name")
             .collect()
+    }
+
+    fn pattern(&self, index: usize, pointer: &str) -> Option<Pattern> {
+        let [first, second] = self.probe_texts(index, pointer)?;
+        Pattern::of(&first, &second)
     }
 
     fn probe_texts(&self, index: usize, pointer: &str) -> Option<[String; 2]> {
@@ -176,9 +191,7 @@ impl Renders {
         Some(GeneratedText {
             rendered,
             live,
-            pattern: self
-                .probe_texts(index, field.pointer)
-                .and_then(|[first, second]| Pattern::of(&first, &second)),
+            pattern: self.pattern(index, field.pointer),
             origin: revision
                 .and_then(|revision| self.origin(index, field.pointer, revision))
                 .unwrap_or(Origin::Unknown),
@@ -188,21 +201,30 @@ impl Renders {
 
     /// Works out how a field came about in an earlier revision, if that can be told.
     fn origin(&self, index: usize, pointer: &str, revision: &EarlierRevision) -> Option<Origin> {
-        if matches!(revision.inputs, EarlierInputs::Same) {
-            return Some(Origin::Same);
-        }
-        let [now, _] = self.probe_texts(index, pointer)?;
+        let now = self.probe_texts(index, pointer).map(|[first, _]| first);
         let stored =
             revision.fingerprints.get(&key(&self.real[0][index].id)).and_then(|fields| fields.get(pointer));
-        if stored == Some(&fingerprint(&now)) {
+        if stored.zip(now.as_ref()).is_some_and(|(stored, now)| *stored == fingerprint(now)) {
             return Some(Origin::Same);
         }
-        let EarlierInputs::Probed([first, second]) = &revision.inputs else { return None };
+        let is_suspect = |gap: &Gap| match gap.marker.as_ref().map(|marker| marker.kind) {
+            Some(Kind::Salted) => revision.may_have_stale_hashes || revision.is_changed_by_hand,
+            None => revision.is_changed_by_hand,
+            Some(Kind::Random | Kind::Derived | Kind::Certificate) => false,
+        };
+        if self.pattern(index, pointer).is_some_and(|pattern| pattern.gaps.iter().any(is_suspect)) {
+            return None;
+        }
+        let [first, second] = match &revision.inputs {
+            EarlierInputs::Same => return Some(Origin::Same),
+            EarlierInputs::Probed(probes) => probes,
+            EarlierInputs::Unknown => return None,
+        };
         let probe = &self.probes.as_ref()?[0][index];
         let position = first.iter().position(|earlier| earlier.id == probe.id)?;
         let field = Field { body: &probe.body, pointer };
         let then = field.text_in(&first[position].body)?;
-        if then == now {
+        if then == now? {
             return Some(Origin::Same);
         }
         Pattern::of(&then, &field.text_in(&second.get(position)?.body)?).map(Origin::Earlier)

@@ -9,6 +9,7 @@
 //! new fixture beside the old one.
 
 mod addons;
+mod charts;
 mod journal;
 mod local;
 mod real_nodes;
