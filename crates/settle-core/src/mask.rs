@@ -31,6 +31,9 @@ impl Mask {
         }
         for (_, value) in secret["stringData"].fields() {
             self.add_plain(value.text());
+            if value.text().len() >= MIN_MASKED_LENGTH {
+                self.add_spelling(&BASE64_STANDARD.encode(value.text()));
+            }
         }
     }
 

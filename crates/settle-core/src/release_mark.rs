@@ -58,4 +58,6 @@ pub struct ReleaseMark {
     pub release: ReleaseId,
     /// Helm made the revision that is deployed, so the live object may have fields that only Helm has set.
     pub follows_helm: bool,
+    /// As with Helm, an object that exists outside the release is refused. A cluster file takes it over instead.
+    pub refuses_strangers: bool,
 }

@@ -42,7 +42,7 @@ pub(crate) async fn run(context: RunContext<'_>, guard: &RunGuard<'_>, release: 
     let Prepared { mut event_loop, mut decider, .. } =
         prune::prepare_hooks(TEST, tests.clone(), &release.namespace, context, guard).await?;
     let outcome = event_loop.until_ready(&mut || None).await;
-    let _ = timeout(WIND_DOWN_TIMEOUT, report_logs(context, &tests)).await;
+    let _ = timeout(WIND_DOWN_TIMEOUT, report_logs(context, &tests, &objects)).await;
 
     let spent = event_loop.run.applier.retire_hooks(outcome.is_ok(), Instant::now());
     for id in &spent {
@@ -51,8 +51,13 @@ pub(crate) async fn run(context: RunContext<'_>, guard: &RunGuard<'_>, release: 
     outcome.and(prune::delete_hook_objects(&decider, &spent).await)
 }
 
-/// Reports the log of each container that these tests have run, without the values of the Secrets that its pod reads.
-async fn report_logs(RunContext { client, reporter, .. }: RunContext<'_>, tests: &[Object]) {
+/// Reports the log of each container that these tests have run, without the values of the release's Secrets and of
+/// those that its pod reads.
+async fn report_logs(
+    RunContext { client, reporter, .. }: RunContext<'_>,
+    tests: &[Object],
+    release: &[Object],
+) {
     for test in tests {
         for pod in pods_of(client, test).await.unwrap_or_default() {
             let id = ObjectId::of(&pod);
@@ -62,7 +67,10 @@ async fn report_logs(RunContext { client, reporter, .. }: RunContext<'_>, tests:
                 .map(|config| &config.id)
                 .filter(|config| config.kind.pair() == kinds::SECRET)
                 .collect();
-            let mask = evidence::mask(client, secrets).await;
+            let mut mask = evidence::mask(client, secrets).await;
+            for secret in release.iter().filter(|object| object.id.kind.pair() == kinds::SECRET) {
+                mask.add(&secret.body);
+            }
             for container in pod_spec::containers(&pod["spec"]) {
                 let log = Log { container: container["name"].text().into(), previous: false };
                 if let Some(text) = evidence::log(client, &id, &log, MAX_LOG_LINES, &mask).await {

@@ -17,7 +17,7 @@ mod url;
 pub use self::{
     addons::Addons,
     file::{read_bounded, read_file},
-    helm::{ChartSpec, Purpose, RenderContext, render_one as render_chart},
+    helm::{ChartSpec, Purpose, RenderContext, StandaloneChart},
     loader::Loader,
     manifest_file::{Decoded, ManifestFile, cluster_file, decode, decode_with},
 };

@@ -7,10 +7,10 @@ use settle_core::{
     inventory::Set,
 };
 use settle_engine::{ApplyOptions, Confirmation, Deadline, Engine, RunError, RunOptions, Selection};
-use settle_kube::{Client, StoredInventory};
+use settle_kube::{Client, StoredInventory, release_records};
 use settle_sources::Decoded;
 
-use super::{chart, manifests::Manifests};
+use super::{chart::NamedChart, manifests::Manifests};
 use crate::request::Apply;
 
 /// Applies manifests in the order that they imply, and waits until all are ready at the same time.
@@ -53,9 +53,9 @@ pub(crate) async fn run(request: &Apply, reporter: &Reporter) -> Result<()> {
         let set = request.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?;
         return Ok(run(addon.into(), set).await?);
     };
+    let chart = NamedChart::read(request, chart, Some(&client), deadline, reporter).await?;
     loop {
-        let (bundle, set) = chart::render(request, chart, Some(&client), deadline, reporter).await?;
-        match run(bundle, Some(set)).await {
+        match run(chart.render(reporter).await?, Some(chart.set.clone())).await {
             Err(changed @ RunError::InventoryChanged) => {
                 reporter.note(format!("{}; rendering again", Error::from(changed)));
             }
@@ -74,7 +74,16 @@ pub(crate) async fn delete(
     let deadline = Deadline::after(request.timeout);
     let (client, set) = connect_to_set(name, request, deadline, reporter).await?;
     let engine = Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt);
-    engine.delete(&set, confirmation, request.delete_data).await
+    engine.delete(&set, confirmation, request.delete_data).await?;
+
+    let release = ReleaseId { namespace: set.parent.namespace.clone(), name: name.into() };
+    let records = async { Ok(release_records::unsuperseded(&client, &release).await.unwrap_or_default()) };
+    if !set.is_of_release() && !deadline.bound_requests(&client, records).await?.installed().is_empty() {
+        reporter.warn(format!(
+            "the Helm {release} stays, since `settle apply --chart` has not installed or adopted it"
+        ));
+    }
+    Ok(())
 }
 
 /// Takes these `objects` out of the set with this name, or all of its members if there are none.

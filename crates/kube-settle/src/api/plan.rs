@@ -9,7 +9,7 @@ use settle_providers::Observation;
 use settle_sources::{ManifestFile, Purpose};
 
 use super::{
-    chart,
+    chart::NamedChart,
     manifests::{ClusterRequestFor, Manifests},
 };
 use crate::{
@@ -79,8 +79,9 @@ async fn subject(
     let manifests = Manifests::from(request);
     if let Some(chart) = &request.chart {
         let client = if is_offline { None } else { Some(manifests.connect(deadline, reporter).await?) };
-        let (bundle, set) = chart::render(request, chart, client.as_ref(), deadline, reporter).await?;
-        return Ok(Some(Subject { bundle, set: Some(set), client }));
+        let chart = NamedChart::read(request, chart, client.as_ref(), deadline, reporter).await?;
+        let bundle = chart.render(reporter).await?;
+        return Ok(Some(Subject { bundle, set: Some(chart.set), client }));
     }
     let sources = manifests.read(deadline, reporter).await?;
     match settle_sources::cluster_file(&sources) {

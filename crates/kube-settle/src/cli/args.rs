@@ -280,8 +280,8 @@ pub(super) struct ChartArgs {
     /// The URL of the chart's repository
     #[arg(long, value_name = "URL", requires = "chart", help_heading = "Chart")]
     pub(super) repo: Option<String>,
-    /// A file of values; later ones override earlier ones
-    #[arg(long, value_name = "FILE", requires = "chart", help_heading = "Chart")]
+    /// A file of values, or - for standard input; later ones override earlier ones
+    #[arg(long, value_name = "FILE", value_delimiter = ',', requires = "chart", help_heading = "Chart")]
     pub(super) values: Vec<PathBuf>,
     /// A value that overrides those from files, written as for Helm's --set
     #[arg(long, value_name = "KEY=VALUE", requires = "chart", help_heading = "Chart")]

@@ -67,7 +67,11 @@ fn chart(cli: &Cli, input: &InputArgs) -> Result<Option<ChartRequest>> {
         chart,
         repo: args.repo.clone(),
         version: args.version.clone(),
-        values_files: args.values.clone(),
+        values_files: args
+            .values
+            .iter()
+            .map(|path| if path == Path::new("-") { "/dev/stdin".into() } else { path.clone() })
+            .collect(),
         plain_http: args.plain_http,
         skip_crds: args.skip_crds,
         ..Helm::default()

@@ -57,6 +57,13 @@ pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDec
     {
         return WriteDecision::Refuse { reason: format!("belongs to {owner}"), hint: ADOPT_HINT };
     }
+    // A release's Namespace is created before its manifest is applied.
+    let is_stranger = owner.is_none() && ownership::our_fields(live).is_none() && live["kind"] != "Namespace";
+    let joined_release = desired.release.as_ref().filter(|_| is_stranger);
+    if joined_release.is_some_and(|mark| mark.refuses_strangers) && !policy.adopt {
+        let reason = "exists, and is not part of the release".into();
+        return WriteDecision::Refuse { reason, hint: "to take it into the release, pass --adopt" };
+    }
     let (mut body, changed_config) = match desired.stamped(Some(live)) {
         Ok((body, changed_config)) => (body.into_owned(), changed_config),
         Err(reason) => return WriteDecision::Refuse { reason, hint: "upgrade Settle" },
@@ -74,7 +81,8 @@ pub fn decide(desired: &Desired, live: &Value, policy: &WritePolicy) -> WriteDec
         return WriteDecision::None(fields::describe(&left));
     }
 
-    let adoption = owner.as_ref().map(|owner| format!("adopted from {owner}"));
+    let adoption = (owner.as_ref().map(|owner| format!("adopted from {owner}")))
+        .or(joined_release.map(|_| "existed already, and is now part of the release".into()));
     let has_same_release = ReleaseId::of(&body) == ReleaseId::of(live);
     let drift =
         describe_drift(&body, live, has_same_manifest && has_same_release && changed_config.is_empty());

@@ -9,6 +9,8 @@ use crate::{
     release_mark::ReleaseId,
 };
 
+const KEEPS_UNKNOWN_FIELDS: &str = "x-kubernetes-preserve-unknown-fields";
+
 /// Returns true for an object from the `crds` folder of a chart or a subchart. Helm installs these first, and leaves them
 /// out of the release's manifest.
 pub fn is_from_crds_folder(object: &Object) -> bool {
@@ -51,7 +53,7 @@ impl Installer {
     }
 }
 
-/// Names a version, a field or a value that `other` accepts and `crd` does not, if there is any.
+/// Names something that the CRD `other` accepts and `crd` may not, if there is any such thing.
 pub fn first_lack(crd: &Value, other: &Value) -> Option<String> {
     other["spec"]["versions"].items().iter().filter(|version| version["served"] == true).find_map(|version| {
         let name = version["name"].text();
@@ -59,34 +61,63 @@ pub fn first_lack(crd: &Value, other: &Value) -> Option<String> {
         let Some(ours) = ours.find(|ours| ours["name"] == name && ours["served"] == true) else {
             return Some(format!("the version {name}"));
         };
-        let path = lack_in_schema(&ours["schema"]["openAPIV3Schema"], &version["schema"]["openAPIV3Schema"])?;
-        Some(format!("{} in {name}", path.trim_start_matches('.')))
+        let lost = version["subresources"]
+            .fields()
+            .find(|(subresource, _)| ours["subresources"][subresource].is_null());
+        if let Some((subresource, _)) = lost {
+            return Some(format!("the {subresource} subresource of {name}"));
+        }
+        let lack =
+            lack_in_schema("", &ours["schema"]["openAPIV3Schema"], &version["schema"]["openAPIV3Schema"])?;
+        Some(format!("{lack} in {name}"))
     })
 }
 
-/// Returns the path of the first field or choice that the `other` schema has and `schema` lacks.
-fn lack_in_schema(schema: &Value, other: &Value) -> Option<String> {
-    const OPEN: &str = "x-kubernetes-preserve-unknown-fields";
+/// Names the first field at or below `path` that the `other` schema has and `schema` lacks, or restricts further.
+fn lack_in_schema(path: &str, schema: &Value, other: &Value) -> Option<String> {
     if other.is_null() {
         return None;
     }
+    if is_stricter(schema, other) {
+        return Some(if path.is_empty() { "some objects".into() } else { format!("some values of {path}") });
+    }
+    let in_fields = other["properties"].fields().find_map(|(name, field)| {
+        let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+        match schema["properties"].get(name) {
+            Some(ours) => lack_in_schema(&path, ours, field),
+            None => (schema[KEEPS_UNKNOWN_FIELDS] != true).then_some(path),
+        }
+    });
+    let nested = |key: &str| lack_in_schema(&format!("{path}[]"), schema.get(key)?, &other[key]);
+    in_fields.or_else(|| ["items", "additionalProperties"].into_iter().find_map(nested))
+}
+
+/// Returns true if `schema` has a rule for the value itself that `other` does not have, or has more loosely.
+fn is_stricter(schema: &Value, other: &Value) -> bool {
+    let has_more = |key: &str, part: fn(&Value) -> &Value| {
+        schema[key]
+            .items()
+            .iter()
+            .any(|item| !other[key].items().iter().any(|known| part(known) == part(item)))
+    };
+    let differs = |key: &&str| !schema[key].is_null() && schema[key] != other[key];
+    let loses = |key: &&str| other[key] == true && schema[key] != true;
+    let tightens = |key: &str, is_tighter: fn(&f64, &f64) -> bool| {
+        schema[key]
+            .as_f64()
+            .is_some_and(|ours| other[key].as_f64().is_none_or(|theirs| is_tighter(&ours, &theirs)))
+    };
     let choices = schema["enum"].items();
-    if let Some(choice) =
-        other["enum"].items().iter().find(|choice| !choices.is_empty() && !choices.contains(choice))
-    {
-        return Some(format!("={choice}"));
-    }
-    if other[OPEN] == true && schema[OPEN] != true {
-        return Some(".*".into());
-    }
-    let in_fields =
-        other["properties"].fields().find_map(|(name, field)| match schema["properties"].get(name) {
-            Some(ours) => Some(format!(".{name}{}", lack_in_schema(ours, field)?)),
-            None => (schema[OPEN] != true).then(|| format!(".{name}")),
-        });
-    let nested =
-        |(key, step): (&str, &str)| Some(format!("{step}{}", lack_in_schema(schema.get(key)?, &other[key])?));
-    in_fields.or_else(|| [("items", "[]"), ("additionalProperties", ".*")].into_iter().find_map(nested))
+    let has_fewer_choices =
+        other["enum"].is_null() || other["enum"].items().iter().any(|choice| !choices.contains(choice));
+
+    (!choices.is_empty() && has_fewer_choices)
+        || has_more("required", |name| name)
+        || has_more("x-kubernetes-validations", |validation| &validation["rule"])
+        || ["type", "format", "pattern"].iter().any(differs)
+        || [KEEPS_UNKNOWN_FIELDS, "x-kubernetes-int-or-string", "nullable"].iter().any(loses)
+        || ["maximum", "maxLength", "maxItems", "maxProperties"].iter().any(|key| tightens(key, f64::lt))
+        || ["minimum", "minLength", "minItems", "minProperties"].iter().any(|key| tightens(key, f64::gt))
 }
 
 #[cfg(test)]
@@ -110,6 +141,27 @@ mod tests {
         assert_eq!(lack(crd("v1beta1", json!({}))).unwrap(), "the version v1");
         assert_eq!(lack(crd("v1", rules(json!({"mode": {}})))).unwrap(), "spec.rules[].size in v1");
         let fewer_choices = rules(json!({"mode": {"enum": ["a"]}, "size": {}}));
-        assert_eq!(lack(crd("v1", fewer_choices)).unwrap(), "spec.rules[].mode=\"b\" in v1");
+        assert_eq!(lack(crd("v1", fewer_choices)).unwrap(), "some values of spec.rules[].mode in v1");
+    }
+
+    #[test]
+    fn so_does_a_new_rule_or_a_lost_subresource() {
+        let plain = crd("v1", json!({"maxLength": 9}));
+        for rule in [
+            json!({"maxLength": 8}),
+            json!({"required": ["a"]}),
+            json!({"x-kubernetes-validations": [{"rule": "a"}]}),
+        ] {
+            let mut strict = plain.clone();
+            json_patch::merge(
+                &mut strict["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
+                &rule,
+            );
+            assert_eq!(first_lack(&strict, &plain).unwrap(), "some values of spec in v1");
+            assert_eq!([first_lack(&plain, &strict), first_lack(&strict, &strict)], [None, None]);
+        }
+        let mut with_status = plain.clone();
+        with_status["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+        assert_eq!(first_lack(&plain, &with_status).unwrap(), "the status subresource of v1");
     }
 }

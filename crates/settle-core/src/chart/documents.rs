@@ -74,6 +74,10 @@ impl Documents {
     }
 }
 
+pub fn is_from_subchart(object: &Object) -> bool {
+    object.location.file.split('/').nth(1) == Some("charts")
+}
+
 /// Gives a hook with `generateName` a fixed name. One is enough, since each run of a hook replaces the last.
 fn name_hook(object: &mut Object) {
     if object.id.name.is_empty()
@@ -87,6 +91,6 @@ fn name_hook(object: &mut Object) {
 }
 
 /// Returns an object as YAML that Kubernetes reads back as the same object.
-pub fn to_yaml(body: &Value) -> Result<String> {
+fn to_yaml(body: &Value) -> Result<String> {
     serde_saphyr::to_string(body).map_err(|error| Error::failed(format!("cannot write YAML: {error}")))
 }

@@ -1,8 +1,11 @@
 //! Mends what Helm tolerates in a rendered object and a server-side apply would refuse or read differently.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
-use crate::{GroupKind, Json, kinds, pointer};
+use super::hooks::is_hook;
+use crate::{GroupKind, Json, Object, ObjectId, event::Reporter, kinds, pointer};
 
 /// Returns a pointer to each null in a mapping that holds only text. A template leaves one behind when it prints an empty
 /// value without quotes.
@@ -33,6 +36,19 @@ pub fn fill_in_null_texts(body: &mut Value, deployed: Option<&Value>) {
         {
             *text = "".into();
         }
+    }
+}
+
+/// Keeps only the last definition of each object that is not a hook, which is the one that Helm 4 leaves in the cluster.
+pub fn remove_overridden(objects: &mut Vec<Object>, reporter: &Reporter) {
+    let ordinary = objects.iter().enumerate().filter(|(_, object)| !is_hook(&object.body));
+    let last: HashMap<&ObjectId, usize> =
+        ordinary.clone().map(|(index, object)| (&object.id, index)).collect();
+    let overridden: Vec<usize> =
+        ordinary.filter(|(index, object)| last[&object.id] != *index).map(|(index, _)| index).collect();
+    for index in overridden.into_iter().rev() {
+        let Object { location, id, .. } = objects.remove(index);
+        reporter.warn(format!("{location}: {} is defined again; the last one is used", id.short()));
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Json, Object,
+    event::Reporter,
     hook::{Hook, HookPhase},
     kinds,
     verdict::{self, Context, Rules, State},
@@ -97,7 +98,12 @@ pub struct DueHooks {
 
 /// Returns the objects to apply. Of the chart's hooks, these are the ones that are `due`, with the post hooks in the phase
 /// `post`.
-pub fn arrange(objects: Vec<Object>, due: Option<&DueHooks>, post: HookPhase) -> Vec<Object> {
+pub fn arrange(
+    objects: Vec<Object>,
+    due: Option<&DueHooks>,
+    post: HookPhase,
+    reporter: &Reporter,
+) -> Vec<Object> {
     let (hooks, mut objects): (Vec<Object>, Vec<Object>) =
         objects.into_iter().partition(|object| is_hook(&object.body));
     let Some(DueHooks { is_upgrade, run }) = due else { return objects };
@@ -105,12 +111,23 @@ pub fn arrange(objects: Vec<Object>, due: Option<&DueHooks>, post: HookPhase) ->
     let verb = if *is_upgrade { "upgrade" } else { "install" };
     for (prefix, phase) in [("pre", HookPhase::Pre), ("post", post)] {
         for mut hook in hooks_for(&hooks, &format!("{prefix}-{verb}"), phase, &format!("{verb}-{run}")) {
-            match objects.iter_mut().find(|object| object.id == hook.id) {
+            let namesake = objects.iter_mut().find(|object| object.id == hook.id);
+            if namesake.as_ref().is_some_and(|other| !is_job_or_pod(other) && !has_same_content(other, &hook))
+            {
+                reporter.warn(format!(
+                    "{}: the {prefix}-{verb} hook {} is left out, since the chart has another object of that name",
+                    hook.location,
+                    hook.id.short()
+                ));
+            }
+            match namesake {
                 None => objects.push(hook),
-                // It is both a pre and a post hook. Its second run needs another name, of at most 63 characters.
+                // It is both a pre and a post hook. Its second run needs another name, of at most 63 characters,
+                // and is deleted afterwards.
                 Some(first) if first.hook.is_some() && is_job_or_pod(first) => {
                     hook.id.name = format!("{}-post", hook.id.name.chars().take(58).collect::<String>());
                     hook.body["metadata"]["name"] = hook.id.name.as_str().into();
+                    hook.hook = hook.hook.map(|hook| Hook { is_deleted_on_success: true, ..hook });
                     objects.push(hook);
                 }
                 // The chart also has it as an ordinary object, which is then applied early and never deleted.
@@ -127,6 +144,11 @@ pub fn arrange(objects: Vec<Object>, due: Option<&DueHooks>, post: HookPhase) ->
         }
     }
     objects
+}
+
+fn has_same_content(one: &Object, other: &Object) -> bool {
+    let [one, other] = [one, other].map(|object| object.body.fields().filter(|(key, _)| *key != "metadata"));
+    one.eq(other)
 }
 
 /// Returns true if the hook `live` was created for the same run that `body` is for.

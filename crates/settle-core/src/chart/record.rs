@@ -2,7 +2,10 @@
 //!
 //! The record stays untyped JSON, so that the fields of any version of Helm survive when Settle changes it.
 
-use std::io::{Read, Write};
+use std::{
+    collections::BTreeMap,
+    io::{Read, Write},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -207,19 +210,22 @@ impl Record {
         self.release["config"].fields().map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
-    /// Returns true if both have the same chart version, the same templates and the same values.
+    /// Returns true if both have the same chart version, the same templates and the same values from the user.
     pub fn has_same_inputs(&self, other: &Self) -> bool {
-        let summary = |record: &Self| {
-            let chart = record.chart();
-            let mut templates: Vec<(&str, &str)> = chart["templates"]
-                .items()
-                .iter()
-                .map(|file| (file["name"].text(), file["data"].text()))
-                .collect();
-            templates.sort_unstable();
-            json!([chart["metadata"]["name"], chart["metadata"]["version"], templates, record.values()])
-        };
-        summary(self) == summary(other)
+        let version = |record: &Self| ["name", "version"].map(|key| record.chart()["metadata"][key].clone());
+        version(self) == version(other)
+            && self.files("templates") == other.files("templates")
+            && self.values() == other.values()
+    }
+
+    /// Returns true if both charts also have the same default values and the same other files.
+    pub fn has_same_defaults(&self, other: &Self) -> bool {
+        self.chart()["values"] == other.chart()["values"] && self.files("files") == other.files("files")
+    }
+
+    /// Returns the name and the encoded contents of each of the chart's `templates` or `files`.
+    pub fn files(&self, list: &str) -> BTreeMap<&str, &str> {
+        self.chart()[list].items().iter().map(|file| (file["name"].text(), file["data"].text())).collect()
     }
 
     /// Returns the rendered `NOTES.txt`.

@@ -34,7 +34,7 @@ fn hooks_run_in_the_order_of_their_weights_and_only_when_due() {
         config("ordinary", json!({})),
     ]);
     let order = |due: Option<&DueHooks>| {
-        let objects = arrange(objects.clone(), due, HookPhase::Post);
+        let objects = arrange(objects.clone(), due, HookPhase::Post, &Reporter::silent());
         let plan = Plan::new(
             vec![Addon { name: "c".into(), namespace: "n".into(), objects, ..Addon::default() }],
             |_| None,

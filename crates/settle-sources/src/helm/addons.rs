@@ -26,10 +26,17 @@ use crate::loader::Loader;
 /// depend on that object in turn.
 const MAX_PASSES: usize = 3;
 
-/// Fetches and renders a chart that no cluster file names.
-pub async fn render_one(spec: ChartSpec, loader: Loader<'_>, context: &RenderContext) -> Result<Addon> {
-    let chart = Chart::prepare(spec, Edits(None), None, loader).await?;
-    Ok(render_all(&[&chart], &[], context, loader.reporter).await?.remove(0))
+/// A chart that no cluster file names. Its values are read only once, since they may come from a pipe.
+pub struct StandaloneChart(Chart<'static>);
+
+impl StandaloneChart {
+    pub async fn read(spec: ChartSpec, loader: Loader<'_>) -> Result<Self> {
+        Chart::prepare(spec, Edits(None), None, loader).await.map(Self)
+    }
+
+    pub async fn render(&self, context: &RenderContext, reporter: &Reporter) -> Result<Addon> {
+        Ok(render_all(&[&self.0], &[], context, reporter).await?.remove(0))
+    }
 }
 
 /// Renders the charts, and returns an addon for each in the same order. `others` are the objects of the other addons.
@@ -45,11 +52,11 @@ pub(crate) async fn render_all(
     let Some(cluster) = &context.cluster else {
         let rendered = in_passes(charts, &apis, reporter, |objects| objects, render_offline).await?;
         let install = DueHooks { is_upgrade: false, run: "1".into() };
-        return charts
+        let addons = charts
             .iter()
             .zip(rendered)
-            .map(|(chart, objects)| to_addon(chart, objects, Some(&install)))
-            .collect();
+            .map(|(chart, objects)| to_addon(chart, objects, Some(&install), reporter));
+        return Ok(addons.collect());
     };
 
     let decide = |chart, apis: Apis, reporter: Reporter| async move {
@@ -60,7 +67,11 @@ pub(crate) async fn render_all(
     leave_foreign_crds(&mut revisions, cluster, reporter).await?;
     try_join_all(revisions.iter_mut().map(|revision| mending::fill_in_null_texts(revision, cluster))).await?;
     mending::mend(&mut revisions, others, cluster, reporter).await;
-    charts.iter().zip(revisions).map(|(chart, revision)| revision_to_addon(chart, revision)).collect()
+    charts
+        .iter()
+        .zip(revisions)
+        .map(|(chart, revision)| revision_to_addon(chart, revision, cluster, reporter))
+        .collect()
 }
 
 /// Renders each chart, and again whenever another has brought CRDs that it was not told of. Only what its last render has
@@ -134,36 +145,53 @@ async fn leave_foreign_crds(
     Ok(())
 }
 
-fn revision_to_addon(chart: &Chart<'_>, revision: Revision) -> Result<Addon> {
+fn revision_to_addon(
+    chart: &Chart<'_>,
+    revision: Revision,
+    cluster: &Cluster,
+    reporter: &Reporter,
+) -> Result<Addon> {
     let Revision { mut objects, release, due_hooks, follows_helm, .. } = revision;
-    let mark =
-        release.has_record().then(|| Arc::new(ReleaseMark { release: release.id.clone(), follows_helm }));
-    for object in &mut objects {
-        if !chart::is_hook(&object.body) && !crds::is_from_crds_folder(object) {
-            object.release.clone_from(&mark);
-        }
+    let has_members =
+        cluster.inventory.members.values().any(|member| member.addon == chart.spec.addon && !member.spared);
+    if objects.is_empty() && release.skipped_crds.is_empty() && (has_members || !release.inherited.is_empty())
+    {
+        let hint = match cluster.set.is_of_release() {
+            true => "to remove it, run `settle delete`",
+            false => "to remove it, set `enabled: false`",
+        };
+        return Err(chart.locate(
+            Error::input("the chart renders no objects, so all that it has would be pruned").hint(hint),
+        ));
     }
-    let addon = match release.skipped_crds[..] {
-        [_, ..] if objects.is_empty() => empty_addon(chart),
-        _ => to_addon(chart, objects, due_hooks.as_ref())?,
+    let mark = ReleaseMark {
+        release: release.id.clone(),
+        follows_helm,
+        refuses_strangers: cluster.set.is_of_release(),
     };
-    Ok(Addon { release: Some(release), ..addon })
+    let mark = release.has_record().then(|| Arc::new(mark));
+    for object in objects
+        .iter_mut()
+        .filter(|object| !chart::is_hook(&object.body) && !crds::is_from_crds_folder(object))
+    {
+        object.release.clone_from(&mark);
+    }
+    Ok(Addon { release: Some(release), ..to_addon(chart, objects, due_hooks.as_ref(), reporter) })
 }
 
 /// Returns the addon with the chart's ordinary objects, and those of its hooks that are `due`.
-fn to_addon(chart: &Chart<'_>, objects: Vec<Object>, due: Option<&DueHooks>) -> Result<Addon> {
-    if objects.is_empty() {
-        let hint = "to remove it, set `enabled: false` on its addon, or run `settle delete`";
-        return Err(chart.locate(Error::input("the chart renders no objects").hint(hint)));
-    }
+fn to_addon(
+    chart: &Chart<'_>,
+    mut objects: Vec<Object>,
+    due: Option<&DueHooks>,
+    reporter: &Reporter,
+) -> Addon {
     let post_phase = if chart.spec.helm.early_post_hooks { HookPhase::EarlyPost } else { HookPhase::Post };
-    Ok(Addon { objects: chart::arrange(objects, due, post_phase), ..empty_addon(chart) })
-}
-
-fn empty_addon(chart: &Chart<'_>) -> Addon {
+    flaws::remove_overridden(&mut objects, reporter);
     Addon {
         name: chart.spec.addon.clone(),
         namespace: chart.spec.release.namespace.clone(),
+        objects: chart::arrange(objects, due, post_phase, reporter),
         ..Addon::default()
     }
 }

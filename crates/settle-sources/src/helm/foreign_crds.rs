@@ -53,15 +53,21 @@ pub(super) async fn leave_alone(
 
         let Some(live) = cluster.live(crd, "").await? else { continue };
         let name = crd.id.short();
+        let may_widen = may_adopt || (installer == Installer::Helm && release.applied.is_upgrade);
         match (crds::first_lack(&crd.body, &live), crds::first_lack(&live, &crd.body)) {
-            (Some(lack), _) if !is_in_folder => return Err(would_narrow(crd, &lack)),
+            (Some(lost), _) if !is_in_folder => return Err(would_narrow(crd, &lost)),
             _ if !is_in_folder => continue,
-            (Some(lack), _) => reporter.note(format!("{name} stays as it is, since the chart's copy lacks {lack}")),
+            (Some(lost), _) => {
+                reporter
+                    .warn(format!("{name} stays as it is, since the chart's copy does not accept {lost}"));
+            }
             (None, _) if may_adopt && installer == Installer::AnotherSet => continue,
-            (None, Some(_)) if may_adopt || (installer == Installer::Helm && release.applied.is_upgrade) => continue,
-            (None, Some(lack)) => reporter.warn(format!(
-                "{name} stays as someone else has installed it, without the chart's {lack}; --adopt replaces it"
-            )),
+            (None, Some(_)) if may_widen => continue,
+            (None, Some(gained)) => {
+                reporter.warn(format!(
+                    "{name} is someone else's and does not accept {gained}; --adopt replaces it"
+                ));
+            }
             (None, None) => {}
         }
         release.skipped_crds.push(crd.id.clone());
@@ -73,8 +79,11 @@ pub(super) async fn leave_alone(
     Ok(())
 }
 
-fn would_narrow(crd: &Object, lack: &str) -> Error {
-    Error::input(format!("will not replace someone else's {} with a copy that lacks {lack}", crd.id.short()))
-        .at(&crd.location)
-        .hint("turn the CRD off in the chart's values, or name it in the addon's `exclude`")
+fn would_narrow(crd: &Object, lost: &str) -> Error {
+    Error::input(format!(
+        "will not replace someone else's {} with a copy that does not accept {lost}",
+        crd.id.short()
+    ))
+    .at(&crd.location)
+    .hint("turn the CRD off in the chart's values, or name it in the addon's `exclude`")
 }

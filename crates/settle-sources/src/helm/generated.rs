@@ -80,6 +80,8 @@ impl Comparison<'_> {
             own.iter().flat_map(OwnObjects::paths).chain(self.member_paths()).collect();
         let checks = join_all(own.iter().map(|own| own.are_unchanged(&self.cluster.client, asked))).await;
         let is_changed_by_hand = !checks.is_empty() && !checks.contains(&true);
+        let looks_up_others =
+            self.proxy.lookups().has_found_any(asked.iter().filter(|path| !hidden.contains(*path))).await;
         let mut hiding_proxy = None;
         if !is_changed_by_hand && asked.iter().any(|path| hidden.contains(path)) {
             let lookups = Lookups::new(&self.cluster.client, hidden);
@@ -92,6 +94,7 @@ impl Comparison<'_> {
         let probed = self.probe(settings.chain([(self.proxy, self.rendering)]).collect()).await?;
         for (revision, old) in earlier.iter_mut().zip(self.past.records()) {
             revision.is_changed_by_hand = is_changed_by_hand;
+            revision.looks_up_others = looks_up_others;
             if let Some((_, setting)) = probed {
                 self.probe_earlier(revision, old, setting).await?;
             }
@@ -122,7 +125,11 @@ impl Comparison<'_> {
     async fn read_earlier(&self, old: &Record) -> Result<EarlierRevision> {
         let has_same_inputs = match &old.provenance {
             Some(known) => known.inputs == self.chart.inputs() && self.lookups_are_unchanged(old).await,
-            None => old.has_same_inputs(self.new) && self.has_same_subcharts(old)?,
+            None => {
+                old.has_same_inputs(self.new)
+                    && old.has_same_defaults(self.new)
+                    && self.has_same_subcharts(old)?
+            }
         };
         // Before it wrote records, Settle kept a hash even if its password had changed.
         let is_legacy = old.provenance.as_ref().is_some_and(|known| known.rendering.is_legacy);
@@ -132,7 +139,8 @@ impl Comparison<'_> {
             fingerprints: trusted.map(|known| known.generated.clone()).unwrap_or_default(),
             inputs: if has_same_inputs { EarlierInputs::Same } else { EarlierInputs::Unknown },
             may_have_stale_hashes: is_legacy && !has_same_inputs,
-            is_changed_by_hand: false,
+            is_by_helm: old.provenance.is_none(),
+            ..EarlierRevision::default()
         })
     }
 
@@ -151,7 +159,7 @@ impl Comparison<'_> {
         {
             if !self.has_same_subcharts(old)? {
                 for probe in &mut probes {
-                    probe.retain(|object| object.location.file.split('/').nth(1) != Some("charts"));
+                    probe.retain(|object| !chart::is_from_subchart(object));
                 }
             }
             revision.inputs = EarlierInputs::Probed(probes);

@@ -45,6 +45,12 @@ impl Lookups {
         self.answers.lock().await.keys().cloned().collect()
     }
 
+    /// Returns true if there was anything at any of these paths.
+    pub(super) async fn has_found_any(&self, mut paths: impl Iterator<Item = &String>) -> bool {
+        let answers = self.answers.lock().await;
+        paths.any(|path| answers[path].is_ok())
+    }
+
     /// Returns each of these paths with a digest of its answer. The release's `own` objects get none, since the run is about
     /// to write them.
     pub(super) async fn digests(&self, paths: &[String], own: &OwnObjects<'_>) -> BTreeMap<String, String> {

@@ -39,12 +39,12 @@ mod mending;
 // All of that, for the charts of one run.
 mod addons;
 
+pub use self::{
+    addons::StandaloneChart,
+    chart::ChartSpec,
+    context::{Purpose, RenderContext},
+};
 pub(crate) use self::{
     addons::render_all,
     chart::{Chart, Edits},
-};
-pub use self::{
-    addons::render_one,
-    chart::ChartSpec,
-    context::{Purpose, RenderContext},
 };

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use settle_core::{
-    Json, Object, Result,
+    Object, Result,
     chart::{
         Record, Rendering,
         generated::{Pair, probe},
@@ -38,13 +38,11 @@ impl Probe {
     pub(super) fn of_earlier(record: &Record, chart: &Chart<'_>) -> Result<Self> {
         let mut files = chart.files()?.clone();
         files.0.retain(|name, _| name.starts_with("charts/") || name == "Chart.yaml");
-        let stored = record.chart();
-        for file in stored["templates"].items().iter().chain(stored["files"].items()) {
-            let contents = BASE64_STANDARD.decode(file["data"].text()).unwrap_or_default();
-            files.0.insert(file["name"].text().into(), contents);
+        for (name, data) in record.files("templates").into_iter().chain(record.files("files")) {
+            files.0.insert(name.into(), BASE64_STANDARD.decode(data).unwrap_or_default());
         }
         files.0.remove(".helmignore");
-        let mut defaults = stored["values"].clone();
+        let mut defaults = record.chart()["values"].clone();
         rewrite_strings(&mut defaults);
         let mut probe = Self::new(files, Values { layers: vec![record.values()], settings: Vec::new() });
         probe.files.0.insert("values.yaml".into(), defaults.to_string().into());

@@ -66,6 +66,35 @@ fn a_plan_changes_nothing_and_notes_are_shown_once_without_secrets() {
 }
 
 #[test]
+fn what_is_not_the_releases_own_is_neither_taken_nor_deleted_unasked() {
+    let chart = Chart::new("strangers", &[("templates/all.yaml", &secret("db", "password: chart"))]);
+    chart.kubectl("create secret generic db --from-literal password=mine");
+    chart.helm("install shop ./shop").exits(1);
+    chart.apply("").exits(1).says("is not part of the release").says("--adopt");
+    assert_eq!(chart.kubectl("get secrets -o name"), "secret/db\n");
+    assert_eq!(chart.secret("db", "password"), "mine");
+
+    chart.helm("install shop ./shop --take-ownership --force-conflicts").exits(0);
+    chart.settle("delete --name shop --yes").exits(0).says("the Helm release shop in strangers stays");
+    assert!(chart.has("secret db"));
+}
+
+#[test]
+fn a_chart_may_render_nothing_unless_that_would_prune_it_all() {
+    let template = format!(
+        "{{{{ if .Values.wanted }}}}\n{}{}{{{{ end }}}}",
+        config_map("app", "a: b"),
+        config_map("app", "a: c")
+    );
+    let chart = Chart::new("nothing", &[("templates/all.yaml", &template)]);
+    chart.apply("").exits(0);
+    chart.is_unchanged_by("");
+    chart.shell(&format!("echo 'wanted: true' | {SETTLE} apply --chart ./shop --name shop --values -"));
+    chart.apply("").exits(2).says("renders no objects");
+    assert_eq!(chart.get("cm app")["data"]["a"], "c");
+}
+
+#[test]
 fn flags_with_another_meaning_in_helm_are_explained() {
     let chart = Chart::new("misused", &[("templates/all.yaml", &config_map("app", ""))]);
     chart.write("list.yaml", "[a]");

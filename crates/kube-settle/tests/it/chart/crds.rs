@@ -29,7 +29,10 @@ fn a_crd_that_someone_else_has_installed_or_upgraded_is_never_narrowed() {
 
     chart.put(&crd(group, &["a", "b"]));
     chart.apply("").exits(0);
-    chart.apply("--adopt --delete-data --set-value x=1").exits(0).says("the chart's copy lacks b in v1");
+    chart
+        .apply("--adopt --delete-data --set-value x=1")
+        .exits(0)
+        .says("the chart's copy does not accept b in v1");
     assert_eq!(fields(&chart, group), ["a", "b"]);
 
     chart.write("shop/crds/w.yaml", crd(group, &["a", "b", "c"]));
@@ -38,7 +41,7 @@ fn a_crd_that_someone_else_has_installed_or_upgraded_is_never_narrowed() {
 
     chart.shell("rm -r shop/crds");
     chart.write("shop/templates/w.yaml", crd(group, &["a"]));
-    chart.apply("--adopt").exits(2).says("with a copy that lacks b in v1");
+    chart.apply("--adopt").exits(2).says("with a copy that does not accept b in v1");
     chart.settle("delete --name shop --yes --delete-data").exits(0);
     assert_eq!(fields(&chart, group), ["a", "b"]);
 }

@@ -201,3 +201,21 @@ fn a_checksum_over_a_password_that_is_looked_up_restarts_nothing_by_itself() {
     assert_eq!((chart.secret("s", "password").as_str(), chart.restarts("app")), ("by-hand", 2));
     chart.is_unchanged_by("--set-value user=bob");
 }
+
+#[test]
+fn an_adoption_sees_a_changed_default_and_admits_what_helm_has_not_recorded() {
+    let template = secret("'{{ .Chart.Name }}'", "hash: '{{ bcrypt .Values.pin }}'");
+    let files = [
+        ("templates/s.yaml", template.as_str()),
+        ("values.yaml", "pin: first"),
+        ("charts/part/Chart.yaml", "apiVersion: v2\nname: part\nversion: 1.0.0\n"),
+        ("charts/part/values.yaml", "pin: first"),
+        ("charts/part/templates/s.yaml", &template),
+    ];
+    let chart = Chart::new("new-default", &files);
+    chart.helm("install shop ./shop").exits(0);
+    let hash = chart.secret("shop", "hash");
+    chart.write("shop/values.yaml", "pin: second");
+    chart.apply("--adopt").exits(0).says("still fit its inputs: stringData.hash of secret/part;");
+    assert_ne!(chart.secret("shop", "hash"), hash);
+}

@@ -178,6 +178,18 @@ fn a_hook_that_is_also_a_test_runs_at_its_other_events() {
 }
 
 #[test]
+fn a_hook_for_both_phases_runs_twice_and_one_that_is_left_out_is_named() {
+    let twice = job("twice, annotations: {helm.sh/hook: 'pre-install,post-install'}", "", "", "");
+    let shadowed = config_map("app, annotations: {helm.sh/hook: pre-install}", "from: hook");
+    let chart = Chart::new(
+        "namesakes",
+        &[("templates/all.yaml", &(twice + &shadowed + &config_map("app", "from: chart")))],
+    );
+    chart.apply("").exits(0).says("job/twice-post").says("hook configmap/app is left out");
+    assert_eq!(chart.kubectl("get jobs -o name"), "job.batch/twice\n");
+}
+
+#[test]
 fn a_plan_names_every_hook_and_a_rename_runs_none() {
     let hooks =
         marker("first", "pre-install") + &marker("before", "pre-delete") + &marker("after", "post-delete");

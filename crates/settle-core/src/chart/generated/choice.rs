@@ -20,6 +20,8 @@ pub(super) struct GeneratedText {
     /// Its shape, if the probes show it.
     pub(super) pattern: Option<Pattern>,
     pub(super) origin: Origin,
+    /// Its origin rests on the assumption that inputs of which there is no record have not changed.
+    pub(super) has_unseen_inputs: bool,
     /// Its object is a hook that is not going to be applied.
     pub(super) is_in_idle_hook: bool,
 }
@@ -137,6 +139,9 @@ fn slots_of(index: usize, field: &GeneratedText) -> Option<Vec<Slot<'_>>> {
     for (position, gap) in pattern.gaps.iter().enumerate() {
         let marker = gap.marker.as_ref();
         let (may_keep, is_in_doubt) = match (&field.origin, marker.map(|marker| marker.kind)) {
+            (Origin::Same | Origin::Earlier(_), Some(Kind::Salted | Kind::Certificate)) => {
+                (true, field.has_unseen_inputs && live[position].is_some())
+            }
             (Origin::Same | Origin::Earlier(_), _) | (Origin::Unknown, Some(Kind::Random)) => (true, false),
             // It is the same in both renders, so it is a checksum or the date.
             (Origin::Unknown, None) if first[position] == second[position] => (false, false),

@@ -1,6 +1,6 @@
 //! Splits a text into the parts that a template has written out, and the gaps that it fills with generated values.
 
-use super::probe::Marker;
+use super::probe::{Kind, Marker};
 
 /// The shape of a text field, as two probes with different seeds show it.
 #[derive(Debug, PartialEq)]
@@ -15,8 +15,6 @@ pub(super) struct Pattern {
 pub(super) struct Gap {
     /// What the first probe has there. It changes exactly when something that the value is made from does.
     pub(super) word: String,
-    /// The word before it, which tells apart two values that are made in the same way.
-    pub(super) label: String,
     pub(super) marker: Option<Marker>,
 }
 
@@ -29,21 +27,15 @@ impl Pattern {
         }
         let mut pattern = Self { literals: Vec::new(), gaps: Vec::new() };
         let mut literal = String::new();
-        let mut label = "";
         for (token, other) in first.into_iter().zip(second) {
             match pattern.gaps.last_mut() {
                 _ if token != other => {
                     pattern.literals.push(std::mem::take(&mut literal));
-                    pattern.gaps.push(Gap { word: token.into(), label: label.into(), marker: None });
+                    pattern.gaps.push(Gap { word: token.into(), marker: None });
                 }
                 // The padding of base64 depends on the value's length, and so belongs to the gap.
                 Some(gap) if token == "=" && literal.is_empty() => gap.word.push('='),
-                _ => {
-                    literal.push_str(token);
-                    if token.starts_with(char::is_alphanumeric) {
-                        label = token;
-                    }
-                }
+                _ => literal.push_str(token),
             }
         }
         pattern.literals.push(literal);
@@ -79,22 +71,40 @@ impl Pattern {
             .collect()
     }
 
-    /// Returns, for each gap, the position of the gap in `earlier` that is made from the same things, if there is one.
+    /// Returns, for each gap, the position of the gap in `earlier` that is the same value, if there is one.
+    ///
+    /// Two random values that are made in the same way, such as the passwords of two users, are told apart by the words
+    /// before them. One is kept only if those fit it better than any other.
     pub(super) fn counterparts_in(&self, earlier: &Self) -> Vec<Option<usize>> {
-        let mut counterparts = vec![None; self.gaps.len()];
-        for needs_same_label in [true, false] {
-            for (index, gap) in self.gaps.iter().enumerate() {
-                let fits = |position: &usize| {
-                    let other = &earlier.gaps[*position];
-                    other.word == gap.word
-                        && (other.label == gap.label || !needs_same_label)
-                        && !counterparts.contains(&Some(*position))
-                };
-                counterparts[index] = counterparts[index].or_else(|| (0..earlier.gaps.len()).find(fits));
+        let likeness = |gap: usize, other: usize| {
+            let [ours, theirs] = [&self.literals[gap], &earlier.literals[other]];
+            let is_random = self.gaps[gap].marker.as_ref().is_none_or(|marker| marker.kind == Kind::Random);
+            if self.gaps[gap].word != earlier.gaps[other].word {
+                0
+            } else if ours == theirs || !is_random {
+                usize::MAX
+            } else {
+                words_backwards(ours).zip(words_backwards(theirs)).take_while(|(a, b)| a == b).count()
             }
+        };
+        let mut counterparts = vec![None; self.gaps.len()];
+        for gap in 0..self.gaps.len() {
+            let fits = |other: &usize| {
+                let score = likeness(gap, *other);
+                let is_best = || {
+                    (0..earlier.gaps.len()).all(|rival| rival == *other || likeness(gap, rival) < score)
+                        && (0..self.gaps.len()).all(|rival| rival == gap || likeness(rival, *other) < score)
+                };
+                score > 0 && !counterparts.contains(&Some(*other)) && (score == usize::MAX || is_best())
+            };
+            counterparts[gap] = (0..earlier.gaps.len()).find(fits);
         }
         counterparts
     }
+}
+
+fn words_backwards(text: &str) -> impl Iterator<Item = &str> {
+    text.rsplit(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
 /// Splits a text into words, and the single characters between them.
@@ -107,4 +117,24 @@ fn tokens(mut text: &str) -> Vec<&str> {
         text = rest;
     }
     tokens
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the pattern of a text in which each `*` is a password.
+    fn pattern(text: &str) -> Pattern {
+        let [first, second] = ["0", "1"].map(|digit| text.replace('*', &format!("{}zqr", digit.repeat(24))));
+        Pattern::of(&first, &second).unwrap()
+    }
+
+    #[test]
+    fn a_password_stays_with_its_user() {
+        let counterparts = |now: &str, earlier: &str| pattern(now).counterparts_in(&pattern(earlier));
+        assert_eq!(counterparts("bob=*\ndave=*\n", "bob=*\ncarol=*\n"), [Some(0), None]);
+        let earlier = "level: 1, user: bob, pw: *, user: carol, pw: *";
+        assert_eq!(counterparts("level: 2, user: carol, pw: *, user: dave, pw: *", earlier), [Some(1), None]);
+        assert_eq!(counterparts("level: 2, key: *", "level: 1, key: *"), [Some(0)]);
+    }
 }

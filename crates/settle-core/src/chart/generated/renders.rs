@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     Object, ObjectId,
+    chart::documents::is_from_subchart,
     chart::hooks::{is_hook, is_job_or_pod, is_upgrade_hook},
     kinds, pointer,
 };
@@ -42,6 +43,10 @@ pub struct EarlierRevision {
     pub may_have_stale_hashes: bool,
     /// One of its objects that the chart looks up has been changed, so its hashes and checksums may be out of date.
     pub is_changed_by_hand: bool,
+    /// Helm has made it, and has recorded neither its subcharts nor what it looked up.
+    pub is_by_helm: bool,
+    /// The chart looks up objects that are not its own.
+    pub looks_up_others: bool,
 }
 
 /// What is known of the chart and the values that an earlier revision was rendered from.
@@ -195,6 +200,9 @@ impl Renders {
             origin: revision
                 .and_then(|revision| self.origin(index, field.pointer, revision))
                 .unwrap_or(Origin::Unknown),
+            has_unseen_inputs: revision.is_some_and(|revision| {
+                revision.is_by_helm && (revision.looks_up_others || is_from_subchart(&self.real[0][index]))
+            }),
             is_in_idle_hook: is_hook(field.body) && !(self.runs_hooks && is_upgrade_hook(field.body)),
         })
     }
