@@ -12,6 +12,17 @@ use crate::{ObjectId, Result};
 #[derive(Default)]
 pub struct History(Vec<Record>);
 
+/// The current revisions of a release that Helm or another set has made.
+pub struct ForeignChanges<'a> {
+    pub newest: &'a Record,
+    /// The set had written to the release before they did.
+    pub follows_own_revision: bool,
+    /// Their objects that the release has had before, up to the set's last revision.
+    pub familiar: Vec<ObjectId>,
+    /// The rest of their objects.
+    pub added: Vec<ObjectId>,
+}
+
 impl History {
     pub fn new(mut records: Vec<Record>) -> Self {
         records.sort_by_key(Record::revision);
@@ -48,17 +59,17 @@ impl History {
         self.installed().iter().any(has_succeeded)
     }
 
-    /// Returns the objects that the current revisions have, if someone other than `set` has made those revisions. The
-    /// first of the two lists holds those that were in the release when `set` last wrote to it, and the second the rest.
-    pub fn objects_from_others(&self, set: &str) -> Result<[BTreeSet<ObjectId>; 2]> {
-        let by_others = ids(self.current().iter().filter(|record| record.written_by(set).is_none()))?;
-        if by_others.is_empty() {
-            return Ok(Default::default());
-        }
+    /// Returns what others than the set with this ID have done to the release, if any current revision is theirs.
+    pub fn changes_by_others(&self, set: &str) -> Result<Option<ForeignChanges<'_>>> {
+        let theirs = || self.current().iter().filter(|record| record.written_by(set).is_none());
+        let Some(newest) = theirs().next_back() else { return Ok(None) };
         let installed = self.installed();
-        let ours = installed.iter().rposition(|record| record.written_by(set).is_some());
-        let known = ids(&installed[..ours.map_or(0, |ours| ours + 1)])?;
-        Ok([&by_others & &known, &by_others - &known])
+        let is_ours_before =
+            |record: &Record| record.written_by(set).is_some() && record.revision() < newest.revision();
+        let up_to_ours = &installed[..installed.iter().rposition(is_ours_before).map_or(0, |ours| ours + 1)];
+        let known = ids(up_to_ours)?;
+        let (familiar, added) = ids(theirs())?.into_iter().partition(|id| known.contains(id));
+        Ok(Some(ForeignChanges { newest, follows_own_revision: !up_to_ours.is_empty(), familiar, added }))
     }
 }
 

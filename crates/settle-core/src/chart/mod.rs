@@ -18,7 +18,7 @@ mod release;
 pub use self::{
     delete_hooks::DeleteHooks,
     documents::{Documents, is_from_subchart},
-    history::History,
+    history::{ForeignChanges, History},
     hooks::{DueHooks, arrange, hooks_for, is_hook, is_same_run, must_run_again},
     provenance::{Provenance, Rendering},
     record::{Record, Status},

@@ -6,8 +6,8 @@ use serde_json::Value;
 use settle_core::{
     Error, Json, Object, ObjectId, Result,
     chart::{
-        self, AppliedRelease, DeleteHooks, DueHooks, History, Provenance, Record, RecordUpdate, Release,
-        Rendering, Status,
+        self, AppliedRelease, DeleteHooks, DueHooks, ForeignChanges, History, Provenance, Record,
+        RecordUpdate, Release, Rendering, Status,
     },
     event::Reporter,
     kinds,
@@ -160,14 +160,12 @@ impl Decider<'_> {
     fn relate_to_others(&self, mut revision: Revision, history: &History) -> Result<Revision> {
         let Renderer { chart, cluster, .. } = self.renderer;
         let release = &chart.spec.release;
-        let is_by_others = |record: &&Record| record.written_by(&self.set).is_none();
-        let Some(theirs) = history.current().iter().rev().find(is_by_others) else { return Ok(revision) };
-        let has_written = self.has_written(history);
+        let Some(changes) = history.changes_by_others(&self.set)? else { return Ok(revision) };
+        let ForeignChanges { newest: theirs, follows_own_revision, familiar, added } = changes;
         revision.follows_helm = true;
-        revision.release.is_foreign = !has_written && self.unrecorded().is_none();
+        revision.release.is_foreign = !self.has_written(history) && self.unrecorded().is_none();
 
-        let [known, added] = history.objects_from_others(&self.set)?;
-        revision.release.inherited.extend(known);
+        revision.release.inherited = familiar;
         if cluster.purpose == Purpose::Adopt {
             revision.release.inherited.extend(added.iter().cloned());
         }
@@ -175,7 +173,7 @@ impl Decider<'_> {
             self.reporter
                 .warn(format!("Helm has left the {release} pending, and is taken to have been killed"));
         }
-        if has_written {
+        if follows_own_revision {
             self.reporter.warn(format!(
                 "someone else has changed the {release} since Settle last did (revision {}: {})",
                 theirs.revision(),

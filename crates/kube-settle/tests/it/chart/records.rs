@@ -144,6 +144,11 @@ fn what_someone_else_has_upgraded_is_not_deleted() {
     chart.write("shop/templates/wipe.yaml", config_map("wipe, annotations: {helm.sh/hook: pre-delete}", ""));
     chart.apply("--set-value version=ours").exits(0);
     chart.helm("upgrade shop ./shop --set version=theirs").exits(0);
+    // An attempt that has failed in between does not make their objects ours.
+    let stuck = workload("Deployment", "stuck", "progressDeadlineSeconds: 1", "", &gate("never"));
+    let stuck = chart.write("shop/templates/stuck.yaml", stuck);
+    chart.apply("--set-value version=ours").exits(1);
+    std::fs::remove_file(stuck).unwrap();
     chart
         .apply("--set-value version=ours")
         .exits(0)
