@@ -1,7 +1,11 @@
 //! `settle plan` and `settle template`, which work out what an apply or an `up` would do, and change nothing.
 
 use settle_core::{
-    Bundle, Class, Error, Object, Result, event::Reporter, inventory::Set, lifecycle::ChangeKind, plan::Plan,
+    Bundle, Class, Error, Object, Result,
+    event::Reporter,
+    inventory::Set,
+    lifecycle::ChangeKind,
+    plan::{self, Plan},
 };
 use settle_engine::{Deadline, Diff, DiffOptions, Engine};
 use settle_kube::Client;
@@ -55,7 +59,8 @@ pub(crate) async fn run(
     Engine::new(&client, deadline, reporter).diff(bundle, &options).await.map(Preview::Diff)
 }
 
-/// Returns the objects that `request` would apply. With `is_offline`, they are those of a first install.
+/// Returns the objects that `request` would apply, each in its namespace. With `is_offline`, they are those of a first
+/// install.
 pub(crate) async fn objects(
     request: &Apply,
     is_offline: bool,
@@ -65,7 +70,14 @@ pub(crate) async fn objects(
     let deadline = Deadline::after(request.timeout);
     let subject = subject(request, is_offline, cluster_request_for, deadline, reporter).await?;
     let subject = subject.ok_or_else(|| Error::new(Class::NotReady, "the cluster is stopped"))?;
-    Ok(subject.bundle.addons.into_iter().flat_map(|addon| addon.objects).collect())
+    let mut addons = subject.bundle.addons;
+    let mut objects = plan::resolve(&mut addons, |_| None)?;
+    for object in objects.iter_mut().filter(|object| object.id.namespace.is_empty()) {
+        if let Some(metadata) = object.body["metadata"].as_object_mut() {
+            metadata.remove("namespace");
+        }
+    }
+    Ok(objects)
 }
 
 /// Reads and renders the request's input. It returns `None` for a cluster file whose cluster is stopped.

@@ -118,18 +118,21 @@ fn template_prints_the_objects_of_any_input_without_a_cluster() {
     let template = config_map("'{{ .Release.Name }}'", "answer: '{{ .Values.answer }}'");
     chart(&sandbox, &[("templates/all.yaml", &template)]);
     sandbox.write("plain.yaml", config_map("plain", "answer: 'no'"));
-    let addons = "[{name: edited, helm: {chart: ./shop}, patches: [{target: ConfigMap, patch: {data: {answer: '010'}}}]}]";
+    let addons = "[{name: edited, namespace: own, helm: {chart: ./shop}, patches: [{target: ConfigMap, patch: {data: {answer: '010'}}}]}]";
     sandbox.cluster_file("file", &format!("{{provider: {{existing: {{}}}}, addons: {addons}}}"));
 
     for (input, expected) in [
-        ("--chart ./shop --name shop --set-value answer=on", "shop on"),
-        ("-f plain.yaml", "plain no"),
-        ("-f file.yaml", "edited 010"),
+        ("--chart ./shop --name shop --set-value answer=on -n given", "given/shop on"),
+        ("-f plain.yaml", "default/plain no"),
+        ("-f file.yaml", "own/edited 010"),
     ] {
         sandbox.write("out.yaml", sandbox.settle(&format!("template {input}")).exits(0).stdout);
         let object = sandbox.kubectl("label --local -f out.yaml a=b -o json");
         let object: serde_json::Value = serde_json::from_str(&object).unwrap();
-        assert_eq!(format!("{} {}", object.name(), object["data"]["answer"].text()), expected);
+        assert_eq!(
+            format!("{}/{} {}", object.namespace(), object.name(), object["data"]["answer"].text()),
+            expected
+        );
     }
 }
 
