@@ -20,7 +20,7 @@ fn fields(chart: &Chart, group: &str) -> Vec<String> {
 fn a_crd_that_someone_else_has_installed_or_upgraded_is_never_narrowed() {
     let group = "narrowed.test";
     let chart = Chart::new(
-        "narrowed",
+        "narrowed-crd",
         &[("templates/all.yaml", &config_map("app", "")), ("crds/w.yaml", &crd(group, &["a"]))],
     );
     chart.apply("--skip-crds").exits(0);

@@ -111,7 +111,7 @@ fn adopting_an_identical_release_runs_no_hook_and_restarts_no_pod() {
 #[test]
 fn a_secret_value_that_helm_has_set_can_be_emptied() {
     let chart =
-        Chart::new("emptied", &[("templates/all.yaml", &secret("s", "token: '{{ .Values.token }}'"))]);
+        Chart::new("emptied-value", &[("templates/all.yaml", &secret("s", "token: '{{ .Values.token }}'"))]);
     chart.helm("install shop ./shop --set token=old").exits(0);
     chart.apply("--adopt --set-value token=").exits(0);
     assert_eq!(chart.secret("s", "token"), "");
