@@ -79,6 +79,19 @@ fn an_old_workload_stays_while_the_new_one_is_held_up_by_something_else() {
 }
 
 #[test]
+fn a_workload_is_pruned_from_an_input_that_has_waves() {
+    let cluster = Cluster::shared(SETTLE, "pruned-in-waves");
+    let waves =
+        config_map("early", "") + &config_map("late, annotations: {argocd.argoproj.io/sync-wave: '1'}", "");
+    cluster.write("in.yaml", waves.clone() + &workload("Deployment", "old", "", "", ""));
+    cluster.settle(PRUNE).exits(0);
+    cluster.write("in.yaml", waves);
+    cluster.settle("plan -f in.yaml --name app").exits(0).says("deployment/old");
+    cluster.settle(PRUNE).exits(0);
+    assert!(!cluster.has("deployment old"));
+}
+
+#[test]
 fn a_stateful_set_that_is_stuck_on_a_broken_revision_gets_the_mended_one() {
     let Some(cluster) = Cluster::with_kubelet(SETTLE, "unstuck") else { return };
     let write = |script: &str| {

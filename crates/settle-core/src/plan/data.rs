@@ -78,6 +78,11 @@ impl Plan {
         self.objects.len() + self.milestones.len()
     }
 
+    /// Returns the objects with their steps, in [`Self::order`]. It leaves out the milestones, which have no object.
+    pub fn objects_in_order(&self) -> impl Iterator<Item = (StepId, &Object)> {
+        self.order.iter().filter_map(|&step| Some((step, self.objects.get(step)?)))
+    }
+
     /// Returns the name of a step for messages.
     pub fn label(&self, step: StepId) -> String {
         match self.objects.get(step) {

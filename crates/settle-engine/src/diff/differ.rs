@@ -139,9 +139,8 @@ async fn writes(
     }
 
     let mut diffs = Vec::new();
-    for &step in &plan.order {
+    for (step, object) in plan.objects_in_order() {
         let Some(Prediction::Accepted(mut outcome)) = predictions.remove(&step) else { continue };
-        let object = &plan.objects[step];
         let completed = inventory.members.get(&object.id).and_then(|member| member.completed.as_deref());
         // A Job that has completed and deleted itself is not run again.
         if outcome.action == Action::Created

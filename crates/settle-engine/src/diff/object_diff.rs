@@ -62,8 +62,8 @@ impl DiffKind {
 impl Diff {
     /// Returns the diff against a cluster that does not exist yet, in which everything would be created.
     pub fn of_new_cluster(plan: Plan) -> Self {
-        let steps = plan.order.iter().filter_map(|&step| Some((step, plan.objects.get(step)?)));
-        let objects = steps
+        let objects = plan
+            .objects_in_order()
             .map(|(step, object)| ObjectDiff::of_write(&plan, step, &creation(object.body.clone())))
             .collect();
         Self { plan, objects }

@@ -55,7 +55,7 @@ pub(crate) async fn review(
     };
     let mut rivals = handovers::rivals(plan);
     let mut recreated = Vec::new();
-    for &step in &plan.order {
+    for (step, _) in plan.objects_in_order() {
         // A workload that needs no write may be held up as well, if an earlier run wrote it and got no further.
         reviewer.review.handovers.extend(handovers::between_pods(plan, step, &reviewer.leaving));
         let Some(prediction) = predictions.get(&step) else { continue };
