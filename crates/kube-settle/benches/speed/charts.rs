@@ -34,6 +34,10 @@ fn releases() -> [(&'static str, serde_json::Value); 10] {
 }
 
 pub(crate) fn unchanged() {
+    if std::env::var_os("SETTLE_TEST_DATA").is_none() {
+        println!("SKIPPED: the charts are in the third-party data, and SETTLE_TEST_DATA is not set");
+        return;
+    }
     let releases = releases().map(|(chart, values)| (corpus(&format!("charts/{chart}")), values));
 
     let settle = {
