@@ -54,6 +54,8 @@ fn after_a_kill_at_any_request_the_next_run_of_either_tool_succeeds() {
         let newest = chart.history().pop().unwrap();
         assert!(["deployed", "failed"].contains(&newest.as_str()), "{newest} after write {point}");
         left_failed += usize::from(newest == "failed");
+        let was_recorded =
+            chart.helm("get manifest shop").exits(0).stdout.contains(&format!("round-{round}"));
 
         let by_helm = format!("upgrade shop ./shop --set round={round}");
         let next = match round % 3 {
@@ -69,6 +71,10 @@ fn after_a_kill_at_any_request_the_next_run_of_either_tool_succeeds() {
             format!("configmap/round-{round}\n")
         );
         assert_eq!(chart.secret("password", "password"), password);
+        if !was_recorded {
+            // Settle prunes nothing that Helm alone has added, so it must apply this round's ConfigMap before the next.
+            upgrade(&round.to_string()).finish().exits(0);
+        }
     }
     println!("{left_failed} kills came between the first and the last write of the record");
     assert!(left_failed > 0);
