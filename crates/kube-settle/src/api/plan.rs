@@ -71,13 +71,7 @@ pub(crate) async fn objects(
     let subject = subject(request, is_offline, cluster_request_for, deadline, reporter).await?;
     let subject = subject.ok_or_else(|| Error::new(Class::NotReady, "the cluster is stopped"))?;
     let mut addons = subject.bundle.addons;
-    let mut objects = plan::resolve(&mut addons, |_| None)?;
-    for object in objects.iter_mut().filter(|object| object.id.namespace.is_empty()) {
-        if let Some(metadata) = object.body["metadata"].as_object_mut() {
-            metadata.remove("namespace");
-        }
-    }
-    Ok(objects)
+    plan::resolve(&mut addons, |_| None)
 }
 
 /// Reads and renders the request's input. It returns `None` for a cluster file whose cluster is stopped.

@@ -60,6 +60,10 @@ fn set_namespace(object: &mut Object, addon: &Addon, namespaced: bool) -> Result
             .at(&object.location)
             .hint("leave out --namespace to apply objects that name their own"));
     }
-    object.body["metadata"]["namespace"] = Value::from(id.namespace.as_str());
+    if !id.namespace.is_empty() {
+        object.body["metadata"]["namespace"] = Value::from(id.namespace.as_str());
+    } else if let Some(metadata) = object.body["metadata"].as_object_mut() {
+        metadata.remove("namespace");
+    }
     Ok(())
 }

@@ -134,6 +134,12 @@ fn template_prints_the_objects_of_any_input_without_a_cluster() {
             expected
         );
     }
+
+    sandbox.write(
+        "role.yaml",
+        object("rbac.authorization.k8s.io/v1", "ClusterRole", "reader, namespace: stray", ""),
+    );
+    sandbox.settle("template -f role.yaml").exits(0).says("name: reader").never_says("namespace:");
 }
 
 #[test]
