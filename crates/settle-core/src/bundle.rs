@@ -1,9 +1,14 @@
 //! The input of a run, once every source has been read and rendered.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{ObjectId, inventory::Inventory, plan::Addon};
 
 /// The rendered addons. Sources make a bundle, and the engine applies it without knowing where it came from.
-#[derive(Debug, Clone, Default)]
+///
+/// A saved plan stores a bundle, and a revision its objects, so the names of their fields are part of those formats.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Bundle {
     pub addons: Vec<Addon>,
     /// If the run is limited to some addons, these are the file's others. They are not applied, but nothing that they have
@@ -13,6 +18,7 @@ pub struct Bundle {
     pub namespaces: Vec<String>,
     /// The inventory that charts were rendered against, if there are any. A chart renders differently for an install and
     /// an upgrade, so the bundle is out of date once the inventory changes.
+    #[serde(skip)]
     pub rendered_for: Option<Inventory>,
 }
 

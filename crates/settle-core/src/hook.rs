@@ -1,7 +1,10 @@
 //! Marks an object as one of a Helm chart's hooks. The `chart` module sets the mark, and the plan orders by it.
 
+use serde::{Deserialize, Serialize};
+
 /// When a hook runs, relative to the chart's other objects.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum HookPhase {
     /// It runs before the rest of the chart is applied.
     Pre,
@@ -12,7 +15,8 @@ pub enum HookPhase {
 }
 
 /// When a hook runs and what happens to it afterwards, as its `helm.sh/hook*` annotations say.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Hook {
     /// The event that it runs for, such as `pre-upgrade`.
     pub event: String,

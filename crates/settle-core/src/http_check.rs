@@ -3,6 +3,7 @@
 //! The query of a path, the text to look for and the body of an answer may all hold secrets, so no message has them.
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Json, Location, ObjectId, kinds, text::is_dns_label, verdict::Verdict};
@@ -14,7 +15,7 @@ const ILLEGAL_IN_URL: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'\\').add(b'^').add(b'`');
 
 /// A GET request to a Service, which goes through the API server.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HttpCheck {
     /// What its verdict is reported under.
     pub id: ObjectId,

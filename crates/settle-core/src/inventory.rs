@@ -6,75 +6,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
-};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
+pub use crate::set::{ID_LABEL, Set};
 use crate::{
     Error, GroupKind, Json, Object, ObjectId, Result,
     chart::{AppliedRelease, Release, ReleaseId},
-    kinds,
-    owner_label::{OwnerLabel, PART_OF},
     plan::Plan,
     prune::InventoryAction,
-    text::{DNS_LABEL_RULE, is_dns_label},
 };
 
 /// The version of the stored inventory that this release writes.
 const FORMAT: u64 = 1;
 /// The key of the parent's data under which the inventory is stored.
 const DATA_KEY: &str = "inventory.json";
-/// The ApplySet label that gives the set's ID on its parent.
-const ID_LABEL: &str = "applyset.kubernetes.io/id";
-
-/// A named group of objects that are applied and pruned together.
-#[derive(Debug, Clone)]
-pub struct Set {
-    /// The ConfigMap or Secret that stores the set's inventory.
-    pub parent: ObjectId,
-}
-
-impl Set {
-    /// Returns the set that `apply --name` refers to.
-    pub fn named(name: &str, namespace: &str) -> Result<Self> {
-        if !is_dns_label(name) {
-            return Err(Error::input(format!("`{name}` cannot be the name of a set")).hint(DNS_LABEL_RULE));
-        }
-        Ok(Self { parent: ObjectId::new("", "ConfigMap", namespace, &format!("settle-set-{name}")) })
-    }
-
-    /// Returns the set of a cluster file. All its addons share one, so that an object can move from one addon
-    /// to another.
-    pub fn of_cluster(name: &str) -> Self {
-        Self { parent: ObjectId::new("", "ConfigMap", "kube-system", &format!("settle-cluster-{name}")) }
-    }
-
-    /// Returns the set of a chart that is applied without a cluster file. Its parent is a Secret, since whoever may use Helm
-    /// may write those.
-    pub fn of_release(ReleaseId { namespace, name }: &ReleaseId) -> Self {
-        Self { parent: ObjectId::new("", "Secret", namespace, &format!("settle-release-{name}")) }
-    }
-
-    pub fn is_of_release(&self) -> bool {
-        self.parent.kind.pair() == kinds::SECRET
-    }
-
-    /// Returns the set's ID, computed as the ApplySet convention prescribes.
-    pub fn id(&self) -> String {
-        let ObjectId { kind, namespace, name } = &self.parent;
-        let digest = Sha256::digest(format!("{name}.{namespace}.{kind}."));
-        format!("applyset-{}-v1", BASE64_URL_SAFE_NO_PAD.encode(digest))
-    }
-
-    /// Returns the label that every member of this set has.
-    pub fn owner_label(&self) -> OwnerLabel {
-        OwnerLabel { key: PART_OF, value: self.id() }
-    }
-}
 
 /// The objects and chart releases that belong to a set.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -106,6 +53,9 @@ pub struct Member {
     /// Whether it has left the input but was not pruned, because something still needed it. Every run tries again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needed: bool,
+    /// Whether it has left the input, and a run that was not asked to prune has passed over it.
+    #[serde(default, rename = "passedOver", skip_serializing_if = "std::ops::Not::not")]
+    pub passed_over: bool,
     /// Whether it is a chart's hook. A hook is in the input only when it is due, so its absence is no reason
     /// to prune it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -217,6 +167,7 @@ impl Inventory {
             member.addon = object.addon.to_string();
             member.spared = false;
             member.needed = false;
+            member.passed_over = false;
             member.hook = object.hook.as_ref().is_some_and(|hook| !hook.is_also_ordinary);
         }
         for (addon, release) in &plan.releases {
@@ -269,6 +220,13 @@ impl Inventory {
                 && (only.is_empty() || only.contains(&member.addon))
         };
         self.members.iter().filter(is_dropped).map(|(id, _)| id.clone()).collect()
+    }
+
+    /// Returns the members that a run of `plan` neither applies nor prunes.
+    pub fn unplanned(&self, plan: &Plan, to_prune: &[ObjectId]) -> BTreeMap<ObjectId, Member> {
+        let to_prune: BTreeSet<&ObjectId> = to_prune.iter().collect();
+        let staying = self.dropped(plan, &[], true).into_iter().filter(|id| !to_prune.contains(id));
+        staying.map(|id| (id.clone(), self.members[&id].clone())).collect()
     }
 
     /// Notes that an addon's release has been applied.

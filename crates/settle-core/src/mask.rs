@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use crate::Json;
+use crate::{Json, kinds};
 
 /// The text that is shown in place of a secret value.
 pub const MASKED: &str = "***";
@@ -14,7 +14,7 @@ pub const MASKED: &str = "***";
 pub const MIN_MASKED_LENGTH: usize = 4;
 
 /// A set of secret values to hide.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Mask {
     /// The values, longest first, so that masking a short one never breaks up a longer one that contains it.
     secrets: BTreeSet<(Reverse<usize>, String)>,
@@ -53,9 +53,30 @@ impl Mask {
         }
     }
 
+    /// Returns a mask for the values of those among `objects` that are Secrets.
+    pub fn of_secrets<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut mask = Self::default();
+        for secret in objects.into_iter().filter(|object| kinds::is_secret(object)) {
+            mask.add(secret);
+        }
+        mask
+    }
+
+    /// Adds the values that another mask hides.
+    pub fn extend(&mut self, other: &Self) {
+        self.secrets.extend(other.secrets.iter().cloned());
+    }
+
+    /// Returns the mask without its values of fewer than `length` bytes.
+    pub fn without_shorter_than(mut self, length: usize) -> Self {
+        self.secrets.retain(|(_, secret)| secret.len() >= length);
+        self
+    }
+
     /// Returns `text` with every secret value replaced.
     pub fn text(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, (_, secret)| text.replace(secret, MASKED))
+        let present = self.secrets.iter().filter(|(_, secret)| text.contains(secret));
+        present.fold(text.to_owned(), |text, (_, secret)| text.replace(secret, MASKED))
     }
 
     /// Masks every string inside `value`.

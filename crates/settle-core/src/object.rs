@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Json, Location, ObjectId, hook::Hook, release_mark::ReleaseMark};
 
 /// One object from a manifest or a chart, with the place that it came from.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Object {
     /// Its kind, namespace and name. The namespace is as written, so possibly empty, until
     /// [`crate::plan::Plan::new`] resolves it.
@@ -17,10 +18,13 @@ pub struct Object {
     pub body: Value,
     pub location: Location,
     /// The name of the addon that it belongs to. It is empty if the input is not a cluster file.
+    #[serde(skip)]
     pub addon: Arc<str>,
     /// This is set if the object is a chart's hook that is due to run.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub hook: Option<Hook>,
     /// This is set if the object is in the manifest of a release that has a record.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<Arc<ReleaseMark>>,
 }
 

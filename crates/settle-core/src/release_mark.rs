@@ -53,7 +53,8 @@ impl fmt::Display for ReleaseId {
 }
 
 /// Says that an object of the input is part of a release's manifest.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ReleaseMark {
     pub release: ReleaseId,
     /// Helm made the revision that is deployed, so the live object may have fields that only Helm has set.

@@ -5,24 +5,24 @@ use std::path::PathBuf;
 use settle_core::{
     Bundle, Class, Error, ObjectId, Result, chart::ReleaseId, event::Reporter, inventory::Set, text::count,
 };
-use settle_kube::{Client, Discovery, StoredInventory, digest_key};
-use tokio::time::{Instant, sleep, timeout};
+use settle_kube::{Client, Discovery, StoredHistory, StoredInventory, digest_key};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::{
+    apply_run::{apply_and_record, unless_aborted},
     chart_tests,
     deletion::Decider,
     diagnose,
     diff::{self, Diff, DiffOptions},
-    errands::ErrandRunner,
     guard::RunGuard,
     options::{
         AbortCheck, ApplyOptions, Confirmation, Deadline, Interrupt, RunContext, RunError, RunMode,
         RunOptions,
     },
-    pacing::{STATUS_OUTAGE_TIMEOUT, TICK, WIND_DOWN_TIMEOUT},
+    pacing::STATUS_OUTAGE_TIMEOUT,
     preflight,
-    prepare::{Prepared, prepare_to_apply, prepare_to_observe},
+    prepare::{Prepared, prepare_to_observe},
     prune::{self, Selection},
     releases::LeavingRelease,
 };
@@ -53,7 +53,7 @@ impl<'a> Engine<'a> {
     ) -> Result<(), RunError> {
         let diagnostics = options.policy.diagnostics.clone();
         let guard = RunGuard::new(self.context);
-        let work = Box::pin(self.apply_and_prune(&guard, options, apply, abort));
+        let work = Box::pin(apply_and_record(self.context, &guard, options, apply, abort));
         let outcome = guard.protect(&self.interrupt, work).instrument(self.span("apply")).await;
         if let Err(RunError::Failed(error)) = &outcome {
             self.save_diagnostics(error, diagnostics).await;
@@ -140,77 +140,6 @@ impl<'a> Engine<'a> {
         guard.protect(&self.interrupt, Box::pin(work)).instrument(self.span("forget")).await
     }
 
-    async fn apply_and_prune(
-        &self,
-        guard: &RunGuard<'_>,
-        options: RunOptions,
-        apply: &ApplyOptions,
-        abort: AbortCheck<'_>,
-    ) -> Result<(), RunError> {
-        let context = self.context;
-        let Prepared {
-            mut event_loop,
-            mut errands,
-            mut inventory,
-            mut to_prune,
-            leaving,
-            mut recorder,
-            mut decider,
-        } = unless_aborted(prepare_to_apply(context, guard, options, apply), abort).await?;
-        context.bound_requests(recorder.begin(context.client)).await?;
-        let run = async {
-            if apply.wait {
-                event_loop.until_ready_and_routed(abort).await
-            } else {
-                event_loop.until_ready(abort).await
-            }
-        };
-        let runner = ErrandRunner {
-            errands: &mut errands,
-            decider: &mut decider,
-            inventory: inventory.as_mut(),
-            to_prune: &to_prune,
-        };
-        let outcome = runner.beside(run).await;
-        let Some(mut inventory) = inventory else { return Ok(outcome?) };
-
-        let applier = &mut event_loop.run.applier;
-        let spent_hooks = applier.retire_hooks(outcome.is_ok(), Instant::now());
-        let progress = applier.progress();
-        // The true scope of a kind that was new is known only now.
-        for id in progress.ids() {
-            decider.options.wanted.add_id(id);
-        }
-        for id in &spent_hooks {
-            decider.options.wanted.remove(id);
-        }
-        decider.discovery = event_loop.run.evaluator.view.discovery.clone();
-        let record_progress = inventory.update(|inventory| progress.record_in(inventory));
-        if let Err(error) = outcome {
-            // The run's own error matters more than one in cleaning up after it.
-            let _ = timeout(WIND_DOWN_TIMEOUT, record_progress).await;
-            let _ =
-                timeout(WIND_DOWN_TIMEOUT, recorder.fail(context, &error, |addon| progress.of_addon(addon)))
-                    .await;
-            let _ =
-                timeout(WIND_DOWN_TIMEOUT, inventory.update(|inventory| recorder.record_in(inventory))).await;
-            decider.context.deadline = Deadline::after(WIND_DOWN_TIMEOUT);
-            let delete_hooks = prune::prune(&mut decider, guard, &mut inventory, &spent_hooks, &[]);
-            let _ = timeout(WIND_DOWN_TIMEOUT, delete_hooks).await;
-            return Err(error.into());
-        }
-        context.bound_requests(record_progress).await?;
-
-        // What is old goes only once what is new works, and that must still work afterwards.
-        to_prune.extend(spent_hooks);
-        if !to_prune.is_empty() || !leaving.is_empty() {
-            prune::prune(&mut decider, guard, &mut inventory, &to_prune, &leaving).await?;
-            event_loop.until_ready(abort).await?;
-        }
-        context.bound_requests(recorder.finish(context)).await?;
-        Ok(context.bound_requests(inventory.update(|inventory| recorder.record_in(inventory))).await?)
-    }
-
     /// Runs `wait` or `status`. A set is ready only if it also has nothing left to prune.
     async fn observe(&self, mode: RunMode, options: RunOptions, abort: AbortCheck<'_>) -> Result<()> {
         let diagnostics = options.policy.diagnostics.clone();
@@ -281,6 +210,7 @@ impl<'a> Engine<'a> {
     async fn delete_records(&self, set: &Set, inventory: StoredInventory) -> Result<()> {
         let context = self.context;
         context.bound_requests(digest_key::delete(context.client, &digest_key::id(Some(set), ""))).await?;
+        context.bound_requests(StoredHistory::delete(context.client, set)).await?;
         context.bound_requests(inventory.delete()).await
     }
 
@@ -295,24 +225,5 @@ impl<'a> Engine<'a> {
 
     fn span(&self, operation: &str) -> tracing::Span {
         tracing::debug_span!("run", operation, server = self.context.client.server())
-    }
-}
-
-/// Runs `work`, unless `abort` returns an error first.
-async fn unless_aborted<T, E: From<Error>>(
-    work: impl Future<Output = Result<T, E>>,
-    abort: AbortCheck<'_>,
-) -> Result<T, E> {
-    let aborted = async {
-        loop {
-            match abort() {
-                Some(error) => return error,
-                None => sleep(TICK).await,
-            }
-        }
-    };
-    tokio::select! {
-        outcome = Box::pin(work) => outcome,
-        error = aborted => Err(error.into()),
     }
 }

@@ -42,7 +42,8 @@ mod event_loop;
 mod dry_run;
 mod errands;
 
-// Helm's records of a run's charts.
+// Helm's records of a run's charts, and the history of its set.
+mod history;
 mod releases;
 
 // The checks that can refuse a run's input.
@@ -54,6 +55,9 @@ mod prepare;
 // What comes after it.
 mod prune;
 
+// An apply from its start to its end.
+mod apply_run;
+
 // The tests that a chart brings.
 mod chart_tests;
 
@@ -64,12 +68,12 @@ mod diff;
 mod engine;
 
 pub use self::{
-    diff::{Diff, DiffKind, DiffOptions, ObjectDiff},
+    diff::{Diff, DiffKind, DiffOptions, ObjectDiff, between_revisions},
     engine::Engine,
     guard::CLEANUP_TIMEOUT,
     options::{
         AbortCheck, ApplyOptions, ClusterRequirements, Confirmation, DEFAULT_TIMEOUT, Deadline, Interrupt,
-        KindRef, NameOrSelector, ReadinessPolicy, RunError, RunOptions, Target, Waiver,
+        KindRef, NameOrSelector, Origin, ReadinessPolicy, RunError, RunOptions, Target, Waiver,
     },
     pacing::{MAX_IN_FLIGHT, STATUS_OUTAGE_TIMEOUT},
     prune::Selection,

@@ -2,6 +2,7 @@
 //! processes. Nothing here knows about Kubernetes.
 
 pub mod files;
+pub mod git;
 pub mod pauses;
 pub mod process;
 pub mod tools;

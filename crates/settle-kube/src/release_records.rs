@@ -56,20 +56,9 @@ async fn read(client: &Client, release: &ReleaseId, more_labels: &str) -> Result
 /// Creates a record, or replaces it if it was read from the cluster.
 pub async fn store(client: &Client, record: &mut Record) -> Result<(), RecordError> {
     let secret = record.to_secret(client.now())?;
-    let written = match record.is_stored() {
-        true => client.replace(&secrets(), &secret).await,
-        false => client.create(&secrets(), &secret).await,
-    };
-    let stored = match written {
-        Ok(written) => written.object,
-        // The write may have landed and lost its answer, so that the client's retry has met the conflict.
-        Err(error) => {
-            let id = record.secret_id();
-            let live = client.get(&secrets(), &id.namespace, &id.name).await.ok().flatten();
-            live.filter(|live| live["data"] == secret["data"])
-                .ok_or_else(|| failure(&error, &format!("write Helm's record {id}")))?
-        }
-    };
+    let stored = client.store_secret(&secret).await;
+    let stored =
+        stored.map_err(|error| failure(&error, &format!("write Helm's record {}", record.secret_id())))?;
     record.mark_stored(&stored);
     Ok(())
 }

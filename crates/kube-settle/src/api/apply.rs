@@ -7,10 +7,10 @@ use settle_core::{
     inventory::Set,
 };
 use settle_engine::{ApplyOptions, Confirmation, Deadline, Engine, RunError, RunOptions, Selection};
-use settle_kube::{Client, StoredInventory, release_records};
+use settle_kube::release_records;
 use settle_sources::Decoded;
 
-use super::{chart::NamedChart, manifests::Manifests};
+use super::{chart::NamedChart, manifests::Manifests, sets::connect_to_set};
 use crate::request::Apply;
 
 /// Applies manifests in the order that they imply, and waits until all are ready at the same time.
@@ -38,6 +38,7 @@ pub(crate) async fn run(request: &Apply, reporter: &Reporter) -> Result<()> {
         prune: request.prune || request.chart.is_some(),
         delete_data: request.delete_data,
         adopt: request.adopt,
+        origin: request.origin.clone(),
         ..ApplyOptions::default()
     };
     let engine = Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt);
@@ -97,27 +98,4 @@ pub(crate) async fn forget(
     let (client, set) = connect_to_set(name, request, deadline, reporter).await?;
     let selection = if objects.is_empty() { Selection::All } else { Selection::Objects(objects.to_vec()) };
     Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt).forget(&set, &selection).await
-}
-
-/// Returns the set of manifests that has this name, or else that of a chart.
-async fn connect_to_set(
-    name: &str,
-    request: &Apply,
-    deadline: Deadline,
-    reporter: &Reporter,
-) -> Result<(Client, Set)> {
-    let manifests = Manifests::from(request);
-    let client = manifests.connect(deadline, reporter).await?;
-    let release = ReleaseId { namespace: manifests.default_namespace(Some(&client))?, name: name.into() };
-    let of_manifests = Set::named(name, &release.namespace);
-    let of_chart = release.check_name().map(|()| Set::of_release(&release));
-    let is_a_chart = async { Ok(exists(&client, &of_chart).await && !exists(&client, &of_manifests).await) };
-    let set = if deadline.bound_requests(&client, is_a_chart).await? { of_chart } else { of_manifests };
-    Ok((client, set?))
-}
-
-/// A user may well have the right to read only one sort of inventory.
-async fn exists(client: &Client, set: &Result<Set>) -> bool {
-    let Ok(set) = set else { return false };
-    StoredInventory::load(client, set).await.is_ok_and(|inventory| inventory.exists())
 }

@@ -7,10 +7,12 @@ pub(crate) mod apply;
 mod chart;
 pub(crate) mod chart_tests;
 pub(crate) mod cluster;
+pub(crate) mod history;
 mod manifests;
 pub(crate) mod offline;
 pub(crate) mod plan;
 pub(crate) mod provision;
+pub(crate) mod sets;
 mod targets;
 pub(crate) mod wait;
 

@@ -1,8 +1,18 @@
 //! Reads the environment variables that the command obeys, so that the library does not have to.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use settle_core::{Error, Result, credentials::Developer};
+use settle_engine::Origin;
+
+/// The commit that is being built, for GitHub Actions, Azure Pipelines, GitLab, Buildkite, CircleCI and Jenkins.
+const COMMIT_VARIABLES: [&str; 6] =
+    ["GITHUB_SHA", "BUILD_SOURCEVERSION", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "CIRCLE_SHA1", "GIT_COMMIT"];
+/// The URL of the job, for the last four of those.
+const JOB_VARIABLES: [&str; 4] = ["CI_JOB_URL", "BUILDKITE_BUILD_URL", "CIRCLE_BUILD_URL", "BUILD_URL"];
 
 /// Returns the folder for the state of clusters.
 pub(super) fn home() -> Result<PathBuf> {
@@ -24,6 +34,34 @@ pub(super) fn log_filter() -> Option<String> {
 
 pub(super) fn is_github_actions() -> bool {
     text("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}
+
+/// Returns what is known of where a run comes from. `input` is a file or a folder that it reads.
+pub(super) fn origin(input: Option<&Path>) -> Origin {
+    let folder = input.filter(|path| path.exists()).and_then(|path| {
+        let path = std::path::absolute(path).ok()?;
+        if path.is_dir() { Some(path) } else { path.parent().map(Path::to_owned) }
+    });
+    let github = || {
+        let [server, repository, run] = ["GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"].map(text);
+        Some(format!(
+            "{}/{}/actions/runs/{}",
+            server.as_deref().unwrap_or("https://github.com"),
+            repository?,
+            run?
+        ))
+    };
+    let azure = || {
+        let [server, project, build] =
+            ["SYSTEM_COLLECTIONURI", "SYSTEM_TEAMPROJECTID", "BUILD_BUILDID"].map(text);
+        Some(format!("{}{}/_build/results?buildId={}", server?, project?, build?))
+    };
+    let first = |variables: &[&str]| variables.iter().find_map(|variable| text(variable));
+    Origin {
+        folder,
+        commit: first(&COMMIT_VARIABLES),
+        job: text("SETTLE_JOB").or_else(github).or_else(azure).or_else(|| first(&JOB_VARIABLES)),
+    }
 }
 
 /// Returns where the credentials addon looks for the developer's own credentials.

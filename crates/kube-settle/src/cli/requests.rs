@@ -6,14 +6,17 @@ use std::{
 };
 
 use settle_core::{Error, Result, cluster_file::Helm, yaml::is_variable_name};
-use settle_engine::DEFAULT_TIMEOUT;
+use settle_engine::{DEFAULT_TIMEOUT, Interrupt};
 use settle_kube::KubeconfigOptions;
 
 use super::{
-    args::{Cli, InputArgs, OwnershipArgs, ReadinessArgs, TargetArgs},
+    args::{Cli, InputArgs, OwnershipArgs, ReadinessArgs, SetArgs, TargetArgs},
     environment,
 };
-use crate::request::{Apply, ChartRequest, Converge, Readiness, Wait};
+use crate::{
+    api::sets::SetRequest,
+    request::{Apply, ChartRequest, Converge, Readiness, Wait},
+};
 
 pub(super) fn kubeconfig(cli: &Cli) -> KubeconfigOptions {
     KubeconfigOptions { kubeconfig: cli.kubeconfig.clone(), context: cli.context.clone() }
@@ -28,6 +31,7 @@ pub(super) fn apply_nothing(cli: &Cli) -> Apply {
         timeout: cli.timeout.unwrap_or(DEFAULT_TIMEOUT),
         kubeconfig: cli.kubeconfig.clone(),
         context: cli.context.clone(),
+        origin: environment::origin(None),
         ..Apply::new(Vec::<PathBuf>::new())
     }
 }
@@ -39,7 +43,11 @@ pub(super) fn apply(
     name: Option<&str>,
     ownership: &OwnershipArgs,
 ) -> Result<Apply> {
+    let local_chart = input.chart.chart.iter().map(Path::new);
+    let files = input.paths.iter().chain(&input.kustomizations).chain(&input.chart.values);
+    let first_input = files.map(PathBuf::as_path).chain(local_chart).next();
     Ok(Apply {
+        origin: environment::origin(first_input),
         chart: chart(cli, input)?,
         paths: input.paths.clone(),
         recursive: input.recursive,
@@ -112,11 +120,28 @@ pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
         environment: |name| env::var(name).ok(),
         program: env::current_exe().unwrap_or(defaults.program.clone()),
         developer: environment::developer(),
+        origin: environment::origin(Some(file)),
         timeout: cli.timeout,
         kubeconfig: cli.kubeconfig.clone(),
         context: cli.context.clone(),
         ..defaults
     })
+}
+
+/// Returns the request for the set that `--name` names, or else for that of the cluster file.
+pub(super) fn set(cli: &Cli, subject: &SetArgs, interrupt: &Interrupt) -> Result<SetRequest> {
+    let interrupt = interrupt.clone();
+    let file = &subject.cluster.file;
+    match &subject.name {
+        Some(name) => Ok(SetRequest::Named(name.clone(), Apply { interrupt, ..apply_nothing(cli) })),
+        None if !file.exists() => Err(Error::input(format!("there is no {}", file.display()))
+            .hint("name a set with --name, or a cluster file with -f")),
+        None => {
+            // Such a run applies nothing from the file's checkout, so it has no commit.
+            let origin = environment::origin(None);
+            Ok(SetRequest::OfClusterFile(Converge { interrupt, origin, ..converge(cli, file)? }))
+        }
+    }
 }
 
 pub(super) fn readiness(args: &ReadinessArgs) -> Readiness {

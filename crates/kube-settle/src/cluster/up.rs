@@ -138,6 +138,8 @@ impl<'a> ManagedCluster<'a> {
             delete_data: self.request.delete_data,
             adopt: self.request.adopt,
             confirmation: self.confirmation(),
+            origin: self.request.origin.clone(),
+            ..ApplyOptions::default()
         };
         let engine = self.engine(client);
         let mut other_addons = None;

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use settle_core::cluster_file::Helm;
-use settle_engine::{DEFAULT_TIMEOUT, Interrupt};
+use settle_engine::{DEFAULT_TIMEOUT, Interrupt, Origin};
 
 use super::readiness::Readiness;
 
@@ -44,6 +44,7 @@ pub struct Apply {
     /// A chart to install in place of manifests, as the release that `name` names.
     pub(crate) chart: Option<ChartRequest>,
     pub(crate) interrupt: Interrupt,
+    pub(crate) origin: Origin,
 }
 
 /// A chart and its values.
@@ -75,6 +76,7 @@ impl Apply {
             adopt: false,
             chart: None,
             interrupt: Interrupt::default(),
+            origin: Origin::default(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
 use settle_core::credentials::Developer;
-use settle_engine::{Confirmation, Interrupt};
+use settle_engine::{Confirmation, Interrupt, Origin};
 use settle_sources::ManifestFile;
 
 use super::readiness::Readiness;
@@ -47,6 +47,7 @@ pub struct Converge {
     /// How a removal is confirmed if `yes` is not set.
     pub(crate) confirmation: Confirmation,
     pub(crate) interrupt: Interrupt,
+    pub(crate) origin: Origin,
     /// If this is set, it is read instead of `file`.
     pub(crate) resource: Option<ClusterResource>,
     /// Where the developer's own credentials are. If this is empty, the credentials addon needs the path of every file.
@@ -91,6 +92,7 @@ impl Converge {
             adopt: false,
             confirmation: Confirmation::Withheld,
             interrupt: Interrupt::default(),
+            origin: Origin::default(),
         }
     }
 }

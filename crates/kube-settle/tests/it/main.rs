@@ -30,6 +30,7 @@ mod golden;
 mod guard;
 mod handover;
 mod harmless;
+mod history;
 mod hosts;
 mod images;
 mod init;

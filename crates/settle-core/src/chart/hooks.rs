@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::provenance::Operation;
 use crate::{
     Json, Object,
     event::Reporter,
@@ -91,8 +92,8 @@ pub fn hooks_for(objects: &[Object], event: &str, phase: HookPhase, run: &str) -
 
 /// Says which of a chart's hooks are to run.
 pub struct DueHooks {
-    pub is_upgrade: bool,
-    /// Tells this install or upgrade from any other. A hook that has already succeeded for it does not run again.
+    pub operation: Operation,
+    /// Tells this operation from any other. A hook that has already succeeded for it does not run again.
     pub run: String,
 }
 
@@ -106,9 +107,13 @@ pub fn arrange(
 ) -> Vec<Object> {
     let (hooks, mut objects): (Vec<Object>, Vec<Object>) =
         objects.into_iter().partition(|object| is_hook(&object.body));
-    let Some(DueHooks { is_upgrade, run }) = due else { return objects };
+    let Some(DueHooks { operation, run }) = due else { return objects };
 
-    let verb = if *is_upgrade { "upgrade" } else { "install" };
+    let verb = match operation {
+        Operation::Install => "install",
+        Operation::Upgrade => "upgrade",
+        Operation::Rollback { .. } => "rollback",
+    };
     for (prefix, phase) in [("pre", HookPhase::Pre), ("post", post)] {
         for mut hook in hooks_for(&hooks, &format!("{prefix}-{verb}"), phase, &format!("{verb}-{run}")) {
             let namesake = objects.iter_mut().find(|object| object.id == hook.id);

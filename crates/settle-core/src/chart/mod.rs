@@ -14,15 +14,17 @@ mod hooks;
 mod provenance;
 mod record;
 mod release;
+mod rollback;
 
 pub use self::{
     delete_hooks::DeleteHooks,
     documents::{Documents, is_from_subchart},
     history::{ForeignChanges, History},
     hooks::{DueHooks, arrange, hooks_for, is_hook, is_same_run, must_run_again},
-    provenance::{Provenance, Rendering},
+    provenance::{Operation, Provenance, Rendering},
     record::{Record, Status},
     release::{AppliedRelease, RecordUpdate, Release},
+    rollback::StoredChart,
 };
 pub use crate::{
     hook::{Hook, HookPhase},

@@ -1,6 +1,9 @@
 //! What Settle notes in a release record about how it rendered that revision.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +32,37 @@ pub struct Provenance {
     pub generated: Fingerprints,
     /// The manifest has unknown fields or repeated list items, which must be taken out before it can be applied.
     pub has_flaws: bool,
+    /// The revision that this one is a copy of, if Settle has rolled the release back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_to: Option<u64>,
+}
+
+impl Provenance {
+    pub fn operation(&self) -> Operation {
+        match self.rollback_to {
+            Some(to) => Operation::Rollback { to },
+            None if self.rendering.is_upgrade => Operation::Upgrade,
+            None => Operation::Install,
+        }
+    }
+}
+
+/// How a revision comes about. `Display` gives the words of `helm history` for it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Operation {
+    Install,
+    Upgrade,
+    Rollback { to: u64 },
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Install => f.write_str("Install"),
+            Self::Upgrade => f.write_str("Upgrade"),
+            Self::Rollback { to } => write!(f, "Rollback to {to}"),
+        }
+    }
 }
 
 /// What the templates are told about the release. To render a revision again, they must be told the same.

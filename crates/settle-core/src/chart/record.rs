@@ -10,7 +10,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
@@ -58,7 +58,7 @@ impl Status {
 }
 
 /// One revision of a release: its chart, its values, its manifest, its hooks and how it has fared.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Record {
     release: Value,
     /// The metadata of its Secret, as last seen. It has no name if the record has not been stored.
@@ -274,6 +274,17 @@ impl Record {
             }
             None => {}
         }
+    }
+
+    /// Returns true if both would put the same objects in place, from the same chart and values.
+    pub(super) fn has_same_content(&self, other: &Self) -> bool {
+        self.has_same_inputs(other) && self.release["manifest"] == other.release["manifest"]
+    }
+
+    /// Returns the record as one that is deployed `now`, and has yet to be stored.
+    pub(super) fn into_copy(mut self, now: Timestamp) -> Self {
+        self.release["info"]["last_deployed"] = now.to_string().into();
+        Self { metadata: json!({}), ..self }
     }
 
     /// Has Helm 4 patch objects client-side when it upgrades from this revision or rolls back to it, since a server-side

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::{provenance::Rendering, record::Record};
-use crate::{ObjectId, release_mark::ReleaseId};
+use crate::{ObjectId, hook::HookPhase, release_mark::ReleaseId};
 
 /// A chart's release, as a run is to leave it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Release {
     pub id: ReleaseId,
     pub update: RecordUpdate,
@@ -18,10 +19,13 @@ pub struct Release {
     pub inherited: Vec<ObjectId>,
     /// The chart's CRDs that are left as they are. They leave the set if they were in it.
     pub skipped_crds: Vec<ObjectId>,
+    /// When its post hooks run.
+    pub post_hooks: HookPhase,
 }
 
 /// What happens to a release's records.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum RecordUpdate {
     /// The deployed record already says what the run applies.
     None,

@@ -48,9 +48,9 @@ fn hooks_run_in_the_order_of_their_weights_and_only_when_due() {
             .filter_map(|step| Some(plan.objects.get(*step)?.id.name.clone()))
             .collect::<Vec<_>>()
     };
-    let due = |is_upgrade| DueHooks { is_upgrade, run: "1".into() };
-    assert_eq!(order(Some(&due(false))), ["first", "both", "ordinary", "both-post"]);
-    assert_eq!(order(Some(&due(true))), ["ordinary", "later"]);
+    let due = |operation| DueHooks { operation, run: "1".into() };
+    assert_eq!(order(Some(&due(Operation::Install))), ["first", "both", "ordinary", "both-post"]);
+    assert_eq!(order(Some(&due(Operation::Upgrade))), ["ordinary", "later"]);
     assert_eq!(order(None), ["ordinary"]);
 }
 

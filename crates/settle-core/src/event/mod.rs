@@ -1,9 +1,11 @@
 //! The one stream of events that every printer and every program reads.
 
+mod history;
 mod reporter;
 mod types;
 
 pub use self::{
+    history::{RevisionReport, SetReport},
     reporter::Reporter,
     types::{Action, Event, PlanEdge, PlanStep, StepState, Summary},
 };

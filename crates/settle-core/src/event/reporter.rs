@@ -5,7 +5,10 @@ use std::sync::{
     atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
-use super::types::{Action, Event, PlanEdge, PlanStep, StepState, Summary};
+use super::{
+    history::{RevisionReport, SetReport},
+    types::{Action, Event, PlanEdge, PlanStep, StepState, Summary},
+};
 use crate::{
     Cause, Error, ObjectId,
     phase::{ClusterStatus, Phase},
@@ -17,10 +20,13 @@ use crate::{
 ///
 /// Most methods send the [`Event`] of the same name. Clones share the sink and the counts.
 #[derive(Clone)]
-pub struct Reporter(Arc<Shared>);
+pub struct Reporter {
+    sink: Arc<dyn Fn(&Event) + Send + Sync>,
+    shared: Arc<Shared>,
+}
 
+#[derive(Default)]
 struct Shared {
-    sink: Box<dyn Fn(&Event) + Send + Sync>,
     /// How often each [`Action`] has been reported, indexed by the action.
     counts: [AtomicUsize; 5],
     has_simulated_nodes: AtomicBool,
@@ -29,12 +35,17 @@ struct Shared {
 
 impl Reporter {
     pub fn new(sink: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Shared {
-            sink: Box::new(sink),
-            counts: Default::default(),
-            has_simulated_nodes: AtomicBool::new(false),
-            is_finished: AtomicBool::new(false),
-        }))
+        Self { sink: Arc::new(sink), shared: Arc::default() }
+    }
+
+    /// Returns a clone that also shows each of its own events to `observer`.
+    pub fn observed_by(&self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        let sink = self.sink.clone();
+        let both = move |event: &Event| {
+            observer(event);
+            sink(event);
+        };
+        Self { sink: Arc::new(both), shared: self.shared.clone() }
     }
 
     /// Returns a reporter that drops every event.
@@ -65,7 +76,7 @@ impl Reporter {
 
     /// Counts an action in the summary without reporting it, for a plan, which takes no action.
     pub fn tally(&self, action: Action) {
-        self.0.counts[action as usize].fetch_add(1, Relaxed);
+        self.shared.counts[action as usize].fetch_add(1, Relaxed);
     }
 
     /// Reports a verdict. If it `rests_on_nodes` and those are simulated, the event says so.
@@ -112,6 +123,22 @@ impl Reporter {
         self.emit(Event::Log { object: pod.clone(), container: container.into(), text });
     }
 
+    pub fn recorded(&self, revision: u64) {
+        self.emit(Event::Recorded { revision });
+    }
+
+    pub fn rollback(&self, to: u64) {
+        self.emit(Event::Rollback { to });
+    }
+
+    pub fn revision(&self, revision: RevisionReport) {
+        self.emit(Event::Revision(revision.into()));
+    }
+
+    pub fn set(&self, set: SetReport) {
+        self.emit(Event::Set(set.into()));
+    }
+
     /// Reports a planned change to the cluster itself, which the summary counts as an update.
     pub fn operation(&self, change: String) {
         self.tally(Action::Updated);
@@ -138,7 +165,7 @@ impl Reporter {
     /// Tells the user, once, that nodes are simulated. From then on, the summary and the verdicts that rest on nodes
     /// say so too.
     pub fn nodes_are_simulated(&self) {
-        if !self.0.has_simulated_nodes.swap(true, Relaxed) {
+        if !self.shared.has_simulated_nodes.swap(true, Relaxed) {
             self.note("nodes are simulated: pods are reported running, but no container runs");
         }
     }
@@ -146,7 +173,7 @@ impl Reporter {
     /// Ends the stream with the error, if there is one, and the summary. Whatever is reported later is dropped, and a
     /// second call only returns the outcome.
     pub fn finish(&self, outcome: Result<(), Error>, phase: Option<Phase>) -> Result<Summary, Error> {
-        let total = |action: Action| self.0.counts[action as usize].load(Relaxed);
+        let total = |action: Action| self.shared.counts[action as usize].load(Relaxed);
         let summary = Summary {
             ok: outcome.is_ok(),
             created: total(Action::Created),
@@ -156,22 +183,22 @@ impl Reporter {
             phase,
             simulated: self.has_simulated_nodes(),
         };
-        if !self.0.is_finished.swap(true, Relaxed) {
+        if !self.shared.is_finished.swap(true, Relaxed) {
             if let Err(error) = &outcome {
-                (self.0.sink)(&Event::Error(error.clone()));
+                (self.sink)(&Event::Error(error.clone()));
             }
-            (self.0.sink)(&Event::Summary(summary.clone()));
+            (self.sink)(&Event::Summary(summary.clone()));
         }
         outcome.map(|()| summary)
     }
 
     fn has_simulated_nodes(&self) -> bool {
-        self.0.has_simulated_nodes.load(Relaxed)
+        self.shared.has_simulated_nodes.load(Relaxed)
     }
 
     fn emit(&self, event: Event) {
-        if !self.0.is_finished.load(Relaxed) {
-            (self.0.sink)(&event);
+        if !self.shared.is_finished.load(Relaxed) {
+            (self.sink)(&event);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::history::{RevisionReport, SetReport};
 use crate::{
     Cause, Error, Location, ObjectId,
     phase::{Condition, Phase},
@@ -90,6 +91,19 @@ pub enum Event {
     /// A chart has been installed or upgraded, and has these notes for its user.
     #[non_exhaustive]
     Notes { release: String, namespace: String, text: String },
+    /// The run has been added to its set's history, under this number.
+    #[non_exhaustive]
+    Recorded { revision: u64 },
+    /// A rollback to this revision begins, and the events that follow are about that. The library does not report this.
+    #[doc(hidden)]
+    #[non_exhaustive]
+    Rollback { to: u64 },
+    /// `settle history` lists a revision. The library does not report this.
+    #[doc(hidden)]
+    Revision(Box<RevisionReport>),
+    /// `settle list` has found a set. The library does not report this.
+    #[doc(hidden)]
+    Set(Box<SetReport>),
     /// `settle test` has read the log of a container. The library does not report this.
     #[doc(hidden)]
     #[non_exhaustive]

@@ -1,9 +1,12 @@
 //! The input to a plan.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Object, chart::Release};
 
 /// A group of objects that share a default namespace, and that other addons can wait for by name.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Addon {
     /// This is empty for input that is not a cluster file.
     pub name: String,

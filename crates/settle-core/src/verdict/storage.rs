@@ -7,6 +7,7 @@ use super::{
     state::Verdict,
 };
 use crate::Json;
+use crate::quantity::bytes;
 
 /// The annotation that a claim gets once a provisioner has been asked for its volume.
 const PROVISIONER_ANNOTATION: &str = "volume.kubernetes.io/storage-provisioner";
@@ -40,18 +41,6 @@ fn bound_claim(object: &Value) -> Verdict {
     } else {
         Verdict::ready("bound")
     }
-}
-
-/// Returns the size that a quantity such as `10Gi`, `500M` or `1e9` stands for.
-fn bytes(quantity: &Value) -> Option<f64> {
-    let text = quantity.text();
-    let (text, base) = text.strip_suffix('i').map_or((text, 1000_f64), |text| (text, 1024.0));
-    for (power, unit) in (1..).zip([['k', 'K'], ['M'; 2], ['G'; 2], ['T'; 2], ['P'; 2], ['E'; 2]]) {
-        if let Some(number) = text.strip_suffix(unit) {
-            return Some(number.parse::<f64>().ok()? * base.powi(power));
-        }
-    }
-    text.parse().ok()
 }
 
 pub(super) fn volume(object: &Value) -> Verdict {

@@ -204,5 +204,5 @@ fn of_leaving(Candidate { id, decision, .. }: Candidate, plan: &Plan, handovers:
             )
         }
     };
-    ObjectDiff { id, step: None, kind, reason, text: String::new() }
+    ObjectDiff::unplanned(&id, kind, &reason, String::new())
 }

@@ -2,10 +2,12 @@
 
 mod differ;
 mod object_diff;
+mod revisions;
 mod text;
 
 pub(crate) use self::differ::diff;
 pub use self::{
     differ::DiffOptions,
     object_diff::{Diff, DiffKind, ObjectDiff},
+    revisions::between_revisions,
 };

@@ -5,11 +5,16 @@ use settle_core::{
     Object, ObjectId, change,
     chart::{RecordUpdate, Release},
     event::Action,
+    mask::Mask,
     plan::{Plan, StepId},
 };
 use settle_kube::write::Outcome;
 
 use super::text;
+
+/// A Secret's value that is shorter than this is not looked for in other objects. It is likely to be a word such as `true`
+/// or `admin`, and masking that everywhere would only give it away.
+const MIN_MASKED_COPY_LENGTH: usize = 6;
 
 /// A plan, and what applying it would do to each object.
 pub struct Diff {
@@ -100,11 +105,23 @@ impl ObjectDiff {
         diff
     }
 
+    /// Describes a change to something that is not in a plan.
+    pub(super) fn unplanned(id: &ObjectId, kind: DiffKind, reason: &str, text: String) -> Self {
+        Self { id: id.clone(), step: None, kind, reason: reason.into(), text }
+    }
+
+    /// Hides the values of the Secrets among `objects` wherever a diff repeats them, as in a container's arguments.
+    pub(super) fn mask_copies<'a>(diffs: &mut [Self], objects: impl IntoIterator<Item = &'a Value>) {
+        let mask = Mask::of_secrets(objects).without_shorter_than(MIN_MASKED_COPY_LENGTH);
+        for diff in diffs.iter_mut().filter(|diff| !diff.text.is_empty()) {
+            diff.text = mask.text(&diff.text);
+        }
+    }
+
     /// Describes a hook that the removal of its chart would run.
     pub(super) fn of_delete_hook(object: &Object) -> Self {
-        let reason = object.hook.iter().map(|hook| format!("a {} hook", hook.event)).collect();
-        let text = text::unified(None, &object.body);
-        Self { id: object.id.clone(), step: None, kind: DiffKind::Create, reason, text }
+        let reason: String = object.hook.iter().map(|hook| format!("a {} hook", hook.event)).collect();
+        Self::unplanned(&object.id, DiffKind::Create, &reason, text::unified(None, &object.body))
     }
 
     /// Describes the write of Helm's record of a release, if there would be one.
@@ -114,7 +131,7 @@ impl ObjectDiff {
         };
         let kind = if record.is_stored() { DiffKind::Update } else { DiffKind::Create };
         let reason = format!("Helm's record of revision {} of {}", record.revision(), release.id.name);
-        Some(Self { id: record.secret_id(), step: None, kind, reason, text: String::new() })
+        Some(Self::unplanned(&record.secret_id(), kind, &reason, String::new()))
     }
 }
 

@@ -1,6 +1,8 @@
 //! What a run is asked to do, and how it can fail.
 
-use settle_core::{Bundle, Error, expectation::Expectation, http_check::HttpCheck, inventory::Set};
+use std::{collections::BTreeSet, path::PathBuf};
+
+use settle_core::{Bundle, Error, ObjectId, expectation::Expectation, http_check::HttpCheck, inventory::Set};
 
 use super::{confirmation::Confirmation, policy::ReadinessPolicy, target::Target};
 
@@ -42,6 +44,22 @@ pub struct ApplyOptions {
     pub adopt: bool,
     /// Confirms the removal of whole addons.
     pub confirmation: Confirmation,
+    /// Members that are not pruned, although the bundle lacks them.
+    pub spared: BTreeSet<ObjectId>,
+    pub origin: Origin,
+    /// The revision that the bundle comes from, if the run is a rollback.
+    pub rollback_to: Option<u64>,
+}
+
+/// Where a run comes from, as far as the caller knows. It is recorded in the set's history.
+#[derive(Debug, Clone, Default)]
+pub struct Origin {
+    /// A folder of the input. If the run records a revision, `git` is asked for the commit there.
+    pub folder: Option<PathBuf>,
+    /// The commit to record if that gives none.
+    pub commit: Option<String>,
+    /// The URL or the name of the CI job.
+    pub job: Option<String>,
 }
 
 /// What a cluster must have in order to be ready. Each count means "at least".

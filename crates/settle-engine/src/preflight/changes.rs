@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use settle_core::{
-    Error, Result, admission, desired::Desired, handover::Handover, inventory::Inventory, plan::StepId,
-    text::count,
+    Error, Result, admission, desired::Desired, event::Action, handover::Handover, inventory::Inventory,
+    plan::StepId, text::count,
 };
 use settle_kube::{Lookup, cache::Cache};
 
 use crate::{
     apply::WatchQueries,
     deletion::Decider,
-    dry_run::{DryRun, Review, review},
+    dry_run::{DryRun, Prediction, Review, review},
 };
 
 /// A first install of more objects than this, none of which exists yet, is not dry-run. That would take nearly as long
@@ -59,16 +59,30 @@ pub(crate) async fn pending_changes(
     (0..objects.len()).filter(may_need_write).collect()
 }
 
-/// Dry-runs these steps. Returns one error with every refusal that would last, or else the handovers that the run needs.
+/// What the dry runs say about a run that may go ahead.
+#[derive(Default)]
+pub(crate) struct Forecast {
+    pub(crate) handovers: Vec<Handover>,
+    /// The steps whose objects the run will write, or try to.
+    pub(crate) changing: Vec<StepId>,
+}
+
+/// Dry-runs these steps. It returns one error with every refusal that would last, if there is any.
 pub(crate) async fn check_changes(
     dry_run: &DryRun<'_>,
     steps: &BTreeSet<StepId>,
     decider: &mut Decider<'_>,
-) -> Result<Vec<Handover>> {
+    is_rehearsal: bool,
+) -> Result<Forecast> {
     let predictions = dry_run.predict(steps).await;
     let Review { problems, hint, handovers } = review(dry_run, &predictions, decider).await?;
     Error::failed(format!("{} would be refused; nothing was applied", count(problems.len(), "object")))
         .maybe_hint(hint)
         .unless_empty(problems)?;
-    Ok(handovers)
+    // A rehearsal leaves out the objects that the server cannot be asked about.
+    let will_write = |prediction: &Prediction| {
+        prediction.outcome().map_or(!is_rehearsal, |outcome| outcome.action != Action::Unchanged)
+    };
+    let changing = predictions.iter().filter(|(_, prediction)| will_write(prediction)).map(|(step, _)| *step);
+    Ok(Forecast { handovers, changing: changing.collect() })
 }

@@ -8,7 +8,7 @@ mod scope;
 mod simulated_nodes;
 
 pub(crate) use self::{
-    changes::{check_changes, pending_changes},
+    changes::{Forecast, check_changes, pending_changes},
     kinds::check_kinds,
     namespaces::{check_namespaces, create_namespaces, missing_namespaces},
     ownership::{check_ownership, check_releases},

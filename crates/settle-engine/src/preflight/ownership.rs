@@ -1,11 +1,11 @@
 //! Refuses objects that belong to another set or to a Helm release.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
 use settle_core::{
-    Error, Json, Object, Problem, Result,
+    Error, Json, Object, ObjectId, Problem, Result,
     change::{self, ADOPT_HINT},
     desired::OwnerLabel,
     inventory::Inventory,
@@ -20,7 +20,7 @@ use crate::pacing::MAX_IN_FLIGHT;
 const MAX_SINGLE_READS: usize = 4;
 
 /// Returns an error if any object that is new to this set exists and has another owner, unless the run may `adopt` it. Each
-/// write checks this again, but by then other objects have been written. Returns true if any such object exists at all.
+/// write checks this again, but by then other objects have been written. Returns the objects that exist and are new to the set.
 pub(crate) async fn check_ownership(
     client: &Client,
     plan: &Plan,
@@ -28,7 +28,7 @@ pub(crate) async fn check_ownership(
     owner_label: &OwnerLabel,
     inventory: &Inventory,
     adopt: bool,
-) -> Result<bool> {
+) -> Result<BTreeSet<ObjectId>> {
     check_releases(plan, adopt)?;
     let mut groups: HashMap<ListQuery, Vec<&Object>> = HashMap::new();
     for object in plan.objects.iter().filter(|object| !inventory.members.contains_key(&object.id)) {
@@ -49,7 +49,7 @@ pub(crate) async fn check_ownership(
     Error::input(format!("will not take {} from another owner", count(problems.len(), "object")))
         .hint(ADOPT_HINT)
         .unless_empty(problems)?;
-    Ok(!found.is_empty())
+    Ok(found.into_iter().map(|(object, _)| object.id.clone()).collect())
 }
 
 /// Returns an error if Helm or another set has installed one of the plan's releases, unless the run may `adopt` it.

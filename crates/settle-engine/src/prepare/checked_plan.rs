@@ -2,17 +2,18 @@
 
 use std::{collections::BTreeSet, mem, sync::Arc};
 
+use futures::FutureExt;
 use settle_core::{
     Object, ObjectId, Result,
+    chart::RecordUpdate,
     desired::OwnerLabel,
     event::Reporter,
-    handover::Handover,
     inventory::{Inventory, Set},
     kinds,
-    plan::{self, Plan},
+    plan::{self, Plan, StepId},
     simulated_nodes::SIMULATED_LABEL,
 };
-use settle_kube::{Autoscalers, Client, Discovery, Resource, StoredInventory, cache::Cache};
+use settle_kube::{Autoscalers, Client, Discovery, Resource, StoredHistory, StoredInventory, cache::Cache};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
@@ -25,8 +26,9 @@ use crate::{
     dry_run::DryRun,
     event_loop::{EventLoop, environment},
     guard::RunGuard,
+    history::Historian,
     options::{ApplyOptions, RunContext, RunError, RunMode, RunOptions},
-    preflight::{self, EmptyFiles},
+    preflight::{self, EmptyFiles, Forecast},
     releases::{LeavingRelease, Recorder},
     run::{Run, RunSetup},
     view::ClusterView,
@@ -44,6 +46,10 @@ pub(crate) struct Prepared<'a> {
     /// The releases that have left the input.
     pub(crate) leaving: Vec<LeavingRelease>,
     pub(crate) recorder: Recorder,
+    /// This is set if the run writes to a set.
+    pub(crate) historian: Option<Historian>,
+    /// If the run is sure to change the set, these are the steps that it is expected to write.
+    pub(crate) changing: Option<Vec<StepId>>,
     /// Decides about those members.
     pub(crate) decider: Decider<'a>,
 }
@@ -59,6 +65,8 @@ pub(super) struct CheckedPlan {
     pub(super) discovery: Discovery,
     /// The inventory as last read, with each member in its true scope.
     pub(super) inventory: Inventory,
+    /// The set's history, once the run holds the lease. The run goes ahead even if it could not be read.
+    pub(super) history: Option<Result<StoredHistory>>,
     leaving: Vec<LeavingRelease>,
     /// The namespace that holds the key for digests if there is no set.
     default_namespace: String,
@@ -105,6 +113,7 @@ impl CheckedPlan {
             empty_files,
             discovery,
             inventory,
+            history: None,
             leaving: Vec::new(),
             default_namespace,
             window,
@@ -129,7 +138,10 @@ impl CheckedPlan {
     ) -> Result<Option<StoredInventory>, RunError> {
         let Some(set) = &self.options.set else { return Ok(None) };
         guard.lock(set).await?;
-        let stored = context.bound_requests(StoredInventory::load(context.client, set)).await?;
+        let history = StoredHistory::load(context.client, set).map(Ok);
+        let read = async { futures::try_join!(StoredInventory::load(context.client, set), history) };
+        let (stored, history) = context.bound_requests(read).await?;
+        self.history = Some(history);
         if self.options.bundle.rendered_for.as_ref().is_some_and(|earlier| earlier != stored.get()) {
             return Err(RunError::InventoryChanged);
         }
@@ -168,7 +180,8 @@ impl CheckedPlan {
         }
         let mut inventory = self.inventory.clone();
         self.record_intent(&mut inventory, &apply.only);
-        let to_prune = inventory.dropped(&self.plan, &apply.only, apply.delete_data);
+        let mut to_prune = inventory.dropped(&self.plan, &apply.only, apply.delete_data);
+        to_prune.retain(|id| !apply.spared.contains(id));
         if !to_prune.is_empty() && !apply.only.is_empty() && self.other_objects.is_none() {
             return Err(RunError::NeedsOtherAddons);
         }
@@ -184,8 +197,8 @@ impl CheckedPlan {
         Ok(to_prune)
     }
 
-    /// Fails if the server would refuse any change. Returns the handovers that the run needs, and the key for digests if
-    /// there is one already.
+    /// Fails if the server would refuse any change. Returns what the run will do, and the key for digests if there is
+    /// one already.
     pub(super) async fn dry_run(
         &self,
         context: RunContext<'_>,
@@ -193,7 +206,7 @@ impl CheckedPlan {
         to_prune: &[ObjectId],
         cache: &mut Cache,
         takes_over_objects: bool,
-    ) -> Result<(Vec<Handover>, Option<Vec<u8>>)> {
+    ) -> Result<(Forecast, Option<Vec<u8>>)> {
         let dry_run = DryRun {
             client: context.client,
             plan: &self.plan,
@@ -208,16 +221,21 @@ impl CheckedPlan {
         let steps =
             preflight::pending_changes(&dry_run, cache, &self.inventory, is_rehearsal, takes_over_objects)
                 .await;
-        let mut handovers = Vec::new();
+        let mut forecast = Forecast::default();
         if !steps.is_empty() || !to_prune.is_empty() {
-            handovers = preflight::check_changes(
-                &dry_run,
-                &steps,
-                &mut self.decider(context, to_prune, apply.delete_data),
-            )
-            .await?;
+            let mut decider = self.decider(context, to_prune, apply.delete_data);
+            forecast = preflight::check_changes(&dry_run, &steps, &mut decider, is_rehearsal).await?;
         }
-        Ok((handovers, dry_run.digest_key))
+        Ok((forecast, dry_run.digest_key))
+    }
+
+    /// Returns true if the run has something to do that no dry run shows: it adds a member, prunes one that no earlier run
+    /// has kept, or makes a revision of a chart. It must be asked before the intent is recorded.
+    pub(super) fn changes_members_or_releases(&self, to_prune: &[ObjectId]) -> bool {
+        let members = &self.inventory.members;
+        self.plan.objects.iter().any(|object| !members.contains_key(&object.id))
+            || to_prune.iter().filter_map(|id| members.get(id)).any(|member| !member.needed && !member.spared)
+            || self.plan.releases.values().any(|release| matches!(release.update, RecordUpdate::Deploy(_)))
     }
 
     pub(super) fn decider<'a>(
@@ -284,7 +302,17 @@ impl CheckedPlan {
         };
         let run = Run::start(setup, context.reporter);
         let (event_loop, errands) = EventLoop::new(run, context, watchers, guard.probe_owner());
-        Prepared { event_loop, errands, inventory: None, to_prune, leaving: self.leaving, recorder, decider }
+        Prepared {
+            event_loop,
+            errands,
+            inventory: None,
+            to_prune,
+            leaving: self.leaving,
+            recorder,
+            historian: None,
+            changing: None,
+            decider,
+        }
     }
 }
 

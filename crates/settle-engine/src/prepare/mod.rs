@@ -18,8 +18,9 @@ pub(crate) use self::{
 use crate::{
     apply::ApplierOptions,
     guard::RunGuard,
+    history::{Draft, Historian},
     options::{ApplyOptions, RunContext, RunError, RunMode, RunOptions},
-    preflight,
+    preflight::{self, Forecast},
 };
 
 /// Prepares a run that writes nothing.
@@ -55,6 +56,7 @@ pub(crate) async fn prepare_to_apply<'a>(
         options.cluster = None;
         options.policy.strict = false;
     }
+    let mut draft = Draft::of(&options);
     let mut checked = context.bound_requests(CheckedPlan::new(context, mode, options)).await?;
     let set = checked.options.set.as_ref();
     let (missing_namespaces, _) = futures::try_join!(
@@ -70,7 +72,7 @@ pub(crate) async fn prepare_to_apply<'a>(
     let CheckedPlan { plan, discovery, inventory, options, .. } = &checked;
     let owner_label = checked.owner_label();
     let ownership = preflight::check_ownership(client, plan, discovery, &owner_label, inventory, apply.adopt);
-    let takes_over_objects = context.bound_requests(ownership).await?;
+    draft.adopted = context.bound_requests(ownership).await?;
     // Nobody is asked a question while the run holds the lease, unless the answer has changed by then.
     let mut confirmed = BTreeSet::new();
     let mut to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
@@ -90,8 +92,8 @@ pub(crate) async fn prepare_to_apply<'a>(
         to_prune = checked.members_to_prune(context, apply, &mut confirmed).await?;
     }
     let mut cache = Cache::new(client);
-    let dry_run = checked.dry_run(context, apply, &to_prune, &mut cache, takes_over_objects);
-    let (handovers, mut digest_key) = context.bound_requests(dry_run).await?;
+    let dry_run = checked.dry_run(context, apply, &to_prune, &mut cache, !draft.adopted.is_empty());
+    let (Forecast { handovers, changing }, mut digest_key) = context.bound_requests(dry_run).await?;
 
     let created_early =
         context.bound_requests(preflight::create_namespaces(context, &checked.plan, &new_namespaces)).await?;
@@ -104,6 +106,8 @@ pub(crate) async fn prepare_to_apply<'a>(
         reporter.note("there is something to prune, so this run waits until the rest is ready");
         checked.mode = RunMode::ApplyAndWait;
     }
+    let will_change = !changing.is_empty() || checked.changes_members_or_releases(&to_prune);
+    draft.had_members = stored.as_ref().is_some_and(|stored| !stored.get().members.is_empty());
     if let Some(stored) = &mut stored {
         context
             .bound_requests(stored.update(|inventory| checked.record_intent(inventory, &apply.only)))
@@ -124,6 +128,8 @@ pub(crate) async fn prepare_to_apply<'a>(
     if digest_key.is_none() {
         digest_key = context.bound_requests(async { Ok(checked.digest_key(client, true).await) }).await?;
     }
+    draft.other_members = checked.inventory.unplanned(&checked.plan, &to_prune);
+    let historian = checked.history.take().map(|history| Historian::new(history, draft, apply));
     let decider = checked.decider(context, &to_prune, apply.delete_data);
     let applier = ApplierOptions {
         created_early,
@@ -131,7 +137,12 @@ pub(crate) async fn prepare_to_apply<'a>(
         adopt: apply.adopt,
         ..checked.applier_options(to_prune, digest_key)
     };
-    Ok(Prepared { inventory: stored, ..checked.start(context, guard, applier, cache, decider) })
+    Ok(Prepared {
+        inventory: stored,
+        historian,
+        changing: will_change.then_some(changing),
+        ..checked.start(context, guard, applier, cache, decider)
+    })
 }
 
 fn warn_of_dropped_members(dropped: &[ObjectId], reporter: &Reporter) {

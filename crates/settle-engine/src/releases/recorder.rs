@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use settle_core::{
     Error, Result,
-    chart::{Record, RecordUpdate, Release, Status},
+    chart::{Operation, Record, RecordUpdate, Release, Status},
     inventory::Inventory,
     kinds,
     mask::Mask,
@@ -60,9 +60,10 @@ impl Recorder {
     /// Stores each install and upgrade as failed, which is what it will have been if the run is killed.
     pub(crate) async fn begin(&mut self, client: &Client) -> Result<()> {
         let begin = async |entry: &mut Entry| {
-            let verb = entry.verb();
+            let operation = entry.operation();
             if let RecordUpdate::Deploy(record) = &mut entry.release.update {
-                store(client, record, Status::Failed, &format!("{verb} by Settle has not finished")).await?;
+                store(client, record, Status::Failed, &format!("{operation} by Settle has not finished"))
+                    .await?;
                 tidy_earlier(client, record, false).await?;
             }
             Ok(())
@@ -85,7 +86,7 @@ impl Recorder {
         progress: impl Fn(&str) -> AddonProgress,
     ) -> Result<()> {
         for (addon, entry) in &mut self.0 {
-            let verb = entry.verb();
+            let operation = entry.operation();
             match (progress(addon), &mut entry.release.update) {
                 (AddonProgress::Done, _) => entry.finish(context).await?,
                 (AddonProgress::NotStarted, RecordUpdate::Deploy(record)) if entry.is_new => {
@@ -96,7 +97,7 @@ impl Recorder {
                         context.client,
                         record,
                         Status::Failed,
-                        &format!("{verb} failed: {}", error.message),
+                        &format!("{operation} failed: {}", error.message),
                     )
                     .await?;
                 }
@@ -115,12 +116,18 @@ impl Recorder {
 }
 
 impl Entry {
-    fn verb(&self) -> &'static str {
-        if self.release.applied.is_upgrade { "Upgrade" } else { "Install" }
+    fn operation(&self) -> Operation {
+        match &self.release.update {
+            RecordUpdate::Deploy(Record { provenance: Some(provenance), .. }) => provenance.operation(),
+            _ => Operation::Install,
+        }
     }
 
     async fn finish(&mut self, RunContext { client, reporter, .. }: RunContext<'_>) -> Result<()> {
-        let complete = format!("{} complete", self.verb());
+        let complete = match self.operation() {
+            rollback @ Operation::Rollback { .. } => rollback.to_string(),
+            operation => format!("{operation} complete"),
+        };
         let (record, description) = match &mut self.release.update {
             RecordUpdate::Deploy(record) => (record, complete),
             RecordUpdate::Adopt(record) => {

@@ -17,6 +17,23 @@ impl Client {
         self.write(request(Method::POST, resource, path, object)).await
     }
 
+    /// Creates a Secret, or replaces it if it has a UID, and returns it.
+    pub(crate) async fn store_secret(&self, secret: &Value) -> Result<Value, ApiError> {
+        let secrets = Resource::v1(kinds::SECRET);
+        let written = match secret.uid() {
+            "" => self.create(&secrets, secret).await,
+            _ => self.replace(&secrets, secret).await,
+        };
+        match written {
+            // The write may have landed and lost its answer, so that the retry has met a conflict.
+            Err(error) if error.code() == Some(409) => {
+                let live = self.get(&secrets, secret.namespace(), secret.name()).await.ok().flatten();
+                live.filter(|live| live["data"] == secret["data"]).ok_or(error)
+            }
+            written => Ok(written?.object),
+        }
+    }
+
     /// Replaces an object, which fails if it has changed since it was read.
     pub(crate) async fn replace(&self, resource: &Resource, object: &Value) -> Result<Written, ApiError> {
         self.write(request(Method::PUT, resource, path_of(resource, object), object)).await

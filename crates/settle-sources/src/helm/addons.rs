@@ -6,7 +6,7 @@ use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 use settle_core::{
     Error, Object, Result,
-    chart::{self, Documents, DueHooks, HookPhase, ReleaseMark, crds, flaws},
+    chart::{self, Documents, DueHooks, Operation, ReleaseMark, crds, flaws},
     event::{Event, Reporter},
     plan::Addon,
 };
@@ -51,7 +51,7 @@ pub(crate) async fn render_all(
     apis.add_defined_by(others.iter().copied());
     let Some(cluster) = &context.cluster else {
         let rendered = in_passes(charts, &apis, reporter, |objects| objects, render_offline).await?;
-        let install = DueHooks { is_upgrade: false, run: "1".into() };
+        let install = DueHooks { operation: Operation::Install, run: "1".into() };
         let addons = charts
             .iter()
             .zip(rendered)
@@ -186,12 +186,11 @@ fn to_addon(
     due: Option<&DueHooks>,
     reporter: &Reporter,
 ) -> Addon {
-    let post_phase = if chart.spec.helm.early_post_hooks { HookPhase::EarlyPost } else { HookPhase::Post };
     flaws::remove_overridden(&mut objects, reporter);
     Addon {
         name: chart.spec.addon.clone(),
         namespace: chart.spec.release.namespace.clone(),
-        objects: chart::arrange(objects, due, post_phase, reporter),
+        objects: chart::arrange(objects, due, chart.post_hooks(), reporter),
         ..Addon::default()
     }
 }

@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, sync::OnceLock};
 use serde_json::json;
 use settle_core::{
     Error, Object, Result,
-    chart::ReleaseId,
+    chart::{HookPhase, ReleaseId},
     cluster_file::{ClusterFile, Helm},
     event::Reporter,
     manifest,
@@ -53,6 +53,10 @@ pub(crate) struct Chart<'a> {
 }
 
 impl<'a> Chart<'a> {
+    pub(super) fn post_hooks(&self) -> HookPhase {
+        if self.spec.helm.early_post_hooks { HookPhase::EarlyPost } else { HookPhase::Post }
+    }
+
     /// Fetches the chart, reads its values and computes its digest.
     pub(crate) async fn prepare(
         spec: ChartSpec,

@@ -94,7 +94,7 @@ impl Decider<'_> {
         let newest = history.installed().last();
         match newest.map(|newest| (newest, newest.status(), self.with_same_inputs(newest))) {
             // An attempt that has failed or was killed is resumed. The hooks that it has finished need not run again.
-            Some((attempt, Status::Failed, Some(known))) => {
+            Some((attempt, Status::Failed, Some(known))) if known.rollback_to.is_none() => {
                 let rendered = self.renderer.render(known.rendering.clone(), past, self.reporter).await?;
                 return self
                     .deploy(rendered, attempt.revision(), Some(attempt), known.hook_run.clone())
@@ -211,9 +211,9 @@ impl Decider<'_> {
         if !self.place(&mut rendered, number, previous)? {
             return self.as_unrecorded(rendered, Some(self.renderer.chart.digest.clone())).await;
         }
-        let is_upgrade = rendered.provenance.rendering.is_upgrade;
+        let operation = rendered.provenance.operation();
         let revision = self.of_rendered(rendered, RecordUpdate::Deploy);
-        Ok(Revision { due_hooks: Some(DueHooks { is_upgrade, run: hook_run }), ..revision })
+        Ok(Revision { due_hooks: Some(DueHooks { operation, run: hook_run }), ..revision })
     }
 
     /// Returns a revision whose objects are deployed already, and which only needs its record.
@@ -249,9 +249,9 @@ impl Decider<'_> {
     /// delete hooks, they stay.
     async fn as_unrecorded(&self, rendered: Rendered, hook_run: Option<String>) -> Result<Revision> {
         let Renderer { chart, cluster, .. } = self.renderer;
-        let is_upgrade = rendered.provenance.rendering.is_upgrade;
+        let operation = rendered.provenance.operation();
         let mut revision = self.of_rendered(rendered, |_| RecordUpdate::Unrecorded);
-        revision.due_hooks = hook_run.map(|run| DueHooks { is_upgrade, run });
+        revision.due_hooks = hook_run.map(|run| DueHooks { operation, run });
         let id = DeleteHooks::secret_id(&chart.spec.addon, &chart.spec.release.namespace);
         if cluster.inventory.members.contains_key(&id) {
             let secret = cluster.client.get(&Resource::v1(kinds::SECRET), &id.namespace, &id.name).await;
@@ -284,6 +284,7 @@ impl Decider<'_> {
             is_foreign: false,
             inherited: Vec::new(),
             skipped_crds: Vec::new(),
+            post_hooks: chart.post_hooks(),
         };
         let may_have_flaws = !provenance.rendering.is_legacy;
         Revision { objects: crds, release, due_hooks: None, follows_helm: false, may_have_flaws }

@@ -1,5 +1,6 @@
 //! Carries out each command, by building its request and calling the library.
 
+mod history;
 mod init;
 mod kubeconfig;
 mod manual;
@@ -103,6 +104,12 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
             api::apply::run(&request, reporter).await
         }
         Command::Plan(args) => plan::run(cli, args, reporter).await,
+        Command::History { subject, diff, output } => {
+            history::run(&requests::set(cli, subject, interrupt)?, diff, output.format, reporter).await
+        }
+        Command::List { all_namespaces, output } => {
+            history::list(cli, *all_namespaces, output.format, reporter).await
+        }
         Command::Template { input, name, live } => {
             let name = input.chart.chart.is_some().then_some(name.as_str());
             let request = requests::apply(cli, input, name, &OwnershipArgs::default())?;

@@ -12,24 +12,35 @@ pub(in crate::cli) fn text(plan: &Plan, diffs: &[ObjectDiff]) -> String {
     let mut text = String::new();
     for diff in diffs.iter().filter(|diff| diff.kind != DiffKind::Unchanged) {
         let place = diff.step.map(|step| format!(" ({})", plan.objects[step].location)).unwrap_or_default();
-        let heading = line::with_reason(&format!("{}{place}", diff.id), &diff.reason);
-        text += &format!("{} {}\n", Style::new().bold().apply_to(diff.kind.name()), printable(&heading));
-        if let Some(step) = diff.step {
-            for line in prerequisite_lines(plan, &prerequisites[step]) {
-                text += &format!("{}\n", printable(&line));
-            }
-        }
-        for line in diff.text.lines() {
-            let style = match line.as_bytes() {
-                [b'+', ..] => Style::new().green(),
-                [b'-', ..] => Style::new().red(),
-                _ => Style::new().dim(),
-            };
-            text += &format!("    {}\n", style.apply_to(printable(line)));
-        }
-        text += "\n";
+        let waits = diff.step.map(|step| prerequisite_lines(plan, &prerequisites[step])).unwrap_or_default();
+        text += &block(diff, &place, &waits);
     }
-    text + &totals(diffs)
+    format!("{text}{}\n", totals(diffs))
+}
+
+/// Returns a heading and the diff for each object that differs between two revisions.
+pub(in crate::cli) fn between_revisions(diffs: &[ObjectDiff]) -> String {
+    if diffs.is_empty() {
+        return "Their manifests are the same\n".into();
+    }
+    diffs.iter().map(|diff| block(diff, "", &[])).collect()
+}
+
+fn block(diff: &ObjectDiff, place: &str, prerequisites: &[String]) -> String {
+    let heading = line::with_reason(&format!("{}{place}", diff.id), &diff.reason);
+    let mut text = format!("{} {}\n", Style::new().bold().apply_to(diff.kind.name()), printable(&heading));
+    for line in prerequisites {
+        text += &format!("{}\n", printable(line));
+    }
+    for line in diff.text.lines() {
+        let style = match line.as_bytes() {
+            [b'+', ..] => Style::new().green(),
+            [b'-', ..] => Style::new().red(),
+            _ => Style::new().dim(),
+        };
+        text += &format!("    {}\n", style.apply_to(printable(line)));
+    }
+    text + "\n"
 }
 
 fn totals(diffs: &[ObjectDiff]) -> String {
@@ -41,5 +52,5 @@ fn totals(diffs: &[ObjectDiff]) -> String {
             .map(|kind| format!("{} to {}", total(kind), kind.name()))
             .collect();
     let changes = if changes.is_empty() { "No changes".into() } else { changes.join(", ") };
-    format!("{changes}, {} unchanged\n", total(DiffKind::Unchanged))
+    format!("{changes}, {} unchanged", total(DiffKind::Unchanged))
 }

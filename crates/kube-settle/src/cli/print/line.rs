@@ -71,6 +71,7 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
         Event::Log { object, container, text, .. } => {
             quoted(&format!("log of {object}, container {container}"), text)
         }
+        Event::Recorded { revision, .. } => format!("recorded as revision {revision}"),
         Event::Api { available: true, .. } => "the API server is back".into(),
         Event::Api { reason, .. } => {
             labelled("the API server is away:", plain.yellow(), &format!("{reason}; carrying on"))

@@ -6,6 +6,7 @@
 pub(super) mod changes;
 mod error;
 mod github;
+pub(super) mod history;
 pub(super) mod junit;
 mod line;
 mod live;

@@ -60,6 +60,8 @@ fn format(command: &Command) -> Format {
         | Command::Image(ImageCommand::Load { output, .. })
         | Command::Down { output, .. }
         | Command::Apply { output, .. }
+        | Command::History { output, .. }
+        | Command::List { output, .. }
         | Command::Test { output, .. }
         | Command::Delete { output, .. }
         | Command::Forget { output, .. }

@@ -1,0 +1,12 @@
+//! The commands and flags, as clap types. Their doc comments are the text of `--help`.
+
+mod commands;
+mod flags;
+
+pub(super) use self::{
+    commands::{Cli, Command, ImageCommand},
+    flags::{
+        Format, InputArgs, OwnershipArgs, PlanArgs, PlanFormat, ProvisionArgs, ReadinessArgs, SetArgs,
+        TargetArgs,
+    },
+};

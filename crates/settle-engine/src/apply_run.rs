@@ -1,0 +1,122 @@
+//! An apply from its start to its end: it prepares, records its intent, runs, prunes, and records its outcome.
+
+use futures::FutureExt;
+use settle_core::{Error, Result};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    errands::ErrandRunner,
+    guard::RunGuard,
+    history::{ChangeLog, Ending},
+    options::{AbortCheck, ApplyOptions, Deadline, RunContext, RunError, RunOptions},
+    pacing::{TICK, WIND_DOWN_TIMEOUT},
+    prepare::{Prepared, prepare_to_apply},
+    prune,
+};
+
+/// Applies a bundle, prunes what has left its set, and adds the run to that set's history.
+pub(crate) async fn apply_and_record(
+    context: RunContext<'_>,
+    guard: &RunGuard<'_>,
+    options: RunOptions,
+    apply: &ApplyOptions,
+    abort: AbortCheck<'_>,
+) -> Result<(), RunError> {
+    let changes = ChangeLog::default();
+    let mut context = RunContext { reporter: &changes.observe(context.reporter), ..context };
+    let mut prepared = unless_aborted(prepare_to_apply(context, guard, options, apply), abort).await?;
+    if let (Some(historian), Some(changing)) = (&mut prepared.historian, &prepared.changing) {
+        let objects = prepared.event_loop.run.applier.progress().manifests();
+        context.bound_requests(historian.begin(context.client, objects, changing).map(Ok)).await?;
+    }
+
+    let outcome = apply_and_prune(context, guard, &mut prepared, apply, abort).await;
+
+    let run = &prepared.event_loop.run;
+    if let Some(historian) = &mut prepared.historian {
+        if outcome.is_err() {
+            context.deadline = Deadline::after(WIND_DOWN_TIMEOUT);
+        }
+        let ending = Ending {
+            error: outcome.as_ref().err(),
+            has_waited: run.mode.needs_readiness(),
+            changes: changes.take(),
+            has_open_writes: outcome.is_err() && run.applier.has_writes_in_flight(),
+        };
+        historian.finish(context, run.applier.progress().manifests(), ending).await;
+    }
+    Ok(outcome?)
+}
+
+async fn apply_and_prune(
+    context: RunContext<'_>,
+    guard: &RunGuard<'_>,
+    prepared: &mut Prepared<'_>,
+    apply: &ApplyOptions,
+    abort: AbortCheck<'_>,
+) -> Result<()> {
+    let Prepared { event_loop, errands, inventory, to_prune, leaving, recorder, decider, .. } = prepared;
+    context.bound_requests(recorder.begin(context.client)).await?;
+    let run = async {
+        if apply.wait {
+            event_loop.until_ready_and_routed(abort).await
+        } else {
+            event_loop.until_ready(abort).await
+        }
+    };
+    let outcome =
+        ErrandRunner { errands, decider, inventory: inventory.as_mut(), to_prune }.beside(run).await;
+    let Some(inventory) = inventory else { return outcome };
+
+    let applier = &mut event_loop.run.applier;
+    let spent_hooks = applier.retire_hooks(outcome.is_ok(), Instant::now());
+    let progress = applier.progress();
+    // The true scope of a kind that was new is known only now.
+    for id in progress.ids() {
+        decider.options.wanted.add_id(id);
+    }
+    for id in &spent_hooks {
+        decider.options.wanted.remove(id);
+    }
+    decider.discovery = event_loop.run.evaluator.view.discovery.clone();
+    let record_progress = inventory.update(|inventory| progress.record_in(inventory));
+    if let Err(error) = outcome {
+        // The run's own error matters more than one in cleaning up after it.
+        let _ = timeout(WIND_DOWN_TIMEOUT, record_progress).await;
+        let _ = timeout(WIND_DOWN_TIMEOUT, recorder.fail(context, &error, |addon| progress.of_addon(addon)))
+            .await;
+        let _ = timeout(WIND_DOWN_TIMEOUT, inventory.update(|inventory| recorder.record_in(inventory))).await;
+        decider.context.deadline = Deadline::after(WIND_DOWN_TIMEOUT);
+        let _ = timeout(WIND_DOWN_TIMEOUT, prune::prune(decider, guard, inventory, &spent_hooks, &[])).await;
+        return Err(error);
+    }
+    context.bound_requests(record_progress).await?;
+
+    // What is old goes only once what is new works, and that must still work afterwards.
+    to_prune.extend(spent_hooks);
+    if !to_prune.is_empty() || !leaving.is_empty() {
+        prune::prune(decider, guard, inventory, to_prune, leaving).await?;
+        event_loop.until_ready(abort).await?;
+    }
+    context.bound_requests(recorder.finish(context)).await?;
+    context.bound_requests(inventory.update(|inventory| recorder.record_in(inventory))).await
+}
+
+/// Runs `work`, unless `abort` returns an error first.
+pub(crate) async fn unless_aborted<T, E: From<Error>>(
+    work: impl Future<Output = Result<T, E>>,
+    abort: AbortCheck<'_>,
+) -> Result<T, E> {
+    let aborted = async {
+        loop {
+            match abort() {
+                Some(error) => return error,
+                None => sleep(TICK).await,
+            }
+        }
+    };
+    tokio::select! {
+        outcome = Box::pin(work) => outcome,
+        error = aborted => Err(error.into()),
+    }
+}
