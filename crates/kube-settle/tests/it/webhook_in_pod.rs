@@ -245,6 +245,7 @@ fn every_ready_endpoint_must_serve() {
     cluster.kubectl("delete mutatingwebhookconfiguration replicas");
     let mut apply = cluster.start("apply -f in.yaml");
     apply.until_it_says("one of its 3 endpoints fails: tls: failed to verify certificate");
+    cluster.kubectl(r"wait mutatingwebhookconfiguration/replicas --timeout 2m --for jsonpath={.metadata.annotations.kubesettle\.dev/unproved}");
     drop(apply);
 
     // Nothing has changed for the next run, and it must still not pass.
