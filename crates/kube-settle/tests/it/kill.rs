@@ -47,6 +47,7 @@ fn state(cluster: &Cluster, namespace: &str) -> String {
         .unwrap()
         .iter()
         .filter(|object| object["metadata"]["name"] != "kube-root-ca.crt")
+        .filter(|object| object["type"] != "kubesettle.dev/revision")
         .map(essence)
         .collect();
     (objects + &cluster.kubectl(&format!("get clusterroles -l of={namespace} -o name")))

@@ -84,7 +84,7 @@ fn state(cluster: &Cluster, namespace: &str) -> Leaves {
         objects.extend_from_slice(cluster.get(&format!("ingressroutes -n {namespace}"))["items"].items());
     }
     let is_compared = |object: &&Value| {
-        !["sh.helm.release.", "settle-release-", "digest-key.", "kube-root-ca"]
+        !["sh.helm.release.", "settle-release-", "settle-revision.", "digest-key.", "kube-root-ca"]
             .iter()
             .any(|name| object.name().starts_with(name))
     };
