@@ -12,6 +12,7 @@ pub const NAMESPACE: (&str, &str) = ("", "Namespace");
 pub const NODE: (&str, &str) = ("", "Node");
 pub const POD: (&str, &str) = ("", "Pod");
 pub const CONFIG_MAP: (&str, &str) = ("", "ConfigMap");
+pub const RESOURCE_QUOTA: (&str, &str) = ("", "ResourceQuota");
 pub const SECRET: (&str, &str) = ("", "Secret");
 pub const SERVICE: (&str, &str) = ("", "Service");
 pub const ENDPOINT_SLICE: (&str, &str) = ("discovery.k8s.io", "EndpointSlice");
@@ -92,6 +93,6 @@ pub fn conventional_plural(kind: &str) -> String {
 }
 
 /// Returns true if this manifest or live object is a Secret.
-pub(crate) fn is_secret(object: &Value) -> bool {
+pub fn is_secret(object: &Value) -> bool {
     object["kind"] == "Secret" && object["apiVersion"] == "v1"
 }

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::Json;
 
-/// Returns the size that a quantity such as `10Gi`, `500M` or `1e9` stands for.
-pub(crate) fn bytes(quantity: &Value) -> Option<f64> {
+/// Returns the number that a quantity such as `10Gi`, `500M` or `1e9` stands for.
+pub(crate) fn value(quantity: &Value) -> Option<f64> {
     if quantity.is_number() {
         return quantity.as_f64();
     }

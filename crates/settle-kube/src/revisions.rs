@@ -103,6 +103,35 @@ impl StoredHistory {
         Ok(())
     }
 
+    /// Returns the ResourceQuotas of the history's namespace, as far as this user may list them.
+    pub async fn quotas(&self) -> Vec<Value> {
+        let query = Resource::v1(kinds::RESOURCE_QUOTA).in_namespace(&self.set.parent.namespace);
+        self.client.list(&query).await.unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.set.parent.namespace
+    }
+
+    /// Deletes the oldest revisions until there is room for one more Secret, of which there is `room` for so many now. If
+    /// that cannot be done, it deletes nothing.
+    pub async fn make_room(&mut self, mut room: i64) -> Result<()> {
+        let mut kept: BTreeSet<u64> = self.revisions.all().iter().map(|revision| revision.number).collect();
+        for revision in self.revisions.expendable() {
+            if room < 1 {
+                kept.remove(&revision.number);
+                room += revision.parts as i64;
+            }
+        }
+        if room < 1 {
+            return Err(Error::failed(format!(
+                "the quota of Secrets in {} is nearly used up",
+                self.namespace()
+            )));
+        }
+        self.delete_all_but(&kept).await
+    }
+
     /// Replaces the summary of a stored revision.
     pub async fn update(&mut self, revision: &Revision) -> Result<()> {
         let name = secrets::name(&self.set, revision.number, 0);

@@ -33,7 +33,7 @@ pub fn of_storage(old: &mut Object, live: Option<&Value>) -> Option<Exception> {
     };
     let mut exception = None;
     if let (Some(old_size), Some(size)) = (old.body.pointer_mut(CLAIM_SIZE), live.pointer(CLAIM_SIZE))
-        && quantity::bytes(size) > quantity::bytes(old_size)
+        && quantity::value(size) > quantity::value(old_size)
     {
         old_size.clone_from(size);
         exception =

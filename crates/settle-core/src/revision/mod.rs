@@ -6,6 +6,7 @@
 
 mod content;
 pub mod irreversible;
+pub mod quota;
 mod revisions;
 pub mod secrets;
 mod summary;

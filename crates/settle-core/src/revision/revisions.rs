@@ -89,9 +89,19 @@ impl Revisions {
     /// Returns the numbers of the revisions to keep: the newest ten, and the last in which the set, and each of its addons,
     /// was ready.
     pub fn to_keep(&self) -> BTreeSet<u64> {
+        let newest = self.0.iter().rev().take(MAX_REVISIONS).map(|revision| revision.number);
+        newest.chain(self.last_ready_numbers()).collect()
+    }
+
+    /// Returns the revisions that may be deleted early if room is short, oldest first.
+    pub fn expendable(&self) -> impl Iterator<Item = &Revision> {
+        let needed = self.last_ready_numbers();
+        self.0.iter().filter(move |revision| !needed.contains(&revision.number))
+    }
+
+    fn last_ready_numbers(&self) -> BTreeSet<u64> {
         let addons = self.newest().into_iter().flat_map(|newest| newest.digests.keys());
         let scopes = addons.map(slice::from_ref).chain([&[][..]]);
-        let last_ready = scopes.filter_map(|addons| self.last_ready(addons));
-        self.0.iter().rev().take(MAX_REVISIONS).chain(last_ready).map(|revision| revision.number).collect()
+        scopes.filter_map(|addons| Some(self.last_ready(addons)?.number)).collect()
     }
 }

@@ -7,7 +7,7 @@ use super::{
     state::Verdict,
 };
 use crate::Json;
-use crate::quantity::bytes;
+use crate::quantity;
 
 /// The annotation that a claim gets once a provisioner has been asked for its volume.
 const PROVISIONER_ANNOTATION: &str = "volume.kubernetes.io/storage-provisioner";
@@ -29,7 +29,8 @@ pub(super) fn claim(object: &Value, context: &Context) -> Verdict {
 /// A claim that is bound is ready once its volume has the size and the attributes that it asks for.
 fn bound_claim(object: &Value) -> Verdict {
     let (spec, status) = (&object["spec"], &object["status"]);
-    let sizes = bytes(&status["capacity"]["storage"]).zip(bytes(&spec["resources"]["requests"]["storage"]));
+    let sizes = quantity::value(&status["capacity"]["storage"])
+        .zip(quantity::value(&spec["resources"]["requests"]["storage"]));
     let is_too_small = sizes.is_some_and(|(capacity, request)| capacity < request);
     let attributes = spec["volumeAttributesClassName"].text();
     if object.true_condition("FileSystemResizePending").is_some() {

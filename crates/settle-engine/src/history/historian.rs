@@ -2,7 +2,7 @@
 
 use settle_core::{
     Error, Object, Result, kinds,
-    revision::{Author, Changes, Outcome, Revision},
+    revision::{Author, Changes, Outcome, Revision, quota},
 };
 use settle_io::git;
 use settle_kube::{Client, StoredHistory};
@@ -46,8 +46,9 @@ impl Historian {
         for id in changing.iter().map(|step| &objects[*step].id).filter(|id| id.kind.pair() == kinds::JOB) {
             self.revision.changes.add_job(id);
         }
+        let secrets = changing.iter().filter(|step| objects[**step].id.kind.pair() == kinds::SECRET);
         // If this fails, `finish` tries again, and warns.
-        let _ = self.store(client, objects).await;
+        let _ = self.store(client, objects, secrets.count()).await;
     }
 
     /// Records how the run has ended, and deletes the revisions that need no longer be kept.
@@ -62,7 +63,7 @@ impl Historian {
         };
         let record = async {
             if has_changed || self.is_worth_recording(objects).await? {
-                self.store(context.client, objects).await?;
+                self.store(context.client, objects, 0).await?;
                 context.reporter.recorded(self.revision.number);
             }
             Ok(())
@@ -104,20 +105,29 @@ impl Historian {
         Ok(false)
     }
 
-    /// Adds the revision to the history, or updates its summary if it is there.
-    async fn store(&mut self, client: &Client, objects: &[Object]) -> Result<()> {
+    /// Adds the revision to the history, or updates its summary if it is there. It leaves room under a quota for the
+    /// `secrets_to_come`, which the run has yet to write.
+    async fn store(&mut self, client: &Client, objects: &[Object], secrets_to_come: usize) -> Result<()> {
         let history = self.history.as_mut().map_err(|error| error.clone())?;
         if self.is_stored {
             return history.update(&self.revision).await;
         }
         self.revision.number = history.next_number();
         self.revision.time = client.now();
-        let (author, content) = futures::join!(
+        let (author, quotas, content) = futures::join!(
             author(client, &self.origin),
+            history.quotas(),
             self.draft.complete(client, history, objects, &mut self.revision)
         );
         self.revision.author = author;
-        history.add(&mut self.revision, &content?).await?;
+        let content = content?;
+        let is_beside_history = |object: &&Object| object.id.namespace == history.namespace();
+        let planned_quotas = objects.iter().filter(|object| object.id.kind.pair() == kinds::RESOURCE_QUOTA);
+        let planned_quotas = planned_quotas.filter(is_beside_history).map(|quota| &quota.body);
+        if let Some(room) = quota::room_for_secrets(quotas.iter().chain(planned_quotas)) {
+            history.make_room(room - secrets_to_come as i64).await?;
+        }
+        history.add(&mut self.revision, &content).await?;
         self.is_stored = true;
         Ok(())
     }

@@ -83,7 +83,7 @@ fn a_diff_between_revisions_shows_no_value_of_a_secret() {
 
 #[test]
 fn ten_revisions_are_kept_and_the_last_that_was_ready() {
-    let cluster = Cluster::shared(SETTLE, "trimmed");
+    let cluster = Cluster::shared(SETTLE, "trimmed-history");
     for round in 1..=14 {
         cluster.write("in.yaml", config_map("a", &format!("round: '{round}'")));
         cluster.settle(&format!("{APPLY} {}", if round > 2 { "--no-wait" } else { "" })).exits(0);
@@ -147,4 +147,27 @@ fn a_damaged_revision_is_left_out_and_a_newer_one_is_refused() {
     let before = versions_of_secrets(&cluster);
     apply(3).says("not in the set's history").says("has format 2");
     assert_eq!(versions_of_secrets(&cluster), before);
+}
+
+#[test]
+fn a_history_leaves_a_quarter_of_a_quota_of_secrets_free() {
+    let cluster = Cluster::shared(SETTLE, "history-quota");
+    cluster.put(&object("v1", "ResourceQuota", "q", "spec: {hard: {secrets: 4}}"));
+    let apply = |round: u8, secrets: &[&str], flags: &str| {
+        let used = cluster.get("secrets")["items"].items().len();
+        cluster.kubectl(&format!(
+            "wait resourcequota/q --timeout 2m --for jsonpath={{.status.used.secrets}}={used}"
+        ));
+        let secrets: String = secrets.iter().map(|name| secret(name, "")).collect();
+        cluster.write("in.yaml", config_map("a", &format!("round: '{round}'")) + &secrets);
+        cluster.settle(&format!("{APPLY} {flags}")).exits(0)
+    };
+    apply(1, &[], "");
+    for round in 2..=5 {
+        apply(round, &[], "--no-wait");
+    }
+    assert_eq!(outcomes(&cluster, SHOP), ["1 ready", "4 applied", "5 applied"]);
+    apply(6, &["one"], "--no-wait");
+    assert_eq!(outcomes(&cluster, SHOP), ["1 ready", "6 applied"]);
+    apply(7, &["one", "two"], "").says("the quota of Secrets in history-quota is nearly used up");
 }
