@@ -222,6 +222,15 @@ impl Inventory {
         self.members.iter().filter(is_dropped).map(|(id, _)| id.clone()).collect()
     }
 
+    /// Notes that a run which was not asked to prune has left these members where they are.
+    pub fn pass_over(&mut self, dropped: &[ObjectId]) {
+        for id in dropped {
+            if let Some(member) = self.members.get_mut(id) {
+                member.passed_over = true;
+            }
+        }
+    }
+
     /// Returns the members that a run of `plan` neither applies nor prunes.
     pub fn unplanned(&self, plan: &Plan, to_prune: &[ObjectId]) -> BTreeMap<ObjectId, Member> {
         let to_prune: BTreeSet<&ObjectId> = to_prune.iter().collect();

@@ -2,29 +2,39 @@
 
 use futures::FutureExt;
 use settle_core::{Error, Result};
+use settle_kube::StoredInventory;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
+    diff::{DiffKind, check_reviewed},
     errands::ErrandRunner,
     guard::RunGuard,
-    history::{ChangeLog, Ending},
+    history::{ChangeLog, Ending, Historian},
     options::{AbortCheck, ApplyOptions, Deadline, RunContext, RunError, RunOptions},
     pacing::{TICK, WIND_DOWN_TIMEOUT},
     prepare::{Prepared, prepare_to_apply},
     prune,
 };
 
-/// Applies a bundle, prunes what has left its set, and adds the run to that set's history.
+/// The end of a run that was not refused, and so may have changed the cluster.
+pub(crate) struct Attempt {
+    pub(crate) outcome: Result<()>,
+    /// It has changed objects, and the set's history does not show that.
+    pub(crate) is_missing_from_history: bool,
+}
+
+/// Applies a bundle, prunes what has left its set, and adds the run to that set's history. It returns an error if the run
+/// does not get as far as its first write.
 pub(crate) async fn apply_and_record(
     context: RunContext<'_>,
     guard: &RunGuard<'_>,
     options: RunOptions,
     apply: &ApplyOptions,
     abort: AbortCheck<'_>,
-) -> Result<(), RunError> {
+) -> Result<Attempt, RunError> {
     let changes = ChangeLog::default();
     let mut context = RunContext { reporter: &changes.observe(context.reporter), ..context };
-    let mut prepared = unless_aborted(prepare_to_apply(context, guard, options, apply), abort).await?;
+    let mut prepared = unless_aborted(prepare(context, guard, options, apply), abort).await?;
     if let (Some(historian), Some(changing)) = (&mut prepared.historian, &prepared.changing) {
         let objects = prepared.event_loop.run.applier.progress().manifests();
         context.bound_requests(historian.begin(context.client, objects, changing).map(Ok)).await?;
@@ -33,6 +43,11 @@ pub(crate) async fn apply_and_record(
     let outcome = apply_and_prune(context, guard, &mut prepared, apply, abort).await;
 
     let run = &prepared.event_loop.run;
+    if outcome.is_ok()
+        && let Some(chain) = run.applier.slowest_chain()
+    {
+        context.reporter.chain(chain);
+    }
     if let Some(historian) = &mut prepared.historian {
         if outcome.is_err() {
             context.deadline = Deadline::after(WIND_DOWN_TIMEOUT);
@@ -45,7 +60,31 @@ pub(crate) async fn apply_and_record(
         };
         historian.finish(context, run.applier.progress().manifests(), ending).await;
     }
-    Ok(outcome?)
+    let is_missing_from_history = prepared.historian.as_ref().is_some_and(Historian::has_missed_changes);
+    Ok(Attempt { outcome, is_missing_from_history })
+}
+
+/// Prepares the run. If its changes were reviewed, it first makes sure that they are still the same.
+async fn prepare<'a>(
+    context: RunContext<'a>,
+    guard: &RunGuard<'_>,
+    options: RunOptions,
+    apply: &ApplyOptions,
+) -> Result<Prepared<'a>, RunError> {
+    let Some(reviewed) = &apply.reviewed else {
+        return prepare_to_apply(context, guard, options, apply).await;
+    };
+    // With the lease, no other run can come between the check and the writes. A new set may have no namespace for one yet.
+    if let Some(set) = &options.set
+        && context.bound_requests(StoredInventory::load(context.client, set)).await?.exists()
+    {
+        guard.lock(set).await?;
+    }
+    check_reviewed(context, &options, apply, reviewed).await?;
+    let mut prepared = prepare_to_apply(context, guard, options, apply).await?;
+    let kept = reviewed.iter().filter(|change| change.action == DiffKind::Keep.name());
+    prepared.decider.options.promised_to_stay = kept.map(|change| change.id.clone()).collect();
+    Ok(prepared)
 }
 
 async fn apply_and_prune(

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use futures::FutureExt;
 use settle_core::{
     Bundle, Class, Error, ObjectId, Result, chart::ReleaseId, event::Reporter, inventory::Set, text::count,
 };
@@ -17,14 +18,15 @@ use crate::{
     diff::{self, Diff, DiffOptions},
     guard::RunGuard,
     options::{
-        AbortCheck, ApplyOptions, Confirmation, Deadline, Interrupt, RunContext, RunError, RunMode,
-        RunOptions,
+        AbortCheck, ApplyOptions, Confirmation, Deadline, Interrupt, LogScope, RollbackOptions, RunContext,
+        RunError, RunMode, RunOptions,
     },
     pacing::STATUS_OUTAGE_TIMEOUT,
     preflight,
     prepare::{Prepared, prepare_to_observe},
     prune::{self, Selection},
     releases::LeavingRelease,
+    rollback,
 };
 
 /// Works on one cluster, within one deadline.
@@ -35,12 +37,20 @@ pub struct Engine<'a> {
 
 impl<'a> Engine<'a> {
     pub fn new(client: &'a Client, deadline: Deadline, reporter: &'a Reporter) -> Self {
-        Self { context: RunContext { client, deadline, reporter }, interrupt: Interrupt::default() }
+        Self {
+            context: RunContext { client, deadline, reporter, logs: LogScope::None },
+            interrupt: Interrupt::default(),
+        }
     }
 
     /// Lets `interrupt` stop this engine's operations. Each then gives back its lease before it returns.
     pub fn with_interrupt(self, interrupt: &Interrupt) -> Self {
         Self { interrupt: interrupt.clone(), ..self }
+    }
+
+    /// Has this engine's runs report the logs of these pods as they come.
+    pub fn with_logs(self, logs: LogScope) -> Self {
+        Self { context: RunContext { logs, ..self.context }, ..self }
     }
 
     /// Writes the objects that differ from their manifests, in order, and waits until everything is ready at the same
@@ -51,12 +61,51 @@ impl<'a> Engine<'a> {
         apply: &ApplyOptions,
         abort: AbortCheck<'_>,
     ) -> Result<(), RunError> {
-        let diagnostics = options.policy.diagnostics.clone();
+        let mut diagnostics = options.policy.diagnostics.clone();
+        let for_rollback = options.without_input();
         let guard = RunGuard::new(self.context);
-        let work = Box::pin(apply_and_record(self.context, &guard, options, apply, abort));
-        let outcome = guard.protect(&self.interrupt, work).instrument(self.span("apply")).await;
+        let work = async {
+            let attempt = apply_and_record(self.context, &guard, options, apply, abort).await?;
+            let (Err(error), Some(timeout), Some(set)) =
+                (attempt.outcome.clone(), apply.rollback_timeout, for_rollback.set.clone())
+            else {
+                return Ok(attempt.outcome?);
+            };
+            if attempt.is_missing_from_history {
+                let remark = "nothing was rolled back: this run is not in the set's history".into();
+                return Err(error.details([remark]).into());
+            }
+            // The rollback removes the evidence.
+            self.save_diagnostics(&error, diagnostics.take()).await;
+            let context = RunContext { deadline: Deadline::after(timeout), ..self.context };
+            let rollback = RollbackOptions::after_failure_of(apply);
+            Err(rollback::after_failure(context, &guard, &set, for_rollback, &rollback, error, abort)
+                .await
+                .into())
+        };
+        let outcome = guard.protect(&self.interrupt, Box::pin(work)).instrument(self.span("apply")).await;
         if let Err(RunError::Failed(error)) = &outcome {
             self.save_diagnostics(error, diagnostics).await;
+        }
+        outcome
+    }
+
+    /// Takes `set` back to an earlier revision, once `show` has shown the changes and the user has agreed. Of `options`,
+    /// only what counts as ready matters.
+    pub async fn roll_back(
+        &self,
+        set: &Set,
+        options: &RunOptions,
+        rollback: &RollbackOptions,
+        show: &(dyn Fn(&Diff) + Sync),
+        abort: AbortCheck<'_>,
+    ) -> Result<()> {
+        let guard = RunGuard::new(self.context);
+        let base = RunOptions { set: Some(set.clone()), ..options.without_input() };
+        let work = Box::pin(rollback::on_request(self.context, &guard, set, base, rollback, show, abort));
+        let outcome = guard.protect(&self.interrupt, work).instrument(self.span("rollback")).await;
+        if let Err(error) = &outcome {
+            self.save_diagnostics(error, options.policy.diagnostics.clone()).await;
         }
         outcome
     }
@@ -89,11 +138,15 @@ impl<'a> Engine<'a> {
     }
 
     /// Returns what an apply of `bundle` would change. It changes nothing.
-    pub async fn diff(&self, bundle: Bundle, options: &DiffOptions) -> Result<Diff> {
-        self.context
-            .bound_requests(diff::diff(self.context, bundle, options))
-            .instrument(self.span("diff"))
-            .await
+    pub async fn diff(&self, bundle: Bundle, options: &DiffOptions) -> Result<Diff, RunError> {
+        let diff = diff::diff(self.context, bundle, options).map(Ok);
+        self.context.bound_requests(diff).instrument(self.span("diff")).await?
+    }
+
+    /// Fails if an apply would be refused because its changes are not those that were reviewed. It changes nothing.
+    pub async fn check_reviewed(&self, options: &RunOptions, apply: &ApplyOptions) -> Result<()> {
+        let Some(reviewed) = &apply.reviewed else { return Ok(()) };
+        Ok(diff::check_reviewed(self.context, options, apply, reviewed).instrument(self.span("diff")).await?)
     }
 
     /// Runs the test hooks of a Helm release, and reports their logs.

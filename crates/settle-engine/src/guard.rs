@@ -42,6 +42,7 @@ pub(crate) struct RunGuard<'a> {
     probe_owner: Arc<ProbeOwner>,
     lease: Mutex<Option<Lease>>,
     lease_acquired: Notify,
+    is_locked: AtomicBool,
 }
 
 impl<'a> RunGuard<'a> {
@@ -53,6 +54,7 @@ impl<'a> RunGuard<'a> {
             probe_owner: Arc::new(probe_owner),
             lease: Mutex::default(),
             lease_acquired: Notify::new(),
+            is_locked: false.into(),
         }
     }
 
@@ -60,9 +62,12 @@ impl<'a> RunGuard<'a> {
         self.probe_owner.clone()
     }
 
-    /// Waits until no other run is changing `set`, and keeps other runs away from then on.
+    /// Waits until no other run is changing `set`, and keeps other runs away from then on. A second call does nothing.
     pub(crate) async fn lock(&self, set: &Set) -> Result<()> {
-        let RunContext { client, deadline, reporter } = self.context;
+        if self.is_locked.swap(true, Relaxed) {
+            return Ok(());
+        }
+        let RunContext { client, deadline, reporter, .. } = self.context;
         let last_note = parking_lot::Mutex::new(None);
         let on_wait = |holder: &str| {
             let note = format!("waiting for {holder}, which holds the lease {}", set.parent.name);

@@ -23,6 +23,9 @@ mod webhooks;
 // Whether an object is ready.
 mod readiness;
 
+// What its pods print.
+mod logs;
+
 // The parts of a run: why an object is not ready, the objects to write, the objects only to wait for, and the requests to
 // applications.
 mod apply;
@@ -55,25 +58,29 @@ mod prepare;
 // What comes after it.
 mod prune;
 
-// An apply from its start to its end.
-mod apply_run;
-
 // The tests that a chart brings.
 mod chart_tests;
 
 // What a run would change.
 mod diff;
 
+// An apply from its start to its end.
+mod apply_run;
+
+// The way back to an earlier revision.
+mod rollback;
+
 // The entry point.
 mod engine;
 
 pub use self::{
-    diff::{Diff, DiffKind, DiffOptions, ObjectDiff, between_revisions},
+    diff::{Diff, DiffKind, DiffOptions, ObjectDiff, Pruning, between_revisions},
     engine::Engine,
     guard::CLEANUP_TIMEOUT,
     options::{
         AbortCheck, ApplyOptions, ClusterRequirements, Confirmation, DEFAULT_TIMEOUT, Deadline, Interrupt,
-        KindRef, NameOrSelector, Origin, ReadinessPolicy, RunError, RunOptions, Target, Waiver,
+        KindRef, LogScope, NameOrSelector, Origin, ReadinessPolicy, RollbackOptions, RunError, RunOptions,
+        Target, Waiver,
     },
     pacing::{MAX_IN_FLIGHT, STATUS_OUTAGE_TIMEOUT},
     prune::Selection,

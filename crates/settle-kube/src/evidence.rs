@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use settle_core::{ObjectId, diagnosis::Log, kinds, mask::Mask, timestamps};
+use settle_core::{ObjectId, Result, diagnosis::Log, kinds, mask::Mask, timestamps};
 
-use crate::{Client, Resource};
+use crate::{Client, Resource, log_stream::LOG_IS_GONE};
 
 const MAX_LOG_BYTES: usize = 1 << 20;
 
@@ -24,6 +24,18 @@ pub async fn mask(client: &Client, secrets: impl IntoIterator<Item = &ObjectId>)
     mask
 }
 
+/// Returns a mask that hides the values of these Secrets, or an error if any of them exists and cannot be read.
+pub async fn complete_mask(client: &Client, secrets: &[ObjectId]) -> Result<Mask> {
+    let mut mask = Mask::default();
+    for id in secrets {
+        let secret = client.get(&Resource::v1(kinds::SECRET), &id.namespace, &id.name).await;
+        if let Some(secret) = secret.map_err(|error| error.while_trying_to(&format!("read {id}")))? {
+            mask.add(&secret);
+        }
+    }
+    Ok(mask)
+}
+
 /// Returns the last `lines` of a container's log with secret values hidden, or `None` if the log cannot be read.
 pub async fn log(client: &Client, pod: &ObjectId, log: &Log, lines: usize, mask: &Mask) -> Option<String> {
     let path = Resource::v1(kinds::POD).path(&pod.namespace, &pod.name);
@@ -33,8 +45,7 @@ pub async fn log(client: &Client, pod: &ObjectId, log: &Log, lines: usize, mask:
         log.previous
     );
     let text = client.try_text(format!("{path}/log?{query}")).await?;
-    // The kubelet sends this in place of a log that it has just removed.
-    if text.starts_with("unable to retrieve container logs") {
+    if text.starts_with(LOG_IS_GONE) {
         return None;
     }
     Some(mask.text(&text))

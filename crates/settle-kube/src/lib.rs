@@ -20,6 +20,7 @@ mod hints;
 mod inventory;
 mod kubeconfig;
 mod lease;
+pub mod log_stream;
 pub mod openapi;
 pub mod pod_proxy;
 pub mod release_records;

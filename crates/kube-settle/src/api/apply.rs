@@ -5,9 +5,10 @@ use settle_core::{
     chart::ReleaseId,
     event::{Event, Reporter, Summary},
     inventory::Set,
+    saved_plan::SavedPlan,
 };
 use settle_engine::{ApplyOptions, Confirmation, Deadline, Engine, RunError, RunOptions, Selection};
-use settle_kube::release_records;
+use settle_kube::{Client, release_records};
 use settle_sources::Decoded;
 
 use super::{chart::NamedChart, manifests::Manifests, sets::connect_to_set};
@@ -24,6 +25,7 @@ pub(crate) async fn run(request: &Apply, reporter: &Reporter) -> Result<()> {
     if request.prune && request.name.is_none() {
         return Err(Error::input("--prune needs --name").hint("only a set remembers what was applied"));
     }
+    check_rollback(request, request.name.is_some())?;
     let deadline = Deadline::after(request.timeout);
     let manifests = Manifests::from(request);
     let objects = match request.chart {
@@ -33,21 +35,10 @@ pub(crate) async fn run(request: &Apply, reporter: &Reporter) -> Result<()> {
     request.readiness.policy(None)?;
     let client = manifests.connect(deadline, reporter).await?;
 
-    let apply = ApplyOptions {
-        wait: request.wait,
-        prune: request.prune || request.chart.is_some(),
-        delete_data: request.delete_data,
-        adopt: request.adopt,
-        origin: request.origin.clone(),
-        ..ApplyOptions::default()
-    };
-    let engine = Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt);
+    let apply = apply_options(request);
+    let engine = engine(request, &client, deadline, reporter);
     let run = async |bundle: Bundle, set: Option<Set>| {
-        let policy = request.readiness.policy(None)?;
-        let cluster = request.readiness.required_counts();
-        engine
-            .apply(RunOptions { bundle, set, cluster, policy, ..RunOptions::default() }, &apply, &mut || None)
-            .await
+        engine.apply(RunOptions { bundle, set, ..run_options(request)? }, &apply, &mut || None).await
     };
     let Some(chart) = &request.chart else {
         let addon = manifests.addon(objects, Some(&client))?;
@@ -65,6 +56,28 @@ pub(crate) async fn run(request: &Apply, reporter: &Reporter) -> Result<()> {
     }
 }
 
+/// Applies a saved plan. The request must have the plan's flags, and no input of its own.
+pub(crate) async fn saved_plan(plan: SavedPlan, request: &Apply, reporter: &Reporter) -> Result<()> {
+    if plan.cluster_file.is_some() {
+        return Err(Error::input("this plan is for a cluster file").hint("apply it with `settle up --plan`"));
+    }
+    let planned = plan.bundle.default_namespace();
+    if let Some(namespace) = request.namespace.as_ref().filter(|namespace| *namespace != planned) {
+        return Err(Error::input(format!(
+            "the plan was made for the namespace {planned}, and not for {namespace}"
+        )));
+    }
+    check_rollback(request, plan.set.is_some())?;
+    let options = run_options(request)?;
+    let deadline = Deadline::after(request.timeout);
+    let client = Manifests::from(request).connect(deadline, reporter).await?;
+    plan.check_cluster(Some(&deadline.bound_requests(&client, client.identity()).await?))?;
+
+    let apply = ApplyOptions { reviewed: Some(plan.changes), ..apply_options(request) };
+    let options = RunOptions { bundle: plan.bundle, set: plan.set, ..options };
+    Ok(engine(request, &client, deadline, reporter).apply(options, &apply, &mut || None).await?)
+}
+
 /// Deletes the set with this name, from the cluster and the namespace that `request` would apply to.
 pub(crate) async fn delete(
     name: &str,
@@ -74,8 +87,7 @@ pub(crate) async fn delete(
 ) -> Result<()> {
     let deadline = Deadline::after(request.timeout);
     let (client, set) = connect_to_set(name, request, deadline, reporter).await?;
-    let engine = Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt);
-    engine.delete(&set, confirmation, request.delete_data).await?;
+    engine(request, &client, deadline, reporter).delete(&set, confirmation, request.delete_data).await?;
 
     let release = ReleaseId { namespace: set.parent.namespace.clone(), name: name.into() };
     let records = async { Ok(release_records::unsuperseded(&client, &release).await.unwrap_or_default()) };
@@ -97,5 +109,43 @@ pub(crate) async fn forget(
     let deadline = Deadline::after(request.timeout);
     let (client, set) = connect_to_set(name, request, deadline, reporter).await?;
     let selection = if objects.is_empty() { Selection::All } else { Selection::Objects(objects.to_vec()) };
-    Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt).forget(&set, &selection).await
+    engine(request, &client, deadline, reporter).forget(&set, &selection).await
+}
+
+pub(super) fn engine<'a>(
+    request: &Apply,
+    client: &'a Client,
+    deadline: Deadline,
+    reporter: &'a Reporter,
+) -> Engine<'a> {
+    Engine::new(client, deadline, reporter).with_interrupt(&request.interrupt).with_logs(request.logs)
+}
+
+/// Returns the options that say what counts as ready.
+pub(super) fn run_options(request: &Apply) -> Result<RunOptions> {
+    let readiness = &request.readiness;
+    Ok(RunOptions {
+        cluster: readiness.required_counts(),
+        policy: readiness.policy(None)?,
+        ..RunOptions::default()
+    })
+}
+
+fn apply_options(request: &Apply) -> ApplyOptions {
+    ApplyOptions {
+        wait: request.wait,
+        prune: request.prune || request.chart.is_some(),
+        delete_data: request.delete_data,
+        adopt: request.adopt,
+        origin: request.origin.clone(),
+        rollback_timeout: request.rollback_timeout,
+        ..ApplyOptions::default()
+    }
+}
+
+fn check_rollback(request: &Apply, has_set: bool) -> Result<()> {
+    if request.rollback_timeout.is_some() && !has_set {
+        return Err(Error::input("--rollback-on-failure needs --name").hint("only a set has a history"));
+    }
+    Ok(())
 }

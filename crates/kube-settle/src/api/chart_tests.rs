@@ -1,9 +1,9 @@
 //! `settle test`, which runs the test hooks of charts that are installed.
 
 use settle_core::{Error, Result, chart::ReleaseId, event::Reporter, text::did_you_mean};
-use settle_engine::{Deadline, Engine};
+use settle_engine::Deadline;
 
-use super::manifests::Manifests;
+use super::{apply::engine, manifests::Manifests};
 use crate::{
     cluster::{ManagedCluster, read_file},
     request::{Apply, Converge},
@@ -16,7 +16,7 @@ pub(crate) async fn of_release(name: &str, request: &Apply, reporter: &Reporter)
     let client = manifests.connect(deadline, reporter).await?;
     let release = ReleaseId { namespace: manifests.default_namespace(Some(&client))?, name: name.into() };
     release.check_name()?;
-    Engine::new(&client, deadline, reporter).with_interrupt(&request.interrupt).test(&release).await
+    engine(request, &client, deadline, reporter).test(&release).await
 }
 
 /// Tests the charts of a cluster file, or those among them that `request.only` names.

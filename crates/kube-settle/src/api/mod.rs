@@ -12,7 +12,9 @@ mod manifests;
 pub(crate) mod offline;
 pub(crate) mod plan;
 pub(crate) mod provision;
+pub(crate) mod rollback;
 pub(crate) mod sets;
+mod subject;
 mod targets;
 pub(crate) mod wait;
 

@@ -1,25 +1,36 @@
 //! `settle plan` and `settle template`, which work out what an apply or an `up` would do, and change nothing.
 
-use settle_core::{
-    Bundle, Class, Error, Object, Result,
-    event::Reporter,
-    inventory::Set,
-    lifecycle::ChangeKind,
-    plan::{self, Plan},
-};
-use settle_engine::{Deadline, Diff, DiffOptions, Engine};
-use settle_kube::Client;
-use settle_providers::Observation;
-use settle_sources::{ManifestFile, Purpose};
+use std::path::Path;
 
-use super::{
-    chart::NamedChart,
-    manifests::{ClusterRequestFor, Manifests},
+use settle_core::{
+    Class, Error, Object, Result,
+    event::Reporter,
+    plan::{self, Plan},
+    saved_plan::{PlanFlags, SavedPlan},
 };
-use crate::{
-    cluster::{ManagedCluster, parse_file},
-    request::{Apply, Converge},
-};
+use settle_engine::{Deadline, Diff, DiffOptions, Engine, Pruning, RunError};
+
+use super::{manifests::ClusterRequestFor, subject::Subject};
+use crate::request::{Apply, Converge};
+
+/// The choices of a plan that an apply does not have.
+pub(crate) struct PlanOptions {
+    /// The addons of a cluster file to plan for, or none for all.
+    pub(crate) only: Vec<String>,
+    /// No cluster is asked.
+    pub(crate) is_offline: bool,
+    pub(crate) is_to_be_saved: bool,
+}
+
+/// The result of planning.
+pub(crate) struct Planned {
+    /// The name of the set, if there is one.
+    pub(crate) name: Option<String>,
+    /// The changes to the cluster itself.
+    pub(crate) operations: Vec<String>,
+    pub(crate) preview: Preview,
+    pub(crate) to_save: Option<SavedPlan>,
+}
 
 /// What is known of the changes to the objects.
 pub(crate) enum Preview {
@@ -30,33 +41,40 @@ pub(crate) enum Preview {
     Unavailable,
 }
 
-/// The objects to plan for, and the cluster to compare them with if there is one.
-struct Subject {
-    bundle: Bundle,
-    set: Option<Set>,
-    client: Option<Client>,
-}
-
 /// Returns what `request` would change. If it names a cluster file, the changes to the cluster itself are reported as
-/// events first. With `is_offline`, no cluster is asked.
+/// events first.
 pub(crate) async fn run(
     request: &Apply,
-    is_offline: bool,
+    options: &PlanOptions,
     cluster_request_for: ClusterRequestFor<'_>,
     reporter: &Reporter,
-) -> Result<Preview> {
+) -> Result<Planned> {
     let deadline = Deadline::after(request.timeout);
-    let subject = subject(request, is_offline, cluster_request_for, deadline, reporter).await?;
-    let Some(Subject { bundle, set, client }) = subject else { return Ok(Preview::Unavailable) };
-
-    let skipped_webhooks = request.readiness.skip_webhooks.clone();
-    let Some(client) = client else {
-        let plan = Plan::new(bundle.addons, |_| None, &skipped_webhooks, reporter)?;
-        return Ok(if is_offline { Preview::Order(plan) } else { Preview::Diff(Diff::of_new_cluster(plan)) });
+    let limited = |path: &Path| Ok(Converge { only: options.only.clone(), ..cluster_request_for(path)? });
+    let subject = Subject::read(request, options.is_offline, &limited, deadline, reporter).await?;
+    if !options.only.is_empty() && subject.cluster_file.is_none() {
+        return Err(Error::input("--only needs a cluster file").hint("it names the addons of one"));
+    }
+    let flags = PlanFlags {
+        prune: request.prune || request.chart.is_some() || subject.cluster_file.is_some(),
+        adopt: request.adopt,
+        delete_data: request.delete_data,
+        rehearse: request.readiness.rehearse,
+        only: options.only.clone(),
+        skip_webhooks: request.readiness.skip_webhooks.clone(),
     };
-    let options =
-        DiffOptions { set, adopt: request.adopt, delete_data: request.delete_data, skipped_webhooks };
-    Engine::new(&client, deadline, reporter).diff(bundle, &options).await.map(Preview::Diff)
+    let mut to_save = match options.is_to_be_saved {
+        true => Some(without_changes(&subject, &flags, request, deadline).await?),
+        false => None,
+    };
+
+    let name = subject.set.as_ref().map(|set| set.name().into());
+    let operations = subject.cluster_file.iter().flat_map(|file| file.plan.operations.clone()).collect();
+    let preview = preview(subject, flags, options, deadline, reporter).await?;
+    if let (Some(to_save), Preview::Diff(diff)) = (&mut to_save, &preview) {
+        to_save.changes = diff.reviewed_changes();
+    }
+    Ok(Planned { name, operations, preview, to_save })
 }
 
 /// Returns the objects that `request` would apply, each in its namespace. With `is_offline`, they are those of a first
@@ -68,91 +86,79 @@ pub(crate) async fn objects(
     reporter: &Reporter,
 ) -> Result<Vec<Object>> {
     let deadline = Deadline::after(request.timeout);
-    let subject = subject(request, is_offline, cluster_request_for, deadline, reporter).await?;
-    let subject = subject.ok_or_else(|| Error::new(Class::NotReady, "the cluster is stopped"))?;
-    let mut addons = subject.bundle.addons;
-    plan::resolve(&mut addons, |_| None)
+    let mut subject = Subject::read(request, is_offline, cluster_request_for, deadline, reporter).await?;
+    if subject.is_stopped() {
+        return Err(Error::new(Class::NotReady, "the cluster is stopped"));
+    }
+    plan::resolve(&mut subject.bundle.addons, |_| None)
 }
 
-/// Reads and renders the request's input. It returns `None` for a cluster file whose cluster is stopped.
-async fn subject(
-    request: &Apply,
-    is_offline: bool,
-    cluster_request_for: ClusterRequestFor<'_>,
+async fn preview(
+    subject: Subject,
+    flags: PlanFlags,
+    options: &PlanOptions,
     deadline: Deadline,
     reporter: &Reporter,
-) -> Result<Option<Subject>> {
-    let manifests = Manifests::from(request);
-    if let Some(chart) = &request.chart {
-        let client = if is_offline { None } else { Some(manifests.connect(deadline, reporter).await?) };
-        let chart = NamedChart::read(request, chart, client.as_ref(), deadline, reporter).await?;
-        let bundle = chart.render(reporter).await?;
-        return Ok(Some(Subject { bundle, set: Some(chart.set), client }));
+) -> Result<Preview> {
+    if subject.is_stopped() {
+        return Ok(Preview::Unavailable);
     }
-    let sources = manifests.read(deadline, reporter).await?;
-    match settle_sources::cluster_file(&sources) {
-        Some(path) => {
-            let converge = Converge { adopt: request.adopt, ..cluster_request_for(path)? };
-            of_cluster_file(&converge, &sources[0], is_offline, deadline, reporter).await
+    let Subject { bundle, set, client, cluster_file } = subject;
+    let Some(client) = client else {
+        let plan = Plan::new(bundle.addons, |_| None, &flags.skip_webhooks, reporter)?;
+        return Ok(match options.is_offline {
+            true => Preview::Order(plan),
+            false => Preview::Diff(Diff::of_new_cluster(plan, flags.rehearse)),
+        });
+    };
+    let diff_options = DiffOptions {
+        set,
+        pruning: match (flags.prune, options.is_to_be_saved) {
+            (true, _) => Pruning::All,
+            (false, true) => Pruning::None,
+            (false, false) => Pruning::UnlessPassedOver,
+        },
+        only: flags.only,
+        adopt: flags.adopt,
+        delete_data: flags.delete_data,
+        skipped_webhooks: flags.skip_webhooks,
+        rehearse: flags.rehearse,
+        has_simulated_nodes: cluster_file.as_ref().is_some_and(|file| file.has_simulated_nodes),
+        ..DiffOptions::default()
+    };
+    let diff = Engine::new(&client, deadline, reporter).diff(bundle, &diff_options).await;
+    match (diff, cluster_file.and_then(|file| file.error_in_other_addons)) {
+        (Err(RunError::NeedsOtherAddons), Some(error)) => Err(error),
+        (diff, _) => Ok(Preview::Diff(diff?)),
+    }
+}
+
+/// Returns the plan to save for `subject`, as far as that is known before the diff.
+async fn without_changes(
+    subject: &Subject,
+    flags: &PlanFlags,
+    request: &Apply,
+    deadline: Deadline,
+) -> Result<SavedPlan> {
+    let Subject { bundle, set, client, cluster_file } = subject;
+    if subject.is_stopped() {
+        return Err(Error::new(Class::NotReady, "cannot save a plan while the cluster is stopped"));
+    }
+    let cluster = match client {
+        Some(client) => Some(deadline.bound_requests(client, client.identity()).await?),
+        None if cluster_file.as_ref().is_some_and(|file| file.has_charts) => {
+            return Err(Error::input("cannot save a plan with charts for a cluster that does not exist yet")
+                .hint("a chart is rendered for its cluster; bring that up first, or leave the charts out with --only"));
         }
-        None => of_manifests(request, sources, is_offline, deadline, reporter).await.map(Some),
-    }
-}
-
-async fn of_manifests(
-    request: &Apply,
-    sources: Vec<ManifestFile>,
-    is_offline: bool,
-    deadline: Deadline,
-    reporter: &Reporter,
-) -> Result<Subject> {
-    let manifests = Manifests::from(request);
-    let objects = settle_sources::decode(sources, reporter)?;
-    let client = if is_offline { None } else { Some(manifests.connect(deadline, reporter).await?) };
-    let addon = manifests.addon(objects, client.as_ref())?;
-    let set = request.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?;
-    Ok(Subject { bundle: addon.into(), set, client })
-}
-
-/// Reports the changes to the cluster itself, and returns its addons. It returns `None` if the cluster is stopped.
-async fn of_cluster_file(
-    request: &Converge,
-    source: &ManifestFile,
-    is_offline: bool,
-    deadline: Deadline,
-    reporter: &Reporter,
-) -> Result<Option<Subject>> {
-    let file = parse_file(request, source)?;
-    let mut cluster = ManagedCluster::new(request, &file, reporter)?;
-    cluster.deadline = deadline;
-    let sources = cluster.read_sources().await?;
-
-    let mut observation = Observation::default();
-    if !is_offline {
-        let observe = async {
-            cluster.open_read_only().await?.verify_identity(&mut *cluster.provider).await?;
-            cluster.provider.observe().await
-        };
-        observation = deadline.bound("looking at the cluster", observe).await?;
-    }
-    if let Some(outage) = &observation.outage {
-        return Err(Error::new(Class::NotReady, outage).about("cannot plan"));
-    }
-    if let Some(operation) = &observation.busy {
-        reporter.warn(format!("{operation}, so this may not be all"));
-    }
-    for change in &observation.changes {
-        reporter.operation(change.to_string());
-    }
-    if observation.exists
-        && observation.changes.first().is_some_and(|change| change.kind == ChangeKind::Start)
-    {
-        reporter.warn("the addons can be compared only once the cluster runs");
-        return Ok(None);
-    }
-
-    let client = if observation.exists { Some(cluster.connect().await?) } else { None };
-    let bundle =
-        cluster.render(&sources, client.as_ref(), Purpose::to_apply(request.adopt), reporter).await?;
-    Ok(Some(Subject { bundle, set: Some(cluster.set()), client }))
+        None => None,
+    };
+    Ok(SavedPlan {
+        cluster,
+        set: set.clone(),
+        bundle: bundle.clone(),
+        flags: flags.clone(),
+        commit: request.origin.commit().await,
+        changes: Vec::new(),
+        cluster_file: cluster_file.as_ref().map(|file| file.plan.clone()),
+    })
 }

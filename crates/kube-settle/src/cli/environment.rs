@@ -36,6 +36,11 @@ pub(super) fn is_github_actions() -> bool {
     text("GITHUB_ACTIONS").is_some_and(|value| value == "true")
 }
 
+/// Returns the file that GitHub Actions shows as the summary of this step.
+pub(super) fn step_summary() -> Option<PathBuf> {
+    path("GITHUB_STEP_SUMMARY")
+}
+
 /// Returns what is known of where a run comes from. `input` is a file or a folder that it reads.
 pub(super) fn origin(input: Option<&Path>) -> Origin {
     let folder = input.filter(|path| path.exists()).and_then(|path| {

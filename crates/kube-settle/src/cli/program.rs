@@ -14,7 +14,7 @@ use tokio::{
 use super::{
     args::{Cli, Command},
     commands::{self, CHANGES_FOUND},
-    logging, print,
+    logging, print, requests,
     signals::Signals,
     watchdog,
 };
@@ -58,7 +58,12 @@ async fn run_and_print(cli: &Cli, reporter: &Reporter) -> u8 {
     let output_deadline = Deadline::after(timeout.unwrap_or(DEFAULT_TIMEOUT));
     let is_server =
         matches!(cli.command, Command::Operator { .. } | Command::Injector { .. } | Command::SimulateNodes);
-    let latest_deadline = (!is_server).then(|| Deadline::after(timeout.unwrap_or(LONG_TIMEOUT)));
+    let for_rollback = match &cli.command {
+        Command::Up { run, .. } | Command::Apply { run, .. } => requests::rollback_timeout(cli, run),
+        _ => None,
+    };
+    let longest = timeout.unwrap_or(LONG_TIMEOUT).saturating_add(for_rollback.unwrap_or_default());
+    let latest_deadline = (!is_server).then(|| Deadline::after(longest));
     let pings = watchdog::start(latest_deadline, &signals, reporter);
     let code = tokio::select! {
         code = run_until_signalled(cli, &signals, reporter) => code,

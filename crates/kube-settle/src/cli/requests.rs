@@ -3,14 +3,15 @@
 use std::{
     env,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use settle_core::{Error, Result, cluster_file::Helm, yaml::is_variable_name};
-use settle_engine::{DEFAULT_TIMEOUT, Interrupt};
+use settle_engine::{DEFAULT_TIMEOUT, Interrupt, LogScope};
 use settle_kube::KubeconfigOptions;
 
 use super::{
-    args::{Cli, InputArgs, OwnershipArgs, ReadinessArgs, SetArgs, TargetArgs},
+    args::{Cli, InputArgs, LogArgs, Logs, OwnershipArgs, ReadinessArgs, RunArgs, SetArgs, TargetArgs},
     environment,
 };
 use crate::{
@@ -159,6 +160,19 @@ pub(super) fn readiness(args: &ReadinessArgs) -> Readiness {
         rehearse: args.rehearse,
         diagnostics: args.diagnostics.clone(),
     }
+}
+
+pub(super) fn logs(args: &LogArgs) -> LogScope {
+    match args.logs {
+        Logs::Jobs => LogScope::Jobs,
+        Logs::All => LogScope::All,
+        Logs::None => LogScope::None,
+    }
+}
+
+/// Returns how long the rollback after a failure may take, if there is to be one.
+pub(super) fn rollback_timeout(cli: &Cli, args: &RunArgs) -> Option<Duration> {
+    args.rollback_on_failure.then(|| args.rollback_timeout.or(cli.timeout).unwrap_or(DEFAULT_TIMEOUT))
 }
 
 /// Parses the value of `--set`. The error does not repeat it, since it may be a secret.

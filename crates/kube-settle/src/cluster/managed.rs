@@ -12,8 +12,11 @@ use settle_core::{
     event::Reporter,
     http_check::HttpCheck,
     inventory::Set,
+    plan::Addon,
 };
-use settle_engine::{ClusterRequirements, Confirmation, DEFAULT_TIMEOUT, Deadline, Engine, RunOptions};
+use settle_engine::{
+    ApplyOptions, ClusterRequirements, Confirmation, DEFAULT_TIMEOUT, Deadline, Engine, RunOptions,
+};
 use settle_io::tools::Toolbox;
 use settle_kube::{Client, KubeconfigOptions};
 use settle_providers::{Approval, ClusterDir, Provider, ProviderContext, Reconciler, aks};
@@ -70,6 +73,22 @@ impl<'a> ManagedCluster<'a> {
         };
         let render = Box::pin(sources.render(context, &*self.provider, reporter));
         self.deadline.bound("rendering the charts", render).await
+    }
+
+    /// Reads and renders the addons that `--only` leaves out.
+    pub(crate) async fn other_addons(&mut self, client: &Client) -> Result<Vec<Addon>> {
+        let silent = Reporter::silent();
+        let for_all = Converge { only: Vec::new(), ..self.request.clone() };
+        let read = async {
+            let read = ClusterSources::read(&for_all, self.file, &*self.provider, &silent);
+            let sources = self.deadline.bound("reading the addons", read).await?;
+            self.render(&sources, Some(client), Purpose::Observe, &silent).await
+        };
+        let about =
+            |error: Error| error.about("cannot prune without reading the addons that --only leaves out");
+        let mut addons = read.await.map_err(about)?.addons;
+        addons.retain(|addon| !self.request.only.contains(&addon.name));
+        Ok(addons)
     }
 
     pub(crate) async fn connect(&mut self) -> Result<Client> {
@@ -129,11 +148,35 @@ impl<'a> ManagedCluster<'a> {
     where
         'a: 'c,
     {
-        Engine::new(client, self.deadline, self.reporter).with_interrupt(&self.request.interrupt)
+        Engine::new(client, self.deadline, self.reporter)
+            .with_interrupt(&self.request.interrupt)
+            .with_logs(self.request.logs)
+    }
+
+    /// Returns the choices for a run that applies the addons.
+    pub(super) fn apply_options(&self) -> ApplyOptions {
+        let Converge { only, wait, delete_data, adopt, origin, rollback_timeout, saved_plan, .. } =
+            self.request;
+        let addons = self.file.spec.addons.iter().filter(|addon| addon.enabled).map(|addon| &addon.name);
+        // A cluster that the plan is to create has had no state that could have changed.
+        let saved_plan = saved_plan.as_ref().filter(|plan| plan.cluster.is_some());
+        ApplyOptions {
+            wait: *wait,
+            prune: true,
+            only: only.clone(),
+            left_out: addons.filter(|name| !only.is_empty() && !only.contains(name)).cloned().collect(),
+            delete_data: *delete_data,
+            adopt: *adopt,
+            confirmation: self.confirmation(),
+            origin: origin.clone(),
+            reviewed: saved_plan.map(|plan| plan.changes.clone()),
+            rollback_timeout: *rollback_timeout,
+            ..ApplyOptions::default()
+        }
     }
 
     /// Returns the options for a run on the addons in `bundle`, and on the cluster itself.
-    pub(super) fn run_options(&self, bundle: Bundle) -> Result<RunOptions> {
+    pub(crate) fn run_options(&self, bundle: Bundle) -> Result<RunOptions> {
         let readiness = &self.request.readiness;
         let may_see_cluster = self.confining_namespace().is_none();
         // The addons that `--only` leaves out may not be installed.

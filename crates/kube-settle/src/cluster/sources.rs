@@ -1,6 +1,9 @@
 //! Everything that a cluster file's addons name, read once and rendered as often as needed.
 
-use settle_core::{Bundle, Result, cluster_file::ClusterFile, event::Reporter};
+use settle_core::{
+    Bundle, Result, cluster_file::ClusterFile, credentials::Settings, event::Reporter,
+    saved_plan::ClusterFilePlan,
+};
 use settle_io::tools::Toolbox;
 use settle_providers::Provider;
 use settle_sources::{Addons, Loader, RenderContext};
@@ -12,13 +15,18 @@ use super::{
 };
 use crate::request::Converge;
 
-/// The addons of a cluster file, as read from their files, URLs and charts.
+/// The addons of a cluster file.
 pub(crate) struct ClusterSources<'a> {
-    file: &'a ClusterFile,
-    addons: Addons<'a>,
-    pub(super) credentials: Option<CredentialsAddon>,
+    input: Input<'a>,
     /// A digest of the spec and of all that was read. When it changes, the cluster has a new generation.
     pub(super) digest: String,
+}
+
+enum Input<'a> {
+    /// They have been read from their files, URLs and charts.
+    Read { file: &'a ClusterFile, addons: Addons<'a>, credentials: Option<Box<CredentialsAddon>> },
+    /// They were rendered when a plan was saved.
+    Saved { bundle: &'a Bundle, injector: Option<&'a Settings> },
 }
 
 impl<'a> ClusterSources<'a> {
@@ -36,17 +44,36 @@ impl<'a> ClusterSources<'a> {
             reporter,
         };
         let addons = Addons::read(file, &request.only, loader, &|name: &str| variable(request, name)).await?;
-        let credentials = CredentialsAddon::read(request, file, provider)?;
+        let credentials = CredentialsAddon::read(request, file, provider)?.map(Box::new);
 
         let mut digest = Sha256::new_with_prefix(file.document["spec"].to_string());
         for content in addons.contents() {
             digest.update(content);
         }
-        Ok(Self { file, addons, credentials, digest: hex::encode(&digest.finalize()[..16]) })
+        Ok(Self {
+            input: Input::Read { file, addons, credentials },
+            digest: hex::encode(&digest.finalize()[..16]),
+        })
     }
 
-    pub(super) fn has_charts(&self) -> bool {
-        self.addons.has_charts()
+    pub(super) fn saved(bundle: &'a Bundle, plan: &'a ClusterFilePlan) -> Self {
+        Self {
+            input: Input::Saved { bundle, injector: plan.injector.as_ref() },
+            digest: plan.input_digest.clone(),
+        }
+    }
+
+    /// Returns true if there are charts to render.
+    pub(crate) fn has_charts(&self) -> bool {
+        matches!(&self.input, Input::Read { addons, .. } if addons.has_charts())
+    }
+
+    /// Returns the settings of the credentials addon, if that is among these addons.
+    pub(super) fn injector(&self) -> Option<&Settings> {
+        match &self.input {
+            Input::Read { credentials, .. } => credentials.as_ref().map(|credentials| &credentials.settings),
+            Input::Saved { injector, .. } => *injector,
+        }
     }
 
     pub(super) async fn render(
@@ -55,12 +82,14 @@ impl<'a> ClusterSources<'a> {
         provider: &dyn Provider,
         reporter: &Reporter,
     ) -> Result<Bundle> {
-        let mut addons = self.addons.render(&context, reporter).await?;
-        if let Some(credentials) = &self.credentials {
-            addons.push(credentials.render(provider));
-        }
+        let (file, read, credentials) = match &self.input {
+            Input::Read { file, addons, credentials } => (file, addons, credentials),
+            Input::Saved { bundle, .. } => return Ok(Bundle::clone(bundle)),
+        };
+        let mut addons = read.render(&context, reporter).await?;
+        addons.extend(credentials.iter().map(|credentials| credentials.render(provider)));
         let rendered =
-            self.file.spec.addons.iter().filter(|spec| addons.iter().any(|addon| addon.name == spec.name));
+            file.spec.addons.iter().filter(|spec| addons.iter().any(|addon| addon.name == spec.name));
         let namespaces = rendered.filter_map(|spec| spec.namespace.clone()).collect();
         Ok(Bundle { addons, other_addons: None, namespaces, rendered_for: context.into_inventory() })
     }

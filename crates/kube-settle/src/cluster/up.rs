@@ -2,13 +2,8 @@
 
 use std::time::Duration;
 
-use settle_core::{
-    Bundle, Error, Result,
-    cluster_file::ProviderSpec,
-    event::Reporter,
-    plan::{Addon, Plan},
-};
-use settle_engine::{ApplyOptions, Deadline, Engine, RunError, RunOptions};
+use settle_core::{Error, Result, cluster_file::ProviderSpec, event::Reporter, plan::Plan};
+use settle_engine::{Deadline, Engine, RunError, RunOptions};
 use settle_kube::Client;
 use settle_providers::Reconciler;
 use settle_sources::Purpose;
@@ -19,7 +14,6 @@ use super::{
     missed_pods::{restart_missed_pods, warn_of_missed_pods},
     sources::ClusterSources,
 };
-use crate::request::Converge;
 
 /// How long the operator may take to check a stored Ready status. It is less than the 10 seconds after which the
 /// operator may cancel a reconcile to let another one run.
@@ -68,6 +62,12 @@ impl<'a> ManagedCluster<'a> {
             {
                 return deadline.bound("trying the published ports", self.provider.announce(&client)).await;
             }
+            if self.request.saved_plan.is_some() {
+                return Err(Error::failed(
+                    "the plan has been applied, but the cluster has changed meanwhile",
+                )
+                .hint("a new plan shows what is left to do"));
+            }
         }
     }
 
@@ -80,8 +80,11 @@ impl<'a> ManagedCluster<'a> {
             self.reporter
                 .warn("this provider makes its own kubeconfig, and ignores --kubeconfig and --context");
         }
-        let sources = self.read_sources().await?;
         request.readiness.policy(Some(self.file))?;
+        if let Some(plan) = &request.saved_plan {
+            return self.check_saved_plan(plan).await;
+        }
+        let sources = self.read_sources().await?;
 
         // A chart may depend on what it looks up in a cluster that exists, so it cannot be tried without that cluster.
         let needs_the_cluster = sources.has_charts()
@@ -108,8 +111,8 @@ impl<'a> ManagedCluster<'a> {
 
     /// Applies the addons. The credentials injector, if the provider runs it, is started before that and stopped after.
     async fn apply_with_injector(&mut self, sources: &ClusterSources<'_>, client: &Client) -> Result<()> {
-        if let Some(credentials) = &sources.credentials {
-            let settings = credentials.settings.to_bytes();
+        if let Some(settings) = sources.injector() {
+            let settings = settings.to_bytes();
             self.deadline
                 .bound("starting the credentials injector", self.provider.host_injector(Some(&settings)))
                 .await?;
@@ -119,7 +122,7 @@ impl<'a> ManagedCluster<'a> {
         // With `--only`, the file may have a credentials addon that this run has not read.
         let file_has_credentials =
             self.file.spec.addons.iter().any(|addon| addon.enabled && addon.credentials.is_some());
-        if sources.credentials.is_some() {
+        if sources.injector().is_some() {
             self.handle_missed_pods(client).await?;
         } else if !file_has_credentials {
             self.provider.host_injector(None).await?;
@@ -128,53 +131,24 @@ impl<'a> ManagedCluster<'a> {
     }
 
     async fn apply(&mut self, sources: &ClusterSources<'_>, client: &Client) -> Result<()> {
-        let only = &self.request.only;
-        let addons = self.file.spec.addons.iter().filter(|addon| addon.enabled).map(|addon| &addon.name);
-        let apply = ApplyOptions {
-            wait: self.request.wait,
-            prune: true,
-            only: only.clone(),
-            left_out: addons.filter(|name| !only.is_empty() && !only.contains(name)).cloned().collect(),
-            delete_data: self.request.delete_data,
-            adopt: self.request.adopt,
-            confirmation: self.confirmation(),
-            origin: self.request.origin.clone(),
-            ..ApplyOptions::default()
-        };
+        let apply = self.apply_options();
         let engine = self.engine(client);
         let mut other_addons = None;
         loop {
-            let bundle = self
+            let mut bundle = self
                 .render(sources, Some(client), Purpose::to_apply(self.request.adopt), self.reporter)
                 .await?;
-            let options = self.run_options(Bundle { other_addons: other_addons.clone(), ..bundle })?;
+            bundle.other_addons = bundle.other_addons.or(other_addons.clone());
+            let options = self.run_options(bundle)?;
             match engine.apply(options, &apply, &mut || self.provider.fault()).await {
                 Ok(()) => return Ok(()),
                 Err(RunError::Failed(error)) => return Err(error),
-                Err(RunError::NeedsOtherAddons) => match self.other_addons(client).await {
-                    Ok(addons) => other_addons = Some(addons),
-                    Err(error) => {
-                        return Err(
-                            error.about("cannot prune without reading the addons that --only leaves out")
-                        );
-                    }
-                },
+                Err(RunError::NeedsOtherAddons) => other_addons = Some(self.other_addons(client).await?),
                 Err(changed @ RunError::InventoryChanged) => {
                     self.reporter.note(format!("{}; rendering again", Error::from(changed)));
                 }
             }
         }
-    }
-
-    /// Reads and renders the addons that `--only` leaves out.
-    async fn other_addons(&mut self, client: &Client) -> Result<Vec<Addon>> {
-        let silent = Reporter::silent();
-        let for_all = Converge { only: Vec::new(), ..self.request.clone() };
-        let read = ClusterSources::read(&for_all, self.file, &*self.provider, &silent);
-        let sources = self.deadline.bound("reading the addons", read).await?;
-        let mut addons = self.render(&sources, Some(client), Purpose::Observe, &silent).await?.addons;
-        addons.retain(|addon| !self.request.only.contains(&addon.name));
-        Ok(addons)
     }
 
     /// Restarts the pods that started without credentials if that was asked for, and warns of any that are left.

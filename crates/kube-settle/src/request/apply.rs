@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use settle_core::cluster_file::Helm;
-use settle_engine::{DEFAULT_TIMEOUT, Interrupt, Origin};
+use settle_engine::{DEFAULT_TIMEOUT, Interrupt, LogScope, Origin};
 
 use super::readiness::Readiness;
 
@@ -45,6 +45,9 @@ pub struct Apply {
     pub(crate) chart: Option<ChartRequest>,
     pub(crate) interrupt: Interrupt,
     pub(crate) origin: Origin,
+    pub(crate) logs: LogScope,
+    /// If this is set, a run that fails is rolled back, and that may take this long.
+    pub(crate) rollback_timeout: Option<Duration>,
 }
 
 /// A chart and its values.
@@ -77,6 +80,8 @@ impl Apply {
             chart: None,
             interrupt: Interrupt::default(),
             origin: Origin::default(),
+            logs: LogScope::None,
+            rollback_timeout: None,
         }
     }
 }

@@ -1,9 +1,9 @@
 //! The request behind `settle up`, and behind the other commands that take a cluster file.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use settle_core::credentials::Developer;
-use settle_engine::{Confirmation, Interrupt, Origin};
+use settle_core::{credentials::Developer, saved_plan::SavedPlan};
+use settle_engine::{Confirmation, Interrupt, LogScope, Origin};
 use settle_sources::ManifestFile;
 
 use super::readiness::Readiness;
@@ -48,6 +48,11 @@ pub struct Converge {
     pub(crate) confirmation: Confirmation,
     pub(crate) interrupt: Interrupt,
     pub(crate) origin: Origin,
+    pub(crate) logs: LogScope,
+    /// If this is set, addons that fail are rolled back, and that may take this long.
+    pub(crate) rollback_timeout: Option<Duration>,
+    /// If this is set, its addons are applied in place of the file's.
+    pub(crate) saved_plan: Option<Arc<SavedPlan>>,
     /// If this is set, it is read instead of `file`.
     pub(crate) resource: Option<ClusterResource>,
     /// Where the developer's own credentials are. If this is empty, the credentials addon needs the path of every file.
@@ -93,6 +98,9 @@ impl Converge {
             confirmation: Confirmation::Withheld,
             interrupt: Interrupt::default(),
             origin: Origin::default(),
+            logs: LogScope::None,
+            rollback_timeout: None,
+            saved_plan: None,
         }
     }
 }

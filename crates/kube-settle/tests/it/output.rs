@@ -57,3 +57,28 @@ fn a_terminal_gets_a_live_view_and_a_log_does_not() {
     apply.finish().exits(0).says("\x1b[").says("1 created");
     cluster.settle("apply -f in.yaml").exits(0).never_says("\x1b");
 }
+
+#[test]
+fn a_run_names_its_slowest_chain_and_a_rerun_is_quiet() {
+    let cluster = Cluster::shared(SETTLE, "quiet");
+    let apps: String = (0..12).map(|index| deployment(&format!("app-{index}"), "")).collect();
+    let waived: String = (0..12).map(|index| format!("--waive cm/odd-{index} ")).collect();
+    let odd: String = (0..12).map(|index| config_map(&format!("odd-{index}"), "")).collect();
+    let last = config_map(
+        "last, annotations: {config.kubernetes.io/depends-on: apps/namespaces/quiet/Deployment/slow}",
+        "",
+    );
+    cluster.write("in.yaml", apps + &odd + &deployment("slow", &gate("quiet")) + &last);
+    let apply = format!("apply -f in.yaml --name shop {waived}");
+    let mut first = cluster.start(&apply);
+    first.until_it_has_said(12, ": 1 of 1 pods ready");
+    cluster.kubectl("label node node-1 gate-quiet=open");
+    let first = first.finish().exits(0);
+    let chain = first.stderr.lines().find(|line| line.contains("slowest chain")).unwrap();
+    assert!(chain.contains(": deployment/slow (") && chain.contains(") -> configmap/last ("), "{chain}");
+
+    let rerun =
+        cluster.settle(&apply).exits(0).says("-v shows them").says("12 unverified").never_says("chain");
+    assert!(rerun.stderr.lines().count() <= 6, "{rerun}");
+    cluster.settle(&format!("{apply} -v")).exits(0).says("deployment/app-11").says("configmap/odd-11");
+}

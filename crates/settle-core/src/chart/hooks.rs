@@ -157,7 +157,7 @@ fn has_same_content(one: &Object, other: &Object) -> bool {
 }
 
 /// Returns true if the hook `live` was created for the same run that `body` is for.
-pub fn is_same_run(body: &Value, live: &Value) -> bool {
+fn is_same_run(body: &Value, live: &Value) -> bool {
     live.annotation(RUN_ANNOTATION) == body.annotation(RUN_ANNOTATION)
 }
 

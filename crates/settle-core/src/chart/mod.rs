@@ -20,7 +20,7 @@ pub use self::{
     delete_hooks::DeleteHooks,
     documents::{Documents, is_from_subchart},
     history::{ForeignChanges, History},
-    hooks::{DueHooks, arrange, hooks_for, is_hook, is_same_run, must_run_again},
+    hooks::{DueHooks, arrange, hooks_for, is_hook, must_run_again},
     provenance::{Operation, Provenance, Rendering},
     record::{Record, Status},
     release::{AppliedRelease, RecordUpdate, Release},

@@ -10,7 +10,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use serde_json::{Value, json};
 
 use super::{
@@ -60,8 +60,10 @@ impl Status {
 /// One revision of a release: its chart, its values, its manifest, its hooks and how it has fared.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Record {
+    #[serde(deserialize_with = "checked_release")]
     release: Value,
     /// The metadata of its Secret, as last seen. It has no name if the record has not been stored.
+    #[serde(deserialize_with = "checked_metadata")]
     metadata: Value,
     pub provenance: Option<Provenance>,
 }
@@ -299,6 +301,16 @@ impl Record {
 /// Returns true if `value` has the fields that [`Record`] writes into.
 fn is_release(value: &Value) -> bool {
     value["info"].is_object() && value["chart"].is_object() && value["version"].is_u64()
+}
+
+fn checked_release<'de, D: Deserializer<'de>>(source: D) -> Result<Value, D::Error> {
+    Some(Value::deserialize(source)?).filter(is_release).ok_or_else(|| D::Error::custom("not a release"))
+}
+
+fn checked_metadata<'de, D: Deserializer<'de>>(source: D) -> Result<Value, D::Error> {
+    let is_sound =
+        |value: &Value| value.is_object() && (value["labels"].is_object() || value["labels"].is_null());
+    Some(Value::deserialize(source)?).filter(is_sound).ok_or_else(|| D::Error::custom("not metadata"))
 }
 
 /// Decodes a Secret's value, under whose own base64 Helm has stored the JSON gzipped and in base64 again.

@@ -7,5 +7,5 @@ mod types;
 pub use self::{
     history::{RevisionReport, SetReport},
     reporter::Reporter,
-    types::{Action, Event, PlanEdge, PlanStep, StepState, Summary},
+    types::{Action, ChainLink, Event, PlanEdge, PlanStep, StepState, Summary},
 };

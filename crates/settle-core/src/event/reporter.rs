@@ -7,7 +7,7 @@ use std::sync::{
 
 use super::{
     history::{RevisionReport, SetReport},
-    types::{Action, Event, PlanEdge, PlanStep, StepState, Summary},
+    types::{Action, ChainLink, Event, PlanEdge, PlanStep, StepState, Summary},
 };
 use crate::{
     Cause, Error, ObjectId,
@@ -121,6 +121,10 @@ impl Reporter {
 
     pub fn log(&self, pod: &ObjectId, container: &str, text: String) {
         self.emit(Event::Log { object: pod.clone(), container: container.into(), text });
+    }
+
+    pub fn chain(&self, links: Vec<ChainLink>) {
+        self.emit(Event::Chain { links });
     }
 
     pub fn recorded(&self, revision: u64) {

@@ -1,5 +1,7 @@
 //! The events themselves. Their JSON form is a stable interface: fields and variants may be added, and never changed.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::history::{RevisionReport, SetReport};
@@ -91,6 +93,9 @@ pub enum Event {
     /// A chart has been installed or upgraded, and has these notes for its user.
     #[non_exhaustive]
     Notes { release: String, namespace: String, text: String },
+    /// The run has succeeded, and these objects, each of which waited for the one before, have taken longest.
+    #[non_exhaustive]
+    Chain { links: Vec<ChainLink> },
     /// The run has been added to its set's history, under this number.
     #[non_exhaustive]
     Recorded { revision: u64 },
@@ -104,7 +109,7 @@ pub enum Event {
     /// `settle list` has found a set. The library does not report this.
     #[doc(hidden)]
     Set(Box<SetReport>),
-    /// `settle test` has read the log of a container. The library does not report this.
+    /// A container has printed these whole lines. The library does not report this.
     #[doc(hidden)]
     #[non_exhaustive]
     Log {
@@ -140,6 +145,23 @@ pub enum Event {
     Error(Error),
     /// The run has ended. This is always the last event.
     Summary(Summary),
+}
+
+/// One object in a chain of dependencies.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ChainLink {
+    #[serde(flatten)]
+    pub object: ObjectId,
+    /// How long it has held up the next object, or the end of the run.
+    pub seconds: f64,
+}
+
+impl ChainLink {
+    #[doc(hidden)]
+    pub fn new(object: ObjectId, time: Duration) -> Self {
+        Self { object, seconds: time.as_millis() as f64 / 1000.0 }
+    }
 }
 
 /// One step of a plan. Edges refer to it by its `id`.

@@ -109,8 +109,11 @@ pub fn decide(
         let outlook = Outlook::new(&graph, graph.doomed(going.into_iter()), kept, gone, options);
         let mut has_changed = false;
         for ((live, summary), decision) in candidates.iter().zip(&summaries).zip(&mut decisions) {
+            let promise =
+                || options.promised_to_stay.contains(&summary.id).then(|| "the plan keeps it".into());
             if *decision == PruneDecision::Delete
-                && let Some(reason) = outlook.need_for(summary).or_else(|| outlook.loss_from(live))
+                && let Some(reason) =
+                    outlook.need_for(summary).or_else(|| outlook.loss_from(live)).or_else(promise)
             {
                 *decision = PruneDecision::Keep(Keep { reason, inventory_action: InventoryAction::Leave });
                 has_changed = true;

@@ -30,6 +30,8 @@ pub struct PruneOptions {
     pub releases: HashSet<ReleaseId>,
     /// The members of releases that someone else has upgraded since, each with that release.
     pub given_up: HashMap<ObjectId, ReleaseId>,
+    /// The members that a reviewed plan has said would stay.
+    pub promised_to_stay: HashSet<ObjectId>,
 }
 
 impl PruneOptions {

@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     mem,
+    time::Duration,
 };
 
 use settle_core::{
     ObjectId, admission,
-    event::{Action, Reporter},
+    event::{Action, ChainLink, Reporter},
     kinds,
     plan::{Gate, Plan, StepId},
     pod_spec,
@@ -24,10 +25,12 @@ use super::{
     observe::{OPERATOR_GRACE_PERIOD, has_had_time_to_register, observe},
     progress::Progress,
     state::{Effect, Facts, ObjectEvent, ObjectState, Refusal, next_state},
+    timeline::Timeline,
     webhook_check::WebhookCheck,
     writes::{WriteQueue, WriteRequest, WriteResult},
 };
 use crate::{
+    logs::LogSource,
     options::RunMode,
     readiness::Evaluator,
     view::{ClusterView, Dependents, ViewUpdate},
@@ -43,6 +46,9 @@ pub(crate) struct Applier {
     webhooks: WebhookCheck,
     writes: WriteQueue,
     errands: Errands,
+    timeline: Timeline,
+    /// The objects that have come to be in the cluster, and whose pods the run has yet to look for logs in.
+    newly_applied: Vec<LogSource>,
     reporter: Reporter,
     /// The objects to look at next.
     work_queue: VecDeque<StepId>,
@@ -72,6 +78,8 @@ impl Applier {
         let steps = 0..plan.objects.len();
         let mut applier = Self {
             configs: ConfigTracker::new(&plan, reporter),
+            timeline: Timeline::new(plan.objects.len()),
+            newly_applied: Vec::new(),
             objects: PlannedObjects::new(plan, options),
             webhooks: WebhookCheck::new(reporter),
             writes: WriteQueue::new(reporter),
@@ -91,7 +99,7 @@ impl Applier {
         }
         let writes = applier.objects.options.mode.writes();
         let first = if writes { applier.objects.schedule.roots().collect() } else { steps.collect() };
-        applier.release(first, evaluator.view.now());
+        applier.release(first, None, evaluator.view.now());
         applier.work(evaluator);
         applier
     }
@@ -126,6 +134,16 @@ impl Applier {
 
     pub(crate) fn take_errands(&mut self) -> Vec<Errand> {
         self.errands.take_new()
+    }
+
+    pub(crate) fn take_log_sources(&mut self) -> Vec<LogSource> {
+        mem::take(&mut self.newly_applied)
+    }
+
+    /// Returns the chain of dependencies that has taken longest, unless the run has written nothing.
+    pub(crate) fn slowest_chain(&self) -> Option<Vec<ChainLink>> {
+        let link = |(step, time): (StepId, Duration)| ChainLink::new(self.objects[step].id.clone(), time);
+        self.has_written.then(|| self.timeline.slowest_chain().into_iter().map(link).collect())
     }
 
     /// Looks again at the objects that have changed, and at those whose verdicts read something that has.
@@ -312,7 +330,9 @@ impl Applier {
             tracing::debug!(from, to = state.name(), refusal, "the state changed");
         }
         if state.is_done(must_be_ready) {
-            self.unfinished.remove(&step);
+            if self.unfinished.remove(&step) {
+                self.timeline.on_done(step, now);
+            }
         } else {
             self.unfinished.insert(step);
         }
@@ -323,7 +343,8 @@ impl Applier {
                 Effect::Revisit => self.work_queue.push_back(step),
                 Effect::Send(request) => self.writes.push(step, request, &self.objects),
                 Effect::ReportAction(action, reason) => {
-                    self.reporter.object(&self.objects[step].id, action, &reason)
+                    self.reporter.object(&self.objects[step].id, action, &reason);
+                    self.newly_applied.extend(self.objects.log_source(step, action));
                 }
                 Effect::ClearVerdict => {
                     self.objects[step].verdict = None;
@@ -359,13 +380,15 @@ impl Applier {
 
     fn pass(&mut self, step: StepId, gate: Gate, now: Instant) {
         let freed = self.objects.schedule.pass(step, gate);
-        self.release(freed.into(), now);
+        self.release(freed, Some(step), now);
     }
 
-    /// Starts these steps. A milestone has nothing to do, so it passes at once and may free more.
-    fn release(&mut self, mut steps: VecDeque<StepId>, now: Instant) {
+    /// Starts the steps that `by` has freed. A milestone has nothing to do, so it passes at once and may free more.
+    fn release(&mut self, steps: Vec<StepId>, by: Option<StepId>, now: Instant) {
+        let mut steps = VecDeque::from(steps);
         while let Some(step) = steps.pop_front() {
             if self.objects.get(step).is_some() {
+                self.timeline.on_release(step, by, now);
                 self.handle(step, ObjectEvent::Released, now);
             } else {
                 steps.extend(self.objects.schedule.pass(step, Gate::Ready));

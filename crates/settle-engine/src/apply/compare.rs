@@ -1,9 +1,7 @@
 //! Compares an object's manifest with the cache, and decides whether it needs a request.
 
 use serde_json::Value;
-use settle_core::{
-    Json, admission, change::Fingerprint, desired::Desired, event::Action, kinds, plan::StepId, pod_spec,
-};
+use settle_core::{Json, change::Fingerprint, desired::Desired, event::Action, plan::StepId, rehearsal};
 use settle_kube::{Lookup, cache::SyncState, write::WriteMode};
 
 use super::{
@@ -21,8 +19,10 @@ pub(super) fn compare(
     configs: &ConfigTracker,
     view: &ClusterView,
 ) -> Result<ObjectEvent, NotSynced> {
-    if objects.options.rehearse && admission::is_served_by_pods(&objects.plan.objects[step].body) {
-        return Ok(ObjectEvent::Omitted("not registered, since no pod could serve it"));
+    if objects.options.rehearse
+        && let Some(reason) = rehearsal::omission(&objects.plan.objects[step])
+    {
+        return Ok(ObjectEvent::Omitted(reason));
     }
     let Some(watched) = &objects[step].watched else { return Ok(without_kind(step, objects, view)) };
     match view.stores[watched.store].sync_state() {
@@ -98,14 +98,10 @@ fn without_kind(step: StepId, objects: &PlannedObjects, view: &ClusterView) -> O
     let manifest = &objects.plan.objects[step];
     let kind = &manifest.id.kind;
     let api_version = manifest.api_version();
-    if objects.options.rehearse {
-        let bodies = || objects.plan.objects.iter().map(|object| &object.body);
-        let input_has_its_crd =
-            bodies().any(|body| body["kind"] == kinds::CRD.1 && kinds::defined_by(body) == *kind);
-        let input_has_a_workload = bodies().any(|body| pod_spec::template(body).is_some());
-        if !input_has_its_crd && input_has_a_workload {
-            return ObjectEvent::Omitted("not applied, since no operator runs to install its kind");
-        }
+    if objects.options.rehearse
+        && let Some(reason) = rehearsal::omission_of_kind(kind, &objects.plan.objects)
+    {
+        return ObjectEvent::Omitted(reason);
     }
     if matches!(view.discovery.find(kind, Some(manifest.version())), Lookup::Unavailable) {
         return ObjectEvent::NotApplied(format!("the APIService for {api_version} does not answer"));

@@ -12,6 +12,7 @@ mod objects;
 mod observe;
 mod progress;
 mod state;
+mod timeline;
 mod warnings;
 mod watch_queries;
 mod webhook_check;

@@ -11,10 +11,12 @@ use settle_core::{
     ObjectId,
     config_digest::ConfigDigests,
     desired::{Desired, OwnerLabel},
+    event::Action,
     handover::Handover,
     inventory::Inventory,
     kinds,
     plan::{Plan, Schedule, StepId},
+    pod_spec,
     verdict::Verdict,
 };
 use settle_kube::{
@@ -24,6 +26,7 @@ use settle_kube::{
 
 use super::{state::ObjectState, watch_queries::WatchQueries};
 use crate::{
+    logs::LogSource,
     options::RunMode,
     view::{ClusterView, WatchedResource},
 };
@@ -178,6 +181,19 @@ impl PlannedObjects {
     pub(super) fn verdict_matters(&self, step: StepId) -> bool {
         let is_applied = matches!(self[step].state, ObjectState::Applied { .. } | ObjectState::Finished(_));
         self.must_be_ready(step) || !is_applied || self.schedule.is_awaited(step)
+    }
+
+    /// Returns an object that has just been applied with this `action`, if it has pods whose logs may be worth showing. A Job
+    /// that needed no write may still be running.
+    pub(super) fn log_source(&self, step: StepId, action: Action) -> Option<LogSource> {
+        let PlannedObject { id, watched, .. } = &self[step];
+        let manifest = &self.plan.objects[step];
+        let has_pods = id.kind.pair() == kinds::POD || pod_spec::template(&manifest.body).is_some();
+        let is_task =
+            id.kind.pair() == kinds::JOB || (id.kind.pair() == kinds::POD && manifest.hook.is_some());
+        let is_written = action != Action::Unchanged;
+        let store = watched.as_ref().filter(|_| has_pods && (is_task || is_written))?.store;
+        Some(LogSource { id: id.clone(), store, is_task, is_written })
     }
 
     /// Starts to watch an object, if its kind is served and it is not watched yet.

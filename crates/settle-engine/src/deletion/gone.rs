@@ -23,7 +23,7 @@ pub(super) async fn until_gone(
     deleted: Vec<Candidate>,
     reason: &str,
 ) -> Result<()> {
-    let RunContext { client, deadline, reporter } = context;
+    let RunContext { client, deadline, reporter, .. } = context;
     let mut cache = Cache::new(client);
     let mut remaining: Vec<(StoreId, Value)> = Vec::new();
     for Candidate { resource, live, .. } in deleted {

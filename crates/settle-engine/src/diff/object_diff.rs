@@ -7,10 +7,12 @@ use settle_core::{
     event::Action,
     mask::Mask,
     plan::{Plan, StepId},
+    rehearsal,
+    saved_plan::ReviewedChange,
 };
 use settle_kube::write::Outcome;
 
-use super::text;
+use super::{basis, text};
 
 /// A Secret's value that is shorter than this is not looked for in other objects. It is likely to be a word such as `true`
 /// or `admin`, and masking that everywhere would only give it away.
@@ -32,6 +34,8 @@ pub struct ObjectDiff {
     pub reason: String,
     /// A unified diff of the object's YAML, without the values of Secrets.
     pub text: String,
+    /// See [`ReviewedChange::basis`].
+    pub(super) basis: String,
 }
 
 /// The kind of change that an object would undergo.
@@ -66,12 +70,31 @@ impl DiffKind {
 
 impl Diff {
     /// Returns the diff against a cluster that does not exist yet, in which everything would be created.
-    pub fn of_new_cluster(plan: Plan) -> Self {
-        let objects = plan
-            .objects_in_order()
-            .map(|(step, object)| ObjectDiff::of_write(&plan, step, &creation(object.body.clone())))
-            .collect();
+    pub fn of_new_cluster(plan: Plan, is_rehearsal: bool) -> Self {
+        let describe = |(step, object): (StepId, &Object)| match rehearsal::omission(object) {
+            Some(reason) if is_rehearsal => ObjectDiff::of_omission(&plan, step, reason),
+            _ => ObjectDiff::of_write(&plan, step, &creation(object.body.clone())),
+        };
+        let mut objects: Vec<ObjectDiff> = plan.objects_in_order().map(describe).collect();
+        ObjectDiff::mask_copies(&mut objects, plan.objects.iter().map(|object| &object.body));
         Self { plan, objects }
+    }
+
+    /// Returns true if anything would be written or deleted.
+    pub fn has_changes(&self) -> bool {
+        self.objects.iter().any(|diff| !matches!(diff.kind, DiffKind::Keep | DiffKind::Unchanged))
+    }
+
+    /// Returns what a later run must still find, if it is to do exactly this.
+    pub fn reviewed_changes(&self) -> Vec<ReviewedChange> {
+        let changes = self.objects.iter().filter(|diff| diff.kind != DiffKind::Unchanged);
+        changes
+            .map(|ObjectDiff { id, kind, basis, .. }| ReviewedChange {
+                id: id.clone(),
+                action: kind.name().into(),
+                basis: basis.clone(),
+            })
+            .collect()
     }
 }
 
@@ -89,8 +112,10 @@ impl ObjectDiff {
             }
             _ => (DiffKind::Update, text::unified(before, &outcome.after)),
         };
-        let mut diff =
-            Self { id: object.id.clone(), step: Some(step), kind, reason: outcome.reason.clone(), text };
+        let mut diff = Self { step: Some(step), ..Self::unplanned(&object.id, kind, &outcome.reason, text) };
+        if kind != DiffKind::Unchanged {
+            diff.basis = basis::of_write(outcome);
+        }
         if let Some(hook) = object.hook.as_ref().filter(|_| kind != DiffKind::Unchanged) {
             diff.reason = format!("a {} hook", hook.event);
         }
@@ -105,9 +130,15 @@ impl ObjectDiff {
         diff
     }
 
+    /// Describes an object that a rehearsal would leave out.
+    pub(super) fn of_omission(plan: &Plan, step: StepId, reason: &str) -> Self {
+        let id = &plan.objects[step].id;
+        Self { step: Some(step), ..Self::unplanned(id, DiffKind::Unchanged, reason, String::new()) }
+    }
+
     /// Describes a change to something that is not in a plan.
     pub(super) fn unplanned(id: &ObjectId, kind: DiffKind, reason: &str, text: String) -> Self {
-        Self { id: id.clone(), step: None, kind, reason: reason.into(), text }
+        Self { id: id.clone(), step: None, kind, reason: reason.into(), text, basis: String::new() }
     }
 
     /// Hides the values of the Secrets among `objects` wherever a diff repeats them, as in a container's arguments.

@@ -59,7 +59,7 @@ fn as_addition(text: &str) -> String {
 }
 
 /// Returns an object without its status, and without the metadata that the server or Settle maintains.
-fn without_noise(object: &Value) -> Value {
+pub(super) fn without_noise(object: &Value) -> Value {
     let mut object = object.clone();
     remove(&mut object, &["status"]);
     for holder in ["", pod_spec::template_pointer(&object).unwrap_or_default()] {

@@ -95,6 +95,9 @@ impl Executor {
                 self.tasks
                     .spawn(async move { Input::Uptime(evidence::uptime(&client).await) }.in_current_span());
             }
+            Request::FollowLog(task) => {
+                self.tasks.spawn(async move { Input::LogEnded(task.run(&client).await) }.in_current_span());
+            }
             Request::FetchEvidence(request) => {
                 self.tasks
                     .spawn(async move { Input::Diagnosed(request.run(&client).await) }.in_current_span());

@@ -22,6 +22,8 @@ use crate::{
 
 /// How long a run that has failed may take to find out why.
 const FINAL_DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a run waits at its end for the last lines of containers that have exited.
+const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A run, together with the tasks that do its I/O.
 pub(crate) struct EventLoop<'a> {
@@ -54,7 +56,7 @@ impl<'a> EventLoop<'a> {
         self.run.checks.discard_answers();
         self.catch_up();
         let reason = loop {
-            if self.run.check_ready() && self.confirm_ready().await {
+            if self.run.check_ready() && self.is_ready_after_logs().await && self.confirm_ready().await {
                 return abort().map_or_else(|| self.run.check_strict(), Err);
             }
             if let Some(reason) = self.run.stop_reason() {
@@ -82,7 +84,7 @@ impl<'a> EventLoop<'a> {
         if routes.is_empty() || self.run.evaluator.view.has_simulated_nodes {
             return Ok(());
         }
-        let RunContext { client, deadline, reporter } = self.context;
+        let RunContext { client, deadline, reporter, .. } = self.context;
         let probes = async { Ok(routes::probe_all(client, routes, reporter).await) };
         let verdicts = deadline.bound("trying the routes", probes).await?;
         self.run.policy.check_strict(verdicts.iter().map(|(id, verdict)| (id, verdict)))?;
@@ -135,6 +137,20 @@ impl<'a> EventLoop<'a> {
         }
     }
 
+    /// Waits for the last lines of the logs, and returns true if everything is still ready then.
+    async fn is_ready_after_logs(&mut self) -> bool {
+        let limit = Instant::now() + LAST_LINES_TIMEOUT;
+        while self.run.logs.is_behind() {
+            if !self.handle_next_input_before(limit).await {
+                self.run.logs.stop_waiting();
+            }
+            if !self.run.check_ready() {
+                return false;
+            }
+        }
+        true
+    }
+
     /// Returns true if a stability window that has just ended can be believed. A quiet window may only mean that the
     /// connection is dead, so it ends with a fresh answer from the API server.
     async fn confirm_ready(&mut self) -> bool {
@@ -180,6 +196,8 @@ impl<'a> EventLoop<'a> {
             }
         }
         self.run.diagnoser.add_causes(&mut error);
+        let limit = Instant::now() + LAST_LINES_TIMEOUT;
+        while self.run.logs.is_behind() && self.handle_next_input_before(limit).await {}
 
         if error.hint.is_none() {
             let stores = &self.run.evaluator.view.stores;

@@ -4,7 +4,6 @@ use settle_core::{
     Error, Object, Result, kinds,
     revision::{Author, Changes, Outcome, Revision, quota},
 };
-use settle_io::git;
 use settle_kube::{Client, StoredHistory};
 
 use super::draft::Draft;
@@ -82,6 +81,11 @@ impl Historian {
         }
     }
 
+    /// Returns true if the run has changed something, and the history does not show that.
+    pub(crate) fn has_missed_changes(&self) -> bool {
+        !self.is_stored && !self.revision.changes.is_empty()
+    }
+
     /// Decides about a run that has changed no object. Such a run is recorded only if it has succeeded with other input than
     /// the last revision has, and either that was not ready or a chart has a new revision. If it has seen the very content
     /// of the last revision ready, that revision counts as ready from now on.
@@ -134,13 +138,8 @@ impl Historian {
 }
 
 async fn author(client: &Client, origin: &Origin) -> Author {
-    let (user, commit) =
-        futures::join!(client.user(), async { git::commit_of(origin.folder.as_ref()?).await });
-    Author {
-        user: user.map(|user| user.name),
-        commit: commit.or(origin.commit.clone()),
-        job: origin.job.clone(),
-    }
+    let (user, commit) = futures::join!(client.user(), origin.commit());
+    Author { user: user.map(|user| user.name), commit, job: origin.job.clone() }
 }
 
 /// Returns the first object that has failed the run and its reason, or else the run's own message.

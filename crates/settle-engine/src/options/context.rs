@@ -3,14 +3,15 @@
 use settle_core::{Result, event::Reporter};
 use settle_kube::Client;
 
-use super::deadline::Deadline;
+use super::{deadline::Deadline, run::LogScope};
 
-/// The cluster to talk to, the time that is left, and where to report progress.
+/// The cluster to talk to, the time that is left, and where and how much to report.
 #[derive(Clone, Copy)]
 pub(crate) struct RunContext<'a> {
     pub(crate) client: &'a Client,
     pub(crate) deadline: Deadline,
     pub(crate) reporter: &'a Reporter,
+    pub(crate) logs: LogScope,
 }
 
 impl RunContext<'_> {

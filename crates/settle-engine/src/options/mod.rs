@@ -13,7 +13,10 @@ pub use self::{
     deadline::{DEFAULT_TIMEOUT, Deadline},
     interrupt::Interrupt,
     policy::{ReadinessPolicy, Waiver},
-    run::{AbortCheck, ApplyOptions, ClusterRequirements, Origin, RunError, RunOptions},
+    run::{
+        AbortCheck, ApplyOptions, ClusterRequirements, LogScope, Origin, RollbackOptions, RunError,
+        RunOptions,
+    },
     target::{KindRef, NameOrSelector, Target},
 };
 pub(crate) use self::{context::RunContext, run::RunMode};

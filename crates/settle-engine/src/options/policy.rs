@@ -9,7 +9,7 @@ use settle_core::{
 };
 
 /// The user's choices about readiness, from the command line and the cluster file together.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ReadinessPolicy {
     /// How long everything must be ready without a break.
     pub stable_for: Option<Duration>,

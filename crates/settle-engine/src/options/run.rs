@@ -1,8 +1,12 @@
 //! What a run is asked to do, and how it can fail.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use settle_core::{Bundle, Error, ObjectId, expectation::Expectation, http_check::HttpCheck, inventory::Set};
+use settle_core::{
+    Bundle, Error, ObjectId, expectation::Expectation, http_check::HttpCheck, inventory::Set,
+    saved_plan::ReviewedChange,
+};
+use settle_io::git;
 
 use super::{confirmation::Confirmation, policy::ReadinessPolicy, target::Target};
 
@@ -24,6 +28,19 @@ pub struct RunOptions {
     pub policy: ReadinessPolicy,
     /// The caller knows that the nodes are simulated. Otherwise the engine finds out from their labels.
     pub has_simulated_nodes: bool,
+}
+
+impl RunOptions {
+    /// Returns the options for another run on the same set, for which the same counts as ready.
+    pub(crate) fn without_input(&self) -> Self {
+        Self {
+            set: self.set.clone(),
+            cluster: self.cluster.clone(),
+            policy: self.policy.clone(),
+            has_simulated_nodes: self.has_simulated_nodes,
+            ..Self::default()
+        }
+    }
 }
 
 /// The choices that only a run which writes has.
@@ -49,6 +66,47 @@ pub struct ApplyOptions {
     pub origin: Origin,
     /// The revision that the bundle comes from, if the run is a rollback.
     pub rollback_to: Option<u64>,
+    /// If this is set, the run is refused unless these are all the changes that it would make.
+    pub reviewed: Option<Vec<ReviewedChange>>,
+    /// If this is set, a run that fails is rolled back, and that may take this long.
+    pub rollback_timeout: Option<Duration>,
+}
+
+/// The choices of a rollback.
+#[derive(Default)]
+pub struct RollbackOptions {
+    /// The revision to go back to, if not the last one that was ready.
+    pub to: Option<u64>,
+    /// If this names any addons, only those are rolled back.
+    pub only: Vec<String>,
+    /// Take back objects that belong to another set by now.
+    pub adopt: bool,
+    pub confirmation: Confirmation,
+    pub origin: Origin,
+}
+
+impl RollbackOptions {
+    pub(crate) fn after_failure_of(apply: &ApplyOptions) -> Self {
+        let origin = Origin { job: apply.origin.job.clone(), ..Origin::default() };
+        Self {
+            to: None,
+            only: apply.only.clone(),
+            adopt: apply.adopt,
+            confirmation: Confirmation::Given,
+            origin,
+        }
+    }
+}
+
+/// Says whose logs a run shows as they come.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum LogScope {
+    #[default]
+    None,
+    /// Those of Jobs and hooks.
+    Jobs,
+    /// Those of every pod that the run starts.
+    All,
 }
 
 /// Where a run comes from, as far as the caller knows. It is recorded in the set's history.
@@ -60,6 +118,13 @@ pub struct Origin {
     pub commit: Option<String>,
     /// The URL or the name of the CI job.
     pub job: Option<String>,
+}
+
+impl Origin {
+    pub async fn commit(&self) -> Option<String> {
+        let of_folder = async { git::commit_of(self.folder.as_ref()?).await };
+        of_folder.await.or(self.commit.clone())
+    }
 }
 
 /// What a cluster must have in order to be ready. Each count means "at least".

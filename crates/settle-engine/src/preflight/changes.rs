@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use settle_core::{
-    Error, Result, admission, desired::Desired, event::Action, handover::Handover, inventory::Inventory,
-    plan::StepId, text::count,
+    Error, Result, desired::Desired, event::Action, handover::Handover, inventory::Inventory, plan::StepId,
+    rehearsal, text::count,
 };
 use settle_kube::{Lookup, cache::Cache};
 
@@ -51,7 +51,7 @@ pub(crate) async fn pending_changes(
         desired.digest_key.clone_from(&dry_run.digest_key);
         let completed = inventory.members.get(&object.id).and_then(|member| member.completed.as_deref());
         match live(*step) {
-            _ if is_rehearsal && admission::is_served_by_pods(&object.body) => false,
+            _ if is_rehearsal && rehearsal::omission(object).is_some() => false,
             Some(live) => !desired.is_met_by(live),
             None => completed != Some(desired.digest()),
         }

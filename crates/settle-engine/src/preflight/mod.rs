@@ -13,5 +13,5 @@ pub(crate) use self::{
     namespaces::{check_namespaces, create_namespaces, missing_namespaces},
     ownership::{check_ownership, check_releases},
     scope::{EmptyFiles, confirm_removed_addons, prune_options},
-    simulated_nodes::check_simulated_nodes,
+    simulated_nodes::{check_rehearsal, check_simulated_nodes, finds_simulated_nodes},
 };

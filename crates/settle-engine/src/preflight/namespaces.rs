@@ -28,7 +28,7 @@ pub(crate) async fn missing_namespaces(
     plan: &Plan,
     set: Option<&Set>,
 ) -> Result<BTreeSet<String>> {
-    let RunContext { client, deadline, reporter } = context;
+    let RunContext { client, deadline, reporter, .. } = context;
     let used = plan.objects.iter().map(|object| object.id.namespace.as_str()).filter(|name| !name.is_empty());
     let names: BTreeSet<&str> = used.chain(for_records(plan, set)).collect();
     let found = context.bound_requests(try_join_all(names.iter().map(|name| look_up(client, name)))).await?;

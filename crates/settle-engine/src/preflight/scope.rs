@@ -101,6 +101,7 @@ pub(crate) fn prune_options<'a>(
         temporary: HashSet::new(),
         releases,
         given_up,
+        promised_to_stay: HashSet::new(),
     }
 }
 

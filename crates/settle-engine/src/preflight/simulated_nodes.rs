@@ -1,6 +1,9 @@
 //! Refuses what cannot work on simulated nodes, and a rehearsal on real ones.
 
-use settle_core::{Error, Json, Problem, Result, admission, plan::Plan, text::count};
+use settle_core::{
+    Error, Json, Problem, Result, admission, kinds, plan::Plan, simulated_nodes::SIMULATED_LABEL, text::count,
+};
+use settle_kube::{Client, Resource};
 
 use crate::options::{RunMode, RunOptions};
 
@@ -9,10 +12,7 @@ const NO_POD: &str = "a pod would serve it, and simulated nodes run no container
 /// Returns an error at once if the run could only end in waiting for a webhook, an APIService or a check that no pod will serve.
 pub(crate) fn check_simulated_nodes(plan: &Plan, mode: RunMode, options: &RunOptions) -> Result<()> {
     let RunOptions { policy, checks, has_simulated_nodes, .. } = options;
-    if policy.rehearse && !has_simulated_nodes {
-        return Err(Error::input("--rehearse is only for simulated nodes")
-            .hint("on a real cluster, webhooks are always registered"));
-    }
+    check_rehearsal(policy.rehearse, *has_simulated_nodes)?;
     if policy.rehearse || !has_simulated_nodes || !mode.writes() {
         return Ok(());
     }
@@ -40,4 +40,19 @@ pub(crate) fn check_simulated_nodes(plan: &Plan, mode: RunMode, options: &RunOpt
     ))
     .hint("pass --rehearse to apply the rest and leave these unregistered, or use real nodes")
     .unless_empty(problems)
+}
+
+/// Returns true if any node is labelled as simulated. Anyone can point a kubeconfig at a local cluster, and must then be
+/// told what its verdicts are worth.
+pub(crate) async fn finds_simulated_nodes(client: &Client) -> bool {
+    let simulated = Resource::v1(kinds::NODE).in_namespace("").with_labels(SIMULATED_LABEL);
+    client.any(&simulated).await.unwrap_or(false)
+}
+
+pub(crate) fn check_rehearsal(is_rehearsal: bool, has_simulated_nodes: bool) -> Result<()> {
+    if is_rehearsal && !has_simulated_nodes {
+        return Err(Error::input("--rehearse is only for simulated nodes")
+            .hint("on a real cluster, webhooks are always registered"));
+    }
+    Ok(())
 }

@@ -9,11 +9,9 @@ use settle_core::{
     desired::OwnerLabel,
     event::Reporter,
     inventory::{Inventory, Set},
-    kinds,
     plan::{self, Plan, StepId},
-    simulated_nodes::SIMULATED_LABEL,
 };
-use settle_kube::{Autoscalers, Client, Discovery, Resource, StoredHistory, StoredInventory, cache::Cache};
+use settle_kube::{Autoscalers, Client, Discovery, StoredHistory, StoredInventory, cache::Cache};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
@@ -27,7 +25,7 @@ use crate::{
     event_loop::{EventLoop, environment},
     guard::RunGuard,
     history::Historian,
-    options::{ApplyOptions, RunContext, RunError, RunMode, RunOptions},
+    options::{ApplyOptions, LogScope, RunContext, RunError, RunMode, RunOptions},
     preflight::{self, EmptyFiles, Forecast},
     releases::{LeavingRelease, Recorder},
     run::{Run, RunSetup},
@@ -80,7 +78,7 @@ impl CheckedPlan {
             Discovery::fetch(client),
             read_inventory(client, options.set.as_ref()),
             async { Ok(stability_window(client, mode, &options).await) },
-            async { Ok(options.has_simulated_nodes || finds_simulated_nodes(client).await) },
+            async { Ok(options.has_simulated_nodes || preflight::finds_simulated_nodes(client).await) },
         )?;
         options.has_simulated_nodes = has_simulated_nodes;
         if has_simulated_nodes {
@@ -160,11 +158,14 @@ impl CheckedPlan {
     }
 
     /// Makes the changes to the inventory that must be stored before the first write.
-    pub(super) fn record_intent(&self, inventory: &mut Inventory, only: &[String]) {
+    pub(super) fn record_intent(&self, inventory: &mut Inventory, apply: &ApplyOptions) {
         inventory.follow_releases(&self.plan);
         inventory.rescope(|kind| self.discovery.is_namespaced(kind));
         inventory.record_intent(&self.plan, self.other_objects.as_deref().unwrap_or_default());
-        self.empty_files.record_in(inventory, &inventory.dropped(&self.plan, only, false));
+        self.empty_files.record_in(inventory, &inventory.dropped(&self.plan, &apply.only, false));
+        if !apply.prune {
+            inventory.pass_over(&inventory.dropped(&self.plan, &apply.only, apply.delete_data));
+        }
     }
 
     /// Returns the members that the run is to prune. It refuses a prune that an empty file has caused, and asks before
@@ -179,7 +180,7 @@ impl CheckedPlan {
             return Ok(Vec::new());
         }
         let mut inventory = self.inventory.clone();
-        self.record_intent(&mut inventory, &apply.only);
+        self.record_intent(&mut inventory, apply);
         let mut to_prune = inventory.dropped(&self.plan, &apply.only, apply.delete_data);
         to_prune.retain(|id| !apply.spared.contains(id));
         if !to_prune.is_empty() && !apply.only.is_empty() && self.other_objects.is_none() {
@@ -299,6 +300,7 @@ impl CheckedPlan {
             cluster,
             policy,
             window: self.window,
+            logs: if self.mode.writes() { context.logs } else { LogScope::None },
         };
         let run = Run::start(setup, context.reporter);
         let (event_loop, errands) = EventLoop::new(run, context, watchers, guard.probe_owner());
@@ -314,11 +316,4 @@ impl CheckedPlan {
             decider,
         }
     }
-}
-
-/// Returns true if any node is labelled as simulated. Anyone can point a kubeconfig at a local cluster, and must then be
-/// told what its verdicts are worth.
-async fn finds_simulated_nodes(client: &Client) -> bool {
-    let simulated = Resource::v1(kinds::NODE).in_namespace("").with_labels(SIMULATED_LABEL);
-    client.any(&simulated).await.unwrap_or(false)
 }

@@ -109,9 +109,7 @@ pub(crate) async fn prepare_to_apply<'a>(
     let will_change = !changing.is_empty() || checked.changes_members_or_releases(&to_prune);
     draft.had_members = stored.as_ref().is_some_and(|stored| !stored.get().members.is_empty());
     if let Some(stored) = &mut stored {
-        context
-            .bound_requests(stored.update(|inventory| checked.record_intent(inventory, &apply.only)))
-            .await?;
+        context.bound_requests(stored.update(|inventory| checked.record_intent(inventory, apply))).await?;
         checked.inventory = stored.get().clone();
     }
     if !apply.prune {

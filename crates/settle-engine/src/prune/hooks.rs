@@ -7,6 +7,7 @@ use settle_core::{
     chart::{self, DeleteHooks, HookPhase, Record, Status, flaws},
     inventory::Inventory,
     kinds, manifest,
+    mask::Mask,
     plan::Addon,
     prune::PruneDecision,
 };
@@ -154,6 +155,11 @@ impl ChartHooks {
         }
         let run = async {
             let mut prepared = prepare_hooks(event, hooks, self.secret().namespace(), context, guard).await?;
+            prepared
+                .event_loop
+                .run
+                .logs
+                .also_mask(&Mask::of_secrets(self.objects.iter().map(|object| &object.body)));
             prepared.event_loop.until_ready(&mut || None).await
         };
         let how_to_skip = match &self.holder {

@@ -13,7 +13,8 @@ use crate::{
     apply::{Applier, ApplierOptions},
     checks::Checks,
     diagnose::{Diagnoser, MAX_DIAGNOSED, UnreadyObject},
-    options::{ClusterRequirements, ReadinessPolicy, RunMode, Target},
+    logs::LogTracker,
+    options::{ClusterRequirements, LogScope, ReadinessPolicy, RunMode, Target},
     readiness::Evaluator,
     view::{ClusterView, Dependency, Environment, ViewUpdate},
     wait::{ClusterCheck, Purpose, StabilityScope, StabilityWindow, Waiter},
@@ -30,6 +31,7 @@ pub(crate) struct RunSetup {
     pub(crate) cluster: Option<ClusterRequirements>,
     pub(crate) policy: ReadinessPolicy,
     pub(crate) window: StabilityWindow,
+    pub(crate) logs: LogScope,
 }
 
 /// Why a run ends without everything being ready.
@@ -53,6 +55,7 @@ pub(crate) struct Run {
     pub(crate) diagnoser: Diagnoser,
     pub(crate) window: StabilityWindow,
     pub(crate) checks: Checks,
+    pub(crate) logs: LogTracker,
     pub(super) waiter: Waiter,
     pub(super) cluster: Option<ClusterCheck>,
     pub(super) reporter: Reporter,
@@ -63,8 +66,19 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn start(setup: RunSetup, reporter: &Reporter) -> Self {
-        let RunSetup { view, plan, applier, targets, expectations, mut checks, cluster, policy, window } =
-            setup;
+        let RunSetup {
+            view,
+            plan,
+            applier,
+            targets,
+            expectations,
+            mut checks,
+            cluster,
+            policy,
+            window,
+            logs,
+        } = setup;
+        let logs = LogTracker::new(logs, plan.objects.iter().map(|object| &object.body), &view, reporter);
         let mut evaluator = Evaluator::new(view, &policy, applier.mode);
         let cluster = cluster.map(|requirements| {
             let own_objects = plan.objects.iter().map(|object| &object.id).chain(&applier.to_prune);
@@ -85,6 +99,7 @@ impl Run {
             evaluator,
             cluster,
             window,
+            logs,
             unrecoverable: None,
             is_stopping: false,
         }
@@ -102,6 +117,9 @@ impl Run {
                 if self.evaluator.has_missed_changes(&update) {
                     self.window.on_doubt();
                 }
+                for event in &update.events {
+                    self.logs.on_event(event, &self.evaluator.view);
+                }
                 self.on_update(&update);
             }
             Input::Written(result) => self.applier.on_write_result(*result, &mut self.evaluator),
@@ -117,6 +135,7 @@ impl Run {
                 self.on_update(&update);
             }
             Input::Diagnosed(result) => self.diagnoser.on_result(result, now),
+            Input::LogEnded(container) => self.logs.on_end(&container),
             Input::Uptime(uptime) => {
                 let update = self.evaluator.on_uptime(uptime);
                 self.on_update(&update);
@@ -124,6 +143,7 @@ impl Run {
             Input::HealthChanged => self.on_update(&ViewUpdate::default()),
             Input::Tick => self.on_tick(),
         }
+        self.logs.watch(self.applier.take_log_sources(), &self.evaluator.view);
     }
 
     /// Returns the I/O that the run has come to need since the last call.
@@ -137,6 +157,7 @@ impl Run {
             view.stores.take_new_watches().into_iter().map(|(store, query)| Request::Watch(store, query)),
         );
         requests.extend(self.diagnoser.take_new_requests().into_iter().map(Request::FetchEvidence));
+        requests.extend(self.logs.take_due().into_iter().map(|task| Request::FollowLog(Box::new(task))));
         if self.is_stopping {
             return requests;
         }

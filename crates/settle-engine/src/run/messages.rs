@@ -11,6 +11,7 @@ use crate::{
     apply::{Errand, WriteRequest, WriteResult},
     checks::{CheckResult, CheckTask},
     diagnose::{DiagnosisResult, EvidenceRequest},
+    logs::{Container, LogTask},
     webhooks::{ProbeReport, ProbeTask},
 };
 
@@ -26,6 +27,7 @@ pub(crate) enum Request {
         pause: Duration,
     },
     FetchEvidence(EvidenceRequest),
+    FollowLog(Box<LogTask>),
     /// Ask the API server how long it has been running.
     ReadUptime,
     /// This has no answer. The run sees its effect through its watches.
@@ -41,6 +43,7 @@ pub(crate) enum Input {
     /// This holds `None` if discovery failed.
     Discovered(Option<Discovery>),
     Diagnosed(DiagnosisResult),
+    LogEnded(Container),
     /// This holds `None` if this user may not read it.
     Uptime(Option<Duration>),
     /// The API server has gone away, has come back, or has become ready.

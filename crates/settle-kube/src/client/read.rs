@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
-use settle_core::{Json, ObjectId};
+use settle_core::{Error, Json, ObjectId, kinds, saved_plan::ClusterIdentity};
 use tokio::time::{sleep, timeout};
 
 use super::{Client, OnRetry};
@@ -94,6 +94,16 @@ impl Client {
         let request = ApiRequest::get(query.url(&[("limit", PAGE_SIZE)])).accepting(ACCEPT_METADATA);
         let page = self.fetch(&request).await?;
         Ok((page["items"].items().to_vec(), page["metadata"]["continue"].text().is_empty()))
+    }
+
+    /// Returns what tells this cluster from any other.
+    pub async fn identity(&self) -> Result<ClusterIdentity, Error> {
+        let uid = match self.get(&Resource::v1(kinds::NAMESPACE), "", "kube-system").await {
+            Ok(namespace) => namespace.map(|namespace| namespace.uid().into()),
+            Err(error) if error.code() == Some(403) => None,
+            Err(error) => return Err(error.while_trying_to("identify the cluster")),
+        };
+        Ok(ClusterIdentity { server: self.server().into(), uid })
     }
 
     pub(crate) async fn fetch(&self, request: &ApiRequest) -> Result<Value, ApiError> {

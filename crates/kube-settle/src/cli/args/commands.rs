@@ -7,7 +7,7 @@ use settle_core::text::parse_duration;
 
 use super::flags::{
     ClusterArgs, DeleteArgs, InputArgs, OutputArgs, OwnershipArgs, PlanArgs, ProvisionArgs, ReadinessArgs,
-    SetArgs, TargetArgs,
+    RollbackArgs, RunArgs, SetArgs, TargetArgs,
 };
 
 const EXIT_CODES: &str = "\
@@ -60,19 +60,18 @@ pub(crate) enum Command {
         #[command(flatten)]
         cluster: ClusterArgs,
         /// Apply only these addons, and prune nothing of the others
-        #[arg(long, value_name = "ADDON", value_delimiter = ',')]
+        #[arg(long, value_name = "ADDON", value_delimiter = ',', conflicts_with = "plan")]
         only: Vec<String>,
         /// Remove addons, pools and hosts that have left the file without asking
         #[arg(short, long)]
         yes: bool,
         /// Restart the workloads whose pods started without the credentials addon's credentials
-        #[arg(long)]
+        #[arg(long, conflicts_with = "plan")]
         restart_missed: bool,
         #[command(flatten)]
         ownership: OwnershipArgs,
-        /// Skip the final wait, unless there is something to prune; the order is still kept
-        #[arg(long)]
-        no_wait: bool,
+        #[command(flatten)]
+        run: RunArgs,
         #[command(flatten)]
         readiness: ReadinessArgs,
         #[command(flatten)]
@@ -106,6 +105,8 @@ pub(crate) enum Command {
         merge: bool,
     },
     /// Apply manifests or a chart in the order that they imply, and wait until all is ready
+    #[command(mut_arg("paths", |paths| paths.required_unless_present("plan")))]
+    #[command(mut_arg("plan", |plan| plan.conflicts_with_all(["paths", "recursive", "kustomizations", "chart", "name", "prune"])))]
     Apply {
         #[command(flatten)]
         input: InputArgs,
@@ -117,9 +118,8 @@ pub(crate) enum Command {
         prune: bool,
         #[command(flatten)]
         ownership: OwnershipArgs,
-        /// Skip the final wait, unless there is something to prune; the order is still kept
-        #[arg(long)]
-        no_wait: bool,
+        #[command(flatten)]
+        run: RunArgs,
         #[command(flatten)]
         readiness: ReadinessArgs,
         #[command(flatten)]
@@ -137,6 +137,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         output: OutputArgs,
     },
+    /// Take a set or a cluster file's addons back to an earlier revision, and wait until all is ready
+    Rollback(RollbackArgs),
     /// List the sets in a namespace, each with its last outcome
     List {
         /// Look in every namespace

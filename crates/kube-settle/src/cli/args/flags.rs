@@ -68,9 +68,12 @@ pub(crate) struct PlanArgs {
     /// The set that the objects would be recorded as; what it has and the input lacks shows as pruned
     #[arg(long, value_name = "SET")]
     pub(crate) name: Option<String>,
-    /// Accepted as by `apply`; a plan for a set always shows it
-    #[arg(long = "prune", hide = true)]
-    _prune: bool,
+    /// Plan as for `apply --prune`; a saved plan for manifests prunes only with this
+    #[arg(long)]
+    pub(crate) prune: bool,
+    /// Plan only these addons of a cluster file
+    #[arg(long, value_name = "ADDON", value_delimiter = ',')]
+    pub(crate) only: Vec<String>,
     #[command(flatten)]
     pub(crate) ownership: OwnershipArgs,
     /// Ask no cluster, and show only the order
@@ -82,9 +85,65 @@ pub(crate) struct PlanArgs {
     /// Let nothing wait for this webhook, or this configuration
     #[arg(long, value_name = "NAME")]
     pub(crate) skip_webhook: Vec<String>,
+    /// Plan as for a run with --rehearse
+    #[arg(long)]
+    pub(crate) rehearse: bool,
+    /// Save the plan for `apply --plan` or `up --plan`; the file holds the values of Secrets
+    #[arg(long, value_name = "FILE", conflicts_with = "offline")]
+    pub(crate) out: Option<PathBuf>,
     /// How to print the plan
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub(crate) output: PlanFormat,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct RollbackArgs {
+    #[command(flatten)]
+    pub(crate) subject: SetArgs,
+    /// The revision to go back to [default: the last that was ready, apart from the present one]
+    #[arg(long, value_name = "REVISION")]
+    pub(crate) to: Option<u64>,
+    /// Roll back only these addons
+    #[arg(long, value_name = "ADDON", value_delimiter = ',')]
+    pub(crate) only: Vec<String>,
+    /// Do not ask first
+    #[arg(short, long)]
+    pub(crate) yes: bool,
+    /// Take back objects that belong to another set, or to a Helm release, by now
+    #[arg(long)]
+    pub(crate) adopt: bool,
+    #[command(flatten)]
+    pub(crate) logs: LogArgs,
+    #[command(flatten)]
+    pub(crate) readiness: ReadinessArgs,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
+}
+
+/// The flags that `apply` and `up` share, apart from those for ownership and readiness.
+#[derive(Debug, Args)]
+pub(crate) struct RunArgs {
+    /// Skip the final wait, unless there is something to prune; the order is still kept
+    #[arg(long)]
+    pub(crate) no_wait: bool,
+    /// Apply exactly what `plan --out` has saved, with the flags that it was given
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["adopt", "delete_data", "rehearse", "skip_webhook"])]
+    pub(crate) plan: Option<PathBuf>,
+    /// If the run fails, go back to the last revision that was ready; the exit code is still the failure's
+    #[arg(long, conflicts_with = "no_wait")]
+    pub(crate) rollback_on_failure: bool,
+    /// The deadline for that rollback [default: as long as --timeout]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "rollback_on_failure")]
+    pub(crate) rollback_timeout: Option<Duration>,
+    #[command(flatten)]
+    pub(crate) logs: LogArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct LogArgs {
+    /// Whose logs to show as they come: those of Jobs and hooks, those of all new pods, or none
+    #[arg(long, value_name = "PODS", default_value = "jobs", default_missing_value = "all", num_args = 0..=1)]
+    pub(crate) logs: Logs,
 }
 
 #[derive(Debug, Default, Args)]
@@ -105,6 +164,8 @@ pub(crate) struct DeleteArgs {
     /// Delete Namespaces, CRDs, claims and volumes too, with all that is in them
     #[arg(long)]
     pub(crate) delete_data: bool,
+    #[command(flatten)]
+    pub(crate) logs: LogArgs,
 }
 
 #[derive(Debug, Args)]
@@ -228,9 +289,18 @@ pub(crate) enum Format {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Logs {
+    Jobs,
+    All,
+    #[value(alias = "off")]
+    None,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum PlanFormat {
     Text,
     Json,
+    Markdown,
     Dot,
     Mermaid,
 }

@@ -6,7 +6,7 @@ mod flags;
 pub(super) use self::{
     commands::{Cli, Command, ImageCommand},
     flags::{
-        Format, InputArgs, OwnershipArgs, PlanArgs, PlanFormat, ProvisionArgs, ReadinessArgs, SetArgs,
-        TargetArgs,
+        Format, InputArgs, LogArgs, Logs, OwnershipArgs, PlanArgs, PlanFormat, ProvisionArgs, ReadinessArgs,
+        RollbackArgs, RunArgs, SetArgs, TargetArgs,
     },
 };

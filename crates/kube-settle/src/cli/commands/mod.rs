@@ -5,7 +5,9 @@ mod init;
 mod kubeconfig;
 mod manual;
 mod plan;
+mod plan_file;
 mod provision;
+mod rollback;
 
 use std::{
     io::{self, IsTerminal},
@@ -19,7 +21,7 @@ use settle_core::{
     cluster_file,
     event::{Reporter, Summary},
 };
-use settle_engine::{Confirmation, Interrupt};
+use settle_engine::{Confirmation, Interrupt, LogScope};
 use settle_providers::local::nodes::simulated::simulator;
 
 use super::{
@@ -65,17 +67,22 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
         |file: &Path| Ok(Converge { interrupt: interrupt.clone(), ..requests::converge(cli, file)? });
     match &cli.command {
         Command::Init { cluster, name } => init::run(&cluster.file, name.as_deref(), reporter),
-        Command::Up { cluster, only, yes, restart_missed, ownership, no_wait, readiness, .. } => {
-            let request = Converge {
+        Command::Up { cluster, only, yes, restart_missed, ownership, run, readiness, .. } => {
+            let mut request = Converge {
                 only: only.clone(),
                 confirmation: confirmation(cli, *yes),
                 restart_missed: *restart_missed,
                 adopt: ownership.adopt,
                 delete_data: ownership.delete_data,
-                wait: !no_wait,
+                wait: !run.no_wait,
+                logs: requests::logs(&run.logs),
+                rollback_timeout: requests::rollback_timeout(cli, run),
                 readiness: requests::readiness(readiness),
                 ..converge(&cluster.file)?
             };
+            if let Some(path) = &run.plan {
+                request = plan_file::converge_request(plan_file::read(path)?, request);
+            }
             api::cluster::up(&request, None, reporter).await.map(drop)
         }
         Command::Stop { cluster, .. } => api::cluster::stop(&converge(&cluster.file)?, reporter).await,
@@ -86,6 +93,7 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
             let request = Converge {
                 confirmation: confirmation(cli, delete_args.yes),
                 delete_data: delete_args.delete_data,
+                logs: requests::logs(&delete_args.logs),
                 ..converge(&cluster.file)?
             };
             api::cluster::down(&request, &mut None, reporter).await
@@ -93,15 +101,23 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
         Command::Kubeconfig { cluster, merge } => {
             kubeconfig::run(cli, &converge(&cluster.file)?, *merge, reporter).await
         }
-        Command::Apply { input, name, prune, ownership, no_wait, readiness, .. } => {
+        Command::Apply { input, name, prune, ownership, run, readiness, .. } => {
             let request = Apply {
                 prune: *prune,
-                wait: !no_wait,
+                wait: !run.no_wait,
+                logs: requests::logs(&run.logs),
+                rollback_timeout: requests::rollback_timeout(cli, run),
                 readiness: requests::readiness(readiness),
                 interrupt: interrupt.clone(),
                 ..requests::apply(cli, input, name.as_deref(), ownership)?
             };
-            api::apply::run(&request, reporter).await
+            let Some(path) = &run.plan else { return api::apply::run(&request, reporter).await };
+            let plan = plan_file::read(path)?;
+            let request = plan_file::apply_request(&plan, request);
+            api::apply::saved_plan(plan, &request, reporter).await
+        }
+        Command::Rollback(args) => {
+            rollback::run(cli, args, confirmation(cli, args.yes), interrupt, reporter).await
         }
         Command::Plan(args) => plan::run(cli, args, reporter).await,
         Command::History { subject, diff, output } => {
@@ -118,16 +134,18 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
             Ok(())
         }
         Command::Test { name: Some(name), .. } => {
-            let request = Apply { interrupt: interrupt.clone(), ..requests::apply_nothing(cli) };
+            let request =
+                Apply { logs: LogScope::Jobs, interrupt: interrupt.clone(), ..requests::apply_nothing(cli) };
             api::chart_tests::of_release(name, &request, reporter).await
         }
         Command::Test { cluster, only, .. } => {
-            let request = Converge { only: only.clone(), ..converge(&cluster.file)? };
+            let request = Converge { only: only.clone(), logs: LogScope::Jobs, ..converge(&cluster.file)? };
             api::chart_tests::of_cluster_file(&request, reporter).await
         }
         Command::Delete { name, delete_args, .. } => {
             let request = Apply {
                 delete_data: delete_args.delete_data,
+                logs: requests::logs(&delete_args.logs),
                 interrupt: interrupt.clone(),
                 ..requests::apply_nothing(cli)
             };

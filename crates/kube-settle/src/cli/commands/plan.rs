@@ -1,29 +1,44 @@
 //! `settle plan`.
 
-use std::path::Path;
+use std::{fs::File, io::Write, path::Path};
 
 use serde_json::json;
 use settle_core::{
     Json, Result,
     event::{Action, PlanEdge, PlanStep, Reporter},
     plan::{Edge, Plan, StepId},
+    text::shell_word,
 };
 use settle_engine::{Diff, DiffKind};
 
+use super::plan_file;
 use crate::{
-    api::plan::{self, Preview},
+    api::plan::{self, PlanOptions, Preview},
     cli::{
         args::{Cli, PlanArgs, PlanFormat},
-        print, requests,
+        environment, print, requests,
     },
 };
 
 pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Result<()> {
     let mut request = requests::apply(cli, &args.input, args.name.as_deref(), &args.ownership)?;
+    request.prune = args.prune;
+    request.readiness.rehearse = args.rehearse;
     request.readiness.skip_webhooks.clone_from(&args.skip_webhook);
-    let preview =
-        plan::run(&request, args.offline, &|file: &Path| requests::converge(cli, file), reporter).await?;
-    let (plan, diffs) = match &preview {
+    args.out.as_deref().map(plan_file::check_target).transpose()?;
+    let options =
+        PlanOptions { only: args.only.clone(), is_offline: args.offline, is_to_be_saved: args.out.is_some() };
+    let planned =
+        plan::run(&request, &options, &|file: &Path| requests::converge(cli, file), reporter).await?;
+    if let (Some(path), Some(to_save)) = (&args.out, &planned.to_save) {
+        plan_file::write(path, to_save)?;
+    }
+    if args.output == PlanFormat::Markdown {
+        let markdown = print::markdown::render(&planned);
+        print::result(&markdown);
+        add_to_step_summary(&markdown, reporter);
+    }
+    let (plan, diffs) = match &planned.preview {
         Preview::Order(plan) => (plan, None),
         Preview::Diff(Diff { plan, objects }) => (plan, Some(objects)),
         Preview::Unavailable => return Ok(()),
@@ -46,9 +61,25 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
         (PlanFormat::Text, Some(diffs)) => print::result(&print::changes::text(plan, diffs)),
         (PlanFormat::Dot, _) => print::result(&print::plan::dot(plan)),
         (PlanFormat::Mermaid, _) => print::result(&print::plan::mermaid(plan)),
-        (PlanFormat::Json, _) => {}
+        (PlanFormat::Json | PlanFormat::Markdown, _) => {}
+    }
+    if let (Some(path), Some(saved)) = (&args.out, &planned.to_save) {
+        let command = if saved.cluster_file.is_some() { "up" } else { "apply" };
+        let path = path.to_string_lossy();
+        reporter.note(format!(
+            "saved, with the values of its Secrets; `settle {command} --plan {}` applies it",
+            shell_word(&path)
+        ));
     }
     Ok(())
+}
+
+fn add_to_step_summary(markdown: &str, reporter: &Reporter) {
+    let Some(path) = environment::step_summary() else { return };
+    let summary = File::options().create(true).append(true).open(&path);
+    if let Err(error) = summary.and_then(|mut summary| writeln!(summary, "\n{markdown}")) {
+        reporter.warn(format!("cannot add the plan to the step summary in {}: {error}", path.display()));
+    }
 }
 
 fn report_plan(plan: &Plan, reporter: &Reporter) {

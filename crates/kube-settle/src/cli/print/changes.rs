@@ -43,7 +43,7 @@ fn block(diff: &ObjectDiff, place: &str, prerequisites: &[String]) -> String {
     text + "\n"
 }
 
-fn totals(diffs: &[ObjectDiff]) -> String {
+pub(super) fn totals(diffs: &[ObjectDiff]) -> String {
     let total = |kind: DiffKind| diffs.iter().filter(|diff| diff.kind == kind).count();
     let changes: Vec<String> =
         [DiffKind::Create, DiffKind::Update, DiffKind::Recreate, DiffKind::Restart, DiffKind::Prune]

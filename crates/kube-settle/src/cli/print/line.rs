@@ -1,13 +1,16 @@
 //! Renders an event as one line of text, or as a few lines if it is a diagnosis.
 
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 use console::Style;
 use settle_core::{
-    event::{Action, Event, StepState},
-    text::{count, printable},
+    event::{Action, ChainLink, Event, StepState},
+    text::{count, duration, printable},
     verdict::State,
 };
+
+/// How many objects of the slowest chain are named.
+const MAX_CHAIN_LINKS: usize = 6;
 
 /// Returns the text for an event, or `None` if the event is not worth a line.
 pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
@@ -69,8 +72,11 @@ pub(super) fn render(event: &Event, verbose: bool) -> Option<String> {
             quoted(&format!("notes of the release {release} in {namespace}"), text)
         }
         Event::Log { object, container, text, .. } => {
-            quoted(&format!("log of {object}, container {container}"), text)
+            let source = plain.dim().for_stderr().apply_to(format!("{} {container} |", object.short()));
+            text.lines().map(|line| format!("{source} {}", printable(line))).collect::<Vec<_>>().join("\n")
         }
+        Event::Chain { links, .. } => chain(links),
+        Event::Rollback { to, .. } => format!("rolling back to revision {to}"),
         Event::Recorded { revision, .. } => format!("recorded as revision {revision}"),
         Event::Api { available: true, .. } => "the API server is back".into(),
         Event::Api { reason, .. } => {
@@ -113,7 +119,23 @@ pub(super) fn verdict_line(state: State, text: &str) -> String {
     labelled(&format!("{state:10}"), style, text)
 }
 
-/// Returns a heading, and under it a text from a chart or a container with a bar before each line.
+/// Returns a chain of dependencies with its times. Of a long one, only the slowest links are named.
+fn chain(links: &[ChainLink]) -> String {
+    let time = |seconds: f64| duration(Duration::from_secs_f64(seconds));
+    let mut slowest: Vec<usize> = (0..links.len()).collect();
+    slowest.sort_by(|a, b| links[*b].seconds.total_cmp(&links[*a].seconds));
+    slowest.truncate(MAX_CHAIN_LINKS);
+    let describe = |(index, link): (usize, &ChainLink)| match slowest.contains(&index) {
+        true => format!("{} ({})", link.object.short(), time(link.seconds)),
+        false => "...".into(),
+    };
+    let mut names: Vec<String> = links.iter().enumerate().map(describe).collect();
+    names.dedup_by(|a, b| a == "..." && b == "...");
+    let total = time(links.iter().map(|link| link.seconds).sum());
+    format!("slowest chain, {total}: {}", printable(&names.join(" -> ")))
+}
+
+/// Returns a heading, and under it a text from a chart with a bar before each line.
 fn quoted(heading: &str, text: &str) -> String {
     let heading = format!("{}:", Style::new().bold().for_stderr().apply_to(printable(heading)));
     text.lines().fold(heading, |quoted, line| format!("{quoted}\n{:8}| {}", "", printable(line)))

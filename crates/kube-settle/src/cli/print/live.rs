@@ -14,7 +14,7 @@ use settle_core::{
     verdict::State,
 };
 
-use super::{error, line, run_state::Subject};
+use super::{error, queue, run_state::Subject, streams};
 
 /// How many rows at the bottom of the terminal may show what is pending.
 const MAX_ROWS: usize = 16;
@@ -34,6 +34,11 @@ impl Drop for Hidden {
     fn drop(&mut self) {
         SCREEN.set_draw_target(ProgressDrawTarget::stderr());
     }
+}
+
+/// Has `text` written to standard output while a run is going on, without the view being drawn over it.
+pub(in crate::cli) fn result_amid_progress(text: String) {
+    queue::push(move || SCREEN.suspend(|| streams::result(&text)));
 }
 
 #[derive(Default)]
@@ -58,12 +63,18 @@ fn style(template: &str) -> ProgressStyle {
 }
 
 impl LiveView {
-    pub(super) fn show(&mut self, event: &Event) {
-        let mut line = line::render(event, false);
+    /// Takes in an event, and the `line` that stands for it if it is worth one.
+    pub(super) fn show(&mut self, event: &Event, mut line: Option<String>) {
         match event {
             Event::Download { name, received, total, .. } => {
                 self.show_download(name, *received, *total);
                 return;
+            }
+            Event::Rollback { .. } => {
+                self.applied.clear();
+                self.ready.clear();
+                self.pending.clear();
+                self.causes.clear();
             }
             Event::Planned { objects, .. } => self.planned = *objects,
             Event::Object {

@@ -10,16 +10,19 @@ pub(super) mod history;
 pub(super) mod junit;
 mod line;
 mod live;
+pub(super) mod markdown;
 mod options;
 pub(super) mod plan;
 mod printer;
 mod prompt;
 mod queue;
+mod routine;
 mod run_state;
 mod streams;
 mod summary;
 
 pub(super) use self::{
+    live::result_amid_progress,
     options::OutputOptions,
     printer::reporter,
     prompt::ask,

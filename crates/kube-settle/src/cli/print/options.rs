@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::cli::args::{Cli, Command, Format, ImageCommand, PlanArgs, PlanFormat, ProvisionArgs};
+use crate::cli::args::{
+    Cli, Command, Format, ImageCommand, PlanArgs, PlanFormat, ProvisionArgs, RollbackArgs, RunArgs,
+};
 
 /// What the arguments say about output.
 pub(in crate::cli) struct OutputOptions {
@@ -18,6 +20,7 @@ pub(in crate::cli) struct OutputOptions {
 pub(super) enum Conclusion {
     Ready,
     Applied,
+    RolledBack,
     Stopped,
     Loaded,
     Down,
@@ -38,6 +41,10 @@ impl Conclusion {
     /// Returns true if the command shows its progress while it runs.
     pub(super) fn has_progress(self) -> bool {
         !matches!(self, Self::Status | Self::TextPlan | Self::None)
+    }
+
+    pub(super) fn applies_objects(self) -> bool {
+        matches!(self, Self::Ready | Self::Applied | Self::RolledBack)
     }
 }
 
@@ -61,6 +68,7 @@ fn format(command: &Command) -> Format {
         | Command::Down { output, .. }
         | Command::Apply { output, .. }
         | Command::History { output, .. }
+        | Command::Rollback(RollbackArgs { output, .. })
         | Command::List { output, .. }
         | Command::Test { output, .. }
         | Command::Delete { output, .. }
@@ -77,6 +85,7 @@ fn junit(command: &Command) -> Option<PathBuf> {
     match command {
         Command::Up { readiness, .. }
         | Command::Apply { readiness, .. }
+        | Command::Rollback(RollbackArgs { readiness, .. })
         | Command::Wait { readiness, .. }
         | Command::Status { readiness, .. } => readiness.junit.clone(),
         _ => None,
@@ -85,7 +94,9 @@ fn junit(command: &Command) -> Option<PathBuf> {
 
 fn conclusion(command: &Command) -> Conclusion {
     match command {
-        Command::Up { no_wait: true, .. } | Command::Apply { no_wait: true, .. } => Conclusion::Applied,
+        Command::Up { run: RunArgs { no_wait: true, .. }, .. }
+        | Command::Apply { run: RunArgs { no_wait: true, .. }, .. } => Conclusion::Applied,
+        Command::Rollback(_) => Conclusion::RolledBack,
         Command::Up { .. } | Command::Apply { .. } => Conclusion::Ready,
         Command::Stop { .. } => Conclusion::Stopped,
         Command::Image(ImageCommand::Load { .. }) => Conclusion::Loaded,

@@ -18,6 +18,7 @@ use super::{
     live::LiveView,
     options::{Conclusion, OutputOptions},
     queue,
+    routine::{Routine, Treatment},
     run_state::{RunState, subject_name},
     streams::{progress, result},
     summary,
@@ -34,6 +35,8 @@ struct Printer {
     /// The view at the bottom of the terminal, if progress is shown that way and the run has not ended.
     live: Option<LiveView>,
     state: RunState,
+    /// This is set if routine events are left out of the text.
+    routine: Option<Routine>,
     is_github: bool,
     /// A collapsible group has been opened in GitHub's log.
     is_in_group: bool,
@@ -50,6 +53,7 @@ pub(in crate::cli) fn reporter(cli: &Cli) -> Reporter {
         && options.conclusion.has_progress()
         && !options.is_verbose;
     let printer = Arc::new(Mutex::new(Printer {
+        routine: (options.conclusion.applies_objects() && !options.is_verbose).then(Routine::default),
         options,
         elapsed: Duration::ZERO,
         live: is_live.then(LiveView::default),
@@ -115,17 +119,30 @@ impl Printer {
     }
 
     fn print_progress(&mut self, event: &Event) {
+        let line = match self.routine.as_mut().map_or(Treatment::Show, |routine| routine.classify(event)) {
+            Treatment::Show => line::render(event, self.options.is_verbose),
+            Treatment::SayThatMoreAreHidden => {
+                Some("more unchanged objects have such remarks; -v shows them".into())
+            }
+            Treatment::Hide => None,
+        };
         if let Some(live) = &mut self.live {
-            live.show(event);
+            live.show(event, line);
             return;
         }
-        let Some(line) = line::render(event, self.options.is_verbose) else { return };
+        let Some(line) = line else { return };
         if self.options.conclusion.has_progress() {
             if self.is_github && !self.is_in_group {
                 self.is_in_group = true;
                 progress(&github::group("Settle's progress"));
             }
-            progress(&format!("{:6.1}s {line}\n", self.elapsed.as_secs_f64()));
+            let time = format!("{:6.1}s", self.elapsed.as_secs_f64());
+            match event {
+                Event::Log { .. } => {
+                    progress(&line.lines().map(|line| format!("{time} {line}\n")).collect::<String>())
+                }
+                _ => progress(&format!("{time} {line}\n")),
+            }
             return;
         }
         // A command that shows no progress still shows its notes and warnings.

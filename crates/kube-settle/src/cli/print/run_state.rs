@@ -19,11 +19,16 @@ pub(super) struct RunState {
     /// How many provisioning steps have run to their end.
     pub(super) steps_run: usize,
     pub(super) error: Option<Error>,
+    /// The run has failed and is being rolled back. The verdicts stay as they were then, since they are its result.
+    is_rolling_back: bool,
 }
 
 impl RunState {
     pub(super) fn record(&mut self, event: &Event) {
         match event {
+            Event::Error(error) => self.error = Some(error.clone()),
+            Event::Rollback { .. } => self.is_rolling_back = !self.verdicts.is_empty(),
+            _ if self.is_rolling_back => {}
             Event::Verdict { object, verdict, reason, .. } => {
                 self.verdicts.insert(Some(object.clone()), Verdict::new(*verdict, reason.clone()));
             }
@@ -35,7 +40,6 @@ impl RunState {
             }
             Event::Phase { .. } => self.last_phase_event = Some(event.clone()),
             Event::Step { state: StepState::Done, .. } => self.steps_run += 1,
-            Event::Error(error) => self.error = Some(error.clone()),
             _ => {}
         }
     }

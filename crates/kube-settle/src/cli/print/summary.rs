@@ -24,6 +24,7 @@ pub(super) fn after_success(
             None => ("Ready", count(state.verdicts.len(), "object")),
         },
         Conclusion::Ready => ("Ready", writes(summary)),
+        Conclusion::RolledBack => ("Rolled back", writes(summary)),
         Conclusion::Tested => ("Passed", count(state.verdicts.len(), "test hook")),
         Conclusion::Provisioned => ("Provisioned", format!("ran {}", count(state.steps_run, "step"))),
         // A run that prunes has waited first, whatever its flags say.

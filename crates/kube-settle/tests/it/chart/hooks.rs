@@ -272,7 +272,7 @@ fn tests_run_in_order_and_show_their_logs_without_secrets() {
         .never_says("hunter2");
     assert!(cluster.has("pod first") && !cluster.has("job second"));
     install(3);
-    cluster.settle("test --name shop").exits(1).says("log of pod/first").never_says("all is well");
+    cluster.settle("test --name shop").exits(1).says("pod/first main | ").never_says("all is well");
     cluster.settle("down -f tested.yaml --yes").exits(0);
     assert!(!cluster.has("pod first"));
 }

@@ -8,6 +8,7 @@ mod hooks;
 mod kill;
 mod records;
 mod rendering;
+mod rollback;
 
 use std::ops::Deref;
 

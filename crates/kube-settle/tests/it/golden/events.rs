@@ -53,6 +53,7 @@ fn type_of(value: &Value) -> Value {
     match value {
         Value::String(_) => json!("<string>"),
         Value::Number(number) if number.is_u64() => json!("<integer>"),
+        Value::Number(_) => json!("<number>"),
         Value::Array(items) => {
             let mut types: Vec<Value> = items.iter().map(type_of).collect();
             types.dedup();
@@ -196,6 +197,29 @@ fn charts() {
     let mut samples = Samples::default();
     samples.add("notes", &run(&cluster, "apply --chart ./chart --name shop", 0), json!({"event": "notes"}));
     samples.add("a test's log", &run(&cluster, "test --name shop", 0), json!({"event": "log"}));
+    insta::assert_snapshot!(samples.0);
+}
+
+#[test]
+fn history_and_rollback() {
+    let cluster = Cluster::shared(SETTLE, "golden-history");
+    let mut samples = Samples::default();
+    for color in ["red", "blue"] {
+        cluster.write("in.yaml", config_map("settings", &format!("color: {color}")));
+        run(&cluster, "apply -f in.yaml --name shop", 0);
+    }
+    let events = run(&cluster, "rollback --name shop --yes", 0);
+    for event in ["rollback", "change", "recorded"] {
+        samples.add(event, &events, json!({"event": event}));
+    }
+    samples.add_without("chain", &events, json!({"event": "chain"}), &["/links/0/seconds"]);
+    samples.add_without(
+        "revision",
+        &run(&cluster, "history --name shop", 0),
+        json!({"event": "revision"}),
+        &["/time"],
+    );
+    samples.add_without("set", &run(&cluster, "list", 0), json!({"event": "set"}), &["/last/time"]);
     insta::assert_snapshot!(samples.0);
 }
 

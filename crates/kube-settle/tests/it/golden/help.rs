@@ -33,7 +33,7 @@ fn what_the_help_leaves_out_is_still_accepted() {
     let sandbox = Sandbox::new(SETTLE);
     // An unknown word before `--help` is a usage error, so success shows that the words are known.
     sandbox.settle("plan --no-such-flag --help").exits(2);
-    for words in ["manual --markdown", "simulate-nodes", "plan --prune", "wait --all", "status --all"] {
+    for words in ["manual --markdown", "simulate-nodes", "apply --logs off", "wait --all", "status --all"] {
         sandbox.settle(&format!("{words} --help")).exits(0);
     }
     sandbox.settle("--version").exits(0).says(concat!("settle ", env!("CARGO_PKG_VERSION")));

@@ -51,7 +51,7 @@ impl Network {
             Request::Write(request) => self.writes.push(PendingWrite { request, answer: None }),
             Request::ReadUptime => self.owes_uptime = true,
             Request::FetchEvidence(_) | Request::Errand(_) => {}
-            Request::Probe(_) | Request::Check(_) | Request::Discover { .. } => {
+            Request::Probe(_) | Request::FollowLog(_) | Request::Check(_) | Request::Discover { .. } => {
                 panic!("there are no webhooks or checks here, and no kind is missing")
             }
         }

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     apply::ApplierOptions,
-    options::{ClusterRequirements, KindRef, NameOrSelector, ReadinessPolicy, RunMode, Target},
+    options::{ClusterRequirements, KindRef, LogScope, NameOrSelector, ReadinessPolicy, RunMode, Target},
     run::{
         machine::{Run, RunSetup},
         messages::Input,
@@ -260,6 +260,7 @@ pub(super) fn setup(manifests: &[Value]) -> RunSetup {
         cluster: None,
         policy: ReadinessPolicy::default(),
         window: StabilityWindow::none(),
+        logs: LogScope::None,
     }
 }
 

@@ -7,7 +7,7 @@
 use settle_testbed::Cluster;
 
 use super::{Fixture, loaded_objects, writes};
-use crate::SETTLE;
+use crate::{SETTLE, history::outcomes};
 
 const SET: &str = "--name shop -n golden-set -o json";
 
@@ -26,10 +26,15 @@ fn an_old_set_needs_no_write_and_is_pruned_by_its_inventory() {
     assert_eq!(writes(&same), [""; 0]);
     assert_eq!(loaded_objects(&cluster), objects_before);
 
+    let roll_back = || cluster.settle("rollback --name shop -n golden-set --yes").exits(2);
+    roll_back().says("shop has no history").says("the state before that cannot be rolled back to");
+
     let pruning = cluster.settle(&format!("apply -f app.yaml --prune {SET}")).exits(0);
     assert_eq!(writes(&pruning), ["deleted ConfigMap/retired"]);
     assert!(!cluster.has("configmap retired -n golden-set"));
     assert_eq!(pods(), pods_before);
+    assert_eq!(outcomes(&cluster, "--name shop -n golden-set"), ["1 ready"]);
+    roll_back().says("the state before revision 1 was not recorded, and cannot be rolled back to");
 
     let plan = cluster.settle(&format!("plan -f app.yaml --delete-data {SET}")).exits(0).events();
     let pruned = plan.iter().filter(|event| event["action"] == "prune");

@@ -1,0 +1,80 @@
+//! Writes the file of `plan --out`, reads it for `--plan`, and gives a request the flags that it holds.
+
+use std::{fs::File, io::Read, path::Path};
+
+use settle_core::{
+    Error, Result,
+    saved_plan::{MAX_SIZE, PlanFlags, SavedPlan},
+};
+use settle_engine::Origin;
+use settle_io::files;
+
+use crate::request::{Apply, Converge, Readiness};
+
+/// How every saved plan begins.
+const FIRST_BYTES: &[u8] = br#"{"format":"#;
+
+/// Fails if saving a plan at `path` would replace anything but an earlier plan or an empty file.
+pub(super) fn check_target(path: &Path) -> Result<()> {
+    let is_replaceable = || {
+        path.is_file()
+            && start_of(path, FIRST_BYTES.len() as u64)
+                .is_ok_and(|start| start.is_empty() || start == FIRST_BYTES)
+    };
+    if path == Path::new("-") || (path.exists() && !is_replaceable()) {
+        return Err(Error::input(format!("will not save a plan as `{}`", path.display()))
+            .hint("name a new file, or one that holds an earlier plan"));
+    }
+    Ok(())
+}
+
+pub(super) fn write(path: &Path, plan: &SavedPlan) -> Result<()> {
+    files::write_private(path, plan.to_bytes()?)
+}
+
+pub(super) fn read(path: &Path) -> Result<SavedPlan> {
+    let name = path.display().to_string();
+    let bytes =
+        start_of(path, MAX_SIZE + 1).map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
+    if bytes.len() as u64 > MAX_SIZE {
+        return Err(Error::input(format!("{name} is larger than {} MiB, so it is no plan", MAX_SIZE >> 20)));
+    }
+    SavedPlan::parse(&name, &bytes)
+}
+
+pub(super) fn apply_request(plan: &SavedPlan, request: Apply) -> Apply {
+    let PlanFlags { prune, adopt, delete_data, .. } = plan.flags;
+    let (readiness, origin) = (readiness(plan, request.readiness), origin(plan, request.origin));
+    Apply { prune, adopt, delete_data, readiness, origin, ..request }
+}
+
+/// The plan has shown every removal, so none is asked about again.
+pub(super) fn converge_request(plan: SavedPlan, request: Converge) -> Converge {
+    let PlanFlags { adopt, delete_data, only, .. } = plan.flags.clone();
+    let (readiness, origin) = (readiness(&plan, request.readiness), origin(&plan, request.origin));
+    Converge {
+        adopt,
+        delete_data,
+        only,
+        readiness,
+        origin,
+        yes: true,
+        saved_plan: Some(plan.into()),
+        ..request
+    }
+}
+
+fn readiness(plan: &SavedPlan, readiness: Readiness) -> Readiness {
+    Readiness { rehearse: plan.flags.rehearse, skip_webhooks: plan.flags.skip_webhooks.clone(), ..readiness }
+}
+
+/// The commit is the one that was planned, whatever is checked out by now.
+fn origin(plan: &SavedPlan, origin: Origin) -> Origin {
+    Origin { folder: None, commit: plan.commit.clone(), job: origin.job }
+}
+
+fn start_of(path: &Path, length: u64) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(length).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
