@@ -10,6 +10,7 @@
 
 mod addons;
 mod charts;
+mod history;
 mod journal;
 mod local;
 mod real_nodes;
