@@ -40,7 +40,7 @@ pub use api::{apply, converge, status, wait};
 pub use request::{Apply, Converge, Readiness, Wait};
 pub use settle_core::{
     Cause, Class, Error, GroupKind, Location, ObjectId, Problem,
-    event::{Action, Event, StepState, Summary},
+    event::{Action, ChainLink, Event, StepState, Summary},
     phase::{Condition, Phase},
     verdict::State,
 };

@@ -14,8 +14,8 @@ use std::{
 };
 
 use kube_settle::{
-    Action, Apply, Cause, Class, Condition, Converge, Error, Event, GroupKind, Location, ObjectId, Phase,
-    Problem, Readiness, State, StepState, Summary, Wait,
+    Action, Apply, Cause, ChainLink, Class, Condition, Converge, Error, Event, GroupKind, Location, ObjectId,
+    Phase, Problem, Readiness, State, StepState, Summary, Wait,
 };
 use serde_json::{Value, json};
 
@@ -236,6 +236,15 @@ fn the_events_keep_their_variants() {
         Event::Api { available, reason, .. } => {
             let _: bool = available;
             let _: String = reason;
+        }
+        Event::Chain { links, .. } => {
+            for ChainLink { object, seconds, .. } in links {
+                let _: ObjectId = object;
+                let _: f64 = seconds;
+            }
+        }
+        Event::Recorded { revision, .. } => {
+            let _: u64 = revision;
         }
         _ => {}
     };
