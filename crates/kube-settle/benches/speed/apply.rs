@@ -7,7 +7,7 @@ use settle_testbed::tools;
 
 use crate::{
     SETTLE,
-    meter::{Cost, Meter},
+    meter::{Cost, Meter, median},
 };
 
 /// Returns equal numbers of objects of five kinds. They are also written to `chart/templates/all.yaml`, in YAML's block
@@ -71,5 +71,27 @@ pub(crate) fn beside_peers() {
             first.megabytes / theirs.megabytes
         );
         println!("{:17} again {again}, {:.2} of kubectl's time", "", again.seconds / theirs_again.seconds);
+    }
+}
+
+/// Compares a first apply that records a set, with its inventory and its history, with one that records nothing.
+pub(crate) fn cost_of_recording() {
+    let meter = Meter::new("{}");
+    objects(&meter, 1000);
+    for wait in ["--no-wait", ""] {
+        let mut costs = [Vec::new(), Vec::new()];
+        for round in 0..11 {
+            // The cluster slows down as it fills, so the two take turns to go first.
+            for index in [round % 2, 1 - round % 2] {
+                let namespace = format!("n{round}-{index}{wait}");
+                meter.kubectl(&format!("create namespace {namespace}"));
+                let set = ["", "--name bench --prune"][index];
+                let arguments = format!("apply -f chart/templates/all.yaml -n {namespace} {set} {wait}");
+                costs[index].push(meter.measure(SETTLE.as_ref(), &arguments));
+            }
+        }
+        let ratio = median(costs[0].iter().zip(&costs[1]).map(|(plain, set)| set.seconds / plain.seconds));
+        let [plain, set] = costs.map(|runs| Cost::median(&runs));
+        println!("{wait:9} without a set {plain}; with one {set}; median ratio {ratio:.3}");
     }
 }

@@ -16,8 +16,9 @@ const SETTLE: &str = env!("CARGO_BIN_EXE_settle");
 fn main() {
     let chosen: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, fn()); 8] = [
+    let parts: [(&str, fn()); 9] = [
         ("apply", apply::beside_peers),
+        ("recording", apply::cost_of_recording),
         ("charts", charts::unchanged),
         ("exit", moments::exit),
         ("up", moments::up),
