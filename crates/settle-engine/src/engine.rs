@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::{
-    apply_run::{apply_and_record, unless_aborted},
+    apply_run::{Attempt, apply_and_record, unless_aborted},
     chart_tests,
     deletion::Decider,
     diagnose,
@@ -65,23 +65,17 @@ impl<'a> Engine<'a> {
         let for_rollback = options.without_input();
         let guard = RunGuard::new(self.context);
         let work = async {
-            let attempt = apply_and_record(self.context, &guard, options, apply, abort).await?;
-            let (Err(error), Some(timeout), Some(set)) =
-                (attempt.outcome.clone(), apply.rollback_timeout, for_rollback.set.clone())
-            else {
-                return Ok(attempt.outcome?);
-            };
-            if attempt.is_missing_from_history {
-                let remark = "nothing was rolled back: this run is not in the set's history".into();
-                return Err(error.details([remark]).into());
+            let Attempt { outcome, is_missing_from_history } =
+                apply_and_record(self.context, &guard, options, apply, abort).await?;
+            let Err(error) = outcome else { return Ok(()) };
+            let Some(timeout) = apply.rollback_timeout else { return Err(error.into()) };
+            if is_missing_from_history {
+                return Err(rollback::not_rolled_back(error, "this run is not in the set's history").into());
             }
-            // The rollback removes the evidence.
+            // The rollback would remove the evidence.
             self.save_diagnostics(&error, diagnostics.take()).await;
             let context = RunContext { deadline: Deadline::after(timeout), ..self.context };
-            let rollback = RollbackOptions::after_failure_of(apply);
-            Err(rollback::after_failure(context, &guard, &set, for_rollback, &rollback, error, abort)
-                .await
-                .into())
+            Err(rollback::after_failure(context, &guard, for_rollback, apply, error, abort).await.into())
         };
         let outcome = guard.protect(&self.interrupt, Box::pin(work)).instrument(self.span("apply")).await;
         if let Err(RunError::Failed(error)) = &outcome {

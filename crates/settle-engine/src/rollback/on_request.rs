@@ -1,6 +1,6 @@
-//! The two occasions for a rollback: the user asks for one, or a run has failed.
+//! The rollback that a user asks for.
 
-use settle_core::{Class, Error, Result, event::Reporter, inventory::Set, kinds};
+use settle_core::{Error, Result, event::Reporter, inventory::Set, kinds};
 use settle_kube::{StoredHistory, StoredInventory};
 
 use super::restoration::Restoration;
@@ -60,58 +60,6 @@ pub(crate) async fn on_request(
     }
     drop(diff);
     apply_and_record(context, guard, options, &apply, abort).await?.outcome
-}
-
-/// Goes back to the last revision that was ready, after a run has failed with `error` while `guard` held the set's lease.
-/// Returns that error, with a word on how the rollback has ended.
-pub(crate) async fn after_failure(
-    context: RunContext<'_>,
-    guard: &RunGuard<'_>,
-    set: &Set,
-    base: RunOptions,
-    rollback: &RollbackOptions,
-    mut error: Error,
-    abort: AbortCheck<'_>,
-) -> Error {
-    let RunContext { client, reporter, .. } = context;
-    let history = match context.bound_requests(StoredHistory::load(client, set)).await {
-        Ok(history) => history,
-        Err(cause) => return error.details([format!("nothing was rolled back: {}", cause.message)]),
-    };
-    let revisions = history.revisions();
-    if revisions.latest_of(&rollback.only).is_some_and(|latest| latest.was_ready(&rollback.only)) {
-        return error.details(["nothing was rolled back: this run has changed nothing".into()]);
-    }
-    let Some(target) = revisions.last_ready(&rollback.only) else {
-        let remark = "nothing was rolled back: no revision has been ready".to_owned();
-        return error.details([remark].into_iter().chain(revisions.unrecorded_past()));
-    };
-
-    let number = target.number;
-    reporter.note(format!("the run has failed: {}", error.message));
-    reporter.rollback(number);
-    let run = async {
-        let read = Restoration::read(context, set, &history, target, base, rollback);
-        let Restoration { options, apply } = context.bound_requests(read).await?;
-        apply_and_record(context, guard, options, &apply, abort).await?.outcome
-    };
-    // The class `Input` promises that nothing was changed.
-    if error.class == Class::Input {
-        error.class = Class::Failed;
-    }
-    match run.await {
-        Ok(()) => {
-            // Such a command would show the objects as they are now, and not as they failed.
-            error.hint.take_if(|hint| hint.starts_with("kubectl "));
-            error.details([format!("rolled back to revision {number}, which is ready again")])
-        }
-        Err(failure) => {
-            let heading = format!("the rollback to revision {number} has failed too: {}", failure.message);
-            let problems =
-                failure.problems.iter().map(|problem| format!("  {}: {}", problem.object, problem.reason));
-            error.details([heading].into_iter().chain(problems)).hint("`settle rollback` tries again")
-        }
-    }
 }
 
 fn no_history(set: &Set) -> Error {
