@@ -2,7 +2,7 @@
 
 use settle_core::{
     Error, Result,
-    event::{Reporter, RevisionReport, SetReport},
+    event::{Reporter, SetReport},
     inventory::{ID_LABEL, Inventory, Set},
     kinds,
     revision::{Content, Revision},
@@ -116,7 +116,7 @@ pub(crate) async fn sets(
             name: set.name().into(),
             source: set.source(),
             objects: inventory.map(|inventory| inventory.members.len()),
-            last: history.and_then(|history| history.revisions().newest().map(RevisionReport::of)),
+            last: history.and_then(|history| history.revisions().newest().map(Revision::report)),
         });
     }
     reports.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::provenance::Operation;
+use super::operation::Operation;
 use crate::{
     Json, Object,
     event::Reporter,

@@ -11,6 +11,7 @@ pub mod flaws;
 pub mod generated;
 mod history;
 mod hooks;
+mod operation;
 mod provenance;
 mod record;
 mod release;
@@ -21,7 +22,8 @@ pub use self::{
     documents::{Documents, is_from_subchart},
     history::{ForeignChanges, History},
     hooks::{DueHooks, arrange, hooks_for, is_hook, must_run_again},
-    provenance::{Operation, Provenance, Rendering},
+    operation::Operation,
+    provenance::{Provenance, Rendering},
     record::{Record, Status},
     release::{AppliedRelease, RecordUpdate, Release},
     rollback::StoredChart,

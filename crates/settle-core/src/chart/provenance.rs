@@ -1,13 +1,10 @@
 //! What Settle notes in a release record about how it rendered that revision.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::generated::Fingerprints;
+use super::{generated::Fingerprints, operation::Operation};
 
 /// Says from what a revision was rendered. If all of it still holds, the stored manifest is what a new render would give.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -43,24 +40,6 @@ impl Provenance {
             Some(to) => Operation::Rollback { to },
             None if self.rendering.is_upgrade => Operation::Upgrade,
             None => Operation::Install,
-        }
-    }
-}
-
-/// How a revision comes about. `Display` gives the words of `helm history` for it.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Operation {
-    Install,
-    Upgrade,
-    Rollback { to: u64 },
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Install => f.write_str("Install"),
-            Self::Upgrade => f.write_str("Upgrade"),
-            Self::Rollback { to } => write!(f, "Rollback to {to}"),
         }
     }
 }

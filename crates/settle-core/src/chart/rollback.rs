@@ -9,7 +9,7 @@ use super::{
     flaws,
     history::History,
     hooks::{DueHooks, arrange, is_hook},
-    provenance::Operation,
+    operation::Operation,
     record::{Record, Status},
     release::{AppliedRelease, RecordUpdate, Release},
 };

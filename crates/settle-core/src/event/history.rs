@@ -3,15 +3,13 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::revision::{Outcome, Revision};
-
 /// One revision of a set.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RevisionReport {
     pub revision: u64,
     pub time: Timestamp,
-    pub outcome: Outcome,
+    pub outcome: &'static str,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub error: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,28 +27,6 @@ pub struct RevisionReport {
     pub deleted: usize,
     /// The first few changes.
     pub changes: Vec<String>,
-}
-
-impl RevisionReport {
-    pub fn of(revision: &Revision) -> Self {
-        let Revision { number, time, author, outcome, error, changes, rollback_to, only, .. } =
-            revision.clone();
-        Self {
-            revision: number,
-            time,
-            outcome,
-            error,
-            user: author.user,
-            commit: author.commit,
-            job: author.job,
-            rollback_to,
-            only,
-            created: changes.created,
-            updated: changes.updated,
-            deleted: changes.deleted,
-            changes: changes.first,
-        }
-    }
 }
 
 /// One set in a cluster.

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{ObjectId, event::Action};
+use crate::{
+    ObjectId,
+    event::{Action, RevisionReport},
+};
 
 /// How many of the changed objects a revision names. It is stored in an annotation, and so must stay small.
 const MAX_NAMED_OBJECTS: usize = 20;
@@ -117,6 +120,25 @@ impl Changes {
 }
 
 impl Revision {
+    pub fn report(&self) -> RevisionReport {
+        let Self { number, time, author, outcome, error, changes, rollback_to, only, .. } = self.clone();
+        RevisionReport {
+            revision: number,
+            time,
+            outcome: outcome.name(),
+            error,
+            user: author.user,
+            commit: author.commit,
+            job: author.job,
+            rollback_to,
+            only,
+            created: changes.created,
+            updated: changes.updated,
+            deleted: changes.deleted,
+            changes: changes.first,
+        }
+    }
+
     /// Returns true if these addons have been seen ready as this revision has them. An addon that the set did not have then
     /// counts, if the revision was ready without it.
     pub fn was_ready(&self, addons: &[String]) -> bool {

@@ -3,6 +3,7 @@
 use settle_core::{
     Result,
     event::{Reporter, RevisionReport},
+    revision::Revision,
 };
 
 use crate::{
@@ -28,7 +29,7 @@ pub(super) async fn run(
         print::changes::between_revisions(&diffs)
     } else {
         let revisions: Vec<RevisionReport> =
-            history::revisions(request, reporter).await?.iter().map(RevisionReport::of).collect();
+            history::revisions(request, reporter).await?.iter().map(Revision::report).collect();
         for revision in &revisions {
             reporter.revision(revision.clone());
         }

@@ -44,7 +44,7 @@ pub(in crate::cli) fn sets(sets: &[SetReport]) -> String {
 fn columns(revision: &RevisionReport) -> [String; 4] {
     [
         revision.revision.to_string(),
-        revision.outcome.name().into(),
+        revision.outcome.into(),
         format!("{:.0}", revision.time),
         revision.user.clone().unwrap_or_else(|| "-".into()),
     ]
@@ -70,7 +70,7 @@ fn changes(revision: &RevisionReport) -> String {
         parts.push(format!("only {}", revision.only.join(",")));
     }
     parts.push(match revision.outcome {
-        Outcome::Unfinished => "not known".into(),
+        outcome if outcome == Outcome::Unfinished.name() => "not known".into(),
         _ if totals.is_empty() => "none".into(),
         _ => totals.join(", "),
     });
