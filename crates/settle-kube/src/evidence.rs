@@ -4,18 +4,24 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use serde_json::Value;
 use settle_core::{ObjectId, Result, diagnosis::Log, kinds, mask::Mask, timestamps};
 
 use crate::{Client, Resource, log_stream::LOG_IS_GONE};
 
 const MAX_LOG_BYTES: usize = 1 << 20;
 
+/// Has every later mask of this client hide the values of a Secret that is about to be changed.
+pub fn remember_replaced(client: &Client, secret: &Value) {
+    client.replaced_secrets.lock().add(secret);
+}
+
 /// Returns a mask that hides the values of these Secrets. Those that this user may not read are left out.
 pub async fn mask(client: &Client, secrets: impl IntoIterator<Item = &ObjectId>) -> Mask {
     let resource = Resource::v1(kinds::SECRET);
     let reads: Vec<_> =
         secrets.into_iter().map(|id| client.get(&resource, &id.namespace, &id.name)).collect();
-    let mut mask = Mask::default();
+    let mut mask = client.replaced_secrets.lock().clone();
     for read in join_all(reads).await {
         if let Ok(Some(secret)) = read {
             mask.add(&secret);
@@ -26,7 +32,7 @@ pub async fn mask(client: &Client, secrets: impl IntoIterator<Item = &ObjectId>)
 
 /// Returns a mask that hides the values of these Secrets, or an error if any of them exists and cannot be read.
 pub async fn complete_mask(client: &Client, secrets: &[ObjectId]) -> Result<Mask> {
-    let mut mask = Mask::default();
+    let mut mask = client.replaced_secrets.lock().clone();
     for id in secrets {
         let secret = client.get(&Resource::v1(kinds::SECRET), &id.namespace, &id.name).await;
         if let Some(secret) = secret.map_err(|error| error.while_trying_to(&format!("read {id}")))? {

@@ -64,3 +64,18 @@ fn a_log_that_cannot_be_masked_is_not_shown() {
         .says("could not be masked")
         .never_says("outer-secret");
 }
+
+#[test]
+fn the_value_that_a_run_replaces_is_masked_in_the_saved_logs_of_old_pods() {
+    let Some(cluster) = Cluster::with_kubelet(SETTLE, "rotated") else { return };
+    let server = "command: [sh, -c, 'echo pin is $PIN; sleep 999'], envFrom: [{secretRef: {name: login}}]";
+    cluster.write(
+        "in.yaml",
+        secret("login", "PIN: old-secret") + &workload("Deployment", "web", "", server, ""),
+    );
+    cluster.settle("apply -f in.yaml --name shop --min-uptime 1s").exits(0);
+    let stuck = workload("Deployment", "web", "progressDeadlineSeconds: 2", server, &gate("never"));
+    cluster.write("in.yaml", secret("login", "PIN: new-secret") + &stuck);
+    cluster.settle("apply -f in.yaml --name shop --diagnostics saved").exits(1);
+    assert_eq!(cluster.shell("cat saved/logs/*rotated*"), "pin is ***\n");
+}

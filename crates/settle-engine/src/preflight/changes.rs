@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use settle_core::{
-    Error, Result, desired::Desired, event::Action, handover::Handover, inventory::Inventory, plan::StepId,
-    rehearsal, text::count,
+    Error, Result, desired::Desired, event::Action, handover::Handover, inventory::Inventory, kinds,
+    plan::StepId, rehearsal, text::count,
 };
-use settle_kube::{Lookup, cache::Cache};
+use settle_kube::{Lookup, cache::Cache, evidence};
 
 use crate::{
     apply::WatchQueries,
@@ -79,6 +79,10 @@ pub(crate) async fn check_changes(
     Error::failed(format!("{} would be refused; nothing was applied", count(problems.len(), "object")))
         .maybe_hint(hint)
         .unless_empty(problems)?;
+    let replaced = predictions.values().filter_map(|prediction| prediction.outcome()?.before.as_ref());
+    for secret in replaced.filter(|live| kinds::is_secret(live)) {
+        evidence::remember_replaced(dry_run.client, secret);
+    }
     // A rehearsal leaves out the objects that the server cannot be asked about.
     let will_write = |prediction: &Prediction| {
         prediction.outcome().map_or(!is_rehearsal, |outcome| outcome.action != Action::Unchanged)

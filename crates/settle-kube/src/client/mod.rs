@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 use http::Method;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use settle_core::{Error, Result, event::Reporter};
+use settle_core::{Error, Result, event::Reporter, mask::Mask};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -50,6 +50,8 @@ pub struct Client {
     namespace: Arc<str>,
     /// The latest error for which a request was repeated, and when it came.
     last_retry: Arc<Mutex<Option<(ApiError, Instant)>>>,
+    /// The former values of the Secrets that the run changes. The pods that it replaces may still print them.
+    pub(crate) replaced_secrets: Arc<Mutex<Mask>>,
     /// While a lease is held, this is the time until which it is certain to be. Later writes wait for a renewal.
     pub(crate) may_write_until: watch::Sender<Option<Instant>>,
 }
@@ -71,6 +73,7 @@ impl Client {
             server,
             namespace,
             last_retry: Arc::default(),
+            replaced_secrets: Arc::default(),
             may_write_until: watch::Sender::new(None),
         })
     }
