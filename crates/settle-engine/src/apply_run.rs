@@ -37,7 +37,13 @@ pub(crate) async fn apply_and_record(
     let mut prepared = unless_aborted(prepare(context, guard, options, apply), abort).await?;
     if let (Some(historian), Some(changing)) = (&mut prepared.historian, &prepared.changing) {
         let objects = prepared.event_loop.run.applier.progress().manifests();
-        context.bound_requests(historian.begin(context.client, objects, changing).map(Ok)).await?;
+        let stored =
+            context.bound_requests(historian.begin(context.client, objects, changing).map(Ok)).await?;
+        if let (Err(error), Some(_)) = (stored, apply.rollback_timeout) {
+            context
+                .reporter
+                .warn(format!("without a history, a failure cannot be rolled back: {}", error.message));
+        }
     }
 
     let outcome = apply_and_prune(context, guard, &mut prepared, apply, abort).await;

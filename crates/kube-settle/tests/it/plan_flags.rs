@@ -79,3 +79,20 @@ fn markdown_keeps_text_as_text_and_goes_to_the_step_summary() {
         cluster.settle("plan -f in.yaml --name shop -o markdown").exits(0).says("There is no room for");
     assert!(long.stdout.len() < 65_536 && long.stdout.contains("wide-39"));
 }
+
+#[test]
+fn a_copy_of_a_secret_that_would_be_pruned_is_masked() {
+    let cluster = Cluster::shared(SETTLE, "renamed-secret");
+    let write = |name: &str| {
+        let copy = config_map("copy", &format!("url: 'db://{name}-password@db'"));
+        cluster.write("in.yaml", secret(name, &format!("password: {name}-password")) + &copy);
+    };
+    write("old");
+    cluster.settle("apply -f in.yaml --name shop").exits(0);
+    write("new");
+    cluster
+        .settle("plan -f in.yaml --name shop --prune")
+        .exits(0)
+        .says("-  url: db://***@db")
+        .never_says("-password");
+}

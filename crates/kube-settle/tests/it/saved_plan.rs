@@ -102,6 +102,7 @@ fn a_file_that_is_not_a_whole_plan_is_refused_and_none_is_overwritten() {
         cluster.settle("apply --plan odd").exits(2).says(complaint).never_says("-password");
     }
     cluster.settle("apply --plan absent").exits(2).says("cannot read absent");
+    cluster.settle("plan -f in.yaml --out absent/plan").exits(2).says("there is no folder absent");
     cluster.settle("plan -f in.yaml --out in.yaml").exits(2).says("will not save a plan as `in.yaml`");
     assert_eq!(fs::read_to_string(cluster.path("in.yaml")).unwrap(), app("second"));
 }

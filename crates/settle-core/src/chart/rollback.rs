@@ -13,9 +13,7 @@ use super::{
     record::{Record, Status},
     release::{AppliedRelease, RecordUpdate, Release},
 };
-use crate::{
-    ObjectId, Result, event::Reporter, hook::HookPhase, manifest, plan::Addon, release_mark::ReleaseId,
-};
+use crate::{Object, ObjectId, Result, event::Reporter, hook::HookPhase, manifest, release_mark::ReleaseId};
 
 /// What a set's history keeps of a chart, beside its objects. It has its own copy of Helm's record, since Helm's is deleted
 /// when the release is uninstalled or has had ten more revisions.
@@ -46,18 +44,18 @@ impl StoredChart {
         }
     }
 
-    /// Gives `addon`, which has the chart's stored objects, its release and the hooks that are due. `history` has the
+    /// Returns the chart's release, and adds the hooks that are due to its stored `objects`. `history` has the
     /// release's records as they are now, and `set` is the ID of the set.
     pub fn restore(
         self,
-        addon: &mut Addon,
+        objects: &mut Vec<Object>,
         history: &History,
         set: &str,
         now: Timestamp,
         reporter: &Reporter,
-    ) -> Result<()> {
+    ) -> Result<Release> {
         let changes = history.changes_by_others(set)?;
-        for mark in addon.objects.iter_mut().filter_map(|object| object.release.as_mut()) {
+        for mark in objects.iter_mut().filter_map(|object| object.release.as_mut()) {
             Arc::make_mut(mark).follows_helm = changes.is_some();
         }
         let mut release = Release {
@@ -89,13 +87,12 @@ impl StoredChart {
                     flaws::fill_in_null_texts(&mut hook.body, None);
                 }
                 let (record, due) = next_revision(record, history, set, now);
-                hooks.extend(mem::take(&mut addon.objects));
-                addon.objects = arrange(hooks, Some(&due), release.post_hooks, reporter);
+                hooks.extend(mem::take(objects));
+                *objects = arrange(hooks, Some(&due), release.post_hooks, reporter);
                 release.update = RecordUpdate::Deploy(record);
             }
         }
-        addon.release = Some(release);
-        Ok(())
+        Ok(release)
     }
 }
 

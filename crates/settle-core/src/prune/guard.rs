@@ -73,6 +73,11 @@ pub fn objection(live: &Value, options: &PruneOptions) -> Option<PruneDecision> 
     if let Some(tool) = markers::later_tool(live, options) {
         return keep(format!("{tool} has taken it over"), InventoryAction::Remove);
     }
+    if let Some(data) = markers::any_data_in(live).filter(|_| options.is_rollback && !live.is_terminating()) {
+        // If the manifest allows the loss, the next ordinary run deletes the object.
+        let action = markers::data_in(live).map_or(InventoryAction::Leave, |_| InventoryAction::MarkSpared);
+        return keep(format!("{data} would go with it, and a rollback deletes no data"), action);
+    }
     let data = markers::data_in(live).filter(|_| !options.delete_data)?;
     if live.is_terminating() {
         return keep("it is being deleted already".into(), InventoryAction::Remove);

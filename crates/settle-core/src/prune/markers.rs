@@ -20,13 +20,23 @@ const DEPLOYMENT_TOOLS: [(&str, &str); 7] = [
     ("terraform", "Terraform"),
 ];
 
-/// Describes the data that would be lost with this object, unless it has none or is annotated as disposable.
+/// Describes the data that would be lost with this object, unless it has none or its manifest allows that.
 pub(super) fn data_in(live: &Value) -> Option<&'static str> {
+    let is_meant_to_go = live.annotation(DISPOSABLE) == Some("true") || live["kind"] == kinds::STATEFUL_SET.1;
+    any_data_in(live).filter(|_| !is_meant_to_go)
+}
+
+/// Describes the data that would be lost with this object, even if its manifest allows that.
+pub(super) fn any_data_in(live: &Value) -> Option<&'static str> {
     match GroupKind::of(live).pair() {
-        _ if live.annotation(DISPOSABLE) == Some("true") => None,
         kinds::NAMESPACE => Some("everything in it"),
         kinds::CRD => Some("every resource of its kind"),
         kinds::CLAIM | ("", "PersistentVolume") => Some("its data"),
+        kinds::STATEFUL_SET
+            if live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete" =>
+        {
+            Some("its claims")
+        }
         _ => None,
     }
 }

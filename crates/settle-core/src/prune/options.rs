@@ -20,6 +20,8 @@ pub struct PruneOptions {
     pub owner_label: OwnerLabel,
     /// Whether Namespaces, CRDs, claims and volumes may be deleted too.
     pub delete_data: bool,
+    /// The run is a rollback, and so deletes no data even where a manifest allows that.
+    pub is_rollback: bool,
     pub wanted: Wanted,
     /// The user that the run acts as, if the API server has said who that is.
     pub user: Option<User>,

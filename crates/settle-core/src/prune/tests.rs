@@ -182,6 +182,7 @@ fn options(world: &[Thing], delete_data: bool) -> PruneOptions {
     PruneOptions {
         owner_label,
         delete_data,
+        is_rollback: false,
         wanted,
         user: None,
         temporary: HashSet::new(),

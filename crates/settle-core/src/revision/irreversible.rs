@@ -1,4 +1,4 @@
-//! Finds the changes to claims, volumes and CRDs that a rollback must not undo, since it would fail or would lose data.
+//! Finds the changes to claims, volumes, StatefulSets and CRDs that a rollback must not undo, since it would fail or would lose data.
 
 use serde_json::Value;
 
@@ -18,9 +18,9 @@ pub enum Exception {
     Skipped(String),
 }
 
-/// Returns true if objects of this kind hold data, or define a kind that does.
+/// Returns true if objects of this kind hold data, or decide about others that do.
 pub fn is_stateful(id: &ObjectId) -> bool {
-    matches!(id.kind.pair(), kinds::CLAIM | ("", "PersistentVolume") | kinds::CRD)
+    matches!(id.kind.pair(), kinds::CLAIM | ("", "PersistentVolume") | kinds::CRD | kinds::STATEFUL_SET)
 }
 
 /// Compares the old manifest of a claim or a volume with the `live` one. A claim that has grown is given its new size.
@@ -47,6 +47,22 @@ pub fn of_storage(old: &mut Object, live: Option<&Value>) -> Option<Exception> {
         )));
     }
     exception
+}
+
+/// Gives the old manifest of a StatefulSet the `live` count of replicas, if scaling down would delete claims.
+pub fn of_stateful_set(old: &mut Object, live: &Value) -> Option<Exception> {
+    let spec = &old.body["spec"];
+    let replicas = live["spec"]["replicas"].int();
+    if spec["persistentVolumeClaimRetentionPolicy"]["whenScaled"] != "Delete"
+        || spec["replicas"].as_i64().unwrap_or(1) >= replicas
+    {
+        return None;
+    }
+    old.body["spec"]["replicas"] = replicas.into();
+    Some(Exception::Incomplete(format!(
+        "{} keeps {replicas} replicas, since scaling down would delete claims",
+        old.id
+    )))
 }
 
 /// Returns an exception if the API server has stored objects in a version that the old CRD lacks.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, slice};
 
 use super::summary::Revision;
-use crate::{Error, Result};
+use crate::{Error, Result, text::did_you_mean};
 
 /// How many of the newest revisions are kept.
 const MAX_REVISIONS: usize = 10;
@@ -38,9 +38,21 @@ impl Revisions {
     pub fn get(&self, number: u64) -> Result<&Revision> {
         self.0.iter().find(|revision| revision.number == number).ok_or_else(|| {
             let numbers: Vec<String> = self.0.iter().map(|revision| revision.number.to_string()).collect();
-            Error::input(format!("there is no revision {number}"))
-                .maybe_hint((!numbers.is_empty()).then(|| format!("the history has {}", numbers.join(", "))))
+            Error::input(format!("there is no revision {number}")).maybe_hint(
+                (!numbers.is_empty())
+                    .then(|| format!("the history has these revisions: {}", numbers.join(", "))),
+            )
         })
+    }
+
+    /// Fails if any of these addons is in no revision.
+    pub fn check_addons(&self, addons: &[String]) -> Result<()> {
+        let known = || self.0.iter().flat_map(|revision| revision.digests.keys().chain(&revision.unrecorded));
+        match addons.iter().find(|addon| !known().any(|other| other == *addon)) {
+            Some(unknown) => Err(Error::input(format!("no revision has an addon {unknown}"))
+                .maybe_hint(did_you_mean(unknown, known().map(String::as_str)))),
+            None => Ok(()),
+        }
     }
 
     /// Returns the newest revision whose run has applied any of these addons.
@@ -73,7 +85,7 @@ impl Revisions {
                 Some(remark) => error.details([remark]),
                 None => error,
             }
-            .maybe_hint((self.0.len() > 1).then(|| "`settle history` lists those that --to can name".into()))
+            .hint("--to takes any revision that `settle history` lists, including the last")
         })
     }
 

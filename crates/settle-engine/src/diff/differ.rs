@@ -10,7 +10,7 @@ use settle_core::{
     handover::Handover,
     inventory::Inventory,
     plan::{self, Plan},
-    prune::PruneDecision,
+    prune::{PruneDecision, PruneOptions},
     rehearsal,
     text::count,
 };
@@ -20,7 +20,7 @@ use super::{
     basis,
     object_diff::{Diff, DiffKind, ObjectDiff},
     options::{DiffOptions, Pruning},
-    writes::{self, Omissions},
+    writes::{self, Omissions, Writes},
 };
 use crate::{
     deletion::{Candidate, Decider},
@@ -68,6 +68,7 @@ pub(crate) async fn diff(
     let manifests = plan.objects.iter().chain(other_objects.iter().flatten());
     let prune_options =
         preflight::prune_options(set, &inventory, manifests, &to_prune, &leaving, options.delete_data);
+    let prune_options = PruneOptions { is_rollback: options.is_rollback, ..prune_options };
     let dry_run = DryRun {
         client,
         plan: &plan,
@@ -79,12 +80,16 @@ pub(crate) async fn diff(
         to_prune: &to_prune,
     };
     let mut decider = Decider::new(context, discovery.clone(), prune_options);
-    let (mut objects, handovers) = of_writes(&dry_run, &mut decider, &inventory, options.rehearse).await?;
+    let (Writes { diffs: mut objects, live_secrets }, handovers) =
+        of_writes(&dry_run, &mut decider, &inventory, options.rehearse).await?;
 
     let candidates = decider.decide(&to_prune).await?;
     for chart in ChartHooks::of_removed_charts(&candidates, &leaving, &intended, &to_prune)? {
         objects.extend(chart.outstanding()?.iter().map(ObjectDiff::of_delete_hook));
     }
+    let live = live_secrets.iter().chain(candidates.iter().map(|candidate| &candidate.live));
+    let manifests = plan.objects.iter().chain(other_objects.iter().flatten()).map(|object| &object.body);
+    ObjectDiff::mask_copies(&mut objects, manifests.chain(live));
     objects.extend(candidates.into_iter().map(|candidate| of_leaving(candidate, &plan, &handovers)));
     let stays = |id| ObjectDiff::unplanned(id, DiffKind::Keep, "--prune deletes it", String::new());
     objects.extend(passed_over.iter().map(stays));
@@ -114,7 +119,7 @@ async fn of_writes(
     decider: &mut Decider<'_>,
     inventory: &Inventory,
     is_rehearsal: bool,
-) -> Result<(Vec<ObjectDiff>, Vec<Handover>)> {
+) -> Result<(Writes, Vec<Handover>)> {
     let objects = &dry_run.plan.objects;
     let lookup = |step: usize| dry_run.discovery.find(&objects[step].id.kind, Some(objects[step].version()));
     let omission = |step: usize| {
@@ -145,9 +150,9 @@ async fn of_writes(
     Error::failed(format!("an apply would be refused for {}", count(problems.len(), "object")))
         .maybe_hint(hint)
         .unless_empty(problems)?;
-    let diffs =
+    let writes =
         writes::describe(decider.context, dry_run, predictions, inventory, &handovers, &omissions).await?;
-    Ok((diffs, handovers))
+    Ok((writes, handovers))
 }
 
 /// Describes the write of Helm's record of a release, if there would be one.

@@ -17,6 +17,7 @@ pub struct DiffOptions {
     pub delete_data: bool,
     pub skipped_webhooks: Vec<String>,
     pub rehearse: bool,
+    pub is_rollback: bool,
     pub has_simulated_nodes: bool,
 }
 
@@ -41,6 +42,7 @@ impl DiffOptions {
             delete_data: apply.delete_data,
             skipped_webhooks: options.policy.skipped_webhooks.clone(),
             rehearse: options.policy.rehearse,
+            is_rollback: apply.rollback_to.is_some(),
             has_simulated_nodes: options.has_simulated_nodes,
         }
     }

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use settle_core::{
-    Error, ObjectId, Problem, Result, event::Reporter, saved_plan::ReviewedChange, text::count,
+    Error, ObjectId, Problem, Result, chart::Release, event::Reporter, saved_plan::ReviewedChange,
+    text::count,
 };
 
 use super::{
@@ -30,7 +31,12 @@ pub(crate) async fn check_reviewed(
     let reviewed: HashMap<&ObjectId, &ReviewedChange> =
         reviewed.iter().map(|change| (&change.id, change)).collect();
     let problem = |diff: &ObjectDiff| {
-        let reason = departure(diff, reviewed.get(&diff.id).copied())?;
+        let mut reason = departure(diff, reviewed.get(&diff.id).copied())?;
+        let is_its_record =
+            |release: &&Release| ObjectDiff::of_record(release).is_some_and(|record| record.id == diff.id);
+        if let Some(release) = now.plan.releases.values().find(is_its_record) {
+            reason = format!("the {} has had another revision since the plan was made", release.id);
+        }
         let location = diff.step.map(|step| now.plan.objects[step].location.clone());
         Some(Problem::new(diff.id.clone(), location, reason))
     };
@@ -39,7 +45,11 @@ pub(crate) async fn check_reviewed(
         "the plan is out of date for {}; nothing was changed",
         count(problems.len(), "object")
     ))
-    .hint("make a new plan, and review that")
+    .hint(if apply.rollback_to.is_some() {
+        "run the rollback again"
+    } else {
+        "make a new plan, and review that"
+    })
     .unless_empty(problems)?)
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
 use settle_core::{
     Error, ObjectId, Result, change, config_digest, desired::Desired, event::Action, handover::Handover,
     inventory::Inventory, kinds, plan::StepId,
@@ -22,6 +23,13 @@ use crate::{
 /// The steps that a rehearsal would leave out, each with the reason.
 pub(super) type Omissions = BTreeMap<StepId, &'static str>;
 
+pub(super) struct Writes {
+    /// Copies of secret values have yet to be masked in these.
+    pub(super) diffs: Vec<ObjectDiff>,
+    /// The plan's Secrets as they are in the cluster.
+    pub(super) live_secrets: Vec<Value>,
+}
+
 /// Describes each write, in the plan's order.
 pub(super) async fn describe(
     context: RunContext<'_>,
@@ -30,7 +38,7 @@ pub(super) async fn describe(
     inventory: &Inventory,
     handovers: &[Handover],
     omissions: &Omissions,
-) -> Result<Vec<ObjectDiff>> {
+) -> Result<Writes> {
     let plan = dry_run.plan;
     predictions.retain(|step, _| !omissions.contains_key(step));
     for (step, prediction) in &predictions {
@@ -86,8 +94,7 @@ pub(super) async fn describe(
         diffs.push(ObjectDiff::of_write(plan, step, &outcome));
         live_secrets.extend(outcome.before.filter(kinds::is_secret));
     }
-    ObjectDiff::mask_copies(&mut diffs, plan.objects.iter().map(|object| &object.body).chain(&live_secrets));
-    Ok(diffs)
+    Ok(Writes { diffs, live_secrets })
 }
 
 /// Works out locally what a write would do, since the server can only say once the plan's earlier steps are done.

@@ -1,5 +1,6 @@
 //! Stores a run's revision before its first write, and its outcome after its last.
 
+use jiff::Timestamp;
 use settle_core::{
     Error, Object, Result, kinds,
     revision::{Author, Changes, Outcome, Revision, quota},
@@ -40,14 +41,18 @@ impl Historian {
     }
 
     /// Stores the revision as unfinished, which is what it will have been if the run is killed. The run is about to write
-    /// the objects at `changing` among those of its plan.
-    pub(crate) async fn begin(&mut self, client: &Client, objects: &[Object], changing: &[usize]) {
+    /// the objects at `changing` among those of its plan. If this fails, `finish` tries again.
+    pub(crate) async fn begin(
+        &mut self,
+        client: &Client,
+        objects: &[Object],
+        changing: &[usize],
+    ) -> Result<()> {
         for id in changing.iter().map(|step| &objects[*step].id).filter(|id| id.kind.pair() == kinds::JOB) {
             self.revision.changes.add_job(id);
         }
         let secrets = changing.iter().filter(|step| objects[**step].id.kind.pair() == kinds::SECRET);
-        // If this fails, `finish` tries again, and warns.
-        let _ = self.store(client, objects, secrets.count()).await;
+        self.store(client, objects, secrets.count()).await
     }
 
     /// Records how the run has ended, and deletes the revisions that need no longer be kept.
@@ -117,7 +122,8 @@ impl Historian {
             return history.update(&self.revision).await;
         }
         self.revision.number = history.next_number();
-        self.revision.time = client.now();
+        // The server tells its time only in whole seconds.
+        self.revision.time = Timestamp::from_second(client.now().as_second()).unwrap_or_default();
         let (author, quotas, content) = futures::join!(
             author(client, &self.origin),
             history.quotas(),

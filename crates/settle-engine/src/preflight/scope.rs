@@ -96,6 +96,7 @@ pub(crate) fn prune_options<'a>(
     PruneOptions {
         owner_label,
         delete_data,
+        is_rollback: false,
         wanted,
         user: None,
         temporary: HashSet::new(),

@@ -10,6 +10,7 @@ use settle_core::{
     event::Reporter,
     inventory::{Inventory, Set},
     plan::{self, Plan, StepId},
+    prune::PruneOptions,
 };
 use settle_kube::{Autoscalers, Client, Discovery, StoredHistory, StoredInventory, cache::Cache};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -194,7 +195,7 @@ impl CheckedPlan {
             apply.confirmation,
             confirmed,
         );
-        *confirmed = context.bound_requests(confirm).await?;
+        *confirmed = context.deadline.bound("waiting for an answer", confirm).await?;
         Ok(to_prune)
     }
 
@@ -224,7 +225,7 @@ impl CheckedPlan {
                 .await;
         let mut forecast = Forecast::default();
         if !steps.is_empty() || !to_prune.is_empty() {
-            let mut decider = self.decider(context, to_prune, apply.delete_data);
+            let mut decider = self.decider(context, to_prune, apply);
             forecast = preflight::check_changes(&dry_run, &steps, &mut decider, is_rehearsal).await?;
         }
         Ok((forecast, dry_run.digest_key))
@@ -243,7 +244,7 @@ impl CheckedPlan {
         &self,
         context: RunContext<'a>,
         to_prune: &[ObjectId],
-        delete_data: bool,
+        apply: &ApplyOptions,
     ) -> Decider<'a> {
         let manifests = self.plan.objects.iter().chain(self.other_objects.iter().flatten());
         let options = preflight::prune_options(
@@ -252,8 +253,9 @@ impl CheckedPlan {
             manifests,
             to_prune,
             &self.leaving,
-            delete_data,
+            apply.delete_data,
         );
+        let options = PruneOptions { is_rollback: apply.rollback_to.is_some(), ..options };
         Decider::new(context, self.discovery.clone(), options)
     }
 

@@ -34,7 +34,7 @@ pub(crate) async fn prepare_to_observe<'a>(
         let mut checked = CheckedPlan::new(context, mode, options).await?;
         checked.read_leaving_releases(context.client, &[]).await?;
         let to_prune = checked.inventory.dropped(&checked.plan, &[], false);
-        let decider = checked.decider(context, &to_prune, false);
+        let decider = checked.decider(context, &to_prune, &ApplyOptions::default());
         let applier = checked.applier_options(to_prune, checked.digest_key(context.client, false).await);
         Ok(checked.start(context, guard, applier, Cache::new(context.client), decider))
     };
@@ -128,7 +128,7 @@ pub(crate) async fn prepare_to_apply<'a>(
     }
     draft.other_members = checked.inventory.unplanned(&checked.plan, &to_prune);
     let historian = checked.history.take().map(|history| Historian::new(history, draft, apply));
-    let decider = checked.decider(context, &to_prune, apply.delete_data);
+    let decider = checked.decider(context, &to_prune, apply);
     let applier = ApplierOptions {
         created_early,
         handovers,

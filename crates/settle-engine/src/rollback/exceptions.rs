@@ -1,4 +1,4 @@
-//! Tells the user, before a rollback begins, what it cannot undo.
+//! Keeps a rollback from losing data, and tells the user what that leaves undone.
 
 use std::collections::BTreeSet;
 
@@ -6,18 +6,14 @@ use serde_json::Value;
 use settle_core::{
     Bundle, Object, ObjectId, Result,
     desired::OwnerLabel,
-    event::Reporter,
     kinds,
-    revision::{
-        Revision,
-        irreversible::{self, Exception},
-    },
+    revision::irreversible::{self, Exception},
 };
 use settle_kube::{Client, Discovery, Lookup};
 
 use crate::options::RunContext;
 
-/// Compares the bundle's claims, volumes and CRDs with the live ones, and warns of those that cannot be as they were. It takes
+/// Compares the bundle's stateful objects with the live ones, and warns of those that cannot be as they were. It takes
 /// out the ones that must not be applied at all, and returns them.
 pub(super) async fn protect_data(
     RunContext { client, reporter, .. }: RunContext<'_>,
@@ -52,10 +48,12 @@ async fn exception(
     let Lookup::Served(resource) = discovery.find(&id.kind, Some(old.version())) else { return Ok(None) };
     let live = client.get(resource, &id.namespace, &id.name).await;
     let live = live.map_err(|error| error.while_trying_to(&format!("read {id}")))?;
-    if id.kind.pair() != kinds::CRD {
-        return Ok(irreversible::of_storage(old, live.as_ref()));
-    }
-    let Some(live) = live else { return Ok(None) };
+    let live = match (id.kind.pair(), live) {
+        (kinds::CRD, Some(live)) => live,
+        (kinds::STATEFUL_SET, Some(live)) => return Ok(irreversible::of_stateful_set(old, &live)),
+        (kinds::CRD | kinds::STATEFUL_SET, None) => return Ok(None),
+        (_, live) => return Ok(irreversible::of_storage(old, live.as_ref())),
+    };
     if let Some(exception) = irreversible::of_stored_versions(old, &live) {
         return Ok(Some(exception));
     }
@@ -72,16 +70,4 @@ async fn exception(
             "{id} stays as it is, since its resources may lose fields and cannot be listed: {error}"
         ))),
     })
-}
-
-/// Warns of the Jobs that these `later` revisions have started, as far as `is_in_scope` holds for them.
-pub(super) fn warn_of_jobs(
-    later: &[&Revision],
-    is_in_scope: impl Fn(&ObjectId) -> bool,
-    reporter: &Reporter,
-) {
-    let jobs: BTreeSet<&ObjectId> = later.iter().flat_map(|revision| &revision.changes.jobs).collect();
-    for job in jobs.into_iter().filter(|job| is_in_scope(job)) {
-        reporter.warn(format!("{job} has been started since, and what it did is not undone"));
-    }
 }

@@ -5,6 +5,7 @@ mod exceptions;
 mod on_request;
 mod restoration;
 mod scope;
+mod since;
 
 pub(crate) use self::{
     after_failure::{after_failure, not_rolled_back},

@@ -33,8 +33,11 @@ pub(crate) async fn on_request(
     let plan = async {
         let history = StoredHistory::load(client, set).await?;
         let revisions = history.revisions();
+        if revisions.all().is_empty() {
+            return Err(no_history(set));
+        }
+        revisions.check_addons(&rollback.only)?;
         let target = match rollback.to {
-            _ if revisions.all().is_empty() => return Err(no_history(set)),
             Some(number) => revisions.get(number)?,
             None => revisions.rollback_target(&rollback.only)?,
         };
@@ -54,7 +57,7 @@ pub(crate) async fn on_request(
     if !is_confirmed {
         if diff.has_changes() {
             let action = format!("roll {} back to revision {number} on {}", set.name(), client.server());
-            context.bound_requests(rollback.confirmation.confirm(action)).await?;
+            context.deadline.bound("waiting for an answer", rollback.confirmation.confirm(action)).await?;
         }
         apply.reviewed = Some(diff.reviewed_changes());
     }

@@ -12,7 +12,7 @@ use settle_core::{
 };
 use settle_kube::{StoredHistory, release_records};
 
-use super::{exceptions, scope::Scope};
+use super::{exceptions, scope::Scope, since::Since};
 use crate::{
     options::{ApplyOptions, Confirmation, RollbackOptions, RunContext, RunOptions, Waiver},
     prepare::read_inventory,
@@ -35,25 +35,20 @@ impl Restoration {
         rollback: &RollbackOptions,
     ) -> Result<Self> {
         let RunContext { client, reporter, .. } = context;
-        let (content, inventory) =
+        let (mut content, inventory) =
             futures::try_join!(history.content(target), read_inventory(client, Some(set)))?;
-        let later: Vec<&Revision> =
-            history.revisions().all().iter().filter(|revision| revision.number > target.number).collect();
-        let mut adopted = BTreeSet::new();
-        for revision in later.iter().filter(|revision| revision.has_adopted) {
-            adopted.extend(history.content(revision).await?.adopted);
+        let since = Since::read(history, target, &content).await?;
+        let scope = Scope::new(target, &content, &since, &inventory, &rollback.only, reporter)?;
+        for job in since.jobs.iter().filter(|job| scope.has(job)) {
+            reporter.warn(format!("{job} has been started since, and what it did is not undone"));
         }
-        let newest = later.last().copied().unwrap_or(target);
-        let scope = Scope::new(target, newest, &inventory, &adopted, &rollback.only, reporter)?;
-        let is_in_scope = |id: &ObjectId| {
-            inventory.members.get(id).is_none_or(|member| scope.included.contains(&member.addon))
-        };
-        exceptions::warn_of_jobs(&later, is_in_scope, reporter);
         let recorded: BTreeSet<&ObjectId> = content.objects().map(|object| &object.id).collect();
         let is_unrecorded = |id: &&ObjectId| inventory.members.contains_key(id) && !recorded.contains(id);
-        for id in adopted.iter().filter(is_unrecorded).filter(|id| is_in_scope(id)) {
+        for id in since.adopted.iter().filter(is_unrecorded).filter(|id| scope.has(id)) {
             reporter.warn(format!("{id} stays as it is, since it was there before the set took it over"));
         }
+        since.add_earlier_manifests(history, target, &mut content, |id| scope.has(id), reporter).await?;
+        let moved = scope.take_moved(&mut content, reporter);
 
         let mut bundle = Bundle::default();
         for stored in content.addons.into_iter().filter(|addon| scope.included.contains(&addon.name)) {
@@ -62,7 +57,7 @@ impl Restoration {
         }
         let is_limited = !scope.left_out.is_empty();
         if is_limited {
-            let others = history.content(newest).await?.addons.into_iter();
+            let others = history.content(since.newest).await?.addons.into_iter();
             let others = others.filter(|addon| scope.left_out.contains(&addon.name));
             bundle.other_addons = Some(others.map(|addon| addon.into_addon().0).collect());
         }
@@ -80,7 +75,7 @@ impl Restoration {
             left_out: scope.left_out.into_iter().collect(),
             adopt: rollback.adopt,
             confirmation: Confirmation::Given,
-            spared: content.left_alone.into_iter().chain(adopted).chain(skipped).collect(),
+            spared: content.left_alone.into_iter().chain(since.adopted).chain(moved).chain(skipped).collect(),
             origin: rollback.origin.clone(),
             rollback_to: Some(target.number),
             ..ApplyOptions::default()
@@ -97,7 +92,9 @@ async fn restore_addon(context: RunContext<'_>, set: &Set, stored: StoredAddon<'
             Some(_) => release_records::history(context.client, &chart.release).await?,
             None => History::default(),
         };
-        chart.restore(&mut addon, &records, &set.id(), context.client.now(), context.reporter)?;
+        let now = context.client.now();
+        addon.release =
+            Some(chart.restore(&mut addon.objects, &records, &set.id(), now, context.reporter)?);
     }
     Ok(addon)
 }

@@ -25,6 +25,9 @@ pub(super) fn check_target(path: &Path) -> Result<()> {
         return Err(Error::input(format!("will not save a plan as `{}`", path.display()))
             .hint("name a new file, or one that holds an earlier plan"));
     }
+    if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
+        return Err(Error::input(format!("cannot save the plan: there is no folder {}", folder.display())));
+    }
     Ok(())
 }
 

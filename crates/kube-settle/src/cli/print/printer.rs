@@ -183,7 +183,7 @@ impl Printer {
 
     fn print_summary(&self, summary: &Summary) {
         if !summary.ok {
-            if let Some(line) = summary::after_failure(summary) {
+            if let Some(line) = summary::after_failure(summary, &self.state) {
                 progress(&line);
             }
         } else if let Some(line) =

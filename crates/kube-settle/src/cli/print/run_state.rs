@@ -20,7 +20,7 @@ pub(super) struct RunState {
     pub(super) steps_run: usize,
     pub(super) error: Option<Error>,
     /// The run has failed and is being rolled back. The verdicts stay as they were then, since they are its result.
-    is_rolling_back: bool,
+    pub(super) is_rolling_back: bool,
 }
 
 impl RunState {

@@ -53,11 +53,12 @@ pub(super) fn after_success(
 }
 
 /// Returns the line that follows an error and says what had been changed by then, or `None` if nothing had.
-pub(super) fn after_failure(summary: &Summary) -> Option<String> {
+pub(super) fn after_failure(summary: &Summary, state: &RunState) -> Option<String> {
     if summary.created + summary.updated + summary.deleted == 0 {
         return None;
     }
-    Some(format!("before that: {}\n", writes(summary)))
+    let when = if state.is_rolling_back { "the run and its rollback together" } else { "before that" };
+    Some(format!("{when}: {}\n", writes(summary)))
 }
 
 fn writes(summary: &Summary) -> String {

@@ -85,7 +85,7 @@ fn a_saved_plan_installs_what_was_rendered_and_is_refused_once_helm_has_upgraded
 
     plan("two");
     chart.helm("upgrade shop ./shop --set version=one").exits(0);
-    chart.settle("apply --plan plan").exits(2).says("sh.helm.release.v1.shop.v2");
+    chart.settle("apply --plan plan").exits(2).says("has had another revision since the plan");
     assert_eq!(chart.history(), ["superseded", "deployed"]);
     plan("two");
     chart.settle("apply --plan plan").exits(0);

@@ -78,7 +78,7 @@ fn a_diff_between_revisions_shows_no_value_of_a_secret() {
         shown.never_says("-password").never_says("LXBhc3N3b3Jk").never_says("wYXNzd29y");
     }
     insta::assert_snapshot!(cluster.settle("history --name shop --diff 1 2").stdout);
-    cluster.settle("history --name shop --diff 1 9").exits(2).says("the history has 1, 2");
+    cluster.settle("history --name shop --diff 1 9").exits(2).says("these revisions: 1, 2");
 }
 
 #[test]

@@ -179,6 +179,68 @@ fn only_takes_one_addon_back_and_leaves_the_others() {
 }
 
 #[test]
+fn only_follows_an_addon_that_was_renamed_and_leaves_an_object_that_has_moved() {
+    let cluster = Cluster::shared(SETTLE, "renamed-back");
+    let up = |first: &str, size: &str, is_moved: bool| {
+        let sized = |name: &str| config_map(name, &format!("size: {size}"));
+        let [in_a, in_b] = if is_moved { ["".into(), sized("moving")] } else { [sized("moving"), "".into()] };
+        cluster.write("a.yaml", sized("a") + &sized("a2") + &in_a);
+        cluster.write("b.yaml", sized("b") + &in_b);
+        let addon = |name: &str, file: &str| {
+            format!("{{name: {name}, namespace: renamed-back, manifests: [{file}.yaml]}}")
+        };
+        cluster.addons("renamed-back", &[addon(first, "a"), addon("b", "b")].join(", "));
+        cluster.settle("up -f renamed-back.yaml").exits(0);
+    };
+    let sizes = || ["a", "b", "moving"].map(|name| size(&cluster, name));
+    let roll_back = |addon: &str| {
+        cluster.settle(&format!("rollback -f renamed-back.yaml --to 1 --only {addon} --yes")).exits(0)
+    };
+    up("old", "one", false);
+    up("new", "two", true);
+    roll_back("b").says("configmap/moving in renamed-back stays as it is, since it has moved from old to b");
+    assert_eq!(sizes(), ["two", "one", "two"]);
+    roll_back("new");
+    assert_eq!(sizes(), ["one", "one", "two"]);
+}
+
+#[test]
+fn a_member_that_the_target_has_left_alone_gets_its_manifest_from_before() {
+    let cluster = Cluster::shared(SETTLE, "left-alone");
+    let sized = |name: &str, size: &str| config_map(name, &format!("size: {size}"));
+    for input in [sized("a", "one") + &sized("b", "one"), sized("a", "two"), sized("b", "three")] {
+        cluster.write("in.yaml", input);
+        cluster.settle("apply -f in.yaml --name shop").exits(0);
+    }
+    cluster.settle(ROLL_BACK).exits(0).says("to revision 2");
+    assert_eq!(["a", "b"].map(|name| size(&cluster, name)), ["two", "one"]);
+}
+
+#[test]
+fn it_keeps_the_claims_that_a_stateful_set_would_delete() {
+    let cluster = Cluster::shared(SETTLE, "retained");
+    let database = |replicas: u8| {
+        let policy = "persistentVolumeClaimRetentionPolicy: {whenScaled: Delete, whenDeleted: Delete}";
+        workload("StatefulSet", "db", &format!("replicas: {replicas}, {policy}"), "", "")
+    };
+    let disposable =
+        object("v1", "Namespace", "retained-data, annotations: {kubesettle.dev/delete-data: 'true'}", "");
+    for input in [String::new(), database(1), database(2) + &disposable] {
+        cluster.write("in.yaml", config_map("a", "") + &input);
+        cluster.settle(APPLY).exits(0);
+    }
+    cluster.settle(ROLL_BACK).exits(0).says("keeps 2 replicas, since scaling down would delete claims");
+    cluster
+        .settle(&format!("{ROLL_BACK} --to 1"))
+        .exits(0)
+        .says("its claims would go with it, and a rollback deletes no data");
+    assert_eq!(cluster.get("statefulset db")["spec"]["replicas"], 2);
+    assert!(!cluster.get("namespace retained-data").is_terminating());
+    cluster.write("in.yaml", config_map("a", ""));
+    cluster.settle(APPLY).exits(0).says("2 deleted");
+}
+
+#[test]
 fn a_bundle_of_20_megabytes_that_does_not_compress_is_recorded_and_rolled_back() {
     let cluster = Cluster::fresh(SETTLE, "{}");
     let mut random = fastrand::Rng::with_seed(20);
