@@ -48,16 +48,16 @@ fn it_applies_what_was_reviewed_whatever_has_happened_to_the_files_and_the_statu
 
 #[test]
 fn it_is_refused_after_a_conflicting_edit_and_changes_nothing() {
-    let cluster = planned("stale");
+    let cluster = planned("stale-plan");
     let versions = || cluster.kubectl("get configmaps,secrets -o jsonpath={..metadata.resourceVersion}");
     let edits = [
         (
             secret("login", "password: edited"),
-            "secret/login in stale (in.yaml:4): it has changed since the plan to update",
+            "secret/login in stale-plan (in.yaml:4): it has changed since the plan to update",
         ),
         (
             config_map("first", "now: precious"),
-            "configmap/first in stale: it has changed since the plan to prune",
+            "configmap/first in stale-plan: it has changed since the plan to prune",
         ),
         (config_map("second", "made: by hand"), "the plan was to create it, and the run would now update it"),
         (config_map("same", "size: large"), "the plan has no change to it, and the run would now update it"),
@@ -73,7 +73,7 @@ fn it_is_refused_after_a_conflicting_edit_and_changes_nothing() {
     cluster.settle(SAVE).exits(0);
     cluster.write("in.yaml", app("second") + &config_map("newer", ""));
     cluster.settle("apply -f in.yaml --name shop").exits(0);
-    cluster.settle(APPLY_PLAN).exits(2).says("configmap/newer in stale: the plan has no change to it");
+    cluster.settle(APPLY_PLAN).exits(2).says("configmap/newer in stale-plan: the plan has no change to it");
 }
 
 #[test]

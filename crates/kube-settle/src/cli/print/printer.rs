@@ -122,7 +122,7 @@ impl Printer {
         let line = match self.routine.as_mut().map_or(Treatment::Show, |routine| routine.classify(event)) {
             Treatment::Show => line::render(event, self.options.is_verbose),
             Treatment::SayThatMoreAreHidden => {
-                Some("more unchanged objects have such remarks; -v shows them".into())
+                Some("more objects have needed no waiting; -v shows them".into())
             }
             Treatment::Hide => None,
         };

@@ -8,13 +8,16 @@ use settle_core::{
     verdict::State,
 };
 
-/// How many routine events are shown of those that have something to remark on, such as that an object is unverified.
+/// How many routine events are shown of those that may still be of interest: that an object is unverified, or that something
+/// outside the input is ready, such as a check.
 const MAX_REMARKS: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Routine {
     /// The objects that the run has written, or has had to wait for.
     eventful: HashSet<ObjectId>,
+    /// The objects of the input that have needed no write.
+    unchanged: HashSet<ObjectId>,
     remarks: usize,
 }
 
@@ -29,6 +32,9 @@ pub(super) enum Treatment {
 
 impl Routine {
     pub(super) fn classify(&mut self, event: &Event) -> Treatment {
+        if let Event::Object { object, action: Action::Unchanged, .. } = event {
+            self.unchanged.insert(object.clone());
+        }
         match event {
             Event::Object { object, action: Action::Created | Action::Updated, .. }
             | Event::Verdict { object, verdict: State::Pending | State::Failed, .. } => {
@@ -36,7 +42,11 @@ impl Routine {
                 Treatment::Show
             }
             Event::Verdict { object, .. } if self.eventful.contains(object) => Treatment::Show,
-            Event::Verdict { verdict: State::Ready, .. } => Treatment::Hide,
+            Event::Verdict { object, verdict: State::Ready, reason, .. }
+                if reason.is_empty() || self.unchanged.contains(object) =>
+            {
+                Treatment::Hide
+            }
             Event::Object { action: Action::Unchanged, reason, .. } if reason.is_empty() => Treatment::Hide,
             Event::Verdict { .. } | Event::Object { action: Action::Unchanged, .. } => {
                 self.remarks += 1;
