@@ -61,6 +61,7 @@ impl<'a> Engine<'a> {
         apply: &ApplyOptions,
         abort: AbortCheck<'_>,
     ) -> Result<(), RunError> {
+        self.introduce();
         let mut diagnostics = options.policy.diagnostics.clone();
         let for_rollback = options.without_input();
         let guard = RunGuard::new(self.context);
@@ -94,6 +95,7 @@ impl<'a> Engine<'a> {
         show: &(dyn Fn(&Diff) + Sync),
         abort: AbortCheck<'_>,
     ) -> Result<()> {
+        self.introduce();
         let guard = RunGuard::new(self.context);
         let base = RunOptions { set: Some(set.clone()), ..options.without_input() };
         let work = Box::pin(rollback::on_request(self.context, &guard, set, base, rollback, show, abort));
@@ -145,6 +147,7 @@ impl<'a> Engine<'a> {
 
     /// Runs the test hooks of a Helm release, and reports their logs.
     pub async fn test(&self, release: &ReleaseId) -> Result<()> {
+        self.introduce();
         let guard = RunGuard::new(self.context);
         let work = Box::pin(chart_tests::run(self.context, &guard, release));
         guard.protect(&self.interrupt, work).instrument(self.span("test")).await
@@ -152,6 +155,7 @@ impl<'a> Engine<'a> {
 
     /// Deletes the members of a set, and then its inventory.
     pub async fn delete(&self, set: &Set, confirmation: Confirmation, delete_data: bool) -> Result<()> {
+        self.introduce();
         let RunContext { client, reporter, .. } = self.context;
         let inventory = self.context.bound_requests(StoredInventory::load(client, set)).await?;
         if !inventory.exists() {
@@ -169,6 +173,7 @@ impl<'a> Engine<'a> {
 
     /// Takes members out of a set, and leaves them in the cluster. If it takes all, it deletes the set's inventory.
     pub async fn forget(&self, set: &Set, selection: &Selection) -> Result<()> {
+        self.introduce();
         let context = self.context;
         if !context.bound_requests(StoredInventory::load(context.client, set)).await?.exists() {
             return Err(Error::input(format!("there is nothing to forget: {} does not exist", set.parent)));
@@ -268,6 +273,11 @@ impl<'a> Engine<'a> {
         {
             diagnose::folder::collect(self.context.client, error, &folder, self.context.reporter).await;
         }
+    }
+
+    /// An operation that writes first says which cluster and user it is using, unless its caller has done so.
+    fn introduce(&self) {
+        self.context.client.introduce(self.context.reporter);
     }
 
     fn span(&self, operation: &str) -> tracing::Span {

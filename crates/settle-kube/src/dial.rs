@@ -1,13 +1,13 @@
 //! Builds the HTTP stack for an API server.
 //!
-//! `kube` supplies the credentials and the TLS settings. Its own client is not used, because Settle needs HTTP/2,
+//! `kube` supplies the check of the server's certificate, and a few layers. Its own client is not used, because Settle needs HTTP/2,
 //! `TCP_NODELAY`, the headers of responses, and no retries but its own.
 
-use std::{env, net::IpAddr, time::Duration};
+use std::{env, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, Uri};
+use http::{HeaderValue, Request, Response, Uri, header::AUTHORIZATION};
 use http_body_util::Full;
 use hyper::{body::Incoming, rt};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
@@ -29,11 +29,16 @@ use kube::{
     },
 };
 use percent_encoding::percent_decode_str;
-use rustls::pki_types::ServerName;
-use settle_core::{Error, Result};
+use rustls::{ClientConfig, pki_types::ServerName};
+use settle_core::{Error, Result, event::Reporter};
 use tower::{BoxError, Service, ServiceBuilder, util::BoxCloneSyncService};
 
-use crate::{error::unusable_credentials, tls};
+use crate::{
+    error::unusable_credentials,
+    kubeconfig::{Target, User},
+    login::Login,
+    proxy, tls,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -49,33 +54,50 @@ enum HttpVersions {
 
 /// Holds the address, credentials, TLS settings and proxy with which connections to one API server are opened.
 pub(crate) struct Dialer {
-    tls: rustls::ClientConfig,
+    pub(crate) login: Arc<Login>,
+    /// The TLS settings, apart from the client certificate.
+    tls: ClientConfig,
     /// The name to expect in the server's certificate, if it is not the host of the server's URL.
     server_name: Option<ServerName<'static>>,
     proxy: Option<Uri>,
     base_uri: BaseUriLayer,
-    auth: Option<AuthLayer>,
+    /// The `auth-provider` of an old kubeconfig, such as `oidc`, which `kube` renews by itself.
+    auth_provider: Option<AuthLayer>,
     headers: ExtraHeadersLayer,
 }
 
 impl Dialer {
-    /// Loads the credentials in `config`. This may block, because it runs the credential plugin if there is one.
-    pub(crate) fn new(config: &Config) -> Result<Self> {
-        let auth = config.auth_layer().map_err(unusable_credentials)?;
-        let tls = tls::client_config(config, auth.is_some())?;
-        let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
+    /// Loads the credentials of `target`, which runs its credential plugin if it has one.
+    pub(crate) async fn new(target: &Target, reporter: &Reporter) -> Result<Self> {
+        let Target { cluster, user, .. } = target;
+        let url = target.url()?;
+        let server_name = cluster.tls_server_name.clone().map(ServerName::try_from).transpose();
+        let server_name =
+            server_name.map_err(|error| Error::input(format!("bad tls-server-name: {error}")))?;
+        let proxy = proxy::choose(&url, cluster.proxy_url.as_deref(), |name| env::var(name).ok())?;
+        let tls = tls::client_config(cluster)?;
+
+        // As in kubectl, credentials are never sent without TLS.
+        let credentials = if url.scheme_str() == Some("https") { user } else { &User::default() };
+        let mut config = Config::new(url);
+        config.auth_info.auth_provider.clone_from(&credentials.auth_provider);
+        config.auth_info.impersonate.clone_from(&user.impersonation.user);
+        config.auth_info.impersonate_uid.clone_from(&user.impersonation.uid);
+        config.auth_info.impersonate_groups.clone_from(&user.impersonation.groups);
+        config.auth_info.impersonate_user_extra.clone_from(&user.impersonation.extra);
         Ok(Self {
             tls,
-            server_name: server_name
-                .map_err(|error| Error::input(format!("bad tls-server-name: {error}")))?,
-            proxy: proxy_url(config),
+            server_name,
+            proxy,
             base_uri: config.base_uri_layer(),
-            auth,
+            auth_provider: config.auth_layer().map_err(unusable_credentials)?,
             headers: config.extra_headers_layer().map_err(unusable_credentials)?,
+            login: Login::new(credentials, cluster, reporter).await?.into(),
         })
     }
 
-    /// Returns a new pool, which shares no connection with any other.
+    /// Returns a new pool, which shares no connection with any other. It keeps the client certificate of this moment, and
+    /// gives each request the latest token.
     pub(crate) fn pool(&self) -> Pool {
         self.pool_with(HttpVersions::Any)
     }
@@ -120,7 +142,8 @@ impl Dialer {
         C::Future: Send + 'static,
         C::Error: Into<BoxError>,
     {
-        let mut https = HttpsConnectorBuilder::new().with_tls_config(self.tls.clone()).https_or_http();
+        let tls = tls::with_certificate(&self.tls, self.login.latest().certificate.clone());
+        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
         if let Some(name) = &self.server_name {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
         }
@@ -129,28 +152,21 @@ impl Dialer {
             HttpVersions::Http1 => https.enable_http1().wrap_connector(connector),
         };
         let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(https);
+        let login = self.login.clone();
+        let authorize = move |mut request: Request<Full<Bytes>>| {
+            request
+                .headers_mut()
+                .extend(login.latest().authorization.clone().map(|value| (AUTHORIZATION, value)));
+            request
+        };
         let layers = ServiceBuilder::new()
+            .map_request(authorize)
             .layer(&self.base_uri)
             .layer(&self.headers)
-            .option_layer(self.auth.as_ref())
+            .option_layer(self.auth_provider.as_ref())
             .map_err(BoxError::from);
         Pool::new(layers.service(client))
     }
-}
-
-/// Returns the proxy to go through. As in kubectl, `HTTPS_PROXY` does not apply to a server on loopback, whereas the
-/// kubeconfig's own `proxy-url` does.
-fn proxy_url(config: &Config) -> Option<Uri> {
-    let proxy = config.proxy_url.clone()?;
-    let is_in_variable =
-        |name: &str| env::var(name).is_ok_and(|url| url.parse::<Uri>().is_ok_and(|url| url == proxy));
-    let is_from_environment = is_in_variable("HTTPS_PROXY") || is_in_variable("https_proxy");
-    if is_from_environment && is_loopback(&config.cluster_url) { None } else { Some(proxy) }
-}
-
-fn is_loopback(server: &Uri) -> bool {
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 /// Returns the user name and the password in a proxy's URL.

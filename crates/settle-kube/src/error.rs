@@ -102,14 +102,10 @@ pub(crate) fn unusable_credentials(error: kube::Error) -> Error {
     })
 }
 
-/// Describes a failure to get credentials. `kube`'s own messages quote a plugin's standard output, which holds the token.
+/// Describes the failure of an `auth-provider`. `kube`'s own message would quote its output, which holds the token.
 fn credential_failure(error: &AuthError) -> String {
     match error {
-        AuthError::AuthExecRun { out, .. } => {
-            let stderr = String::from_utf8_lossy(&out.stderr);
-            format!("the credential plugin failed ({}): {}", out.status, stderr.trim())
-        }
-        AuthError::AuthExecParse(_) => "the credential plugin did not print an ExecCredential".into(),
+        AuthError::AuthExecRun { out, .. } => format!("the auth-provider's command failed ({})", out.status),
         other => format!("cannot get credentials: {}", cause_chain(other)),
     }
 }

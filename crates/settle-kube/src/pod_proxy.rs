@@ -12,7 +12,7 @@ use settle_core::{Json, ObjectId, kinds};
 use tokio::time::{Instant, timeout_at};
 use tower::ServiceExt;
 
-use crate::{client::Client, dial::Pool, error::ApiError, request, resource::Resource};
+use crate::{client::Client, error::ApiError, request, resource::Resource};
 
 const POD_TIMEOUT: Duration = Duration::from_secs(3);
 const SERVICE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,12 +37,11 @@ pub struct Answer {
 }
 
 /// A client for the `proxy` subresource of pods and Services.
-pub struct PodProxy(Pool);
+pub struct PodProxy(Client);
 
 impl PodProxy {
     pub fn new(client: &Client) -> Self {
-        // Under HTTP/2 the API server would pass on its own name in place of the `Host` header.
-        Self(client.dialer().http1_pool())
+        Self(client.clone())
     }
 
     /// Returns the status code with which the pod answers a GET, or `None` if the API server cannot get the request there.
@@ -91,7 +90,8 @@ impl PodProxy {
             .header(USER_AGENT, request::USER_AGENT)
             .body(Full::default())
             .map_err(|error| ApiError::Unreachable(error.to_string()))?;
-        let response = timeout_at(deadline, self.0.clone().oneshot(request)).await;
+        // Under HTTP/2 the API server would pass on its own name in place of the `Host` header.
+        let response = timeout_at(deadline, self.0.http1_pool().await?.oneshot(request)).await;
         let response = response.map_err(|_| ApiError::Unreachable("no answer".into()))?;
         let (head, mut stream) = response.map_err(ApiError::from_transport)?.into_parts();
         let status = head.status.as_u16();

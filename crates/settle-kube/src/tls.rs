@@ -1,19 +1,18 @@
 //! The TLS settings for the API server that a kubeconfig names.
 
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{Config, client::ConfigExt};
 use rustls::{
     ClientConfig,
+    client::Resumption,
     crypto::aws_lc_rs,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use secrecy::ExposeSecret;
 use settle_core::{Error, Result};
 
-use crate::error::unusable_credentials;
+use crate::{error::unusable_credentials, kubeconfig::Cluster};
 
 /// Makes AWS-LC the process's TLS provider, unless the program has chosen one already.
 pub fn install_tls_provider() {
@@ -21,56 +20,56 @@ pub fn install_tls_provider() {
     let _ = aws_lc_rs::default_provider().install_default();
 }
 
-/// Returns the TLS settings for `config`. `has_token` says that its credentials have already given a bearer token.
-///
-/// `kube` would hand the client certificate to rustls, which refuses X.509 v1 although kubectl accepts it. A client only
-/// sends its certificate and need not parse it, so it is loaded here instead.
-pub(crate) fn client_config(config: &Config, has_token: bool) -> Result<ClientConfig> {
-    let mut config = config.clone();
-    let user = &mut config.auth_info;
-    if has_token {
-        // Otherwise the credential plugin would be run a second time, to see whether it gives a certificate.
-        user.exec = None;
-    }
-    let certificate_data = user.client_certificate_data.take();
-    let certificate =
-        read_pem("client certificate", certificate_data.as_deref(), user.client_certificate.take())?;
-    let key_data = user.client_key_data.take();
-    let key =
-        read_pem("client key", key_data.as_ref().map(ExposeSecret::expose_secret), user.client_key.take())?;
-
-    let mut tls = config.rustls_client_config().map_err(unusable_credentials)?;
-    if certificate.is_some() || key.is_some() {
-        let identity = certified_key(&certificate.unwrap_or_default(), &key.unwrap_or_default())?;
-        tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
-    }
-    Ok(tls)
-}
-
-/// Returns PEM text that a kubeconfig holds as base64 `data`, or else names by its `path`.
-fn read_pem(what: &str, data: Option<&str>, path: Option<String>) -> Result<Option<Vec<u8>>> {
-    let pem = match (data, path) {
-        (Some(data), _) => {
-            BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).map_err(|_| "it is not base64".to_owned())
+/// Returns the settings with which the server's certificate is checked.
+pub(crate) fn client_config(cluster: &Cluster) -> Result<ClientConfig> {
+    let mut config = Config::new(http::Uri::default());
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
+    if let Some(pem) = cluster.authority_pem()? {
+        let authorities = certificates(&pem);
+        if authorities.is_empty() {
+            return Err(Error::input("the kubeconfig's certificate authority is not PEM"));
         }
-        (None, Some(path)) => fs::read(&path).map_err(|error| format!("{path}: {error}")),
-        (None, None) => return Ok(None),
-    };
-    pem.map(Some).map_err(|why| Error::input(format!("cannot read the kubeconfig's {what}: {why}")))
+        config.root_cert = Some(authorities.iter().map(|authority| authority.to_vec()).collect());
+        // With a file, `kube` reads the authorities again now and then, so a long run outlasts their rotation.
+        config.root_cert_file =
+            cluster.certificate_authority.clone().filter(|_| cluster.certificate_authority_data.is_none());
+    }
+    config.rustls_client_config().map_err(unusable_credentials)
 }
 
-fn certified_key(certificate_pem: &[u8], key_pem: &[u8]) -> Result<CertifiedKey> {
-    let chain: Vec<CertificateDer<'_>> =
-        CertificateDer::pem_slice_iter(certificate_pem).collect::<Result<_, _>>().unwrap_or_default();
+/// Returns `base` with a client certificate.
+pub(crate) fn with_certificate(base: &ClientConfig, certificate: Option<Arc<CertifiedKey>>) -> ClientConfig {
+    let mut config = base.clone();
+    if let Some(certificate) = certificate {
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate));
+        // A session that is resumed keeps the certificate with which it began, so none is shared with `base`.
+        config.resumption = Resumption::default();
+    }
+    config
+}
+
+/// Loads a client certificate and its key. `whose` says in errors where they come from.
+///
+/// rustls would refuse X.509 v1, although kubectl accepts it. A client only sends its certificate, so it is not parsed.
+pub(crate) fn certified_key(
+    whose: &str,
+    certificate_pem: &[u8],
+    key_pem: &[u8],
+) -> Result<Arc<CertifiedKey>> {
+    let chain = certificates(certificate_pem);
     if chain.is_empty() {
-        return Err(Error::input("the kubeconfig's client certificate is missing, or is not PEM"));
+        return Err(Error::input(format!("{whose} client certificate is missing, or is not PEM")));
     }
     let key = PrivateKeyDer::from_pem_slice(key_pem)
-        .map_err(|_| Error::input("the kubeconfig's client key is missing, encrypted, or not PEM"))?;
+        .map_err(|_| Error::input(format!("{whose} client key is missing, encrypted, or not PEM")))?;
     let key = aws_lc_rs::default_provider().key_provider.load_private_key(key).map_err(|_| {
-        Error::input("the kubeconfig's client key is not RSA of 2048 bits or more, ECDSA or Ed25519")
+        Error::input(format!("{whose} client key is not RSA of 2048 bits or more, ECDSA or Ed25519"))
     })?;
-    Ok(CertifiedKey::new(chain, key))
+    Ok(CertifiedKey::new(chain, key).into())
+}
+
+fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem).filter_map(Result::ok).collect()
 }
 
 /// Returns bytes that nobody can guess.

@@ -26,6 +26,7 @@ use crate::{
     dial::{Dialer, Pool},
     error::ApiError,
     health::{self, Health},
+    login::Credential,
     request::{ApiRequest, StreamingResponse, unless_replaced},
 };
 
@@ -41,6 +42,8 @@ const MAX_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(8);
 const FAILOVER_GRACE: Duration = Duration::from_millis(150);
 /// How long the server may be silent on every connection before that is reported as an outage.
 const MAX_SILENCE: Duration = Duration::from_secs(3);
+/// How long the heartbeat leaves a credential plugin alone after that has failed.
+const PAUSE_AFTER_FAILED_LOGIN: Duration = Duration::from_secs(30);
 
 /// One connection to the API server, which its heartbeat may replace.
 struct Connection {
@@ -54,6 +57,8 @@ struct Connection {
 pub(crate) struct Transport {
     pub(crate) dialer: Arc<Dialer>,
     connections: Mutex<Vec<Arc<Connection>>>,
+    /// The credential whose client certificate the connections have.
+    connected_with: Mutex<Arc<Credential>>,
     pub(crate) health: watch::Sender<Health>,
     has_slow_heartbeat: AtomicBool,
     /// The time in a `Date` header from the server, and when that header arrived.
@@ -64,6 +69,7 @@ pub(crate) struct Transport {
 impl Transport {
     pub(crate) fn new(dialer: Arc<Dialer>, reporter: Reporter) -> Arc<Self> {
         Arc::new(Self {
+            connected_with: dialer.login.latest().into(),
             dialer,
             connections: Mutex::default(),
             health: watch::Sender::new(Health::Unknown),
@@ -73,13 +79,34 @@ impl Transport {
         })
     }
 
+    /// Waits until there is a good credential. If it has a new client certificate, every connection is replaced.
+    pub(crate) async fn log_in(&self) -> Result<Arc<Credential>, ApiError> {
+        let credential =
+            self.dialer.login.current().await.map_err(|error| ApiError::Untrusted(error.message))?;
+        let mut connected_with = self.connected_with.lock();
+        if !credential.has_certificate_of(&connected_with) {
+            tracing::debug!("replacing the connections, for a new client certificate");
+            for connection in self.connections.lock().iter() {
+                connection.pool.send_replace(self.dialer.pool());
+            }
+            *connected_with = credential.clone();
+        }
+        Ok(credential)
+    }
+
     /// Sends a request once.
     pub(crate) async fn send(self: &Arc<Self>, request: &ApiRequest) -> Result<StreamingResponse, ApiError> {
+        let credential = self.log_in().await?;
         let (connection, mut current_pool) = self.free_connection();
         let pool = current_pool.borrow_and_update().clone();
         let response = unless_replaced(&mut current_pool, request.send(pool)).await?;
         if !matches!(response, Err(ApiError::Unreachable(_))) {
             connection.answers.fetch_add(1, Relaxed);
+        }
+        match &response {
+            Ok(_) => self.dialer.login.record_success(&credential),
+            Err(error) if error.code() == Some(401) => _ = self.dialer.login.record_refusal(&credential),
+            Err(_) => {}
         }
         let response = response?.until_replaced(current_pool);
         self.record_server_time(&response.headers);
@@ -88,6 +115,9 @@ impl Transport {
 
     /// Asks the server whether it is ready now, since the last heartbeat may be out of date.
     pub(crate) async fn check_health(self: &Arc<Self>) -> Health {
+        if self.log_in().await.is_err() {
+            return Health::Unknown;
+        }
         let (_, mut current_pool) = self.free_connection();
         let pool = current_pool.borrow_and_update().clone();
         unless_replaced(&mut current_pool, health::check(pool))
@@ -97,6 +127,10 @@ impl Transport {
 
     pub(crate) fn slow_heartbeat(&self) {
         self.has_slow_heartbeat.store(true, Relaxed);
+    }
+
+    fn heartbeat_interval(&self) -> Duration {
+        if self.has_slow_heartbeat.load(Relaxed) { SLOW_HEARTBEAT_INTERVAL } else { HEARTBEAT_INTERVAL }
     }
 
     /// Returns the time by the server's clock, or by this machine's until the server has answered.
@@ -173,11 +207,17 @@ impl Heartbeat {
     /// Runs until the transport is dropped.
     async fn run(mut self, transport: Weak<Transport>) {
         while let Some(transport) = transport.upgrade() {
-            let health = self.beat(&transport).await;
-            let pause = match health {
-                Health::Ready if transport.has_slow_heartbeat.load(Relaxed) => SLOW_HEARTBEAT_INTERVAL,
-                Health::Ready => HEARTBEAT_INTERVAL,
-                _ => HEARTBEAT_INTERVAL / 3,
+            let (health, pause) = match transport.log_in().await {
+                // Whichever request comes next reports why.
+                Err(_) => (Health::Unknown, PAUSE_AFTER_FAILED_LOGIN),
+                Ok(credential) => match self.beat(&transport).await {
+                    Health::Unknown if transport.dialer.login.record_refusal(&credential) => continue,
+                    Health::Ready => {
+                        transport.dialer.login.record_success(&credential);
+                        (Health::Ready, transport.heartbeat_interval())
+                    }
+                    health => (health, HEARTBEAT_INTERVAL / 3),
+                },
             };
             if self.reports_health {
                 transport.set_health(health);

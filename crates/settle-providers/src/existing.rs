@@ -27,10 +27,11 @@ impl Existing {
         context: &ProviderContext,
         reporter: &Reporter,
     ) -> Self {
-        let KubeconfigOptions { kubeconfig, context } = context.access.clone();
+        let KubeconfigOptions { kubeconfig, context, overrides } = context.access.clone();
         let access = KubeconfigOptions {
             kubeconfig: kubeconfig.or_else(|| spec.kubeconfig.as_ref().map(|path| folder.join(path))),
             context: context.or_else(|| spec.context.clone()),
+            overrides,
         };
         Self {
             name: name.into(),

@@ -34,6 +34,7 @@ pub(crate) async fn run(request: &Apply, reporter: &Reporter) -> Result<()> {
     };
     request.readiness.policy(None)?;
     let client = manifests.connect(deadline, reporter).await?;
+    client.introduce(reporter);
 
     let apply = apply_options(request);
     let engine = engine(request, &client, deadline, reporter);

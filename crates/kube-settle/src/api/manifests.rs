@@ -40,6 +40,7 @@ impl<'a> From<&'a Apply> for Manifests<'a> {
             kubeconfig: KubeconfigOptions {
                 kubeconfig: request.kubeconfig.clone(),
                 context: request.context.clone(),
+                overrides: request.overrides.clone(),
             },
         }
     }
@@ -56,6 +57,7 @@ impl<'a> From<&'a Wait> for Manifests<'a> {
             kubeconfig: KubeconfigOptions {
                 kubeconfig: request.kubeconfig.clone(),
                 context: request.context.clone(),
+                overrides: request.overrides.clone(),
             },
         }
     }

@@ -8,7 +8,7 @@ use std::{
 
 use settle_core::{Error, Result, cluster_file::Helm, yaml::is_variable_name};
 use settle_engine::{DEFAULT_TIMEOUT, Interrupt, LogScope};
-use settle_kube::KubeconfigOptions;
+use settle_kube::{KubeconfigOptions, Overrides};
 
 use super::{
     args::{Cli, InputArgs, LogArgs, Logs, OwnershipArgs, ReadinessArgs, RunArgs, SetArgs, TargetArgs},
@@ -20,7 +20,22 @@ use crate::{
 };
 
 pub(super) fn kubeconfig(cli: &Cli) -> KubeconfigOptions {
-    KubeconfigOptions { kubeconfig: cli.kubeconfig.clone(), context: cli.context.clone() }
+    KubeconfigOptions {
+        kubeconfig: cli.kubeconfig.clone(),
+        context: cli.context.clone(),
+        overrides: overrides(cli),
+    }
+}
+
+fn overrides(Cli { connection, .. }: &Cli) -> Overrides {
+    Overrides {
+        server: connection.server.clone(),
+        certificate_authority: connection.certificate_authority.clone(),
+        insecure_skip_tls_verify: connection.insecure_skip_tls_verify == Some(true),
+        token: connection.token.clone(),
+        as_user: connection.as_user.clone(),
+        as_groups: connection.as_group.clone(),
+    }
 }
 
 /// Returns a request that has only the global flags, and no manifests.
@@ -32,6 +47,7 @@ pub(super) fn apply_nothing(cli: &Cli) -> Apply {
         timeout: cli.timeout.unwrap_or(DEFAULT_TIMEOUT),
         kubeconfig: cli.kubeconfig.clone(),
         context: cli.context.clone(),
+        overrides: overrides(cli),
         origin: environment::origin(None),
         ..Apply::new(Vec::<PathBuf>::new())
     }
@@ -104,6 +120,7 @@ pub(super) fn wait(cli: &Cli, targets: &TargetArgs, readiness_args: &ReadinessAr
         timeout: cli.timeout.unwrap_or(DEFAULT_TIMEOUT),
         kubeconfig: cli.kubeconfig.clone(),
         context: cli.context.clone(),
+        overrides: overrides(cli),
     }
 }
 
@@ -125,6 +142,7 @@ pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
         timeout: cli.timeout,
         kubeconfig: cli.kubeconfig.clone(),
         context: cli.context.clone(),
+        overrides: overrides(cli),
         ..defaults
     })
 }

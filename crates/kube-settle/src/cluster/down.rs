@@ -11,6 +11,7 @@ impl ManagedCluster<'_> {
     /// [`Self::reconciler`] for `slot`.
     pub(crate) async fn down(&mut self, slot: &mut Option<Reconciler>) -> Result<()> {
         let deadline = self.deadline;
+        self.introduce().await?;
         self.confirmation().confirm(self.provider.describe_down()).await?;
         let reconciler = self.reconciler(slot).await?;
         deadline.bound("connecting to the cluster", reconciler.verify_identity(&mut *self.provider)).await?;

@@ -43,6 +43,13 @@ pub(crate) struct ManagedCluster<'a> {
 impl<'a> ManagedCluster<'a> {
     /// Opens the file's provider and starts the deadline. Nothing is contacted yet.
     pub(crate) fn new(request: &'a Converge, file: &'a ClusterFile, reporter: &'a Reporter) -> Result<Self> {
+        // To ignore `--as` or `--token` would be to act with other rights than those that were asked for.
+        if !request.overrides.is_empty() && !matches!(file.spec.provider, ProviderSpec::Existing(_)) {
+            return Err(Error::input(
+                "--server, --token, --as and the like are only for the `existing` provider",
+            )
+            .hint("the other providers have credentials of their own"));
+        }
         let provider =
             settle_providers::open(file, folder_of(request), &provider_context(request)?, reporter)?;
         let waits_for_machines = matches!(file.spec.provider, ProviderSpec::Hosts(_) | ProviderSpec::Aks(_));
@@ -93,6 +100,17 @@ impl<'a> ManagedCluster<'a> {
 
     pub(crate) async fn connect(&mut self) -> Result<Client> {
         self.deadline.bound("getting credentials", self.provider.connect(self.reporter)).await
+    }
+
+    /// Says which cluster and user a run that writes is using, if a kubeconfig decides that. With any other provider the file
+    /// does, and the engine says it once the cluster exists.
+    pub(super) async fn introduce(&mut self) -> Result<()> {
+        if matches!(self.file.spec.provider, ProviderSpec::Existing(_)) {
+            let client =
+                self.deadline.bound("getting credentials", self.provider.connect(self.reporter)).await?;
+            client.introduce(self.reporter);
+        }
+        Ok(())
     }
 
     /// Connects, after making sure that the cluster is the one whose status is stored.
@@ -239,6 +257,7 @@ fn provider_context(request: &Converge) -> Result<ProviderContext> {
         access: KubeconfigOptions {
             kubeconfig: request.kubeconfig.clone(),
             context: request.context.clone(),
+            overrides: request.overrides.clone(),
         },
         variables: azure_variables.collect(),
         tenant: request.resource.as_ref().map(|resource| resource.namespace.clone()),

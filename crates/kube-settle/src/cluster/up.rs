@@ -25,6 +25,9 @@ impl<'a> ManagedCluster<'a> {
     pub(crate) async fn up(&mut self, slot: &mut Option<Reconciler>) -> Result<()> {
         let deadline = self.deadline;
         let sources = self.read_and_check_input().await?;
+        if self.request.resource.is_none() {
+            self.introduce().await?;
+        }
         let reconciler = self.reconciler(slot).await?;
         deadline.bound("storing the status", reconciler.begin(&sources.digest, &mut *self.provider)).await?;
 

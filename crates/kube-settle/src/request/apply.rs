@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use settle_core::cluster_file::Helm;
 use settle_engine::{DEFAULT_TIMEOUT, Interrupt, LogScope, Origin};
+use settle_kube::Overrides;
 
 use super::readiness::Readiness;
 
@@ -41,6 +42,7 @@ pub struct Apply {
     pub kubeconfig: Option<PathBuf>,
     /// The context to use instead of the kubeconfig's current one.
     pub context: Option<String>,
+    pub(crate) overrides: Overrides,
     /// A chart to install in place of manifests, as the release that `name` names.
     pub(crate) chart: Option<ChartRequest>,
     pub(crate) interrupt: Interrupt,
@@ -74,6 +76,7 @@ impl Apply {
             timeout: DEFAULT_TIMEOUT,
             kubeconfig: None,
             context: None,
+            overrides: Overrides::default(),
             prune: false,
             delete_data: false,
             adopt: false,

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use settle_core::{credentials::Developer, saved_plan::SavedPlan};
 use settle_engine::{Confirmation, Interrupt, LogScope, Origin};
+use settle_kube::Overrides;
 use settle_sources::ManifestFile;
 
 use super::readiness::Readiness;
@@ -44,6 +45,7 @@ pub struct Converge {
     pub kubeconfig: Option<PathBuf>,
     /// For the `existing` provider, the context to use instead of the one that the file names.
     pub context: Option<String>,
+    pub(crate) overrides: Overrides,
     /// How a removal is confirmed if `yes` is not set.
     pub(crate) confirmation: Confirmation,
     pub(crate) interrupt: Interrupt,
@@ -87,6 +89,7 @@ impl Converge {
             resource: None,
             kubeconfig: None,
             context: None,
+            overrides: Overrides::default(),
             yes: false,
             variables: BTreeMap::new(),
             only: Vec::new(),

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use settle_engine::DEFAULT_TIMEOUT;
+use settle_kube::Overrides;
 
 use super::readiness::Readiness;
 
@@ -38,6 +39,7 @@ pub struct Wait {
     pub kubeconfig: Option<PathBuf>,
     /// The context to use instead of the kubeconfig's current one.
     pub context: Option<String>,
+    pub(crate) overrides: Overrides,
 }
 
 /// Tells `settle wait` from `settle status`.
@@ -66,6 +68,7 @@ impl Wait {
             timeout: DEFAULT_TIMEOUT,
             kubeconfig: None,
             context: None,
+            overrides: Overrides::default(),
         }
     }
 }

@@ -7,10 +7,10 @@ use settle_testbed::{Cluster, Outcome, manifests::*, web};
 
 use crate::SETTLE;
 
-const MAY_APPLY: &str = "[{apiGroups: [''], resources: [configmaps], verbs: ['*']}]";
+pub(crate) const MAY_APPLY: &str = "[{apiGroups: [''], resources: [configmaps], verbs: ['*']}]";
 
 #[track_caller]
-fn applies(cluster: &Cluster, name: &str, environment: &[(&str, &str)]) -> Outcome {
+pub(crate) fn applies(cluster: &Cluster, name: &str, environment: &[(&str, &str)]) -> Outcome {
     cluster.write("in.yaml", config_map(name, ""));
     let outcome = Outcome::of(
         cluster.command("apply -f in.yaml --kubeconfig user -v").envs(environment.iter().copied()),
@@ -20,8 +20,8 @@ fn applies(cluster: &Cluster, name: &str, environment: &[(&str, &str)]) -> Outco
     outcome
 }
 
-#[test]
-fn client_certificates_work_in_every_form_that_go_takes() {
+/// Returns a cluster that accepts the client certificates which `ca.crt` and `ca.key` sign.
+pub(crate) fn trusting_own_authority() -> Cluster {
     let cluster = Cluster::fresh(SETTLE, "{pools: []}");
     cluster.shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=users -keyout ca.key -out ca.crt; echo extendedKeyUsage=clientAuth >v3");
     let mut trusted =
@@ -29,6 +29,12 @@ fn client_certificates_work_in_every_form_that_go_takes() {
     trusted.write_all(&fs::read(cluster.path("ca.crt")).unwrap()).unwrap();
     cluster.kill("apiServer");
     cluster.revive();
+    cluster
+}
+
+#[test]
+fn client_certificates_work_in_every_form_that_go_takes() {
+    let cluster = trusting_own_authority();
     for (name, make_key, header, extensions) in [
         ("pkcs1", "genrsa -traditional", "RSA PRIVATE", "-extfile v3"),
         ("sec1", "ecparam -name prime256v1 -genkey", "EC PRIVATE", "-extfile v3"),
@@ -62,7 +68,7 @@ fn tokens_and_plugins_work_and_are_never_shown() {
     applies(&cluster, "inline", &[]);
     let token = cluster.kubectl("create token user");
     let token = token.trim();
-    cluster.kubeconfig_with_user("user", json!({"tokenFile": cluster.write("token", token)}));
+    cluster.kubeconfig_with_user("user", json!({"tokenFile": cluster.write("token", format!("{token}\n"))}));
     applies(&cluster, "from-file", &[]).never_says(token);
 
     let version = "client.authentication.k8s.io/v1";
@@ -91,12 +97,16 @@ fn proxies_are_used_as_kubectl_uses_them() {
 
     // This address reaches loopback without being one of its names.
     cluster.kubectl(&format!("config --kubeconfig user set-cluster settle-test --server https://0.0.0.0:{port} --tls-server-name localhost"));
-    applies(&cluster, "excepted", &[("HTTPS_PROXY", &proxy), ("NO_PROXY", "example.test,0.0.0.0")]);
+    applies(
+        &cluster,
+        "excepted",
+        &[("HTTPS_PROXY", &proxy), ("NO_PROXY", &format!("example.test,,0.0.0.0:{port},"))],
+    );
     assert!(!was_used());
     applies(&cluster, "environment", &[("HTTPS_PROXY", &proxy)]);
     assert!(was_used());
     cluster.kubectl(&format!("config --kubeconfig user set-cluster settle-test --proxy-url {proxy}"));
-    applies(&cluster, "own", &[]);
+    applies(&cluster, "own", &[("NO_PROXY", "*")]);
     assert!(was_used());
 }
 
@@ -120,4 +130,58 @@ fn in_a_pod_its_service_account_is_used() {
     );
     cluster.settle("apply -f in.yaml").exits(0);
     assert!(cluster.has("configmap made-inside"));
+}
+
+#[test]
+fn flags_override_the_kubeconfig_and_a_run_says_first_what_it_uses() {
+    let cluster = Cluster::shared(SETTLE, "overrides");
+    cluster.kubeconfig_with_role("user", MAY_APPLY);
+    let token = cluster.kubectl("create token user");
+    let server = cluster.kubectl("config view -o jsonpath={..server}");
+    let address = server.trim_start_matches("https://");
+    cluster.shell(&format!(
+        "echo {} | base64 -d >ca.crt",
+        cluster.kubectl("config view --raw -o jsonpath={..certificate-authority-data}")
+    ));
+    cluster.write("secret.yaml", object("v1", "Secret", "secret", ""));
+    cluster.write("empty", "");
+    let account = "system:serviceaccount:overrides:user";
+    for (name, flags, first_line) in [
+        (
+            "as",
+            format!("--as {account}"),
+            format!("using the cluster settle-test at {address} as {account}, impersonated by settle-test"),
+        ),
+        (
+            "token",
+            format!("--token {token}"),
+            format!("using the cluster settle-test at {address} as the user of --token"),
+        ),
+        (
+            "server",
+            format!(
+                "--kubeconfig empty -s {server} --certificate-authority ca.crt --token {token} -n overrides"
+            ),
+            format!("using the cluster at {address} as"),
+        ),
+    ] {
+        cluster.write("in.yaml", config_map(name, ""));
+        let outcome =
+            cluster.settle(&format!("apply -f in.yaml -vv {flags}")).exits(0).never_says(token.trim());
+        assert!(outcome.stderr.lines().next().unwrap().contains(&first_line), "{outcome}");
+        assert!(cluster.has(&format!("configmap {name}")));
+        cluster.settle(&format!("apply -f secret.yaml {flags}")).exits(1).says("secrets");
+    }
+    assert!(!cluster.has("secret secret"));
+
+    cluster.addons("file", "{name: a, namespace: overrides, manifests: [secret.yaml]}");
+    for command in ["up -f file.yaml", "down -y -f file.yaml"] {
+        let outcome = cluster.settle(command).exits(0);
+        assert!(
+            outcome.stderr.lines().next().unwrap().contains("using the cluster settle-test"),
+            "{outcome}"
+        );
+    }
+    cluster.cluster_file("own", "{}");
+    cluster.settle("up -f own.yaml --as alice").exits(2).says("only for the `existing` provider");
 }

@@ -45,6 +45,9 @@ impl Deadline {
 
     /// Returns the error for a run that has reached this deadline while it waited for the API server.
     pub(crate) fn missed_in_outage(&self, client: &Client) -> Error {
+        if let Some(plugin) = client.awaited_plugin() {
+            return self.missed(&format!("still waiting for the credential plugin {plugin}"));
+        }
         let cause = client.outage().unwrap_or_else(|| {
             let last_error =
                 client.last_retried_error().map_or_else(|| "no answer".into(), |error| error.to_string());

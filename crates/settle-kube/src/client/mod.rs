@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 use http::Method;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use settle_core::{Error, Result, event::Reporter, mask::Mask};
+use settle_core::{Result, event::Reporter, mask::Mask};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -21,7 +21,7 @@ use self::response::Response;
 pub use self::response::Written;
 use crate::{
     backoff::Backoff,
-    dial::Dialer,
+    dial::{Dialer, Pool},
     error::ApiError,
     health::Health,
     kubeconfig::KubeconfigOptions,
@@ -48,6 +48,8 @@ pub struct Client {
     transport: Arc<Transport>,
     server: Arc<str>,
     namespace: Arc<str>,
+    /// Says which cluster and user this is, until that has been reported.
+    introduction: Arc<Mutex<Option<String>>>,
     /// The latest error for which a request was repeated, and when it came.
     last_retry: Arc<Mutex<Option<(ApiError, Instant)>>>,
     /// The former values of the Secrets that the run changes. The pods that it replaces may still print them.
@@ -60,18 +62,16 @@ impl Client {
     /// Reads the kubeconfig and loads its credentials. Nothing is sent until the first request.
     pub async fn connect(options: &KubeconfigOptions, reporter: &Reporter) -> Result<Self> {
         install_tls_provider();
-        let config = options.config().await?;
-        let authority = config.cluster_url.authority().map_or("", |authority| authority.as_str());
+        let target = options.target()?;
+        let url = target.url()?;
         // Anything before an `@` is a user name and a password.
-        let server = authority.rsplit('@').next().unwrap_or_default().into();
-        let namespace = config.default_namespace.as_str().into();
-        let dialer = tokio::task::spawn_blocking(move || Dialer::new(&config))
-            .await
-            .map_err(|error| Error::failed(format!("cannot load credentials: {error}")))??;
+        let server =
+            url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default();
         Ok(Self {
-            transport: Transport::new(dialer.into(), reporter.clone()),
-            server,
-            namespace,
+            transport: Transport::new(Dialer::new(&target, reporter).await?.into(), reporter.clone()),
+            server: server.into(),
+            namespace: target.context.namespace.as_deref().unwrap_or("default").into(),
+            introduction: Arc::new(Some(target.describe(server)).into()),
             last_retry: Arc::default(),
             replaced_secrets: Arc::default(),
             may_write_until: watch::Sender::new(None),
@@ -89,8 +89,22 @@ impl Client {
         Self { transport, ..self.without_lease() }
     }
 
-    pub(crate) fn dialer(&self) -> &Dialer {
-        &self.transport.dialer
+    /// Returns a connection of its own that speaks HTTP/1, with credentials that are good now.
+    pub(crate) async fn http1_pool(&self) -> Result<Pool, ApiError> {
+        self.transport.log_in().await?;
+        Ok(self.transport.dialer.http1_pool())
+    }
+
+    /// Tells the user which cluster and which user this is. It does so only once.
+    pub fn introduce(&self, reporter: &Reporter) {
+        if let Some(introduction) = self.introduction.lock().take() {
+            reporter.note(introduction);
+        }
+    }
+
+    /// Returns the name of the credential plugin, if requests are waiting for it.
+    pub fn awaited_plugin(&self) -> Option<String> {
+        self.transport.dialer.login.awaited_plugin()
     }
 
     /// Returns the API server's host and port.
@@ -145,6 +159,8 @@ impl Client {
 
     /// Sends a request once, and reads the whole response.
     async fn send_once(&self, request: &ApiRequest) -> Result<Response, ApiError> {
+        // The time limit is for the server, and not for a person who is logging in.
+        self.transport.log_in().await?;
         let exchange = async { Response::read(self.transport.send(request).await?).await };
         timeout(REQUEST_TIMEOUT, exchange)
             .await

@@ -6,8 +6,8 @@ use clap::{ArgAction, Parser, Subcommand};
 use settle_core::text::parse_duration;
 
 use super::flags::{
-    ClusterArgs, DeleteArgs, InputArgs, OutputArgs, OwnershipArgs, PlanArgs, ProvisionArgs, ReadinessArgs,
-    RollbackArgs, RunArgs, SetArgs, TargetArgs,
+    ClusterArgs, ConnectionArgs, DeleteArgs, InputArgs, OutputArgs, OwnershipArgs, PlanArgs, ProvisionArgs,
+    ReadinessArgs, RollbackArgs, RunArgs, SetArgs, TargetArgs,
 };
 
 const EXIT_CODES: &str = "\
@@ -43,6 +43,8 @@ pub(crate) struct Cli {
     /// Show every object and every request; twice, also each change of state and what the run waits for
     #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Global options")]
     pub(crate) verbose: u8,
+    #[command(flatten)]
+    pub(crate) connection: ConnectionArgs,
 }
 
 #[derive(Debug, Subcommand)]

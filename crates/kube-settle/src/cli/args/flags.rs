@@ -3,7 +3,32 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
+use secrecy::SecretString;
 use settle_core::text::parse_duration;
+
+/// kubectl's flags that override a kubeconfig. Few runs need them, so `-h` leaves them out.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Connection options")]
+pub(crate) struct ConnectionArgs {
+    /// The URL of the API server, instead of the kubeconfig's
+    #[arg(short, long, global = true, value_name = "URL", hide_short_help = true)]
+    pub(crate) server: Option<String>,
+    /// The certificate authority to trust, instead of the kubeconfig's
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    pub(crate) certificate_authority: Option<PathBuf>,
+    /// Do not check the API server's certificate
+    #[arg(long, global = true, value_name = "BOOL", hide_short_help = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub(crate) insecure_skip_tls_verify: Option<bool>,
+    /// A bearer token, instead of all the kubeconfig's credentials
+    #[arg(long, global = true, value_name = "TOKEN", hide_short_help = true)]
+    pub(crate) token: Option<SecretString>,
+    /// The user to impersonate
+    #[arg(long = "as", global = true, value_name = "USER", hide_short_help = true)]
+    pub(crate) as_user: Option<String>,
+    /// A group of that user
+    #[arg(long, global = true, value_name = "GROUP", hide_short_help = true, requires = "as_user")]
+    pub(crate) as_group: Vec<String>,
+}
 
 #[derive(Debug, Args)]
 pub(crate) struct ClusterArgs {
