@@ -46,6 +46,7 @@ mod release_mark;
 pub mod restarts;
 pub mod revision;
 pub mod rewritten;
+pub mod role;
 pub mod routes;
 pub mod saved_plan;
 pub mod selector;

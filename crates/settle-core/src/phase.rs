@@ -111,9 +111,21 @@ pub struct Operation {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub provider: String,
+    /// This is empty if the user may not read it.
     pub id: String,
     /// Where the cluster is, in words for messages.
     pub place: String,
+}
+
+impl Identity {
+    /// One cluster may have many addresses, so those count only if an ID is not known.
+    pub fn is_same_cluster(&self, other: &Self) -> bool {
+        if self.id.is_empty() || other.id.is_empty() {
+            self.place == other.place
+        } else {
+            self.id == other.id
+        }
+    }
 }
 
 /// What is remembered about a cluster between runs. For a Cluster resource, this is its `status`.

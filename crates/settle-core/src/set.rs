@@ -69,6 +69,17 @@ impl Set {
             .find_map(|(source, prefix)| Some((source, self.parent.name.strip_prefix(prefix)?)))
     }
 
+    /// Returns this set with its records in another namespace, which makes it another set.
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        Self { parent: ObjectId { namespace: namespace.into(), ..self.parent.clone() } }
+    }
+
+    /// Returns the advice for a user who may not write where this set keeps its records, if there is any.
+    pub fn how_to_move(&self) -> Option<&'static str> {
+        (self.source() == "cluster")
+            .then_some("`spec.inventoryNamespace` names the namespace for Settle's records")
+    }
+
     pub fn is_of_release(&self) -> bool {
         self.parent.kind.pair() == kinds::SECRET
     }

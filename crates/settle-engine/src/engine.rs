@@ -231,14 +231,9 @@ impl<'a> Engine<'a> {
             context.bound_requests(LeavingRelease::read_all(context.client, Some(set), releases)).await?;
         let options =
             preflight::prune_options(Some(set), inventory.get(), [], &members, &leaving, delete_data);
-        prune::prune(
-            &mut Decider::new(context, discovery, options),
-            guard,
-            &mut inventory,
-            &members,
-            &leaving,
-        )
-        .await?;
+        let mut decider = Decider::new(context, discovery, options);
+        context.bound_requests(preflight::check_rights_to_delete(&mut decider, &members)).await?;
+        prune::prune(&mut decider, guard, &mut inventory, &members, &leaving).await?;
 
         let needed =
             inventory.get().members.values().filter(|member| member.needed && !member.spared).count();

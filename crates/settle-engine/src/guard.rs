@@ -90,6 +90,11 @@ impl<'a> RunGuard<'a> {
             Err(error) if set.is_of_release() && error.code() == Some(403) => {
                 reporter.note("this user may not take a lease, so the run goes on without one");
             }
+            // The edit and admin policies of Amazon EKS grant nothing on leases.
+            Err(error) if error.code() == Some(403) => reporter.warn(format!(
+                "this user may not take a lease in {}, so nothing keeps another run of this set away",
+                set.parent.namespace
+            )),
             Err(error) => {
                 let ObjectId { namespace, name, .. } = &set.parent;
                 return Err(error.while_trying_to(&format!("take the lease {name} in {namespace}")));

@@ -6,7 +6,7 @@ use settle_core::{
     inventory::{Inventory, Set},
 };
 
-use crate::{ApiError, Client, Resource};
+use crate::{ApiError, Client, Resource, retry};
 
 /// A set's inventory, as it was last read from the cluster or written to it.
 pub struct StoredInventory {
@@ -21,10 +21,32 @@ fn resource_of(set: &Set) -> Resource {
     Resource::v1(set.parent.kind.pair())
 }
 
+async fn read_parent(client: &Client, set: &Set) -> Result<Option<Value>, ApiError> {
+    client.get(&resource_of(set), &set.parent.namespace, &set.parent.name).await
+}
+
 impl StoredInventory {
     /// Reads the inventory of `set`. A set that has never been applied has an empty one.
     pub async fn load(client: &Client, set: &Set) -> Result<Self> {
-        let parent = client.get(&resource_of(set), &set.parent.namespace, &set.parent.name).await;
+        Self::from_answer(client, set, read_parent(client, set).await)
+    }
+
+    /// Does the same, but takes an inventory that this user may not read for one that does not exist. That serves until a
+    /// run has worked out all the rights that it lacks. Nothing may be written on the strength of it.
+    pub async fn load_if_permitted(client: &Client, set: &Set) -> Result<Self> {
+        match read_parent(client, set).await {
+            Err(error) if error.code() == Some(403) => Self::from_answer(client, set, Ok(None)),
+            answer => Self::from_answer(client, set, answer),
+        }
+    }
+
+    /// Returns false if the server would refuse to create the inventory of `set`, for lack of rights or by a policy.
+    pub async fn could_be_created(client: &Client, set: &Set) -> bool {
+        let created = client.dry_run_create(&resource_of(set), &Inventory::default().to_parent(set)).await;
+        created.err().and_then(|error| retry::objector(&error)).is_none()
+    }
+
+    fn from_answer(client: &Client, set: &Set, parent: Result<Option<Value>, ApiError>) -> Result<Self> {
         let parent = parent.map_err(|error| error.while_trying_to("read the inventory"))?;
         let inventory = parent.as_ref().map(|parent| Inventory::from_parent(set, parent)).transpose()?;
         Ok(Self {
@@ -62,7 +84,9 @@ impl StoredInventory {
                     *self = Self::load(&self.client, &self.set).await?;
                 }
                 Err(error) => {
-                    return Err(error.while_trying_to(&format!("write the inventory, {}", self.set.parent)));
+                    let hint = retry::objector(&error).and(self.set.how_to_move());
+                    let doing = format!("write the inventory, {}", self.set.parent);
+                    return Err(error.while_trying_to(&doing).maybe_hint(hint.map(Into::into)));
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use settle_core::{GroupKind, kinds};
+use settle_core::{GroupKind, kinds, role::Right};
 
 /// The characters that are percent-encoded in one segment of a path.
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
@@ -55,6 +55,11 @@ impl Resource {
             push(name);
         }
         path
+    }
+
+    /// Returns the right to do `verb` with objects of this kind in `namespace`.
+    pub fn right(&self, verb: &'static str, namespace: &str) -> Right {
+        Right::new(verb, (&self.kind.group, &self.plural), if self.namespaced { namespace } else { "" })
     }
 
     /// Returns a query for all objects of this kind in `namespace`, or in every namespace if that is empty.

@@ -46,7 +46,7 @@ impl Existing {
 #[async_trait]
 impl Provider for Existing {
     /// Identifies the cluster by the UID of its `kube-system` namespace. A new API server creates that a
-    /// moment after it starts, so this waits for it.
+    /// moment after it starts, so this waits for it. For a user who may not read it, only the address is known.
     async fn identify(&mut self) -> Result<Identity> {
         let identity = |id: &str, place: &str| Identity {
             provider: "existing".into(),
@@ -60,9 +60,11 @@ impl Provider for Existing {
         let mut backoff = Backoff::default();
         loop {
             let namespace = client.get(&Resource::v1(kinds::NAMESPACE), "", "kube-system").await;
-            match namespace.map_err(|error| error.while_trying_to("identify the cluster"))? {
-                Some(namespace) => return Ok(identity(namespace.uid(), client.server())),
-                None => tokio::time::sleep(backoff.pause()).await,
+            match namespace {
+                Ok(Some(namespace)) => return Ok(identity(namespace.uid(), client.server())),
+                Ok(None) => tokio::time::sleep(backoff.pause()).await,
+                Err(error) if error.code() == Some(403) => return Ok(identity("", client.server())),
+                Err(error) => return Err(error.while_trying_to("identify the cluster")),
             }
         }
     }

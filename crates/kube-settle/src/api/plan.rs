@@ -9,6 +9,7 @@ use settle_core::{
     saved_plan::{PlanFlags, SavedPlan},
 };
 use settle_engine::{Deadline, Diff, DiffOptions, Engine, Pruning, RunError};
+use settle_kube::StoredInventory;
 
 use super::{manifests::ClusterRequestFor, subject::Subject};
 use crate::request::{Apply, Converge};
@@ -89,6 +90,11 @@ pub(crate) async fn objects(
     let mut subject = Subject::read(request, is_offline, cluster_request_for, deadline, reporter).await?;
     if subject.is_stopped() {
         return Err(Error::new(Class::NotReady, "the cluster is stopped"));
+    }
+    if let (Some(client), Some(set), Some(_)) = (&subject.client, &subject.set, &subject.bundle.rendered_for)
+    {
+        // Without the right to read it, the charts have been rendered as for a first install.
+        deadline.bound_requests(client, StoredInventory::load(client, set)).await?;
     }
     plan::resolve(&mut subject.bundle.addons, |_| None)
 }

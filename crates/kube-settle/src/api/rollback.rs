@@ -28,8 +28,8 @@ pub(crate) async fn run(
         SetRequest::OfClusterFile(request) => {
             let file = read_file(request)?;
             let mut cluster = ManagedCluster::new(request, &file, reporter)?;
-            let options = cluster.run_options(Bundle::default())?;
             let client = cluster.connect_to_known_cluster().await?;
+            let options = cluster.run_options(Bundle::default())?;
             let _lock = cluster.lock_dir().await?;
             let (engine, set) = (cluster.engine(&client), cluster.set());
             engine.roll_back(&set, &options, rollback, show, &mut || cluster.provider.fault()).await

@@ -23,8 +23,7 @@ pub(super) async fn connect_to_existing_set(
 ) -> Result<(Client, Set)> {
     let (client, set) = connect_to_set(name, request, deadline, reporter).await?;
     let namespace = set.parent.namespace.clone();
-    let mut of_cluster = Set::of_cluster(name);
-    of_cluster.parent.namespace.clone_from(&namespace);
+    let of_cluster = Set::of_cluster(name).in_namespace(&namespace);
     for set in [set, of_cluster] {
         if deadline.bound_requests(&client, StoredInventory::load(&client, &set)).await?.exists() {
             return Ok((client, set));

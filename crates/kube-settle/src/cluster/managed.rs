@@ -24,6 +24,7 @@ use settle_sources::{Purpose, RenderContext};
 
 use super::{
     file::{folder_of, variable},
+    reach::Reach,
     sources::ClusterSources,
 };
 use crate::request::Converge;
@@ -38,6 +39,8 @@ pub(crate) struct ManagedCluster<'a> {
     pub(super) reporter: &'a Reporter,
     pub(crate) provider: Box<dyn Provider>,
     pub(crate) deadline: Deadline,
+    /// This is known once the cluster has been connected to.
+    reach: Option<Reach>,
 }
 
 impl<'a> ManagedCluster<'a> {
@@ -55,7 +58,7 @@ impl<'a> ManagedCluster<'a> {
         let waits_for_machines = matches!(file.spec.provider, ProviderSpec::Hosts(_) | ProviderSpec::Aks(_));
         let default_timeout = if waits_for_machines { LONG_TIMEOUT } else { DEFAULT_TIMEOUT };
         let deadline = Deadline::after(request.timeout.unwrap_or(default_timeout));
-        Ok(Self { request, file, reporter, provider, deadline })
+        Ok(Self { request, file, reporter, provider, deadline, reach: None })
     }
 
     /// Reads everything that the file's addons name.
@@ -98,8 +101,23 @@ impl<'a> ManagedCluster<'a> {
         Ok(addons)
     }
 
+    /// Connects, and the first time finds the inventory.
     pub(crate) async fn connect(&mut self) -> Result<Client> {
-        self.deadline.bound("getting credentials", self.provider.connect(self.reporter)).await
+        let client = self.deadline.bound("getting credentials", self.provider.connect(self.reporter)).await?;
+        self.find_reach(&client).await?;
+        Ok(client)
+    }
+
+    pub(super) async fn find_reach(&mut self, client: &Client) -> Result<()> {
+        if self.reach.is_none() {
+            let find = Reach::find(self.request, self.file, client, self.reporter);
+            self.reach = Some(self.deadline.bound_requests(client, Box::pin(find)).await?);
+        }
+        Ok(())
+    }
+
+    fn reach(&self) -> Reach {
+        self.reach.clone().unwrap_or_else(|| Reach::assumed(self.request, self.file))
     }
 
     /// Says which cluster and user a run that writes is using, if a kubeconfig decides that. With any other provider the file
@@ -124,14 +142,7 @@ impl<'a> ManagedCluster<'a> {
 
     /// Returns the set that the addons are recorded in.
     pub(crate) fn set(&self) -> Set {
-        let mut set = Set::of_cluster(&self.file.name);
-        if let Some(namespace) = self.confining_namespace() {
-            set.parent.namespace = namespace.into();
-        } else if let Some(resource) = &self.request.resource {
-            // Resources with one name in two namespaces may lead to the same cluster.
-            set.parent.name += &format!(".{}", resource.namespace);
-        }
-        set
+        self.reach().set
     }
 
     /// Opens the stored status without taking the cluster's lock, for an operation that changes nothing.
@@ -196,14 +207,14 @@ impl<'a> ManagedCluster<'a> {
     /// Returns the options for a run on the addons in `bundle`, and on the cluster itself.
     pub(crate) fn run_options(&self, bundle: Bundle) -> Result<RunOptions> {
         let readiness = &self.request.readiness;
-        let may_see_cluster = self.confining_namespace().is_none();
+        let Reach { set, sees_whole_cluster } = self.reach();
         // The addons that `--only` leaves out may not be installed.
         let is_in_run = |check: &&HttpCheck| self.request.only.is_empty() || bundle.has(&check.service);
         Ok(RunOptions {
             checks: self.file.checks.iter().filter(is_in_run).cloned().collect(),
             bundle,
-            set: Some(self.set()),
-            cluster: may_see_cluster.then(|| ClusterRequirements {
+            set: Some(set),
+            cluster: sees_whole_cluster.then(|| ClusterRequirements {
                 provided_nodes: self.provider.min_nodes(),
                 tolerates_lost_nodes: true,
                 ..readiness.whole_cluster()
@@ -216,17 +227,6 @@ impl<'a> ManagedCluster<'a> {
 
     pub(super) fn confirmation(&self) -> Confirmation {
         if self.request.yes { Confirmation::Given } else { self.request.confirmation }
-    }
-
-    /// Returns the namespace of a Cluster resource that manages the operator's own cluster through a service account.
-    /// That account may have no rights outside the namespace.
-    fn confining_namespace(&self) -> Option<&str> {
-        match (&self.request.resource, &self.file.spec.provider) {
-            (Some(resource), ProviderSpec::Existing(existing)) if existing.service_account.is_some() => {
-                Some(&resource.namespace)
-            }
-            _ => None,
-        }
     }
 }
 

@@ -7,6 +7,7 @@ mod down;
 mod file;
 mod managed;
 mod missed_pods;
+mod reach;
 mod saved_plan;
 mod sources;
 mod status;

@@ -106,6 +106,7 @@ impl<'a> ManagedCluster<'a> {
         let deadline = Deadline::after(STORED_STATUS_CHECK_TIMEOUT);
         let check = async {
             let client = self.provider.connect(&silent).await?;
+            self.find_reach(&client).await?;
             let bundle = self.render(sources, Some(&client), Purpose::Observe, &silent).await?;
             Engine::new(&client, deadline, &silent).status(self.run_options(bundle)?).await
         };
@@ -142,6 +143,8 @@ impl<'a> ManagedCluster<'a> {
                 .render(sources, Some(client), Purpose::to_apply(self.request.adopt), self.reporter)
                 .await?;
             bundle.other_addons = bundle.other_addons.or(other_addons.clone());
+            // Like an addon's namespace, the one that the file names for the inventory is created if it is missing.
+            bundle.namespaces.extend(self.file.spec.inventory_namespace.clone());
             let options = self.run_options(bundle)?;
             match engine.apply(options, &apply, &mut || self.provider.fault()).await {
                 Ok(()) => return Ok(()),

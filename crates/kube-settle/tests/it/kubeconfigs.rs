@@ -39,10 +39,7 @@ fn a_kubeconfig_that_kubectl_accepts_leads_to_the_same_place() {
             "wrapped",
             json!({"server": format!("{url}/"), "certificate-authority-data": lines.join("\n"), "zone": 1}),
         ),
-        with_cluster(
-            "unchecked",
-            json!({"server": url, "insecure-skip-tls-verify": true}),
-        ),
+        with_cluster("unchecked", json!({"server": url, "insecure-skip-tls-verify": true})),
         with_user(
             "folder/token-file",
             json!({"tokenFile": "token", "token": "", "client-certificate-data": null}),

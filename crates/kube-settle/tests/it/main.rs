@@ -40,6 +40,7 @@ mod kill;
 mod kubeconfigs;
 mod lease;
 mod lifecycle;
+mod limited_user;
 mod live_logs;
 mod local;
 mod logging;

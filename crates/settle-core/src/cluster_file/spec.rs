@@ -68,6 +68,9 @@ pub struct Spec {
     pub provision: Vec<provision::ProvisionStep>,
     /// What to install on the cluster.
     pub addons: Vec<AddonSpec>,
+    /// The namespace for Settle's own records: the inventory, its history and its lease. The default is `kube-system`, or
+    /// the addons' own namespace for a user who may not write there.
+    pub inventory_namespace: Option<String>,
     /// What the operator does with the cluster when its Cluster resource is deleted.
     pub deletion_policy: DeletionPolicy,
     pub(super) ready: Ready,

@@ -27,12 +27,25 @@ pub(super) struct Changes<'a> {
     crds: HashMap<GroupKind, &'a Object>,
     /// The admission policies that the cluster has now.
     policies: &'a [Value],
+    /// The run could give its own user new rights.
+    may_gain_rights: bool,
 }
 
 impl<'a> Changes<'a> {
-    pub(super) fn new(plan: &'a Plan, predictions: &'a Predictions, policies: &'a [Value]) -> Self {
-        let mut changes =
-            Self { plan, predictions, prerequisites: plan.prerequisites(), crds: HashMap::new(), policies };
+    pub(super) fn new(
+        plan: &'a Plan,
+        predictions: &'a Predictions,
+        policies: &'a [Value],
+        may_gain_rights: bool,
+    ) -> Self {
+        let mut changes = Self {
+            plan,
+            predictions,
+            prerequisites: plan.prerequisites(),
+            crds: HashMap::new(),
+            policies,
+            may_gain_rights,
+        };
         let crds = changes.all().filter(|object| object.id.kind.pair() == kinds::CRD);
         changes.crds = crds.map(|crd| (kinds::defined_by(&crd.body), crd)).collect();
         changes
@@ -79,7 +92,9 @@ impl<'a> Changes<'a> {
                 self.redefine(step)
                     || (is_custom && self.before(step).any(|(_, earlier)| is_mutating(earlier)))
             }
-            Objector::Rbac => self.all().any(|other| other.id.kind.group == kinds::RBAC),
+            Objector::Rbac => {
+                self.may_gain_rights && self.all().any(|other| other.id.kind.group == kinds::RBAC)
+            }
             Objector::Policy => self.redefine(step) || self.all().any(|other| is_policy_for(other, object)),
             // A webhook can go by anything. Only an update of an object that merely holds settings is taken not to matter.
             Objector::Webhook => self.before(step).any(|(earlier_step, earlier)| {

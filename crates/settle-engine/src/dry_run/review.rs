@@ -14,6 +14,7 @@ use settle_kube::{
 };
 
 use super::{
+    escalation::may_gain_rights,
     handovers,
     predictor::{DryRun, Prediction, Predictions},
     refusals::Changes,
@@ -45,10 +46,12 @@ pub(crate) async fn review(
         leaving = decider.decide(&readable).await?;
     }
     let policies = live_policies(dry_run, predictions).await;
+    let lacks_rights = predictions.values().any(|prediction| prediction.objector() == Some(Objector::Rbac));
+    let may_gain_rights = lacks_rights && may_gain_rights(dry_run.client, plan).await;
     let mut reviewer = Reviewer {
         plan,
         predictions,
-        changes: Changes::new(plan, predictions, &policies),
+        changes: Changes::new(plan, predictions, &policies, may_gain_rights),
         schedule: Schedule::new(plan),
         leaving,
         review: Review::default(),

@@ -4,6 +4,7 @@ mod changes;
 mod kinds;
 mod namespaces;
 mod ownership;
+mod rights;
 mod scope;
 mod simulated_nodes;
 
@@ -12,6 +13,7 @@ pub(crate) use self::{
     kinds::check_kinds,
     namespaces::{check_namespaces, create_namespaces, missing_namespaces},
     ownership::{check_ownership, check_releases},
+    rights::{Needs, Write, check_rights_to_delete, may_do_anything, to_be_deleted},
     scope::{EmptyFiles, confirm_removed_addons, prune_options},
     simulated_nodes::{check_rehearsal, check_simulated_nodes, finds_simulated_nodes},
 };

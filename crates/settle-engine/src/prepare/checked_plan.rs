@@ -16,7 +16,7 @@ use settle_kube::{Autoscalers, Client, Discovery, StoredHistory, StoredInventory
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
-    records::{load_digest_key, read_inventory},
+    records::{first_inventory, load_digest_key},
     window::stability_window,
 };
 use crate::{
@@ -77,7 +77,7 @@ impl CheckedPlan {
         let RunContext { client, reporter, .. } = context;
         let (discovery, mut inventory, window, has_simulated_nodes) = futures::try_join!(
             Discovery::fetch(client),
-            read_inventory(client, options.set.as_ref()),
+            first_inventory(client, options.set.as_ref(), mode),
             async { Ok(stability_window(client, mode, &options).await) },
             async { Ok(options.has_simulated_nodes || preflight::finds_simulated_nodes(client).await) },
         )?;
@@ -199,6 +199,24 @@ impl CheckedPlan {
         Ok(to_prune)
     }
 
+    pub(super) async fn dry_run_of<'a>(
+        &'a self,
+        client: &'a Client,
+        apply: &ApplyOptions,
+        to_prune: &'a [ObjectId],
+    ) -> DryRun<'a> {
+        DryRun {
+            client,
+            plan: &self.plan,
+            discovery: &self.discovery,
+            owner_label: self.owner_label(),
+            adopt: apply.adopt,
+            autoscalers: Arc::new(Autoscalers::of_run(&self.plan.objects, to_prune)),
+            digest_key: self.digest_key(client, false).await,
+            to_prune,
+        }
+    }
+
     /// Fails if the server would refuse any change. Returns what the run will do, and the key for digests if there is
     /// one already.
     pub(super) async fn dry_run(
@@ -209,16 +227,7 @@ impl CheckedPlan {
         cache: &mut Cache,
         takes_over_objects: bool,
     ) -> Result<(Forecast, Option<Vec<u8>>)> {
-        let dry_run = DryRun {
-            client: context.client,
-            plan: &self.plan,
-            discovery: &self.discovery,
-            owner_label: self.owner_label(),
-            adopt: apply.adopt,
-            autoscalers: Arc::new(Autoscalers::of_run(&self.plan.objects, to_prune)),
-            digest_key: self.digest_key(context.client, false).await,
-            to_prune,
-        };
+        let dry_run = self.dry_run_of(context.client, apply, to_prune).await;
         let is_rehearsal = self.options.policy.rehearse;
         let steps =
             preflight::pending_changes(&dry_run, cache, &self.inventory, is_rehearsal, takes_over_objects)

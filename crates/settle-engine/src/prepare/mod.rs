@@ -2,6 +2,7 @@
 
 mod checked_plan;
 mod records;
+mod rights;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +11,7 @@ use futures::FutureExt;
 use settle_core::{ObjectId, Result, event::Reporter, inventory::Inventory, text::count};
 use settle_kube::{cache::Cache, webhook_probe};
 
-use self::checked_plan::CheckedPlan;
+use self::{checked_plan::CheckedPlan, rights::Outline};
 pub(crate) use self::{
     checked_plan::Prepared,
     records::{load_digest_key, read_inventory},
@@ -59,8 +60,9 @@ pub(crate) async fn prepare_to_apply<'a>(
     let mut draft = Draft::of(&options);
     let mut checked = context.bound_requests(CheckedPlan::new(context, mode, options)).await?;
     let set = checked.options.set.as_ref();
-    let (missing_namespaces, _) = futures::try_join!(
+    let (missing_namespaces, may_do_anything, _) = futures::try_join!(
         preflight::missing_namespaces(context, &checked.plan, set),
+        context.bound_requests(preflight::may_do_anything(client).map(Ok)),
         // A run that was killed may have left its probe webhooks behind.
         context.bound_requests(webhook_probe::delete_probes(client, None).map(Ok)),
     )?;
@@ -82,6 +84,17 @@ pub(crate) async fn prepare_to_apply<'a>(
         options.set.as_ref(),
         &options.bundle.namespaces,
     )?;
+    if !may_do_anything {
+        let outline = Outline {
+            checked: &checked,
+            apply,
+            to_prune: &to_prune,
+            adopted: &draft.adopted,
+            missing_namespaces: &missing_namespaces,
+            creates_namespaces: !new_namespaces.is_empty(),
+        };
+        context.bound_requests(Box::pin(outline.check_rights(context))).await?;
+    }
 
     // The lease comes before the dry runs, so that no other run makes them stale. It cannot while its namespace is missing.
     let is_lease_late =

@@ -8,6 +8,8 @@ use settle_core::{
 };
 use settle_kube::{Client, StoredInventory, digest_key};
 
+use crate::options::RunMode;
+
 /// Returns the key for the digests of Secrets, if any workload of the plan reads a Secret. Without a set, the key is
 /// kept in `default_namespace`.
 pub(crate) async fn load_digest_key(
@@ -33,5 +35,16 @@ pub(crate) async fn read_inventory(client: &Client, set: Option<&Set>) -> Result
     match set {
         Some(set) => Ok(StoredInventory::load(client, set).await?.get().clone()),
         None => Ok(Inventory::default()),
+    }
+}
+
+/// Reads a set's inventory at the start of a run. One that writes goes on without the right to, so as to name all the rights
+/// that it lacks. It reads the inventory again once it has the lease.
+pub(super) async fn first_inventory(client: &Client, set: Option<&Set>, mode: RunMode) -> Result<Inventory> {
+    match set {
+        Some(set) if mode.writes() => {
+            Ok(StoredInventory::load_if_permitted(client, set).await?.get().clone())
+        }
+        _ => read_inventory(client, set).await,
     }
 }

@@ -2,7 +2,7 @@
 
 use http::Method;
 use serde_json::{Value, json};
-use settle_core::{Json, kinds, ownership::FIELD_MANAGER, prune::User};
+use settle_core::{Json, kinds, ownership::FIELD_MANAGER, prune::User, role::Right};
 
 use super::{Client, response::Written};
 use crate::{error::ApiError, request::ApiRequest, resource::Resource};
@@ -153,6 +153,20 @@ impl Client {
             name: user["username"].text().into(),
             groups: user["groups"].texts().map(Into::into).collect(),
         })
+    }
+
+    /// Returns false if the server says that this client lacks `right` on the object `name`, or on all if that is empty. A
+    /// server that does not say leaves it to the request itself.
+    pub async fn may(&self, right: &Right, name: &str) -> bool {
+        let reviews = Resource {
+            namespaced: false,
+            ..Resource::v1(("authorization.k8s.io", "SelfSubjectAccessReview"))
+        };
+        let Right { namespace, group, resource, verb } = right;
+        let attributes =
+            json!({"namespace": namespace, "group": group, "resource": resource, "verb": verb, "name": name});
+        let review = self.create(&reviews, &json!({"spec": {"resourceAttributes": attributes}})).await;
+        !review.is_ok_and(|review| review.object["status"]["allowed"] == false)
     }
 
     /// Deletes an object if it meets the `preconditions`, which may name a UID and a resource version.

@@ -137,7 +137,7 @@ impl Reconciler {
                 earlier.provider
             ))
             .hint("change `metadata.name`, or take it down with that provider first")),
-            Some(earlier) if earlier.id != now.id => Err(Error::input(format!(
+            Some(earlier) if !earlier.is_same_cluster(&now) => Err(Error::input(format!(
                 "{} is not the cluster that this file settled before, which was {}",
                 now.place, earlier.place
             ))

@@ -55,8 +55,9 @@ impl RenderContext {
                 .await
                 .map_err(|error| error.while_trying_to("read the cluster's version"))
         };
-        let (version, discovery, stored) =
-            futures::try_join!(version, Discovery::fetch(client), StoredInventory::load(client, set))?;
+        // Whoever uses the rendered objects reads the inventory again, and says so if that is forbidden.
+        let stored = StoredInventory::load_if_permitted(client, set);
+        let (version, discovery, stored) = futures::try_join!(version, Discovery::fetch(client), stored)?;
         let apis = Apis::new(version, &discovery);
         let inventory = stored.get().clone();
         Ok(Self {

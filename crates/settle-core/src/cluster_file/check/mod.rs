@@ -33,6 +33,9 @@ pub(super) fn header(document: &Document) -> Result<()> {
 pub(super) fn spec(file: &ClusterFile) -> Result<()> {
     let spec = &file.spec;
     name(file, "/metadata/name", &file.name)?;
+    if let Some(namespace) = &spec.inventory_namespace {
+        name(file, "/spec/inventoryNamespace", namespace)?;
+    }
     let pools = spec.pools.as_deref().unwrap_or_default();
     unique_names(file, "/spec/pools", pools.iter().map(|pool| pool.name.as_str()))?;
     for (index, Pool { labels, taints, .. }) in pools.iter().enumerate() {
