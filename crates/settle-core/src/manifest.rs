@@ -8,7 +8,7 @@ use crate::{
     event::Reporter,
     kinds, sops,
     text::{DNS_LABEL_RULE, is_dns_label},
-    yaml::{self, Lines, Variables},
+    yaml::{self, Budget, Lines, Options, Variables},
 };
 
 /// How many levels deep line numbers are recorded. Two are enough to give each item of a `List` its own line.
@@ -17,40 +17,58 @@ const LINE_DEPTH: usize = 2;
 /// to six deeper than what was applied, because of `managedFields` and the watch event around it.
 const MAX_OBJECT_DEPTH: usize = 120;
 
-/// Decodes a file whose objects are to be applied, and runs [`check`] on each.
+/// Says how the manifests of one run, or of one chart, are read.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub budget: &'a Budget,
+    pub variables: Option<Variables<'a>>,
+    /// The text is what Helm has rendered, so its last line is taken as it is.
+    pub is_rendered: bool,
+    pub reporter: &'a Reporter,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(budget: &'a Budget, reporter: &'a Reporter) -> Self {
+        Self { budget, variables: None, is_rendered: false, reporter }
+    }
+
+    /// Decodes a file without checking its objects, so that the caller can patch them before it calls [`check`].
+    pub fn read(self, file: &str, bytes: &[u8]) -> Result<Vec<Object>> {
+        let options = Options {
+            line_depth: LINE_DEPTH,
+            variables: self.variables,
+            budget: Some(self.budget),
+            holds_objects: true,
+            ends_last_line: !self.is_rendered,
+            ..Options::default()
+        };
+        let mut objects = Vec::new();
+        for document in yaml::parse_with(file, bytes, options)? {
+            for (key, location) in &document.repeated_keys {
+                self.reporter.warn(format!("{location}: `{key}` is given twice; the last one is used"));
+            }
+            flatten(document.value, "", &document.lines, &mut objects)?;
+            if let (Some(last), Some(text)) = (objects.last_mut(), document.completed_text) {
+                last.completed_text = Some(text.into());
+            }
+        }
+        Ok(objects)
+    }
+}
+
+/// Decodes a single file whose objects are to be applied, and runs [`check`] on each.
 pub fn decode(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
-    let objects = read(file, bytes, None, reporter)?;
+    let objects = Reader::new(&Budget::default(), reporter).read(file, bytes)?;
     objects.iter().try_for_each(check)?;
     Ok(objects)
 }
 
-/// Decodes a file whose objects are only to be evaluated. They need an `apiVersion` and a `kind`, and nothing else.
-pub fn decode_as_is(file: &str, bytes: &[u8], reporter: &Reporter) -> Result<Vec<Object>> {
-    let objects = read(file, bytes, None, reporter)?;
-    for object in &objects {
-        if let Some(field) = ["apiVersion", "kind"].iter().find(|field| object.body[field].text().is_empty())
-        {
-            return Err(Error::input(format!("`{field}` is missing")).at(&object.location));
-        }
+/// Checks an object that is only to be evaluated. It needs an `apiVersion` and a `kind`, and nothing else.
+pub fn check_kind(object: &Object) -> Result<()> {
+    match ["apiVersion", "kind"].iter().find(|field| object.body[field].text().is_empty()) {
+        Some(field) => Err(Error::input(format!("`{field}` is missing")).at(&object.location)),
+        None => Ok(()),
     }
-    Ok(objects)
-}
-
-/// Decodes a file without checking its objects, so that the caller can patch them before it calls [`check`].
-pub fn read(
-    file: &str,
-    bytes: &[u8],
-    variables: Option<Variables<'_>>,
-    reporter: &Reporter,
-) -> Result<Vec<Object>> {
-    let mut objects = Vec::new();
-    for document in yaml::parse_with(file, bytes, LINE_DEPTH, variables)? {
-        for (key, location) in &document.repeated_keys {
-            reporter.warn(format!("{location}: `{key}` is given twice; the last one is used"));
-        }
-        flatten(document.value, "", &document.lines, &mut objects)?;
-    }
-    Ok(objects)
 }
 
 /// Adds `body` to `objects`, or each of its items if it is a list such as `RoleList`. `pointer` is its place

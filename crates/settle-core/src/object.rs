@@ -26,11 +26,38 @@ pub struct Object {
     /// This is set if the object is in the manifest of a release that has a record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<Arc<ReleaseMark>>,
+    /// The block of text that its file ends in, if that has been given the final line break which the file lacks.
+    #[serde(rename = "completedText", skip_serializing_if = "Option::is_none")]
+    pub completed_text: Option<Box<str>>,
 }
 
 impl Object {
     pub fn new(body: Value, location: Location) -> Self {
-        Self { id: ObjectId::of(&body), body, location, addon: Arc::default(), hook: None, release: None }
+        Self {
+            id: ObjectId::of(&body),
+            body,
+            location,
+            addon: Arc::default(),
+            hook: None,
+            release: None,
+            completed_text: None,
+        }
+    }
+
+    /// Returns the object as Settle's first release read it, if that differs. It left the last line break out.
+    pub fn as_formerly_read(&self) -> Option<Self> {
+        fn shorten(value: &mut Value, completed: &str) {
+            match value {
+                Value::String(text) if text == completed => _ = text.pop(),
+                Value::Array(items) => items.iter_mut().for_each(|item| shorten(item, completed)),
+                Value::Object(fields) => fields.values_mut().for_each(|field| shorten(field, completed)),
+                _ => {}
+            }
+        }
+        let completed = self.completed_text.as_ref()?;
+        let mut former = Self { completed_text: None, ..self.clone() };
+        shorten(&mut former.body, completed);
+        Some(former)
     }
 
     pub fn api_version(&self) -> &str {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::try_join_all;
-use settle_core::{Error, Result, event::Reporter};
+use settle_core::{Error, Result, event::Reporter, yaml::Budget};
 use settle_io::tools::Toolbox;
 
 use crate::{file, kustomize, manifest_file::ManifestFile, url};
@@ -22,13 +22,15 @@ pub struct Loader<'a> {
     /// The ConfigMaps that a Cluster resource's addons name, by name, with one file for each key. Only the
     /// operator has them.
     pub config_maps: Option<&'a BTreeMap<String, Vec<ManifestFile>>>,
+    /// The limits that all the files of the run share.
+    pub budget: &'a Budget,
     pub reporter: &'a Reporter,
 }
 
 impl<'a> Loader<'a> {
     /// Returns a loader whose relative paths start from the working directory.
-    pub fn here(tools: Option<&'a Toolbox>, reporter: &'a Reporter) -> Self {
-        Self { base: Path::new(""), tools, config_maps: None, reporter }
+    pub fn here(tools: Option<&'a Toolbox>, budget: &'a Budget, reporter: &'a Reporter) -> Self {
+        Self { base: Path::new(""), tools, config_maps: None, budget, reporter }
     }
 
     /// Reads the `paths` given with `-f` and builds the `kustomizations` given with `-k`, all at the same time.
@@ -52,15 +54,22 @@ impl<'a> Loader<'a> {
         recursive: bool,
     ) -> Result<Vec<ManifestFile>> {
         match path.to_str() {
-            Some(url) if url.contains("://") => Ok(vec![url::download(url, sha256, self.tools).await?]),
+            Some(url) if url.contains("://") => {
+                Ok(vec![self.counted(url::download(url, sha256, self.tools).await?)?])
+            }
             _ if sha256.is_some() => Err(Error::input("`sha256` is only for URLs")),
-            Some("-") => Ok(vec![file::read_stdin().await?]),
-            _ => file::read_path(file::resolve(self.base, path), recursive).await,
+            Some("-") => Ok(vec![self.counted(file::read_stdin().await?)?]),
+            _ => file::read_path(file::resolve(self.base, path), recursive, self.budget).await,
         }
     }
 
     /// Builds the kustomization in a folder or at a URL.
     pub(crate) async fn kustomize(self, path: &Path) -> Result<ManifestFile> {
-        kustomize::build(path, self.base, self.tools, self.reporter).await
+        self.counted(kustomize::build(path, self.base, self.tools, self.reporter).await?)
+    }
+
+    fn counted(self, file: ManifestFile) -> Result<ManifestFile> {
+        self.budget.add_text(&file.name, file.bytes.len())?;
+        Ok(file)
     }
 }

@@ -2,7 +2,12 @@
 
 use std::path::Path;
 
-use settle_core::{Error, Object, Result, cluster_file, event::Reporter, manifest};
+use settle_core::{
+    Error, Object, Result, cluster_file,
+    event::Reporter,
+    manifest::{self, Reader},
+    yaml::Budget,
+};
 
 /// The most bytes that are read from one file, download or program.
 pub(crate) const MAX_FILE_SIZE: u64 = 64 << 20;
@@ -31,20 +36,18 @@ pub fn cluster_file(sources: &[ManifestFile]) -> Option<&Path> {
 
 /// Decodes the files into objects, and checks that each is fit to apply. Finding no object is an error.
 pub fn decode(sources: Vec<ManifestFile>, reporter: &Reporter) -> Result<Decoded> {
-    decode_with(manifest::decode, sources, reporter)
+    let decoded = decode_with(Reader::new(&Budget::default(), reporter), sources)?;
+    decoded.objects.iter().try_for_each(manifest::check)?;
+    Ok(decoded)
 }
 
-/// Decodes each file with `decode`. Finding no object is an error, since a broken pipeline is by far the
+/// Decodes the files without checking their objects. Finding no object is an error, since a broken pipeline is by far the
 /// likeliest cause.
-pub fn decode_with(
-    decode: impl Fn(&str, &[u8], &Reporter) -> Result<Vec<Object>>,
-    sources: Vec<ManifestFile>,
-    reporter: &Reporter,
-) -> Result<Decoded> {
+pub fn decode_with(reader: Reader<'_>, sources: Vec<ManifestFile>) -> Result<Decoded> {
     let mut objects = Vec::new();
     let mut empty_files = Vec::new();
     for source in sources {
-        let found = decode(&source.name, &source.bytes, reporter)?;
+        let found = reader.read(&source.name, &source.bytes)?;
         if found.is_empty() {
             empty_files.push(source.name);
         }

@@ -7,6 +7,7 @@ use settle_core::{
     event::Reporter,
     plan::Addon,
     text::{DNS_LABEL_RULE, is_dns_label},
+    yaml::Budget,
 };
 use settle_engine::Deadline;
 use settle_io::tools::Toolbox;
@@ -65,7 +66,8 @@ impl<'a> From<&'a Wait> for Manifests<'a> {
 
 impl Manifests<'_> {
     pub(super) async fn read(&self, deadline: Deadline, reporter: &Reporter) -> Result<Vec<ManifestFile>> {
-        let loader = Loader::here(self.tools.as_ref(), reporter);
+        let budget = Budget::default();
+        let loader = Loader::here(self.tools.as_ref(), &budget, reporter);
         deadline.bound("reading the input", loader.all(self.paths, self.recursive, self.kustomizations)).await
     }
 

@@ -7,9 +7,11 @@ use settle_core::{
     Class, Error, GroupKind, Object, Problem, Result,
     event::Reporter,
     expectation::{self, Expectation},
-    kinds, manifest,
+    kinds,
+    manifest::{self, Reader},
     text::count,
     verdict::{self, Context, Rules, State, StatusContract, Verdict},
+    yaml::Budget,
 };
 use settle_engine::Deadline;
 
@@ -35,7 +37,8 @@ pub(crate) async fn status(request: &Wait, reporter: &Reporter) -> Result<()> {
     if settle_sources::cluster_file(&sources).is_some() {
         return Err(Error::input("a cluster file has no status to check").hint("leave out --offline"));
     }
-    let objects = settle_sources::decode_with(manifest::decode_as_is, sources, reporter)?.objects;
+    let objects = settle_sources::decode_with(Reader::new(&Budget::default(), reporter), sources)?.objects;
+    objects.iter().try_for_each(manifest::check_kind)?;
     let verdicts = evaluate_all(&objects, &expectations, &policy.rules_with_waivers(|_| None));
 
     let mut problems = Vec::new();

@@ -2,7 +2,7 @@
 
 use settle_core::{
     Bundle, Result, cluster_file::ClusterFile, credentials::Settings, event::Reporter,
-    saved_plan::ClusterFilePlan,
+    saved_plan::ClusterFilePlan, yaml::Budget,
 };
 use settle_io::tools::Toolbox;
 use settle_providers::Provider;
@@ -41,6 +41,7 @@ impl<'a> ClusterSources<'a> {
             base: folder_of(request),
             tools: Some(&tools),
             config_maps: request.resource.as_ref().map(|resource| &resource.config_maps),
+            budget: &Budget::default(),
             reporter,
         };
         let addons = Addons::read(file, &request.only, loader, &|name: &str| variable(request, name)).await?;

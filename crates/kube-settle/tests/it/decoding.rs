@@ -11,8 +11,9 @@ use settle_core::{
     event::Reporter,
     manifest,
     plan::{Addon, Plan},
+    yaml::Budget,
 };
-use settle_testbed::{Outcome, Sandbox, corpus, manifests::*, rounds, tools};
+use settle_testbed::{Cluster, Outcome, Sandbox, corpus, manifests::*, rounds, tools};
 
 use crate::SETTLE;
 
@@ -53,9 +54,9 @@ fn assert_same_as_kubectl(sandbox: &Sandbox, files: &[PathBuf]) -> usize {
     let mut theirs =
         serde_json::Deserializer::from_str(&outcome.stdout).into_iter::<Value>().map(Result::unwrap);
     for file in files {
-        for ours in
-            manifest::read(&file.display().to_string(), &fs::read(file).unwrap(), None, &Reporter::silent())
-                .unwrap()
+        for ours in manifest::Reader::new(&Budget::default(), &Reporter::silent())
+            .read(&file.display().to_string(), &fs::read(file).unwrap())
+            .unwrap()
         {
             assert_eq!(comparable(ours.body), comparable(theirs.next().unwrap()), "{}", ours.location);
         }
@@ -75,6 +76,85 @@ fn oddities_decode_as_in_kubectl() {
         ),
         0
     );
+}
+
+#[test]
+fn joined_files_and_careless_endings_decode_as_in_kubectl() {
+    let sandbox = Sandbox::new(SETTLE);
+    let head = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+    let texts = [
+        format!("\u{feff}{head}---\n\u{feff}{head}"),
+        format!("{head}---# second\n{head}"),
+        format!("{head}data:\n  a: \"é\"# one\n  b: 'v'#two\n  c: v#not a comment\nlist: [-]# three\n"),
+        format!("{head}data:\n  a: |\n    no line break"),
+        format!("{head}data:\r\n  a: >\r\n    no line\r\n    break"),
+        format!("{head}data:\n  a: |+\n    kept\n\n    too"),
+        format!("{head}data:\n  a: |-\n    stripped"),
+    ];
+    let files: Vec<_> =
+        texts.iter().enumerate().map(|(index, text)| sandbox.write(&format!("{index}.yaml"), text)).collect();
+    assert_eq!(assert_same_as_kubectl(&sandbox, &files), 0);
+}
+
+#[test]
+fn an_object_that_was_applied_without_its_last_line_break_keeps_its_value_until_it_is_edited() {
+    let cluster = Cluster::shared(SETTLE, "last-line");
+    let write = |block: &str| {
+        cluster.write(
+            "in.yaml",
+            format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: c}}\ndata:\n  key: {block}"),
+        )
+    };
+    // This is what the first release made of the second form.
+    write("|-\n    text");
+    cluster.settle("apply -f in.yaml --name set").exits(0);
+    write("|\n    text");
+    cluster.settle("plan -f in.yaml --name set --exit-code").exits(0);
+    cluster.settle("apply -f in.yaml --name set").exits(0);
+    assert_eq!(cluster.get("configmap c")["data"]["key"], "text");
+    write("|\n    edited");
+    cluster.settle("apply -f in.yaml --name set").exits(0);
+    assert_eq!(cluster.get("configmap c")["data"]["key"], "edited\n");
+}
+
+#[test]
+fn input_past_the_limits_of_an_object_or_a_run_is_refused_within_a_gigabyte() {
+    let sandbox = Sandbox::new(SETTLE);
+    let object = |name: &str, rows: usize| {
+        let rows = r#"{"a":1},"#.repeat(rows);
+        format!(
+            r#"{{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {{"name": "{name}"}}, "rows": [{rows}1]}}"#
+        )
+    };
+    sandbox.write("one.json", object("one", 500_000));
+    sandbox.write("one.yaml", format!("# YAML\n{}", object("one", 500_000)));
+    for index in 0..4 {
+        sandbox.write(
+            &format!("many/{index}.yaml"),
+            format!("# YAML\n{}", object(&format!("n{index}"), 300_000)),
+        );
+        fs::create_dir_all(sandbox.path("long")).unwrap();
+        fs::File::create(sandbox.path(&format!("long/{index}.yaml"))).unwrap().set_len(60 << 20).unwrap();
+    }
+    for (file, cause) in [
+        ("one.json", "one.json:1: this object is larger than 3 MiB"),
+        ("one.yaml", "one.yaml:2: this object is larger than 3 MiB"),
+        ("many", "more than 640 MiB of memory"),
+        ("long", "with long/2.yaml, the input is larger than 128 MiB"),
+    ] {
+        let capped = format!("ulimit -d 1000000; exec \"$0\" plan --offline -f {file}");
+        Outcome::of(sandbox.program(Path::new("sh"), "-c").args([&capped, SETTLE])).exits(2).says(cause);
+    }
+
+    // The items of a list count one by one.
+    let item = |index| {
+        config_map(&format!("n{index}"), &format!("a: {}", "x".repeat(1 << 20))).replace("---\n", "- ")
+    };
+    sandbox.write(
+        "list.yaml",
+        format!("apiVersion: v1\nkind: List\nitems:\n{}", (0..4).map(item).collect::<String>()),
+    );
+    sandbox.settle("plan --offline -f list.yaml").exits(0);
 }
 
 #[test]

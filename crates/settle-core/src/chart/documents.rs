@@ -1,11 +1,11 @@
 //! Reads and writes a manifest in Helm's form: YAML documents, each under a comment that names its template.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
 use super::hooks::is_hook;
-use crate::{Error, Object, ObjectId, Result, event::Reporter, manifest};
+use crate::{Error, Object, ObjectId, Result, event::Reporter, manifest::Reader, yaml::Budget};
 
 const SEPARATOR: &str = "---\n# Source: ";
 
@@ -16,6 +16,8 @@ pub struct Documents {
     pub objects: Vec<Object>,
     /// For each object that has a document to itself, its body as read and that document.
     texts: HashMap<ObjectId, (Value, String)>,
+    /// All the documents share the limits on input.
+    budget: Arc<Budget>,
 }
 
 impl Documents {
@@ -49,7 +51,9 @@ impl Documents {
 
     /// Adds the objects in `text`, which `template` has rendered.
     pub(super) fn add(&mut self, template: &str, text: String) -> Result<()> {
-        let mut objects = manifest::read(template, text.as_bytes(), None, &Reporter::silent())?;
+        let silent = Reporter::silent();
+        let reader = Reader { is_rendered: true, ..Reader::new(&self.budget, &silent) };
+        let mut objects = reader.read(template, text.as_bytes())?;
         objects.iter_mut().for_each(name_hook);
         if let [object] = &objects[..] {
             self.texts.insert(object.id.clone(), (object.body.clone(), text));

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Error, Json, Result,
     verdict::Rules,
-    yaml::{self, Variables},
+    yaml::{self, Options, Variables},
 };
 
 /// A larger file is taken for manifests without being parsed.
@@ -22,7 +22,11 @@ pub fn is_cluster_file(bytes: &[u8]) -> bool {
         return false;
     }
     // The variables are not known yet, so each counts as empty.
-    let documents = yaml::parse_with("", bytes, 0, Some(&|_| Some(String::new())));
+    let documents = yaml::parse_with(
+        "",
+        bytes,
+        Options { variables: Some(&|_| Some(String::new())), ..Options::default() },
+    );
     matches!(documents.as_deref(), Ok([only]) if is_cluster(&only.value))
 }
 
@@ -34,7 +38,12 @@ pub fn is_cluster(document: &Value) -> bool {
 impl ClusterFile {
     /// Parses and checks a cluster file. `file` is its name for messages.
     pub fn parse(file: &str, bytes: &[u8], variables: Option<Variables<'_>>) -> Result<Self> {
-        let mut documents = yaml::parse_with(file, bytes, usize::MAX, variables)?.into_iter();
+        let mut documents = yaml::parse_with(
+            file,
+            bytes,
+            Options { line_depth: usize::MAX, variables, ..Options::default() },
+        )?
+        .into_iter();
         let mut document = documents.next().ok_or_else(|| Error::input(format!("{file} is empty")))?;
         check::header(&document)?;
         if let Some(extra) = documents.next() {

@@ -6,98 +6,116 @@ use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use serde_json::{Map, Value};
 
 use super::{
+    budget::{Budget, MAX_OBJECT_JSON, Size},
     document::{Document, Lines},
+    options::Options,
+    repairs::Repair,
     scalar,
     variables::Substitutions,
 };
-use crate::{Error, Json, Location, Result};
+use crate::{Error, Location, Result};
 
 /// How deeply values may nest. The limit keeps recursion from overflowing the stack.
 const MAX_DEPTH: usize = 200;
-/// How many unquoted dashes, as in `[apply, -f, -]`, are repaired in one file. Each costs another pass over it.
-const MAX_BARE_DASHES: usize = 50;
+/// How many times the text of one file is repaired. Each time costs another pass over it.
+const MAX_REPAIRS: usize = 50;
 /// Roughly how much memory the expansion of aliases may take for one file.
 const MAX_ALIAS_BYTES: usize = 64 << 20;
 
-/// Parses YAML text that starts on `first_line` of `file`. Lines are recorded for values up to `line_depth`
-/// levels down.
-pub(super) fn documents(
-    file: Arc<str>,
-    text: &str,
-    first_line: usize,
-    line_depth: usize,
-    substitutions: &Substitutions,
-) -> Result<Vec<Document>> {
+/// Some text of a file, with all that is needed to parse it.
+#[derive(Clone, Copy)]
+pub(super) struct Input<'a> {
+    pub(super) file: &'a Arc<str>,
+    /// The line of the file on which the text starts.
+    pub(super) first_line: usize,
+    pub(super) options: Options<'a>,
+    pub(super) budget: &'a Budget,
+    pub(super) substitutions: &'a Substitutions,
+}
+
+/// Says why text was refused.
+pub(super) struct Refusal {
+    pub(super) error: Error,
+    /// It is too large, and so would be as JSON too.
+    pub(super) is_over_limit: bool,
+}
+
+pub(super) fn documents(text: &str, input: Input<'_>) -> Result<Vec<Document>, Refusal> {
     let mut text = Cow::Borrowed(text);
     let mut repairs = 0;
     loop {
-        let (documents, bare_dash) = {
-            let mut builder = Builder::new(file.clone(), &text, first_line, line_depth, substitutions);
-            (builder.documents(), builder.bare_dash)
-        };
-        // The parser refuses the last item of `[apply, -f, -]`, as YAML 1.2 says, but kubectl takes it. So
-        // quote that dash and try again.
-        match bare_dash.and_then(|index| text.char_indices().nth(index)) {
-            Some((at, '-')) if repairs < MAX_BARE_DASHES => text.to_mut().replace_range(at..=at, "'-'"),
-            _ => return documents,
+        let mut builder = Builder::new(&text, input);
+        let outcome = builder.documents();
+        let Builder { repair, memory, is_over_limit, .. } = builder;
+        match outcome {
+            Ok(documents) => {
+                input.budget.add_memory(memory);
+                return Ok(documents);
+            }
+            Err(_) if repairs < MAX_REPAIRS && repair.is_some_and(|repair| repair.apply(&mut text)) => {
+                repairs += 1
+            }
+            Err(error) => return Err(Refusal { error, is_over_limit }),
         }
-        repairs += 1;
     }
 }
 
 /// Reads the events of one file, and builds its documents.
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
-    file: Arc<str>,
+    input: Input<'a>,
     /// The line of the latest event.
     line: usize,
-    /// The line of the file on which the parsed text starts.
-    first_line: usize,
-    substitutions: &'a Substitutions,
-    /// How many levels down line numbers are recorded.
-    line_depth: usize,
     /// The JSON pointer of the value that is being read.
     pointer: String,
     lines: HashMap<String, usize>,
     repeated_keys: Vec<(String, Location)>,
+    unset: Vec<(String, Error)>,
     /// The values of the current document's anchors, by the parser's ID for each.
     anchors: HashMap<usize, Value>,
     /// Roughly how much memory anchors and aliases have taken so far.
     alias_bytes: usize,
-    /// The position, in characters, of the unquoted dash that the parser failed on, if it did.
-    bare_dash: Option<usize>,
+    /// Roughly how much memory all values have taken so far.
+    memory: usize,
+    /// The first line of the object that is being read, and roughly how long its JSON is so far.
+    object: (usize, usize),
+    is_over_limit: bool,
+    /// The text lacks a final line break, and is read as if it had one.
+    gains_line_break: bool,
+    /// If it is, this is the latest scalar, provided that it is a block which ends in a line break.
+    last_block: Option<String>,
+    /// What would let the parser go on, if it has failed.
+    repair: Option<Repair>,
 }
 
 impl<'a> Builder<'a> {
-    fn new(
-        file: Arc<str>,
-        text: &'a str,
-        first_line: usize,
-        line_depth: usize,
-        substitutions: &'a Substitutions,
-    ) -> Self {
+    fn new(text: &'a str, input: Input<'a>) -> Self {
         // These make the parser agree with libyaml, which kubectl's parser is a port of.
         let options = granit_parser::options! {
-            block_scalar_eof_without_line_feed: true,
+            block_scalar_eof_without_line_feed: !input.options.ends_last_line,
             block_scalar_indent_at_least_one: true,
         };
         Self {
             parser: Parser::new_from_str_with_options(text, options),
-            file,
-            line: first_line,
-            first_line,
-            substitutions,
-            line_depth,
+            input,
+            line: input.first_line,
             pointer: String::new(),
             lines: HashMap::new(),
             repeated_keys: Vec::new(),
+            unset: Vec::new(),
             anchors: HashMap::new(),
             alias_bytes: 0,
-            bare_dash: None,
+            memory: 0,
+            object: (input.first_line, 0),
+            is_over_limit: false,
+            gains_line_break: input.options.ends_last_line && !text.ends_with('\n'),
+            last_block: None,
+            repair: None,
         }
     }
+
     fn here(&self) -> Location {
-        Location { file: self.file.clone(), line: self.line }
+        Location { file: self.input.file.clone(), line: self.line }
     }
 
     fn error(&self, message: impl Into<String>) -> Error {
@@ -108,15 +126,13 @@ impl<'a> Builder<'a> {
     fn next(&mut self) -> Result<Event<'a>> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => {
-                self.line = self.first_line - 1 + span.start.line();
+                self.line = self.input.first_line - 1 + span.start.line();
                 Ok(event)
             }
             Some(Err(error)) => {
-                self.line = self.first_line - 1 + error.marker().line();
+                self.line = self.input.first_line - 1 + error.marker().line();
                 let why = error.info().to_string();
-                if why.contains("cannot start with '-' followed by") {
-                    self.bare_dash = Some(error.marker().index());
-                }
+                self.repair = Repair::for_error(&why, error.marker().index());
                 if why.contains("recursion limit") {
                     return Err(self.too_deep());
                 }
@@ -127,10 +143,15 @@ impl<'a> Builder<'a> {
     }
 
     fn documents(&mut self) -> Result<Vec<Document>> {
-        let mut documents = Vec::new();
+        let mut documents: Vec<Document> = Vec::new();
         loop {
             match self.next()? {
-                Event::StreamEnd { .. } => return Ok(documents),
+                Event::StreamEnd { .. } => {
+                    if let Some(last) = documents.last_mut() {
+                        last.completed_text = self.last_block.take();
+                    }
+                    return Ok(documents);
+                }
                 event if event.is_node() => documents.extend(self.document(event)?),
                 _ => {}
             }
@@ -140,11 +161,19 @@ impl<'a> Builder<'a> {
     /// Reads the document that starts with the event `first`. Returns `None` if it is empty.
     fn document(&mut self, first: Event<'a>) -> Result<Option<Document>> {
         self.lines.insert(String::new(), self.line);
+        self.object = (self.line, 0);
         let value = self.node(first, 0)?;
         self.anchors.clear();
-        let lines = Lines { file: self.file.clone(), by_pointer: mem::take(&mut self.lines) };
+        let lines = Lines { file: self.input.file.clone(), by_pointer: mem::take(&mut self.lines) };
         let repeated_keys = mem::take(&mut self.repeated_keys);
-        Ok((!value.is_null()).then_some(Document { value, lines, repeated_keys }))
+        let unset = mem::take(&mut self.unset);
+        Ok((!value.is_null()).then_some(Document {
+            value,
+            lines,
+            repeated_keys,
+            unset,
+            completed_text: None,
+        }))
     }
 
     /// Reads the scalar, list, mapping or alias that starts with `event`.
@@ -153,17 +182,7 @@ impl<'a> Builder<'a> {
         let anchor = event.anchor_id();
         let value = match event {
             Event::Scalar { value, style, tag, .. } => {
-                let tag = tag.as_deref().map(|tag| tag.suffix());
-                let is_plain = matches!(style, ScalarStyle::Plain { .. });
-                let unset = |name: &str| {
-                    self.error(format!("the variable {name} is not set")).hint(format!(
-                        "pass --set {name}=VALUE, write ${{{name}:-default}}, or write $${{ for a plain ${{"
-                    ))
-                };
-                match self.substitutions.fill(&value, is_plain && tag.is_none()).map_err(unset)? {
-                    Some(filled) => filled,
-                    None => scalar::resolve(&value, is_plain, tag).map_err(|why| self.error(why))?,
-                }
+                self.scalar(&value, style, tag.as_deref().map(|tag| tag.suffix()))?
             }
             Event::SequenceStart { .. } => self.sequence(depth)?,
             Event::MappingStart { .. } => self.mapping(depth)?,
@@ -171,10 +190,52 @@ impl<'a> Builder<'a> {
             _ => return Err(self.error("invalid YAML: expected a value")),
         };
         if let Some(anchor) = anchor {
-            self.count_alias_bytes(measure(&value).bytes)?;
+            self.count_alias_bytes(Size::of(&value).memory)?;
             self.anchors.insert(anchor, value.clone());
         }
         Ok(value)
+    }
+
+    fn scalar(&mut self, text: &str, style: ScalarStyle, tag: Option<&str>) -> Result<Value> {
+        let is_plain = matches!(style, ScalarStyle::Plain { .. });
+        let value = match self.input.substitutions.fill(text, is_plain && tag.is_none()) {
+            Ok(Some(filled)) => filled,
+            Ok(None) => scalar::resolve(text, is_plain, tag).map_err(|why| self.error(why))?,
+            Err(name) => {
+                let error = self.error(format!("the variable {name} is not set")).hint(format!(
+                    "pass --set {name}=VALUE, write ${{{name}:-default}}, or write $${{ for a plain ${{"
+                ));
+                if !self.input.options.allows_unset {
+                    return Err(error);
+                }
+                self.unset.push((self.pointer.clone(), error));
+                "".into()
+            }
+        };
+        if self.gains_line_break {
+            let is_block = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. });
+            self.last_block = value.as_str().filter(|text| is_block && text.ends_with('\n')).map(Into::into);
+        }
+        self.count(Size::of(&value))?;
+        Ok(value)
+    }
+
+    /// Adds to the size of the run's input and of the present object, and fails once either is over its limit.
+    fn count(&mut self, size: Size) -> Result<()> {
+        let (first_line, json) = &mut self.object;
+        self.memory += size.memory;
+        *json += size.json;
+        let outcome = if self.input.options.holds_objects && *json > MAX_OBJECT_JSON {
+            let message = format!(
+                "this object is larger than {} MiB, which no API server accepts",
+                MAX_OBJECT_JSON >> 20
+            );
+            Err(Error::input(message).at(&Location { file: self.input.file.clone(), line: *first_line }))
+        } else {
+            self.input.budget.check_memory(self.memory).map_err(|error| error.at(&self.here()))
+        };
+        self.is_over_limit = outcome.is_err();
+        outcome
     }
 
     fn check_depth(&self, depth: usize) -> Result<()> {
@@ -193,28 +254,37 @@ impl<'a> Builder<'a> {
         event: Event<'a>,
         depth: usize,
     ) -> Result<Value> {
-        if depth >= self.line_depth {
+        if depth >= self.input.options.line_depth {
             return self.node(event, depth + 1);
         }
         let parent = self.pointer.len();
         self.pointer.extend(["/", &segment.to_string()]);
         self.lines.insert(self.pointer.clone(), line);
+        self.memory += Size::of_text(&self.pointer).memory;
         let value = self.node(event, depth + 1);
         self.pointer.truncate(parent);
         value
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value> {
+        self.count(Size::LIST)?;
+        let holds_objects = depth == 1 && self.pointer == "/items";
         let mut items = Vec::new();
         loop {
             match self.next()? {
                 Event::SequenceEnd { .. } => return Ok(items.into()),
-                event => items.push(self.child(&items.len(), self.line, event, depth)?),
+                event => {
+                    if holds_objects {
+                        self.object = (self.line, 0);
+                    }
+                    items.push(self.child(&items.len(), self.line, event, depth)?);
+                }
             }
         }
     }
 
     fn mapping(&mut self, depth: usize) -> Result<Value> {
+        self.count(Size::MAPPING)?;
         let mut fields = Map::new();
         let mut has_merge = false;
         loop {
@@ -253,9 +323,10 @@ impl<'a> Builder<'a> {
     /// Returns a copy of the value that an alias refers to.
     fn expand(&mut self, anchor: usize, depth: usize) -> Result<Value> {
         let value = self.anchors.get(&anchor).ok_or_else(|| self.error("an anchor contains itself"))?;
-        let Size { bytes, height } = measure(value);
-        self.check_depth(depth + height)?;
-        self.count_alias_bytes(bytes)?;
+        let size = Size::of(value);
+        self.check_depth(depth + size.height)?;
+        self.count_alias_bytes(size.memory)?;
+        self.count(size)?;
         Ok(self.anchors[&anchor].clone())
     }
 
@@ -278,29 +349,4 @@ fn merge(into: &mut Map<String, Value>, sources: Value) -> Result<(), &'static s
         _ => return Err("`<<` takes a mapping or a list of mappings"),
     }
     Ok(())
-}
-
-/// How much a copy of a value adds to a document.
-struct Size {
-    /// Roughly the memory that it takes.
-    bytes: usize,
-    /// How many levels of lists and mappings it has.
-    height: usize,
-}
-
-fn measure(value: &Value) -> Size {
-    const VALUE_BYTES: usize = 32;
-    const MAP_BYTES: usize = 640;
-    let own_bytes = match value {
-        Value::String(text) => VALUE_BYTES + text.len(),
-        Value::Object(fields) => MAP_BYTES + fields.keys().map(String::len).sum::<usize>(),
-        _ => VALUE_BYTES,
-    };
-    let mut size = Size { bytes: own_bytes, height: 0 };
-    for child in value.items().iter().chain(value.fields().map(|(_, field)| field)) {
-        let child = measure(child);
-        size.bytes += child.bytes;
-        size.height = size.height.max(child.height + 1);
-    }
-    size
 }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
-use crate::Location;
+use crate::{Error, Location};
 
 /// One document of a YAML or JSON file.
 #[derive(Debug)]
@@ -13,6 +13,10 @@ pub struct Document {
     pub lines: Lines,
     /// The keys that were given twice in one mapping, each with the place of the repeat. The last value was kept.
     pub repeated_keys: Vec<(String, Location)>,
+    /// The pointer of each value that has a variable which is not set, with the error about that. The value is empty.
+    pub unset: Vec<(String, Error)>,
+    /// The block of text that the file ends in, if the file lacks a final line break and the text has been given one.
+    pub completed_text: Option<String>,
 }
 
 /// The line numbers of a document's values, by JSON pointer.

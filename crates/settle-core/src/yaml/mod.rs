@@ -1,49 +1,59 @@
 //! Parses YAML into JSON as kubectl does, by the rules of YAML 1.1, and remembers the line of each value.
 
+mod budget;
 mod builder;
 mod deserialize;
 mod document;
 mod encoding;
 mod json;
+mod options;
+mod repairs;
 mod scalar;
 mod variables;
 
 use std::sync::Arc;
 
 pub(crate) use self::deserialize::deserialize;
-use self::variables::Substitutions;
 pub use self::{
+    budget::Budget,
     document::{Document, Lines},
+    options::Options,
     variables::{Variables, is_name as is_variable_name},
 };
+use self::{builder::Input, variables::Substitutions};
 use crate::Result;
 
 /// Parses a file into its documents, leaving out empty ones. Lines are recorded for values up to `depth`
 /// levels down.
 pub fn parse(file: &str, bytes: &[u8], depth: usize) -> Result<Vec<Document>> {
-    parse_with(file, bytes, depth, None)
+    parse_with(file, bytes, Options { line_depth: depth, ..Options::default() })
 }
 
-/// Does the same as [`parse`], and also fills in references such as `${NAME}` if `variables` are given.
-pub fn parse_with(
-    file: &str,
-    bytes: &[u8],
-    depth: usize,
-    variables: Option<Variables<'_>>,
-) -> Result<Vec<Document>> {
+/// Does the same as [`parse`], with more choices.
+pub fn parse_with(file: &str, bytes: &[u8], options: Options<'_>) -> Result<Vec<Document>> {
     let file: Arc<str> = file.into();
     let text = encoding::decode_text(&file, bytes)?;
-    let text = text.trim_start_matches('\u{feff}');
-    if let Some(variables) = variables
-        && text.contains("${")
-    {
-        let (text, substitutions) = Substitutions::extract(text, variables);
-        return builder::documents(file, &text, 1, depth, &substitutions);
-    }
-    match json::documents(&file, text, depth) {
-        Some(documents) => Ok(documents),
-        None => builder::documents(file, text, 1, depth, &Substitutions::default()),
-    }
+    let text = repairs::between_documents(&text);
+    let own_budget = Budget::default();
+    let input = Input {
+        file: &file,
+        first_line: 1,
+        options,
+        budget: options.budget.unwrap_or(&own_budget),
+        substitutions: &Substitutions::default(),
+    };
+    let documents = if let Some(variables) = options.variables.filter(|_| text.contains("${")) {
+        let (text, substitutions) = Substitutions::extract(&text, variables);
+        builder::documents(&text, Input { substitutions: &substitutions, ..input })
+    } else if let Some(objects) = json::split(&text) {
+        return objects
+            .into_iter()
+            .map(|(text, first_line)| json::document(text, Input { first_line, ..input }))
+            .collect();
+    } else {
+        builder::documents(&text, input)
+    };
+    documents.map_err(|refusal| refusal.error)
 }
 
 #[cfg(test)]
@@ -116,8 +126,12 @@ mod tests {
                 .map(|(_, value)| (*value).into())
         };
         let read = |text: &str| {
-            parse_with("t.yaml", text.as_bytes(), 0, Some(&variables))
-                .map(|mut documents| documents.remove(0).value)
+            parse_with(
+                "t.yaml",
+                text.as_bytes(),
+                Options { variables: Some(&variables), ..Options::default() },
+            )
+            .map(|mut documents| documents.remove(0).value)
         };
         let text =
             "[${N}, '${N}', v${N}, ${V}, ${EVIL}, ${EMPTY:-d}, ${NONE:-true}, '$${N} $N ${ $$'] # ${UNSET}";

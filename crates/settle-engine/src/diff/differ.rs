@@ -27,7 +27,7 @@ use crate::{
     dry_run::{DryRun, Prediction, Review, review},
     options::{RunContext, RunError},
     preflight::{self, EmptyFiles},
-    prepare::{load_digest_key, read_inventory},
+    prepare::{keep_former_readings, load_digest_key, read_inventory},
     prune::{self, ChartHooks},
     releases::LeavingRelease,
 };
@@ -35,7 +35,7 @@ use crate::{
 /// Returns what applying `bundle` would change, or an error if an apply would be refused.
 pub(crate) async fn diff(
     context: RunContext<'_>,
-    bundle: Bundle,
+    mut bundle: Bundle,
     options: &DiffOptions,
 ) -> Result<Diff, RunError> {
     let client = context.client;
@@ -45,6 +45,7 @@ pub(crate) async fn diff(
     if options.rehearse && !options.has_simulated_nodes {
         preflight::check_rehearsal(true, preflight::finds_simulated_nodes(client).await)?;
     }
+    keep_former_readings(client, &discovery, set, &mut bundle.addons).await;
     let default_namespace = bundle.default_namespace().to_owned();
     let empty_files = EmptyFiles::of(&bundle.addons);
     let is_namespaced = |kind: &_| discovery.is_namespaced(kind);

@@ -16,6 +16,7 @@ use settle_kube::{Autoscalers, Client, Discovery, StoredHistory, StoredInventory
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
+    former_readings::keep_former_readings,
     records::{first_inventory, load_digest_key},
     window::stability_window,
 };
@@ -89,7 +90,8 @@ impl CheckedPlan {
         let default_namespace = options.bundle.default_namespace().to_owned();
         // Warnings about the order mean nothing to a run that writes nothing.
         let plan_reporter = if mode.writes() { reporter.clone() } else { Reporter::silent() };
-        let addons = mem::take(&mut options.bundle.addons);
+        let mut addons = mem::take(&mut options.bundle.addons);
+        keep_former_readings(client, &discovery, options.set.as_ref(), &mut addons).await;
         let empty_files = EmptyFiles::of(&addons);
         let resolve = |mut addons: Vec<_>| plan::resolve(&mut addons, |kind| discovery.is_namespaced(kind));
         let other_objects = options.bundle.other_addons.take().map(resolve).transpose()?;

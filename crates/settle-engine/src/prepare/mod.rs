@@ -1,6 +1,7 @@
 //! Turns a caller's options into a run. Every check that can refuse the input comes before the first change.
 
 mod checked_plan;
+mod former_readings;
 mod records;
 mod rights;
 mod window;
@@ -14,6 +15,7 @@ use settle_kube::{cache::Cache, webhook_probe};
 use self::{checked_plan::CheckedPlan, rights::Outline};
 pub(crate) use self::{
     checked_plan::Prepared,
+    former_readings::keep_former_readings,
     records::{load_digest_key, read_inventory},
 };
 use crate::{

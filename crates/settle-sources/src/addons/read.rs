@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use futures::future::try_join_all;
-use settle_core::{Object, Result, cluster_file::Short, event::Reporter, manifest, yaml::Variables};
+use settle_core::{Object, Result, cluster_file::Short, manifest::Reader, yaml::Variables};
 
 use super::entry::Entry;
 use crate::{
@@ -42,10 +42,8 @@ pub(super) async fn addon<'a>(
     let mut empty_files = Vec::new();
     let is_only_inline = files.is_empty() && !objects.is_empty();
     if !is_only_inline {
-        let read =
-            |name: &str, bytes: &[u8], reporter: &Reporter| manifest::read(name, bytes, variables, reporter);
-        let decoded =
-            decode_with(read, files, loader.reporter).map_err(|error| entry.error_at("manifests", error))?;
+        let reader = Reader { variables, ..Reader::new(loader.budget, loader.reporter) };
+        let decoded = decode_with(reader, files).map_err(|error| entry.error_at("manifests", error))?;
         objects.extend(decoded.objects);
         empty_files = decoded.empty_files;
     }

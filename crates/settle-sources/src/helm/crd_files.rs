@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use settle_core::{Object, Result, event::Reporter, manifest};
+use settle_core::{Object, Result, event::Reporter, manifest::Reader, yaml::Budget};
 
 use super::{
     apis::Apis,
@@ -41,11 +41,13 @@ pub(super) async fn enabled(chart: &Chart<'_>, apis: &Apis) -> Result<Vec<String
 
 /// Decodes these files.
 pub(super) fn read(chart: &Chart<'_>, names: &[String]) -> Result<Vec<Object>> {
+    let (budget, silent) = (Budget::default(), Reporter::silent());
+    let reader = Reader { is_rendered: true, ..Reader::new(&budget, &silent) };
     let mut objects = Vec::new();
     for name in names {
         let contents = chart.files()?.0.get(name).map_or(&[][..], Vec::as_slice);
         let location = format!("{}/{name}", chart.spec.addon);
-        objects.extend(manifest::read(&location, contents, None, &Reporter::silent())?);
+        objects.extend(reader.read(&location, contents)?);
     }
     Ok(objects)
 }

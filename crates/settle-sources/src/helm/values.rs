@@ -8,7 +8,7 @@ use settle_core::{
     Error, Result,
     cluster_file::Helm,
     sops,
-    yaml::{self, Variables},
+    yaml::{self, Options, Variables},
 };
 
 use super::scratch::Scratch;
@@ -40,7 +40,9 @@ impl Values {
         let mut values = Self::default();
         for path in &helm.values_files {
             let source = file::read_file(&file::resolve(base, path))?;
-            for document in yaml::parse_with(&source.name, &source.bytes, 0, variables)? {
+            for document in
+                yaml::parse_with(&source.name, &source.bytes, Options { variables, ..Options::default() })?
+            {
                 let check = match document.value.is_object() {
                     true => sops::refuse_ciphertext(&document.value),
                     false => Err(Error::input("a values file must hold a mapping")),
