@@ -169,6 +169,13 @@ fn check_identity(body: &Value) -> Result<()> {
     if !is_dns_label(&body["kind"].text().to_lowercase()) {
         return Err(Error::input(format!("`{}` is not a kind", body["kind"].text())));
     }
+    if api_version.starts_with("kubesettle.dev/")
+        && body["kind"] != "Cluster"
+        && body["kind"].text().eq_ignore_ascii_case("Cluster")
+    {
+        return Err(Error::input(format!("there is no kind `{}`", body["kind"].text()))
+            .hint("did you mean `kind: Cluster`?"));
+    }
     if matches!(name.text(), "." | "..") || name.text().contains(['/', '%']) {
         return Err(Error::input(format!("`{}` cannot be the name of an object", name.text())));
     }

@@ -20,6 +20,12 @@ pub struct ManifestFile {
     pub bytes: Vec<u8>,
 }
 
+impl ManifestFile {
+    pub fn new(name: impl Into<String>, bytes: Vec<u8>) -> Self {
+        Self { name: name.into(), bytes }
+    }
+}
+
 /// What a group of files holds.
 #[derive(Default)]
 pub struct Decoded {

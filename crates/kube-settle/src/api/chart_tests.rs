@@ -21,7 +21,7 @@ pub(crate) async fn of_release(name: &str, request: &Apply, reporter: &Reporter)
 
 /// Tests the charts of a cluster file, or those among them that `request.only` names.
 pub(crate) async fn of_cluster_file(request: &Converge, reporter: &Reporter) -> Result<()> {
-    let file = read_file(request)?;
+    let file = read_file(request, reporter)?;
     let enabled = file.spec.addons.iter().filter(|addon| addon.enabled);
     let mut charts: Vec<(&str, ReleaseId)> =
         enabled.filter_map(|addon| Some((addon.name.as_str(), addon.release()?))).collect();

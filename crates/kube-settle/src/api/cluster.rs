@@ -30,9 +30,10 @@ pub(crate) async fn up(
     mut reconciler: Option<Reconciler>,
     reporter: &Reporter,
 ) -> Result<Summary> {
-    let work =
-        async { ManagedCluster::new(request, &read_file(request)?, reporter)?.up(&mut reconciler).await };
-    let mut outcome = Box::pin(work).await;
+    let work = async {
+        ManagedCluster::new(request, &read_file(request, reporter)?, reporter)?.up(&mut reconciler).await
+    };
+    let mut outcome = Box::pin(work).await.map_err(|error| reporter.redact(error));
     let Some(mut reconciler) = reconciler else {
         // The run has ended before it opened the stored status, so there is nothing to store.
         let phase = phase::derive(&Facts { verdict: Some(outcome.clone()), ..Facts::default() });
@@ -60,7 +61,7 @@ pub(crate) async fn up(
 
 /// Takes the objects of these addons out of the cluster's set.
 pub(crate) async fn forget(request: &Converge, addons: &[String], reporter: &Reporter) -> Result<()> {
-    ManagedCluster::new(request, &read_file(request)?, reporter)?.forget(addons).await
+    ManagedCluster::new(request, &read_file(request, reporter)?, reporter)?.forget(addons).await
 }
 
 /// Takes the cluster down. If `reconciler` is empty, the status is kept in the cluster's folder.
@@ -69,21 +70,21 @@ pub(crate) async fn down(
     reconciler: &mut Option<Reconciler>,
     reporter: &Reporter,
 ) -> Result<()> {
-    ManagedCluster::new(request, &read_file(request)?, reporter)?.down(reconciler).await
+    ManagedCluster::new(request, &read_file(request, reporter)?, reporter)?.down(reconciler).await
 }
 
 pub(crate) async fn stop(request: &Converge, reporter: &Reporter) -> Result<()> {
-    ManagedCluster::new(request, &read_file(request)?, reporter)?.stop().await
+    ManagedCluster::new(request, &read_file(request, reporter)?, reporter)?.stop().await
 }
 
 /// Returns an error as soon as the cluster is seen not to be ready, and `Ok` at the deadline.
 pub(crate) async fn monitor(request: &Converge, reporter: &Reporter) -> Result<()> {
-    ManagedCluster::new(request, &read_file(request)?, reporter)?.monitor().await
+    ManagedCluster::new(request, &read_file(request, reporter)?, reporter)?.monitor().await
 }
 
 /// Makes the images in these archives available to the pods of a local cluster.
 pub(crate) async fn load_images(request: &Converge, archives: &[PathBuf], reporter: &Reporter) -> Result<()> {
-    let file = read_file(request)?;
+    let file = read_file(request, reporter)?;
     let mut cluster = ManagedCluster::new(request, &file, reporter)?;
     let _lock = cluster.lock_dir().await?;
     cluster.deadline.bound("loading the images", cluster.provider.load_images(archives)).await
@@ -91,7 +92,7 @@ pub(crate) async fn load_images(request: &Converge, archives: &[PathBuf], report
 
 /// Returns a kubeconfig that holds only this cluster.
 pub(crate) async fn kubeconfig(request: &Converge, reporter: &Reporter) -> Result<Value> {
-    let file = read_file(request)?;
+    let file = read_file(request, reporter)?;
     let mut cluster = ManagedCluster::new(request, &file, reporter)?;
     cluster.deadline.bound("fetching the kubeconfig", cluster.provider.kubeconfig()).await?.extract()
 }

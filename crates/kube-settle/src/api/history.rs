@@ -131,7 +131,7 @@ async fn connect(request: &SetRequest, reporter: &Reporter) -> Result<(Client, S
             Ok((client, set, deadline))
         }
         SetRequest::OfClusterFile(request) => {
-            let file = read_file(request)?;
+            let file = read_file(request, reporter)?;
             let mut cluster = ManagedCluster::new(request, &file, reporter)?;
             Ok((cluster.connect_to_known_cluster().await?, cluster.set(), cluster.deadline))
         }

@@ -14,7 +14,7 @@ use settle_io::tools::Toolbox;
 use settle_kube::{Client, KubeconfigOptions};
 use settle_sources::{Decoded, Loader, ManifestFile};
 
-use crate::request::{Apply, Converge, Wait};
+use crate::request::{Apply, Converge, StrayFlags, Wait};
 
 /// Makes the request for a cluster file that was given in place of manifests. Only the command line can, because only it
 /// knows where clusters keep their state.
@@ -28,6 +28,7 @@ pub(super) struct Manifests<'a> {
     namespace: Option<&'a str>,
     pub(super) tools: Option<Toolbox>,
     pub(super) kubeconfig: KubeconfigOptions,
+    pub(super) stray_flags: &'a StrayFlags,
 }
 
 impl<'a> From<&'a Apply> for Manifests<'a> {
@@ -35,6 +36,7 @@ impl<'a> From<&'a Apply> for Manifests<'a> {
         Self {
             paths: &request.paths,
             recursive: request.recursive,
+            stray_flags: &request.stray_flags,
             kustomizations: &request.kustomizations,
             namespace: request.namespace.as_deref().filter(|namespace| !namespace.is_empty()),
             tools: request.cache.clone().map(|cache| Toolbox { cache, mirror: request.mirror.clone() }),
@@ -52,6 +54,7 @@ impl<'a> From<&'a Wait> for Manifests<'a> {
         Self {
             paths: &request.paths,
             recursive: request.recursive,
+            stray_flags: &request.stray_flags,
             kustomizations: &request.kustomizations,
             namespace: request.namespace.as_deref().filter(|namespace| !namespace.is_empty()),
             tools: request.cache.clone().map(|cache| Toolbox { cache, mirror: request.mirror.clone() }),
@@ -72,6 +75,7 @@ impl Manifests<'_> {
     }
 
     pub(super) async fn connect(&self, deadline: Deadline, reporter: &Reporter) -> Result<Client> {
+        self.stray_flags.check(reporter)?;
         deadline.bound("getting credentials", Client::connect(&self.kubeconfig, reporter)).await
     }
 

@@ -26,7 +26,7 @@ pub(crate) async fn run(
                 .await
         }
         SetRequest::OfClusterFile(request) => {
-            let file = read_file(request)?;
+            let file = read_file(request, reporter)?;
             let mut cluster = ManagedCluster::new(request, &file, reporter)?;
             let client = cluster.connect_to_known_cluster().await?;
             let options = cluster.run_options(Bundle::default())?;

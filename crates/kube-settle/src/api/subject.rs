@@ -49,7 +49,7 @@ impl Subject {
     ) -> Result<Self> {
         let manifests = Manifests::from(request);
         let connect = async || match is_offline {
-            true => Ok(None),
+            true => manifests.stray_flags.check(reporter).map(|()| None),
             false => manifests.connect(deadline, reporter).await.map(Some),
         };
         if let Some(chart) = &request.chart {
@@ -81,7 +81,7 @@ impl Subject {
         deadline: Deadline,
         reporter: &Reporter,
     ) -> Result<Self> {
-        let file = parse_file(request, source)?;
+        let file = parse_file(request, source, reporter)?;
         let mut cluster = ManagedCluster::new(request, &file, reporter)?;
         cluster.deadline = deadline;
         let sources = cluster.read_sources().await?;

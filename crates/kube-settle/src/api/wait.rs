@@ -81,10 +81,10 @@ async fn check_cluster_file(
     phase: &mut Option<Phase>,
     reporter: &Reporter,
 ) -> Result<()> {
-    let file = parse_file(request, source)?;
+    let file = parse_file(request, source, reporter)?;
     let mut cluster = ManagedCluster::new(request, &file, reporter)?;
     let mut reconciler = cluster.open_read_only().await?;
-    let outcome = cluster.status(&mut reconciler, mode).await;
+    let outcome = cluster.status(&mut reconciler, mode).await.map_err(|error| reporter.redact(error));
     *phase = Some(reconciler.report_status(outcome.clone()));
     outcome
 }

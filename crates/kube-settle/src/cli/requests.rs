@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::sets::SetRequest,
-    request::{Apply, ChartRequest, Converge, Readiness, Wait},
+    request::{Apply, ChartRequest, Converge, Readiness, StrayFlags, Wait},
 };
 
 pub(super) fn kubeconfig(cli: &Cli) -> KubeconfigOptions {
@@ -38,6 +38,14 @@ fn overrides(Cli { connection, .. }: &Cli) -> Overrides {
     }
 }
 
+fn stray_flags(cli: &Cli) -> StrayFlags {
+    let variables = cli.set.iter().filter_map(|setting| parse_variable(setting).ok());
+    StrayFlags {
+        has_environment: cli.environment.is_some(),
+        variables: variables.map(|(name, _)| name).collect(),
+    }
+}
+
 /// Returns a request that has only the global flags, and no manifests.
 pub(super) fn apply_nothing(cli: &Cli) -> Apply {
     Apply {
@@ -49,6 +57,7 @@ pub(super) fn apply_nothing(cli: &Cli) -> Apply {
         context: cli.context.clone(),
         overrides: overrides(cli),
         origin: environment::origin(None),
+        stray_flags: stray_flags(cli),
         ..Apply::new(Vec::<PathBuf>::new())
     }
 }
@@ -115,6 +124,7 @@ pub(super) fn wait(cli: &Cli, targets: &TargetArgs, readiness_args: &ReadinessAr
         cache: environment::cache().ok(),
         mirror: environment::mirror(),
         conditions: targets.conditions.clone(),
+        stray_flags: stray_flags(cli),
         readiness: readiness(readiness_args),
         namespace: cli.namespace.clone(),
         timeout: cli.timeout.unwrap_or(DEFAULT_TIMEOUT),
@@ -135,7 +145,8 @@ pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
     Ok(Converge {
         mirror: environment::mirror(),
         variables: cli.set.iter().map(|setting| parse_variable(setting)).collect::<Result<_>>()?,
-        environment: |name| env::var(name).ok(),
+        ambient_variable: |name| env::var(name).ok(),
+        environment: cli.environment.clone(),
         program: env::current_exe().unwrap_or(defaults.program.clone()),
         developer: environment::developer(),
         origin: environment::origin(Some(file)),
@@ -153,8 +164,10 @@ pub(super) fn set(cli: &Cli, subject: &SetArgs, interrupt: &Interrupt) -> Result
     let file = &subject.cluster.file;
     match &subject.name {
         Some(name) => Ok(SetRequest::Named(name.clone(), Apply { interrupt, ..apply_nothing(cli) })),
-        None if !file.exists() => Err(Error::input(format!("there is no {}", file.display()))
-            .hint("name a set with --name, or a cluster file with -f")),
+        None if !file.exists() && file != Path::new("-") => {
+            Err(Error::input(format!("there is no {}", file.display()))
+                .hint("name a set with --name, or a cluster file with -f"))
+        }
         None => {
             // Such a run applies nothing from the file's checkout, so it has no commit.
             let origin = environment::origin(None);

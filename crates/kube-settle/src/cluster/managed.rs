@@ -87,7 +87,7 @@ impl<'a> ManagedCluster<'a> {
 
     /// Reads and renders the addons that `--only` leaves out.
     pub(crate) async fn other_addons(&mut self, client: &Client) -> Result<Vec<Addon>> {
-        let silent = Reporter::silent();
+        let silent = self.reporter.muted();
         let for_all = Converge { only: Vec::new(), ..self.request.clone() };
         let read = async {
             let read = ClusterSources::read(&for_all, self.file, &*self.provider, &silent);

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     credentials::CredentialsAddon,
-    file::{folder_of, variable},
+    file::{Variables, folder_of},
 };
 use crate::request::Converge;
 
@@ -44,7 +44,12 @@ impl<'a> ClusterSources<'a> {
             budget: &Budget::default(),
             reporter,
         };
-        let addons = Addons::read(file, &request.only, loader, &|name: &str| variable(request, name)).await?;
+        let variables = Variables::new(request, reporter);
+        let look_up = |name: &str| variables.look_up(name, &file.own_variables);
+        let addons = Addons::read(file, &request.only, loader, &look_up).await?;
+        if request.only.is_empty() && request.resource.is_none() {
+            variables.warn_of_unused(file);
+        }
         let credentials = CredentialsAddon::read(request, file, provider)?.map(Box::new);
 
         let mut digest = Sha256::new_with_prefix(file.document["spec"].to_string());

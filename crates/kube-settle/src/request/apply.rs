@@ -6,7 +6,7 @@ use settle_core::cluster_file::Helm;
 use settle_engine::{DEFAULT_TIMEOUT, Interrupt, LogScope, Origin};
 use settle_kube::Overrides;
 
-use super::readiness::Readiness;
+use super::{readiness::Readiness, stray_flags::StrayFlags};
 
 /// Says which manifests to [`apply`](crate::apply()), and to which cluster.
 #[derive(Debug, Clone)]
@@ -43,6 +43,7 @@ pub struct Apply {
     /// The context to use instead of the kubeconfig's current one.
     pub context: Option<String>,
     pub(crate) overrides: Overrides,
+    pub(crate) stray_flags: StrayFlags,
     /// A chart to install in place of manifests, as the release that `name` names.
     pub(crate) chart: Option<ChartRequest>,
     pub(crate) interrupt: Interrupt,
@@ -77,6 +78,7 @@ impl Apply {
             kubeconfig: None,
             context: None,
             overrides: Overrides::default(),
+            stray_flags: StrayFlags::default(),
             prune: false,
             delete_data: false,
             adopt: false,

@@ -25,6 +25,8 @@ pub struct Converge {
     pub program: PathBuf,
     /// Values for `${NAME}` in the file, and the `AZURE_*` variables for the `aks` provider.
     pub variables: BTreeMap<String, String>,
+    /// Which of the file's environments to bring up, like `--env`. A file that has any needs this.
+    pub environment: Option<String>,
     /// Apply only these addons, and prune nothing of the others.
     pub only: Vec<String>,
     /// Remove the addons, pools and hosts that the file no longer has. Without this, their removal is an error.
@@ -60,7 +62,7 @@ pub struct Converge {
     /// Where the developer's own credentials are. If this is empty, the credentials addon needs the path of every file.
     pub(crate) developer: Developer,
     /// Looks up a variable that `variables` does not have.
-    pub(crate) environment: fn(&str) -> Option<String>,
+    pub(crate) ambient_variable: fn(&str) -> Option<String>,
 }
 
 /// Variables may be secrets, so only their names are shown.
@@ -93,7 +95,8 @@ impl Converge {
             yes: false,
             variables: BTreeMap::new(),
             only: Vec::new(),
-            environment: |_| None,
+            ambient_variable: |_| None,
+            environment: None,
             restart_missed: false,
             developer: Developer::default(),
             delete_data: false,

@@ -3,7 +3,10 @@
 mod apply;
 mod converge;
 mod readiness;
+mod stray_flags;
 mod wait;
 
 pub use self::{apply::Apply, converge::Converge, readiness::Readiness, wait::Wait};
-pub(crate) use self::{apply::ChartRequest, converge::ClusterResource, wait::WaitMode};
+pub(crate) use self::{
+    apply::ChartRequest, converge::ClusterResource, stray_flags::StrayFlags, wait::WaitMode,
+};

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use settle_engine::DEFAULT_TIMEOUT;
 use settle_kube::Overrides;
 
-use super::readiness::Readiness;
+use super::{readiness::Readiness, stray_flags::StrayFlags};
 
 /// Says what to [`wait`](crate::wait()) for. With no targets and no paths, that is the whole cluster.
 #[derive(Debug, Clone)]
@@ -40,6 +40,7 @@ pub struct Wait {
     /// The context to use instead of the kubeconfig's current one.
     pub context: Option<String>,
     pub(crate) overrides: Overrides,
+    pub(crate) stray_flags: StrayFlags,
 }
 
 /// Tells `settle wait` from `settle status`.
@@ -69,6 +70,7 @@ impl Wait {
             kubeconfig: None,
             context: None,
             overrides: Overrides::default(),
+            stray_flags: StrayFlags::default(),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 use settle_core::{
-    cluster_file::ClusterFile,
+    cluster_file::{ClusterFile, OuterVariables},
     event::Reporter,
     manifest,
     plan::{Addon, Plan},
@@ -271,7 +271,7 @@ fn no_mutation_of_valid_input_panics() {
                 ),
             );
         }
-        let _may_be_refused = ClusterFile::parse("f", &bytes, None);
+        let _may_be_refused = ClusterFile::parse("f", &bytes, OuterVariables::NONE, None);
         if let Ok(objects) = manifest::decode("f", &bytes, &Reporter::silent()) {
             let addon = Addon { namespace: "n".into(), objects, ..Addon::default() };
             planned += usize::from(Plan::new(vec![addon], |_| None, &[], &Reporter::silent()).is_ok());

@@ -23,11 +23,16 @@ fn they_are_current() {
 fn the_hosts_example_is_a_valid_file() {
     let bytes = std::fs::read(tools::workspace().join("examples/hosts/settle.yaml")).unwrap();
     assert_eq!(
-        settle_core::cluster_file::ClusterFile::parse("f", &bytes, Some(&|_| None))
-            .unwrap()
-            .spec
-            .provision
-            .len(),
+        settle_core::cluster_file::ClusterFile::parse(
+            "f",
+            &bytes,
+            settle_core::cluster_file::OuterVariables::NONE,
+            None
+        )
+        .unwrap()
+        .spec
+        .provision
+        .len(),
         4
     );
 }

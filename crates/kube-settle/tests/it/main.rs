@@ -23,6 +23,7 @@ mod differential;
 mod download;
 mod dry_run;
 mod edits;
+mod environments;
 mod existing;
 mod forget;
 mod generated;

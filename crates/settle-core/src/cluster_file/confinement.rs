@@ -1,7 +1,7 @@
 //! Limits what a Cluster resource may ask of the operator. Whoever writes one must gain nothing from the
 //! operator's own files, environment or credentials.
 
-use super::{addon::Helm, aks::Credentials, file::ClusterFile, spec::ProviderSpec};
+use super::{addon::Helm, aks::Credentials, file::ClusterFile, provider::ProviderSpec};
 use crate::{Error, Result};
 
 /// Returns the error for something that a Cluster resource may not have, with what to do `instead` as its hint.

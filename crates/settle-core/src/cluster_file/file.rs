@@ -1,16 +1,19 @@
 //! A cluster file once it has been parsed.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::Value;
 
-use super::spec::Spec;
+use super::{spec::Spec, variables::OwnVariables};
 use crate::{Location, http_check::HttpCheck, verdict::Rules, yaml::Lines};
 
 /// A cluster file that has been parsed and checked.
 #[derive(Debug)]
 pub struct ClusterFile {
+    /// The cluster's name, which includes that of its environment.
     pub name: String,
+    /// The environment that was chosen, if the file has any.
+    pub environment: Option<String>,
     pub spec: Spec,
     /// How long everything must stay ready, as `spec.ready.stableFor` says.
     pub stable_for: Option<Duration>,
@@ -20,10 +23,13 @@ pub struct ClusterFile {
     pub rules: Rules,
     /// The requests of `spec.ready.checks`.
     pub checks: Vec<HttpCheck>,
-    /// The file as JSON, with its variables filled in.
+    /// The file as JSON, with its variables filled in and its environment merged in.
     pub document: Value,
     /// The values of the variables that were filled in, which may be secret. The caller of `parse` sets them.
     pub variables: Vec<String>,
+    /// The names of the variables that the file refers to. The caller of `parse` sets them too.
+    pub variable_names: BTreeSet<String>,
+    pub own_variables: OwnVariables,
     pub(super) lines: Lines,
 }
 

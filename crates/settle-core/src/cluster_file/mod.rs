@@ -5,17 +5,21 @@ pub mod aks;
 mod check;
 mod confinement;
 mod edits;
+mod environment;
 mod file;
 pub mod hosts;
 mod kubeconfig;
 mod lenient;
 pub mod local;
 mod merge;
+mod overlay;
 mod parse;
 mod pool;
+mod provider;
 pub mod provision;
 mod ready;
 mod spec;
+mod variables;
 
 pub use self::{
     addon::{AddonSpec, Helm, Manifest},
@@ -24,9 +28,11 @@ pub use self::{
     lenient::Short,
     local::LocalSpec,
     merge::merge,
-    parse::{is_cluster, is_cluster_file},
+    parse::{environments_of, is_cluster, is_cluster_file},
     pool::{Pool, Taint, TaintEffect},
-    spec::{API_VERSION, DeletionPolicy, ExistingSpec, GROUP, ProviderSpec, Spec, schema},
+    provider::{ExistingSpec, ProviderSpec},
+    spec::{API_VERSION, DeletionPolicy, GROUP, Spec, schema},
+    variables::{OuterVariables, OwnVariables},
 };
 
 #[cfg(test)]

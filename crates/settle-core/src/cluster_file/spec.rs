@@ -3,20 +3,15 @@
 //! The doc comments of every type that derives `JsonSchema` become descriptions in the published schema and
 //! in the operator's CRD, so they are written for users.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    addon::AddonSpec,
-    aks, hosts,
-    lenient::{or_default, version},
-    local::LocalSpec,
-    pool::Pool,
-    provision,
-    ready::Ready,
+    addon::AddonSpec, environment::Environment, lenient::version, pool::Pool, provider::ProviderSpec,
+    provision, ready::Ready,
 };
 use crate::lifecycle::Version;
 
@@ -74,30 +69,13 @@ pub struct Spec {
     /// What the operator does with the cluster when its Cluster resource is deleted.
     pub deletion_policy: DeletionPolicy,
     pub(super) ready: Ready,
-}
-
-/// Where the cluster comes from. Give exactly one provider; the default is `local`.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(rename = "Provider", rename_all = "camelCase")]
-pub enum ProviderSpec {
-    /// Runs a cluster on this machine.
-    #[serde(deserialize_with = "or_default")]
-    #[schemars(with = "Option<LocalSpec>")]
-    Local(LocalSpec),
-    /// Uses a cluster that already exists, and manages only its addons.
-    #[serde(deserialize_with = "or_default")]
-    #[schemars(with = "Option<ExistingSpec>")]
-    Existing(ExistingSpec),
-    /// Builds a cluster with kubeadm on machines that are reached over SSH.
-    Hosts(hosts::HostsSpec),
-    /// Creates or manages a cluster in Azure Kubernetes Service.
-    Aks(Box<aks::AksSpec>),
-}
-
-impl Default for ProviderSpec {
-    fn default() -> Self {
-        Self::Local(LocalSpec::default())
-    }
+    /// Values for `${NAME}`. They override the process's environment, and `--set` overrides them.
+    #[serde(rename = "variables")]
+    _variables: Option<BTreeMap<String, Value>>,
+    /// What differs between clusters that share this file, by a name for `--env`. Each is a cluster of its own, whose name
+    /// is the file's, a dash, and the environment's.
+    #[serde(rename = "environments")]
+    _environments: Option<BTreeMap<String, Option<Environment>>>,
 }
 
 /// What happens to a cluster when its Cluster resource is deleted.
@@ -108,21 +86,6 @@ pub enum DeletionPolicy {
     Orphan,
     /// Deletes what `settle down` would delete.
     Delete,
-}
-
-/// How to reach a cluster that already exists.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(rename = "Existing", deny_unknown_fields, rename_all = "camelCase")]
-pub struct ExistingSpec {
-    /// The kubeconfig file to use. The default is the one that kubectl would use.
-    pub kubeconfig: Option<PathBuf>,
-    /// The context to use. The default is the kubeconfig's current one.
-    pub context: Option<String>,
-    /// Only for the operator: a service account in the resource's namespace to act as, on the operator's cluster.
-    pub service_account: Option<String>,
-    /// Only for the operator: a Secret in the resource's namespace, with a kubeconfig under `kubeconfig` or
-    /// `value`.
-    pub kubeconfig_secret: Option<String>,
 }
 
 /// Returns the JSON Schema of a cluster file.

@@ -3,7 +3,7 @@ use crate::Result;
 
 fn parse(spec: &str) -> Result<ClusterFile> {
     let text = format!("apiVersion: {API_VERSION}\nkind: Cluster\nmetadata: {{name: demo}}\nspec:\n{spec}");
-    ClusterFile::parse("settle.yaml", text.as_bytes(), None)
+    ClusterFile::parse("settle.yaml", text.as_bytes(), OuterVariables::NONE, None)
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The one stream of events that every printer and every program reads.
 
 mod history;
+mod redaction;
 mod reporter;
 mod types;
 

@@ -1,12 +1,13 @@
 //! The sending end of the stream of events.
 
 use std::sync::{
-    Arc,
+    Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
     atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use super::{
     history::{RevisionReport, SetReport},
+    redaction::Redaction,
     types::{Action, ChainLink, Event, PlanEdge, PlanStep, StepState, Summary},
 };
 use crate::{
@@ -23,6 +24,7 @@ use crate::{
 pub struct Reporter {
     sink: Arc<dyn Fn(&Event) + Send + Sync>,
     shared: Arc<Shared>,
+    redaction: Arc<RwLock<Redaction>>,
 }
 
 #[derive(Default)]
@@ -35,7 +37,7 @@ struct Shared {
 
 impl Reporter {
     pub fn new(sink: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        Self { sink: Arc::new(sink), shared: Arc::default() }
+        Self { sink: Arc::new(sink), shared: Arc::default(), redaction: Arc::default() }
     }
 
     /// Returns a clone that also shows each of its own events to `observer`.
@@ -45,12 +47,35 @@ impl Reporter {
             observer(event);
             sink(event);
         };
-        Self { sink: Arc::new(both), shared: self.shared.clone() }
+        Self { sink: Arc::new(both), ..self.clone() }
     }
 
     /// Returns a reporter that drops every event.
     pub fn silent() -> Self {
         Self::new(|_| {})
+    }
+
+    /// Returns a reporter that drops every event, and that keeps this one from showing whatever it is told to hide.
+    pub fn muted(&self) -> Self {
+        Self { redaction: self.redaction.clone(), ..Self::silent() }
+    }
+
+    /// Has errors and warnings show `${NAME}` in place of this value from now on.
+    pub fn hide_variable(&self, name: &str, value: &str) {
+        self.redaction_mut().add_variable(name, value);
+    }
+
+    /// Returns the error as it may be shown or stored.
+    pub fn redact(&self, error: Error) -> Error {
+        self.redaction().error(error)
+    }
+
+    fn redaction(&self) -> RwLockReadGuard<'_, Redaction> {
+        self.redaction.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn redaction_mut(&self) -> RwLockWriteGuard<'_, Redaction> {
+        self.redaction.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn note(&self, message: impl Into<String>) {
@@ -177,6 +202,7 @@ impl Reporter {
     /// Ends the stream with the error, if there is one, and the summary. Whatever is reported later is dropped, and a
     /// second call only returns the outcome.
     pub fn finish(&self, outcome: Result<(), Error>, phase: Option<Phase>) -> Result<Summary, Error> {
+        let outcome = outcome.map_err(|error| self.redact(error));
         let total = |action: Action| self.shared.counts[action as usize].load(Relaxed);
         let summary = Summary {
             ok: outcome.is_ok(),
@@ -202,7 +228,8 @@ impl Reporter {
 
     fn emit(&self, event: Event) {
         if !self.shared.is_finished.load(Relaxed) {
-            (self.sink)(&event);
+            let redacted = self.redaction().event(&event);
+            (self.sink)(&redacted.unwrap_or(event));
         }
     }
 }

@@ -27,6 +27,16 @@ pub struct Lines {
 }
 
 impl Lines {
+    /// Gives the value at the pointer `to`, and all within it, the lines of the value at `from`.
+    pub(crate) fn copy(&mut self, from: &str, to: &str) {
+        let moved = |(pointer, line): (&String, &usize)| {
+            let rest = pointer.strip_prefix(from).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+            Some((format!("{to}{rest}"), *line))
+        };
+        let copies: Vec<(String, usize)> = self.by_pointer.iter().filter_map(moved).collect();
+        self.by_pointer.extend(copies);
+    }
+
     /// Returns the location of the value at `pointer`, or of its nearest ancestor whose line was recorded.
     pub fn locate(&self, mut pointer: &str) -> Location {
         loop {

@@ -37,7 +37,10 @@ pub(crate) struct Cli {
     /// One deadline for the whole run [default: 10m, or 1h where machines are waited for]
     #[arg(long, global = true, value_name = "DURATION", value_parser = parse_duration, help_heading = "Global options")]
     pub(crate) timeout: Option<Duration>,
-    /// A value for ${NAME} in the cluster file; the environment gives the others
+    /// Which of the cluster file's environments to use
+    #[arg(long = "env", global = true, value_name = "NAME", help_heading = "Global options")]
+    pub(crate) environment: Option<String>,
+    /// A value for ${NAME} in the cluster file; environment variables give the others
     #[arg(long, global = true, value_name = "NAME=VALUE", help_heading = "Global options")]
     pub(crate) set: Vec<String>,
     /// Show every object and every request; twice, also each change of state and what the run waits for

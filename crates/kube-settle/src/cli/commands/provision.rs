@@ -59,7 +59,7 @@ async fn run_on_machine(
         return show_or_reset(&this_machine(args, Path::new("/"))?, args, reporter).await;
     }
     let request = requests::converge(cli, &args.cluster.file)?;
-    let file = read_file(&request)?;
+    let file = read_file(&request, reporter)?;
     let folder = folder_of(&request);
     let (machine, host) = match &args.host {
         Some(name) => provision::find_host(&file, name, folder)?,

@@ -6,12 +6,7 @@ mod local;
 mod names;
 
 use self::names::{name, node_metadata, unique_names};
-use super::{
-    addon::AddonSpec,
-    file::ClusterFile,
-    pool::Pool,
-    spec::{API_VERSION, ProviderSpec},
-};
+use super::{addon::AddonSpec, file::ClusterFile, pool::Pool, provider::ProviderSpec, spec::API_VERSION};
 use crate::{Error, Json, Result, text::did_you_mean, yaml::Document};
 
 /// Checks the document's `apiVersion` and `kind`.
@@ -22,9 +17,17 @@ pub(super) fn header(document: &Document) -> Result<()> {
             "" => format!("this is not a cluster file: `{field}` is missing"),
             found => format!("this is not a cluster file that Settle knows: `{field}` is `{found}`"),
         };
-        return Err(Error::input(message)
-            .at(&document.lines.locate(&format!("/{field}")))
-            .hint(format!("expected `{field}: {expected}`; plain manifests go to `settle apply`")));
+        let hint = match document.value[field].text().eq_ignore_ascii_case(expected) {
+            true => format!("did you mean `{field}: {expected}`?"),
+            false => format!("expected `{field}: {expected}`; plain manifests go to `settle apply`"),
+        };
+        return Err(Error::input(message).at(&document.lines.locate(&format!("/{field}"))).hint(hint));
+    }
+    if let Some(field) =
+        ["environments", "variables"].iter().find(|field| document.value.get(field).is_some())
+    {
+        return Err(Error::input(format!("`{field}` belongs under `spec`"))
+            .at(&document.lines.locate(&format!("/{field}"))));
     }
     Ok(())
 }
