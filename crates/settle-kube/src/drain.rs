@@ -26,6 +26,23 @@ pub async fn uncordon(client: &Client, node: &Value) -> Result<()> {
     patch_node(client, node, patch).await
 }
 
+/// Returns the pods on the nodes with these names that a drain would end for good, because they are unfinished and
+/// have no controller.
+pub async fn pods_without_controller(client: &Client, nodes: &[String]) -> Result<Vec<ObjectId>> {
+    if nodes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
+    let pods = list_pods(client, unfinished.into()).await?;
+    let is_lost = |pod: &&Value| {
+        nodes.iter().any(|node| pod["spec"]["nodeName"] == **node)
+            && pod.controller().is_none()
+            && !is_static(pod)
+            && !pod.is_terminating()
+    };
+    Ok(pods.iter().filter(is_lost).map(ObjectId::of).collect())
+}
+
 /// Cordons all the nodes first, so that no pod has to move twice, and then empties them one after another.
 pub async fn drain(client: &Client, nodes: &[Value], deadline: Instant, reporter: &Reporter) -> Result<()> {
     for node in nodes.iter().filter(|node| node["spec"]["unschedulable"] != true) {
@@ -59,11 +76,14 @@ async fn patch_node(client: &Client, node: &Value, patch: Value) -> Result<()> {
     }
 }
 
+async fn list_pods(client: &Client, field_selector: String) -> Result<Vec<Value>> {
+    let query = Resource::v1(kinds::POD).in_namespace("").with_fields(field_selector);
+    client.list(&query).await.map_err(|error| error.while_trying_to("list the pods to evict"))
+}
+
 /// Tries once to evict each pod on the node. It returns why the node is not empty yet, or `None` if it is.
 async fn evict_pods(client: &Client, node: &Value) -> Result<Option<String>> {
-    let query =
-        Resource::v1(kinds::POD).in_namespace("").with_fields(format!("spec.nodeName={}", node.name()));
-    let pods = client.list(&query).await.map_err(|error| error.while_trying_to("list the pods to evict"))?;
+    let pods = list_pods(client, format!("spec.nodeName={}", node.name())).await?;
     let mut first_refusal = None;
     let mut first_stopping = None;
     for pod in pods.iter().filter(|pod| !may_stay(pod, node)) {
@@ -89,8 +109,12 @@ async fn evict_pods(client: &Client, node: &Value) -> Result<Option<String>> {
 /// Returns true if the node counts as empty even with this pod on it.
 fn may_stay(pod: &Value, node: &Value) -> bool {
     let is_daemon = pod.controller().is_some_and(|owner| owner["kind"] == "DaemonSet");
-    let is_static = pod.annotation("kubernetes.io/config.mirror").is_some();
     // A node that is not ready has no kubelet to confirm that a pod has stopped.
     let is_stuck = pod.is_terminating() && node.true_condition("Ready").is_none();
-    is_daemon || is_static || is_stuck
+    is_daemon || is_static(pod) || is_stuck
+}
+
+/// Returns true for the mirror of a pod that a kubelet runs from a file.
+fn is_static(pod: &Value) -> bool {
+    pod.annotation("kubernetes.io/config.mirror").is_some()
 }

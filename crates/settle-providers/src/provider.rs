@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use async_trait::async_trait;
 use settle_core::{
-    Error, Result,
+    Error, ObjectId, Result,
     event::Reporter,
     lifecycle::{ClusterChange, Version},
     phase::Identity,
@@ -90,6 +90,12 @@ pub trait Provider: Send + Sync {
     /// Tells the provider that the observations which follow are for a run that makes changes, and not for a
     /// status check.
     fn begin_run(&mut self) {}
+
+    /// Returns the pods that `changes` would evict, and that nothing would make anew. The changes must be those of
+    /// the latest observation.
+    async fn pods_lost_by(&mut self, _changes: &[ClusterChange]) -> Result<Vec<ObjectId>> {
+        Ok(Vec::new())
+    }
 
     /// Starts `change`, which must be the first change of the latest observation.
     async fn start(&mut self, change: &ClusterChange, _deadline: Instant) -> Result<Started> {

@@ -104,6 +104,24 @@ fn a_pool_goes_only_when_confirmed_and_its_budgets_allow() {
     cluster.kubectl("scale deployment d --replicas 2");
     up.finish().exits(0);
     assert!(!cluster.has("node old-1"));
+
+    // A pool shrinks without a question, unless that would end a pod for good.
+    let shrink_with = |pod: &str| {
+        cluster.cluster_file("test", "{pools: [{name: new, count: 2}], ready: {stableFor: 0}}");
+        cluster.settle("up -f test.yaml").exits(0);
+        cluster.put(pod);
+        cluster.cluster_file("test", "{pools: [{name: new}], ready: {stableFor: 0}}");
+    };
+    let pod = |name: &str, node: &str| {
+        object("v1", "Pod", name, &format!("spec: {}", pod_spec("", &format!("nodeName: {node}"))))
+    };
+    shrink_with(&pod("elsewhere", "new-1"));
+    cluster.settle("up -f test.yaml").exits(0);
+    shrink_with(&pod("lone", "new-2"));
+    cluster.settle("up -f test.yaml").exits(2).says("this would evict pod/lone in default, which nothing");
+    assert!(cluster.has("pod lone") && cluster.get("node new-2")["spec"]["unschedulable"].is_null());
+    cluster.settle("up -f test.yaml --yes").exits(0);
+    assert!(cluster.has("pod elsewhere") && !cluster.has("pod/lone node/new-2"));
 }
 
 #[test]

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use serde_json::Value;
 use settle_core::{
-    Error, Json, Result,
+    Error, Json, ObjectId, Result,
     cluster_file::{ClusterFile, LocalSpec, Pool},
     event::Reporter,
     lifecycle::{ChangeKind, ClusterChange, ClusterPart, ClusterShape, Planner, Version},
     phase::Identity,
 };
 use settle_io::{process, tools::Toolbox};
-use settle_kube::{Client, KubeconfigOptions};
+use settle_kube::{Client, KubeconfigOptions, drain};
 use tokio::time::Instant;
 
 use super::{
@@ -239,6 +239,22 @@ impl Provider for Local {
 
     fn begin_run(&mut self) {
         self.is_writing = true;
+    }
+
+    async fn pods_lost_by(&mut self, changes: &[ClusterChange]) -> Result<Vec<ObjectId>> {
+        let changes_pools =
+            changes.iter().any(|change| matches!(change.kind, ChangeKind::Update | ChangeKind::Remove));
+        let wanted: Vec<String> = self.pools.iter().flat_map(pools::names).collect();
+        let names = self.observed_nodes.iter().map(|node| node.name().to_owned());
+        let surplus: Vec<String> = names.filter(|name| !wanted.contains(name)).collect();
+        // Until what has stopped runs again, there may be no API server to ask.
+        if !changes_pools
+            || surplus.is_empty()
+            || changes.iter().any(|change| change.kind == ChangeKind::Start)
+        {
+            return Ok(Vec::new());
+        }
+        drain::pods_without_controller(&self.plane.quiet_client().await?, &surplus).await
     }
 
     async fn start(&mut self, change: &ClusterChange, deadline: Instant) -> Result<Started> {

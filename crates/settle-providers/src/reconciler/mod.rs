@@ -4,11 +4,11 @@
 //! reconciler assumes nothing about what an operation did, and asks the next observation what is left. So a
 //! run that follows a crash needs no special handling.
 
+mod approval;
 mod status_check;
 
 use std::time::Duration;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use settle_core::{
     Class, Error, Result,
@@ -20,6 +20,8 @@ use settle_core::{
 use settle_io::pauses::Pauses;
 use tokio::time::Instant;
 
+pub use self::approval::Approval;
+use self::approval::Approved;
 use crate::{
     provider::{Observation, Progress, Provider, Started},
     status_store::StatusStore,
@@ -30,13 +32,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// How many observations may still list a change that has been made, since a provider's reads can lag. With
 /// the pauses between them, this comes to about a minute.
 const MAX_STALE_OBSERVATIONS: usize = 14;
-
-/// Asks for permission before a destructive change.
-#[async_trait]
-pub trait Approval: Sync {
-    /// Returns `Ok` if the action may go ahead. `action` is a phrase that completes "this would".
-    async fn approve(&self, action: String) -> Result<()>;
-}
 
 /// Brings one cluster in line with its file through a [`Provider`], and keeps its status up to date. Each run
 /// has a reconciler of its own.
@@ -55,8 +50,7 @@ pub struct Reconciler {
     /// The identity that the provider has reported in this run. It is copied into the status once the cluster
     /// exists or may exist.
     identity: Option<Identity>,
-    /// The removals that the user has approved, so that none is asked about twice.
-    approved: Vec<ClusterChange>,
+    approved: Approved,
     /// What the reconciler is doing now, in words for the error at the deadline.
     pub activity: String,
     /// True once this run may have changed the cluster.
@@ -78,7 +72,7 @@ impl Reconciler {
             reporter: reporter.clone(),
             keeps_stored_status: true,
             identity: None,
-            approved: Vec::new(),
+            approved: Approved::default(),
             activity: "looking at the cluster".into(),
             has_changed: false,
         };
@@ -185,7 +179,8 @@ impl Reconciler {
                     }
                 }
                 (None, Some(change)) => {
-                    self.approve_removals(&changes, approval).await?;
+                    let lost_pods = provider.pods_lost_by(&changes).await?;
+                    self.approved.ask(&changes, lost_pods, approval).await?;
                     if self.make_change(provider, change, deadline).await? {
                         last_made = Some(change.clone());
                         stale_observations = 0;
@@ -262,21 +257,6 @@ impl Reconciler {
         if let Some(identity) = &self.identity {
             self.status.identity = Some(identity.clone());
         }
-    }
-
-    /// Asks once for approval of all the removals among `changes` that have not been approved yet.
-    async fn approve_removals(&mut self, changes: &[ClusterChange], approval: &dyn Approval) -> Result<()> {
-        let removals: Vec<ClusterChange> = changes
-            .iter()
-            .filter(|change| change.kind == ChangeKind::Remove && !self.approved.contains(change))
-            .cloned()
-            .collect();
-        if !removals.is_empty() {
-            let actions: Vec<String> = removals.iter().map(ClusterChange::to_string).collect();
-            approval.approve(actions.join(", and ")).await?;
-        }
-        self.approved.extend(removals);
-        Ok(())
     }
 
     /// Records `change` in the status, starts it and waits for it. Returns false if the provider has deferred

@@ -14,6 +14,8 @@ use settle_core::{
 use settle_io::pauses::MAX_PAUSE;
 use settle_kube::KubeconfigOptions;
 
+use async_trait::async_trait;
+
 use super::*;
 
 /// How many histories are tried, each from its own seed.
