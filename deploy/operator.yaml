@@ -595,6 +595,9 @@ spec:
                 items:
                   description: One step in preparing a machine. A journal on the machine remembers which steps have succeeded.
                   properties:
+                    afterKubeadmUpgrade:
+                      description: "Whether the step waits for `kubeadm upgrade` when its host is upgraded, as one that installs the kubelet\nshould. At any other time it runs in its place in the list."
+                      type: boolean
                     check:
                       description: "A script that succeeds if the step is not needed, which skips it. If it still fails afterwards, the\nstep fails."
                       type: string

@@ -43,8 +43,8 @@ spec:
         containerd config default | sed 's/SystemdCgroup = false/SystemdCgroup = true/' >/etc/containerd/config.toml
         systemctl restart containerd
 
-    # It names the version, so it runs again in each host's turn of an upgrade.
-    - name: kubernetes
+    # These name the version, so they run again in each host's turn of an upgrade.
+    - name: kubeadm
       when: changed
       retry: {for: 5m}
       run: |
@@ -53,8 +53,17 @@ spec:
         curl -fsSL -o /etc/apt/keyrings/kubernetes.asc "$source"Release.key
         echo "deb [signed-by=/etc/apt/keyrings/kubernetes.asc] $source /" >/etc/apt/sources.list.d/kubernetes.list
         apt-get update
-        DEBIAN_FRONTEND=noninteractive apt-get install -y --allow-change-held-packages "kubeadm=$SETTLE_VERSION-*" "kubelet=$SETTLE_VERSION-*"
-        apt-mark hold kubeadm kubelet
+        DEBIAN_FRONTEND=noninteractive apt-get install -y --allow-change-held-packages "kubeadm=$SETTLE_VERSION-*"
+        apt-mark hold kubeadm
+
+    # A kubelet must not be newer than its API server, so in an upgrade this waits for `kubeadm upgrade`.
+    - name: kubelet
+      when: changed
+      afterKubeadmUpgrade: true
+      retry: {for: 5m}
+      run: |
+        DEBIAN_FRONTEND=noninteractive apt-get install -y --allow-change-held-packages "kubelet=$SETTLE_VERSION-*"
+        apt-mark hold kubelet
         systemctl enable kubelet
 
   addons:

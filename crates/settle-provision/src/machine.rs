@@ -46,6 +46,11 @@ pub(crate) struct Reply {
 }
 
 impl Machine {
+    /// Returns the path on the machine of a step's journal entry. The file was last modified when the step began.
+    pub fn entry_file(&self, step: &str) -> String {
+        format!("{}/steps/{step}/entry.json", self.state_dir)
+    }
+
     /// Returns the machine that Settle runs on, with its journal in `state_dir`. Steps run in `folder`.
     pub fn here(state_dir: &Path, folder: &Path) -> Result<Self> {
         let state_dir =

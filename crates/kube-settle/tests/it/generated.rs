@@ -1,5 +1,6 @@
 //! The committed files that `settle` itself prints.
 
+use settle_core::cluster_file::{ClusterFile, OuterVariables};
 use settle_testbed::{Sandbox, tools};
 
 use crate::SETTLE;
@@ -22,17 +23,6 @@ fn they_are_current() {
 #[test]
 fn the_hosts_example_is_a_valid_file() {
     let bytes = std::fs::read(tools::workspace().join("examples/hosts/settle.yaml")).unwrap();
-    assert_eq!(
-        settle_core::cluster_file::ClusterFile::parse(
-            "f",
-            &bytes,
-            settle_core::cluster_file::OuterVariables::NONE,
-            None
-        )
-        .unwrap()
-        .spec
-        .provision
-        .len(),
-        4
-    );
+    let file = ClusterFile::parse("f", &bytes, OuterVariables::NONE, None).unwrap();
+    assert_eq!(file.spec.provision.len(), 5);
 }

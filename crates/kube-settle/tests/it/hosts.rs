@@ -19,6 +19,12 @@ fn network_plugin() -> String {
     )
 }
 
+/// A pod on `node` that has no controller.
+fn lone_pod(name: &str, node: &str) -> String {
+    let spec = pod_spec("", &format!("nodeName: {node}, hostNetwork: true"));
+    object("v1", "Pod", &format!("{name}, labels: {{app: lone}}"), &format!("spec: {spec}"))
+}
+
 /// Each step that was started, as `host step`, and each operation.
 fn work(outcome: &Outcome) -> (Vec<String>, Vec<String>) {
     let events = outcome.events();
@@ -46,6 +52,11 @@ fn hosts_become_a_cluster_that_grows_upgrades_and_shrinks() {
             "get nodes -o jsonpath={range.items[*]}{.metadata.name}={.status.nodeInfo.kubeletVersion},{end}",
         )
     };
+    let create = |manifest: &str| {
+        hosts.write("new.yaml", manifest);
+        hosts.kubectl("create -f new.yaml");
+    };
+    let cordoned = || hosts.kubectl("get nodes --field-selector spec.unschedulable=true -o name");
     let (h1, h2, h3, h4) = (
         "{name: h1, roles: [control-plane]}",
         "{name: h2, labels: {tier: web}, nodeIP: 10.98.0.12}",
@@ -65,19 +76,36 @@ fn hosts_become_a_cluster_that_grows_upgrades_and_shrinks() {
 
     assert_eq!(
         work(&run("up", "1.33.4", &[h1, h2, h3, h4]).exits(0)).0,
-        ["h4 runtime", "h4 old-etcd", "h4 kubernetes", "h4 kubeadm-join"]
+        ["h4 runtime", "h4 old-etcd", "h4 own-network", "h4 kubernetes", "h4 kubeadm-join"]
     );
-    run("up", "1.33.4", &[h1, h2, h5]).exits(2).says("this would remove host h3, and remove host h4");
+    create(&lone_pod("on-h3", "h3"));
+    run("up", "1.33.4", &[h1, h2, h5])
+        .exits(2)
+        .says("this would remove host h3, and remove host h4, and evict pod/on-h3 in default, which nothing");
+    hosts.on(
+        "h3",
+        "test -e /etc/cni/net.d/10-lab.conflist && touch /etc/cni/net.d/declared && iptables -N OWN",
+    );
     assert_eq!(
-        work(&run("up --yes", "1.33.4", &[h1, h2, h5]).exits(0)).1,
+        work(&run("up --yes", "1.33.4", &[h1, h2, h5]).exits(0).says("h3 keeps the cluster's iptables")).1,
         ["provision host h5", "add host h5", "remove host h3", "remove host h4"]
     );
     assert_eq!(nodes(), "h1=v1.33.4,h2=v1.33.4,h5=v1.33.4,");
-    hosts.on("h3", "test ! -e /etc/kubernetes/kubelet.conf");
+    hosts.on("h3", "test ! -e /etc/kubernetes/kubelet.conf && iptables -S OWN");
+    assert_eq!(hosts.on("h3", "ls /etc/cni/net.d").trim(), "declared\nearlier");
     hosts.kubectl("wait -n kube-system pod/etcd-h5 pod/kube-apiserver-h5 --for condition=Ready --timeout 2m");
 
     run("status", "1.34.3", &[h1, h2, h5]).exits(3).says("upgrade the control plane");
-    let upgrade = run("up", "1.34.3", &[h2, h1, h5]).exits(0).says("draining node h2");
+    create(&(lone_pod("on-h1", "h1") + &lone_pod("on-h5", "h5")));
+    run("up", "1.34.3", &[h2, h1, h5])
+        .exits(2)
+        .says("this would evict pod/on-h1 in default, pod/on-h5 in default, which nothing will make anew");
+    assert_eq!(cordoned(), "");
+    let upgrade = run("up --yes", "1.34.3", &[h2, h1, h5]).exits(0).says("draining node h2");
+    assert_eq!([hosts.kubectl("get pods -l app=lone -o name"), cordoned()], ["", ""]);
+    for plane in ["h1", "h5"] {
+        assert!(hosts.on(plane, "cat /run/server-before-kubelet").contains("kube-apiserver:v1.34.3"));
+    }
     assert_eq!(
         work(&upgrade).1,
         ["the control plane", "host h1", "host h5", "host h2"]
@@ -92,13 +120,22 @@ fn hosts_become_a_cluster_that_grows_upgrades_and_shrinks() {
     let lost = |name: &str| {
         object("v1", "Node", &format!("{name}, labels: {{node-role.kubernetes.io/control-plane: ''}}"), "")
     };
-    hosts.write("lost.yaml", lost("lost-1") + &lost("lost-2"));
-    hosts.kubectl("create -f lost.yaml");
+    create(&(lost("lost-1") + &lost("lost-2")));
     run("up --yes", "1.34.3", &[h1, h2]).exits(2).says("etcd would lose its quorum");
-    hosts.kubectl("delete -f lost.yaml");
+    hosts.kubectl("delete node lost-1 lost-2");
     run("up --yes", "1.34.3", &[h1, h2]).exits(0);
     assert_eq!(nodes(), "h1=v1.34.3,h2=v1.34.3,");
 
-    run("down --yes", "1.34.3", &[h1, h2]).exits(0);
-    hosts.on("h1", "test ! -e /etc/kubernetes/admin.conf");
+    // The annotation stands for an upgrade of the last node that was interrupted, and is now taken up again.
+    run("up --yes --no-wait", "1.34.3", &[h1]).exits(0);
+    let budget = "spec: {minAvailable: 1, selector: {matchLabels: {app: lone}}}";
+    create(&(lone_pod("last", "h1") + &object("policy/v1", "PodDisruptionBudget", "lone", budget)));
+    hosts.kubectl("wait pod/last --for condition=Ready --timeout 2m");
+    hosts.kubectl("annotate node h1 kubesettle.dev/upgrading-from=1.33.4");
+    let alone = run("up --no-wait", "1.34.3", &[h1]).exits(0).says("its pods have nowhere to go");
+    assert_eq!(work(&alone).0, ["h1 kubeadm-upgrade"]);
+    assert_eq!(hosts.kubectl("get pod last -o jsonpath={.status.phase}"), "Running");
+
+    run("down --yes", "1.34.3", &[h1]).exits(0);
+    hosts.on("h1", "test ! -e /etc/kubernetes/admin.conf && test ! -e /etc/cni/net.d/10-lab.conflist");
 }

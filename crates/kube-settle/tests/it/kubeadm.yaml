@@ -50,7 +50,23 @@ spec:
                   livenessProbe: null
                   startupProbe: null
                   readinessProbe: {httpGet: {path: /health}}
+    - name: own-network
+      files: [{path: /etc/cni/net.d/declared, content: own}]
+      run: touch /etc/cni/net.d/earlier
+    # Control planes get their kubelet after `kubeadm upgrade`, and workers get it before.
+    - name: kubeadm
+      roles: [control-plane]
+      when: changed
+      run: ln -sf /opt/k8s/node-$SETTLE_VERSION/kubeadm /usr/local/bin/
+    - name: kubelet
+      roles: [control-plane]
+      when: changed
+      afterKubeadmUpgrade: true
+      run: |
+        grep -s image: /etc/kubernetes/manifests/kube-apiserver.yaml >/run/server-before-kubelet || true
+        ln -sf /opt/k8s/node-$SETTLE_VERSION/kubelet /usr/local/bin/
     - name: kubernetes
+      roles: [worker]
       when: changed
       run: ln -sf /opt/k8s/node-$SETTLE_VERSION/kubeadm /opt/k8s/node-$SETTLE_VERSION/kubelet /usr/local/bin/
   addons:

@@ -37,6 +37,10 @@ pub struct ProvisionStep {
     /// Whether the step needs a reboot. If so, it is finished only once the machine has booted again.
     #[serde(default)]
     pub reboot: bool,
+    /// Whether the step waits for `kubeadm upgrade` when its host is upgraded, as one that installs the kubelet
+    /// should. At any other time it runs in its place in the list.
+    #[serde(default)]
+    pub after_kubeadm_upgrade: bool,
     /// Limits the step to machines that have at least one of these roles.
     #[serde(default)]
     pub roles: Vec<String>,

@@ -15,13 +15,16 @@ use settle_core::{
         provision::{ProvisionStep, Retry, When},
     },
     lifecycle::Version,
+    text::shell_word,
 };
-use settle_provision::{EntryState, MachineSnapshot, Provisioner, Task};
+use settle_provision::{EntryState, Machine, MachineSnapshot, Provisioner, Task};
 
 /// The name in a host's journal of the step that runs `kubeadm init` or `kubeadm join`.
 pub(super) const JOIN: &str = "kubeadm-join";
 /// The version of kubeadm's configuration format.
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+/// The folder in which a network plugin leaves its configuration for the container runtime.
+const CNI_FOLDER: &str = "/etc/cni/net.d";
 /// Shell code that moves `$CONFIG` into a temporary file named by `$config`, which is removed on exit.
 const WRITE_CONFIG: &str =
     "config=$(mktemp)\ntrap 'rm -f \"$config\"' EXIT\nprintf '%s\\n' \"$CONFIG\" >\"$config\"\nunset CONFIG";
@@ -41,28 +44,6 @@ pub(super) fn membership(snapshot: &MachineSnapshot) -> Option<Membership> {
     match snapshot.entry_state(JOIN) {
         Ok(EntryState::Valid(entry)) if snapshot.has_kubelet => serde_json::from_str(&entry.note).ok(),
         _ => None,
-    }
-}
-
-/// Returns the version of a host's kubeadm. It fails if kubeadm or the kubelet is missing or not of the
-/// `wanted` version, or if kubeadm is older than 1.31.
-pub(super) async fn installed(provisioner: &Provisioner<'_>, wanted: Option<Version>) -> Result<Version> {
-    let hint = "install them in a step with `when: changed` that uses $SETTLE_VERSION";
-    let text = provisioner
-        .ask("run kubeadm and the kubelet", "kubeadm version -o short && kubelet --version")
-        .await
-        .map_err(|error| error.hint(hint))?;
-    let versions: Vec<Version> = text.split_whitespace().filter_map(Version::parse).collect();
-    match (&versions[..], wanted) {
-        ([kubeadm, kubelet], Some(wanted)) if !(kubeadm.satisfies(wanted) && kubelet.satisfies(wanted)) => {
-            Err(Error::failed(format!(
-                "it has kubeadm {kubeadm} and kubelet {kubelet}, and the cluster needs {wanted}"
-            ))
-            .hint(hint))
-        }
-        ([kubeadm, _], _) if kubeadm.minor >= 31 => Ok(*kubeadm),
-        _ => Err(Error::failed("Settle needs kubeadm 1.31 or later")
-            .details(text.lines().map(|line| format!("| {line}")))),
     }
 }
 
@@ -199,8 +180,7 @@ impl Kubeadm<'_> {
             certificate_key: String::new(),
         };
         if is_for_control_plane {
-            let config =
-                settle_core::text::shell_word(&self.cluster_configuration(version).to_string()).into_owned();
+            let config = shell_word(&self.cluster_configuration(version).to_string()).into_owned();
             let script = format!(
                 "CONFIG={config}\n{WRITE_CONFIG}\n\
                  kubeadm init phase upload-certs --upload-certs {admin} --config \"$config\""
@@ -239,11 +219,11 @@ impl Kubeadm<'_> {
     }
 
     /// Returns the step that upgrades the cluster's control plane to `version`. Without a version, the step
-    /// upgrades one node to the version that the cluster has.
+    /// upgrades one node to the version that the cluster has. Neither restarts the kubelet.
     pub(super) fn upgrade(&self, version: Option<Version>) -> Task {
         let command = match version {
             Some(version) => format!("kubeadm upgrade apply v{version} --yes --config \"$config\""),
-            None => format!("kubeadm upgrade node --config \"$config\"\n{RESTART_KUBELET}"),
+            None => "kubeadm upgrade node --config \"$config\"".into(),
         };
         let step = step(
             "kubeadm-upgrade",
@@ -258,13 +238,22 @@ impl Kubeadm<'_> {
         )
     }
 
-    /// Returns the step that runs `kubeadm reset`.
-    pub(super) fn reset(&self) -> Task {
+    /// Returns the step that runs `kubeadm reset`, and then removes the network plugin's configuration, which
+    /// kubeadm leaves for the next cluster to inherit.
+    ///
+    /// What was in that folder before the host began to join is not the cluster's, and stays. So do the `kept`
+    /// paths.
+    pub(super) fn reset<'a>(&self, machine: &Machine, kept: impl Iterator<Item = &'a str>) -> Task {
+        let joined = shell_word(&machine.entry_file(JOIN)).into_owned();
+        let kept: String = kept.map(|path| format!(" && [ \"$file\" != {} ]", shell_word(path))).collect();
+        let command = format!(
+            "kubeadm reset --config \"$config\"\n\
+             for file in {CNI_FOLDER}/*; do\n\
+             if [ -e {joined} ] && [ \"$file\" -nt {joined} ]{kept}; then rm -rf -- \"$file\"; fi\n\
+             done"
+        );
         let document = self.document("ResetConfiguration", &json!({"force": true}));
-        Task::plain(
-            step("kubeadm-reset", When::Always, "kubeadm reset --config \"$config\"", &[document]),
-            String::new(),
-        )
+        Task::plain(step("kubeadm-reset", When::Always, &command, &[document]), String::new())
     }
 }
 

@@ -5,17 +5,19 @@
 //! annotation on its Node says how to reach it.
 
 mod cluster;
+mod installed;
 mod kubeadm;
 mod observation;
 mod operations;
+mod upgrade;
 
 use async_trait::async_trait;
 use settle_core::{
-    Result,
+    ObjectId, Result,
     lifecycle::{ChangeKind, ClusterChange, Version},
     phase::Identity,
 };
-use settle_kube::KubeconfigOptions;
+use settle_kube::{KubeconfigOptions, drain};
 use settle_provision::Task;
 use tokio::time::Instant;
 
@@ -38,6 +40,14 @@ impl Provider for Hosts {
     async fn observe(&mut self) -> Result<Observation> {
         self.take_snapshots().await;
         self.plan().await
+    }
+
+    async fn pods_lost_by(&mut self, changes: &[ClusterChange]) -> Result<Vec<ObjectId>> {
+        let Some(client) = &self.client else { return Ok(Vec::new()) };
+        let mut nodes = self.drained_by_upgrades(client, changes).await?;
+        let removals = changes.iter().filter(|change| change.kind == ChangeKind::Remove);
+        nodes.extend(removals.flat_map(|change| change.targets.clone()));
+        drain::pods_without_controller(client, &nodes).await
     }
 
     async fn start(&mut self, change: &ClusterChange, deadline: Instant) -> Result<Started> {

@@ -1,4 +1,5 @@
-//! Makes the changes to a cluster of hosts. Each is safe to start again, wherever it was interrupted.
+//! Creates a cluster of hosts, and adds and removes hosts. Each change is safe to start again, wherever it was
+//! interrupted.
 
 use serde_json::json;
 use settle_core::{Class, Error, Json, Result, cluster_file::hosts, lifecycle::Version};
@@ -7,8 +8,8 @@ use settle_provision::{Machine, MachineSnapshot, Provisioner};
 use tokio::time::Instant;
 
 use super::{
-    cluster::{DEADLINE_MARGIN, HOST_ANNOTATION, Hosts, Member, UPGRADING_FROM},
-    kubeadm,
+    cluster::{DEADLINE_MARGIN, HOST_ANNOTATION, Hosts, Member},
+    installed, kubeadm,
     kubeadm::{JoinCredentials, Membership},
     observation,
 };
@@ -35,7 +36,8 @@ impl Hosts {
         let Member { host, machine, .. } = &self.members[0];
         let init = async {
             let provisioner = self.provisioner(machine, deadline);
-            let version = kubeadm::installed(&provisioner, self.version).await?;
+            let version = installed::kubeadm(&provisioner, self.version).await?;
+            installed::kubelet(&provisioner, self.version).await?;
             if let Some(endpoint) = self.spec.endpoint() {
                 let name = hosts::host_of(&endpoint);
                 if name.parse::<std::net::IpAddr>().is_err() {
@@ -80,7 +82,8 @@ impl Hosts {
             provisioner.ask("restart the kubelet", kubeadm::RESTART_KUBELET).await?;
         } else {
             let wanted = self.version.unwrap_or(Version { patch: None, ..version });
-            kubeadm::installed(&provisioner, Some(wanted)).await?;
+            installed::kubeadm(&provisioner, Some(wanted)).await?;
+            installed::kubelet(&provisioner, Some(wanted)).await?;
             let snapshot = snapshot_before_joining(&provisioner, &member.machine).await?;
             provisioner.provision(&[self.kubeadm().join(&member.host, &snapshot, credentials)]).await?;
         }
@@ -93,45 +96,6 @@ impl Hosts {
         let node = node_objects::until(client, &member.host.name, |_| true).await?;
         node_objects::annotate(client, &node, HOST_ANNOTATION, Some(json!(member.host).to_string())).await?;
         member.labels_and_taints().apply_to(client, &member.host.name).await
-    }
-
-    /// Upgrades the host `one`, after draining it if it is a worker. Without a host, it upgrades the
-    /// cluster's control plane, by running `kubeadm upgrade apply` on the first control plane that has
-    /// joined.
-    pub(super) async fn upgrade(
-        &self,
-        client: &Client,
-        one: Option<&Member>,
-        deadline: Instant,
-    ) -> Result<()> {
-        let member = one.map_or_else(|| self.joined_control_plane(), Ok)?;
-        let name = member.host.name.as_str();
-        let provisioner = self.provisioner(&member.machine, deadline);
-        let upgrade = async {
-            let node = node_objects::until(client, name, |_| true).await?;
-            if node.annotation(UPGRADING_FROM).is_none() {
-                let old_version = node_objects::kubelet_version(&node).map(|version| version.to_string());
-                node_objects::annotate(client, &node, UPGRADING_FROM, old_version).await?;
-            }
-            if !member.host.is_control_plane() {
-                drain::drain(client, &[node], deadline - DEADLINE_MARGIN, &self.reporter).await?;
-            }
-            provisioner.provision(&member.tasks).await?;
-            let version = kubeadm::installed(&provisioner, self.version).await?;
-            provisioner.provision(&[self.kubeadm().upgrade(one.is_none().then_some(version))]).await?;
-            if one.is_some() {
-                let is_back = |node: &serde_json::Value| {
-                    node_objects::kubelet_version(node)
-                        .is_some_and(|now| now.satisfies(self.version.unwrap_or(version)))
-                        && node.true_condition("Ready").is_some()
-                };
-                let node = node_objects::until(client, name, is_back).await?;
-                drain::uncordon(client, &node).await?;
-                node_objects::annotate(client, &node, UPGRADING_FROM, None).await?;
-            }
-            Ok(())
-        };
-        self.for_each_host(vec![(name, upgrade)]).await
     }
 
     /// Drains and resets a host that has left the file, and deletes its Node. The host is reached at the
@@ -176,8 +140,17 @@ impl Hosts {
         let provisioner = self.provisioner(machine, deadline);
         let snapshot = provisioner.snapshot().await?;
         if self.is_ours(&snapshot, &machine.name) || self.kubeadm().is_half_joined(&snapshot, &machine.name) {
-            provisioner.provision(&[self.kubeadm().reset()]).await?;
+            // A step that has written a file does not run again, so the next cluster needs that file.
+            let tasks = self.members.iter().flat_map(|member| &member.tasks);
+            let kept = tasks.flat_map(|task| &task.step.files).map(|file| file.path.as_str());
+            let reset = self.kubeadm().reset(machine, kept);
+            provisioner.provision(&[reset]).await?;
             machine.forget(kubeadm::JOIN).await?;
+            self.reporter.note(format!(
+                "host {} keeps the cluster's iptables, nftables and IPVS rules and its network interfaces; \
+                 reboot it to clear them",
+                machine.name
+            ));
         } else if snapshot.has_kubelet {
             self.reporter.warn(format!(
                 "host {} is left as it is: it is a node, but its journal does not show that this file \
