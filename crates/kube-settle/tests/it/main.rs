@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "helpers of tests fail the test")]
 
 mod access;
+mod admissions_enforcer;
 mod aks;
 mod aks_contract;
 mod apply;

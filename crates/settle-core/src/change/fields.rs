@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use super::WritePolicy;
+use super::{WritePolicy, admissions_enforcer};
 use crate::{
     GroupKind, Json, kinds,
     ownership::{self, is_manual_tool},
@@ -80,6 +80,10 @@ pub(super) fn leave_to_others(
         leave(pointer, "whatever injects it");
     }
     let mut lost = ownership::lost(body, live);
+    for pointer in admissions_enforcer::extended_selectors(body, live) {
+        leave(pointer.clone(), admissions_enforcer::MANAGER);
+        lost.push(pointer);
+    }
     if ownership::was_written_by_helm(live) {
         for pointer in lists_with_repeats(body, live) {
             leave(pointer.clone(), "Helm, which has given it an item twice");

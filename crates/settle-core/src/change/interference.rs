@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde_json::Value;
 
-use super::fields::IGNORE_ANNOTATION;
+use super::{admissions_enforcer, fields::IGNORE_ANNOTATION};
 use crate::{GroupKind, Json, kinds, ownership, pointer};
 
 /// Hashes of a live object, which show cheaply whether someone may have changed what it runs.
@@ -78,7 +78,11 @@ pub enum Interference {
 pub fn interference(body: &Value, live: &Value) -> Option<Interference> {
     let is_custom = !kinds::is_built_in(&GroupKind::of(body));
     let mut adjusted = None;
+    let extended_selectors = admissions_enforcer::extended_selectors(body, live);
     for at in ownership::lost(body, live) {
+        if pointer::with_ancestors(&at).any(|at| extended_selectors.iter().any(|selector| selector == at)) {
+            continue;
+        }
         let Some(ours) = body.pointer(&at) else { continue };
         let theirs = pointer::live_value(&at, body, live).unwrap_or(&Value::Null);
         // Whoever changes any part of an atomic field, such as a selector, comes to own the whole of it.

@@ -1,5 +1,6 @@
 //! Decides what to do about an object that exists: nothing, update it, make it anew, or leave it to its owner.
 
+mod admissions_enforcer;
 mod decide;
 mod fields;
 mod interference;
