@@ -62,6 +62,15 @@ pub fn widget_crd(group: &str, scope: &str, version: &str) -> String {
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("widgets.{group}"), &spec)
 }
 
+/// Returns a CRD that stands in for another project's `kind`. It has a status, and accepts any fields.
+pub fn stand_in_crd(api_version: &str, kind: &str, scope: &str) -> String {
+    let (group, version) = api_version.split_once('/').unwrap();
+    widget_crd(group, scope, "subresources: {status: {}}")
+        .replace("Widget", kind)
+        .replace("widgets", &format!("{}s", kind.to_lowercase()))
+        .replace("name: v1,", &format!("name: {version},"))
+}
+
 /// Returns an object of the kind that [`widget_crd`] defines.
 pub fn widget(group: &str, metadata: &str, spec: &str) -> String {
     object(&format!("{group}/v1"), "Widget", metadata, &format!("spec: {{{spec}}}"))

@@ -63,6 +63,7 @@ mod real_network;
 mod real_nodes;
 mod real_recovery;
 mod real_requirements;
+mod rule_pack;
 mod saved_plan;
 mod sources;
 mod takeover;

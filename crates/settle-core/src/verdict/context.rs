@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::status_contract::StatusContract;
 
 /// How long a controller is given to write a first status, where its kind does not promise one.
@@ -19,6 +21,17 @@ pub struct Context {
     pub claim_binding: ClaimBinding,
     /// What is being deleted that will take the object with it, such as its `namespace`.
     pub deleted_with: Option<&'static str>,
+    pub delegate: Delegate,
+}
+
+/// What is known of the object to which a custom resource has handed its work. See [`super::delegate_of`].
+#[derive(Debug, Clone, Default)]
+pub enum Delegate {
+    /// There is no cluster to look in, or this user may not read it.
+    #[default]
+    Unknown,
+    Missing,
+    Found(Value),
 }
 
 /// Says when a PersistentVolumeClaim that is not bound can be expected to bind.

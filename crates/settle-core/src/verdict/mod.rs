@@ -7,6 +7,7 @@
 mod built_in;
 mod context;
 mod conventions;
+mod delegation;
 mod expression;
 mod policies;
 mod rules;
@@ -19,7 +20,8 @@ mod workloads;
 use serde_json::Value;
 
 pub use self::{
-    context::{ClaimBinding, Context},
+    context::{ClaimBinding, Context, Delegate},
+    delegation::delegate_of,
     rules::Rules,
     state::{State, Verdict},
     status_contract::StatusContract,
@@ -49,7 +51,7 @@ pub fn evaluate(object: &Value, context: &Context, rules: &Rules) -> Verdict {
     } else if kinds::is_built_in(&kind) {
         built_in::evaluate(&kind, object, context)
     } else {
-        rules.evaluate_pack(&kind, object).unwrap_or_else(|| conventions::evaluate(object, context))
+        rules.evaluate_pack(&kind, object, context).unwrap_or_else(|| conventions::evaluate(object, context))
     }
 }
 

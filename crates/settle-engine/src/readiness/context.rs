@@ -5,9 +5,9 @@ use settle_core::{
     Json,
     kinds::{self, CLAIM, CRD, DAEMON_SET, POD},
     pod_spec,
-    verdict::{ClaimBinding, Context, StatusContract},
+    verdict::{self, ClaimBinding, Context, Delegate, StatusContract},
 };
-use settle_kube::{ListQuery, Resource};
+use settle_kube::{ListQuery, Lookup, Resource};
 
 use crate::view::{ClusterView, NotSynced};
 
@@ -36,6 +36,7 @@ pub(super) fn look_up(view: &ClusterView, resource: &Resource, object: &Value) -
             if crd.is_some_and(Json::is_terminating) {
                 context.deleted_with = Some("CRD");
             }
+            context.delegate = delegate(view, resource, object)?;
         }
         _ => {}
     }
@@ -43,6 +44,24 @@ pub(super) fn look_up(view: &ClusterView, resource: &Resource, object: &Value) -
         context.deleted_with = Some("namespace");
     }
     Ok(context)
+}
+
+/// Looks up the object to which a custom resource has handed its work.
+fn delegate(view: &ClusterView, own_resource: &Resource, object: &Value) -> Result<Delegate, NotSynced> {
+    let Some(id) = verdict::delegate_of(object) else { return Ok(Delegate::Unknown) };
+    let resource = match view.discovery.find(&id.kind, None) {
+        Lookup::Served(resource) => resource.clone(),
+        // Its CRD may have come since discovery, together with the object's own.
+        Lookup::Missing | Lookup::Unavailable => Resource {
+            plural: kinds::conventional_plural(&id.kind.kind),
+            kind: id.kind.clone(),
+            ..own_resource.clone()
+        },
+    };
+    let Some(store) = view.get_or_watch(resource.in_namespace(&id.namespace).named(&id.name))? else {
+        return Ok(Delegate::Unknown);
+    };
+    Ok(store.get(&id.namespace, &id.name).cloned().map_or(Delegate::Missing, Delegate::Found))
 }
 
 /// Returns when a claim that is not bound can be expected to bind.

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 pub(crate) use spec::RuleSpec;
 
-use super::state::Verdict;
+use super::{context::Context, delegation, state::Verdict};
 use crate::{
     Error, GroupKind, ObjectId, Result,
     yaml::{self, Lines},
@@ -115,8 +115,16 @@ impl Rules {
         self.applying_to(kind, object).find_map(|rule| rule.evaluate(object))
     }
 
-    pub(super) fn evaluate_pack(&self, kind: &GroupKind, object: &Value) -> Option<Verdict> {
-        if self.uses_pack { pack::evaluate(kind, object) } else { None }
+    pub(super) fn evaluate_pack(
+        &self,
+        kind: &GroupKind,
+        object: &Value,
+        context: &Context,
+    ) -> Option<Verdict> {
+        if !self.uses_pack {
+            return None;
+        }
+        delegation::evaluate(kind, object, context).or_else(|| pack::evaluate(kind, object))
     }
 }
 

@@ -1,5 +1,6 @@
 # Rules for popular operators, in the format of docs/how-to/readiness-rules.md. A kind is here only if the conventions would
 # get it wrong, or would pass it before its controller has written a status. `failed` is for outcomes that are final.
+# The kinds whose verdict is that of another object have their rules in ../delegation.rs.
 
 # cert-manager
 - &needs-ready
@@ -165,7 +166,13 @@
 - {<<: *needs-ready, kind: KafkaConnect.kafka.strimzi.io}
 - {<<: *needs-ready, kind: KafkaConnector.kafka.strimzi.io}
 
-# CloudNativePG
+# CloudNativePG. A hibernated cluster has no pods, and keeps its volumes.
+- kind: Cluster.postgresql.cnpg.io
+  when: metadata.annotations['cnpg.io/hibernation'] == 'on'
+  ready: conditions['cnpg.io/hibernation'].status == 'True'
+  reason: >-
+    conditions[?'cnpg.io/hibernation'].?status.orValue('') == 'True'
+    ? 'hibernated, as its annotation asks' : 'its annotation asks for hibernation, which is not complete'
 - kind: Cluster.postgresql.cnpg.io
   ready: status.phase == 'Cluster in healthy state' && status.readyInstances >= spec.?instances.orValue(1)
   reason: "status.phase + ', ' + string(status.?readyInstances.orValue(0)) + ' of ' + string(spec.instances) + ' instances ready'"
@@ -197,10 +204,6 @@
   ready: true
   reason: "'stopped, as its spec asks'"
 - {<<: *needs-ready, kind: VirtualMachine.kubevirt.io}
-
-# Operator Lifecycle Manager. Healthy catalogs say nothing of the operator.
-- kind: Subscription.operators.coreos.com
-  pending: "!has(status.installedCSV)"
 
 # MetalLB. A pool's status only counts its addresses.
 - {kind: IPAddressPool.metallb.io, ready: true, reason: *configuration}
