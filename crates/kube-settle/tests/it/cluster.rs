@@ -58,6 +58,48 @@ fn kube_system_and_api_services_are_part_of_the_cluster() {
 }
 
 #[test]
+fn so_are_calico_system_and_the_cluster_operators_of_openshift() {
+    const OPENSHIFT: &str = "config.openshift.io/v1";
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    cluster.put(&stand_in_crd(OPENSHIFT, "ClusterOperator", "Cluster"));
+    cluster.kubectl("wait -f put.yaml --for condition=Established --timeout 1m");
+    cluster.put(&object(OPENSHIFT, "ClusterOperator", "dns", ""));
+    let report = |available: &str, progressing: &str, degraded: &str| {
+        let conditions = [("Available", available), ("Progressing", progressing), ("Degraded", degraded)]
+            .map(|(name, status)| json!({"type": name, "status": status, "message": "it says why"}));
+        cluster.set_status("clusteroperator dns", &json!({"conditions": conditions}));
+    };
+    for (available, progressing, degraded, cause) in [
+        ("False", "False", "False", "Available is False"),
+        ("True", "True", "False", "Progressing is True"),
+        ("True", "False", "True", "Degraded is True"),
+    ] {
+        report(available, progressing, degraded);
+        cluster.settle("status").exits(3).says(&format!("clusteroperator/dns: {cause}: it says why"));
+    }
+
+    // The namespace appears during the wait, as it does when Calico's operator starts.
+    let mut wait = cluster.start("wait --stable-for 0");
+    wait.until_it_says("ClusterOperators 0/1");
+    cluster.kubectl("create namespace calico-system");
+    let typha = deployment("typha", &gate("typha"));
+    cluster.put(&typha.replace("name: typha}", "name: typha, namespace: calico-system}"));
+    wait.until_it_says("calico-system workloads 0/1, ClusterOperators 0/1");
+
+    cluster.kubectl("create clusterrole nodes --verb list,watch --resource nodes,apiservices");
+    cluster.kubectl("create clusterrolebinding nodes --clusterrole nodes --serviceaccount default:narrow");
+    cluster
+        .kubectl("create rolebinding view -n kube-system --clusterrole view --serviceaccount default:narrow");
+    cluster.kubeconfig_with_role("narrow", "[]");
+    cluster.settle("status --kubeconfig narrow").exits(0);
+
+    report("True", "False", "False");
+    wait.until_it_says("calico-system workloads 0/1, ClusterOperators 1/1");
+    cluster.kubectl("label node node-1 gate-typha=open");
+    wait.finish().exits(0).says("calico-system workloads 1/1, ClusterOperators 1/1");
+}
+
+#[test]
 fn up_applies_the_network_plugin_before_it_waits_for_nodes() {
     let cluster = Cluster::fresh(SETTLE, "{pools: []}");
     cluster.set_node("joining", false);

@@ -141,6 +141,7 @@ pub struct ClusterRequirements {
     /// Without a count of nodes, those that the control plane has lost are left out, as long as another is ready.
     pub tolerates_lost_nodes: bool,
     /// The Deployments, DaemonSets and StatefulSets in `kube-system` must be ready, and its Jobs must have finished.
+    /// The workloads of `calico-system` and OpenShift's ClusterOperators must be ready too, if there are any.
     pub system_workloads: bool,
 }
 

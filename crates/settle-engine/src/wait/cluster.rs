@@ -1,20 +1,25 @@
-//! Gives the verdict on the cluster itself, from `/readyz`, its nodes, API servers, APIServices and `kube-system`.
+//! Gives the verdict on the cluster itself, from `/readyz`, its nodes, its API servers and its [`system`] objects.
 
 use std::{collections::HashSet, time::Duration};
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, ObjectId, Problem,
+    ObjectId, Problem,
     event::Reporter,
-    kinds::{API_SERVICE, DAEMON_SET, DEPLOYMENT, JOB, STATEFUL_SET},
     timestamps,
     verdict::{State, Verdict},
 };
 use settle_kube::Health;
 
-use super::{api_servers::ApiServers, goal::Purpose, nodes::Nodes, waiter::Waiter};
+use super::{
+    api_servers::ApiServers,
+    goal::Purpose,
+    nodes::Nodes,
+    system::{self, SystemPart},
+    waiter::Waiter,
+};
 use crate::{
-    options::{ClusterRequirements, KindRef, NameOrSelector, Target},
+    options::ClusterRequirements,
     readiness::Evaluator,
     view::{ClusterView, ViewUpdate},
 };
@@ -32,7 +37,7 @@ pub(crate) struct ClusterCheck {
     reporter: Reporter,
     nodes: Nodes,
     api_servers: ApiServers,
-    /// Follows the APIServices, and the workloads in `kube-system` if they are required.
+    /// Follows the APIServices, and the cluster's own workloads if they are required.
     pub(crate) system: Waiter,
     /// This is `None` while some part of the cluster cannot be seen.
     verdict: Option<Verdict>,
@@ -47,19 +52,9 @@ impl ClusterCheck {
         evaluator: &mut Evaluator,
         reporter: &Reporter,
     ) -> Self {
-        let kinds: &[(&str, &str)] = if requirements.system_workloads {
-            &[DEPLOYMENT, DAEMON_SET, STATEFUL_SET, JOB, API_SERVICE]
-        } else {
-            &[API_SERVICE]
-        };
-        let targets = kinds.iter().map(|&(group, kind)| Target {
-            kind: KindRef::Exact(GroupKind::new(group, kind), "v1".into()),
-            namespace: "kube-system".into(),
-            selection: NameOrSelector::Selector(String::new()),
-            location: None,
-        });
+        let targets = system::targets(requirements.system_workloads, &evaluator.view.discovery);
         Self {
-            system: Waiter::start(targets.collect(), Purpose::Cluster { except }, evaluator, reporter),
+            system: Waiter::start(targets, Purpose::Cluster { except }, evaluator, reporter),
             requirements,
             reporter: reporter.clone(),
             nodes: Nodes::start(evaluator),
@@ -166,10 +161,11 @@ impl ClusterCheck {
         if let Some((have, want)) = api_servers {
             counts.push(Count { what: "API servers", have: have.ok()?, want });
         }
-        counts.push(self.count_system("kube-system workloads", |kind| kind != API_SERVICE));
-        let api_services = self.count_system("APIServices", |kind| kind == API_SERVICE);
-        if api_services.have < api_services.want {
-            counts.push(api_services);
+        for part in SystemPart::ALL {
+            let count = self.count_system(part);
+            if part != SystemPart::ApiServices || count.have < count.want {
+                counts.push(count);
+            }
         }
 
         counts.retain(|count| count.want > 0);
@@ -180,9 +176,9 @@ impl ClusterCheck {
         Some(if is_ready { Verdict::ready(reason) } else { Verdict::pending(reason) })
     }
 
-    fn count_system(&self, what: &'static str, is_counted: impl Fn((&str, &str)) -> bool) -> Count {
-        let mut count = Count { what, have: 0, want: 0 };
-        for (_, verdict) in self.system.verdicts().filter(|(id, _)| is_counted(id.kind.pair())) {
+    fn count_system(&self, part: SystemPart) -> Count {
+        let mut count = Count { what: part.name(), have: 0, want: 0 };
+        for (_, verdict) in self.system.verdicts().filter(|(id, _)| SystemPart::of(id) == part) {
             count.want += 1;
             count.have += usize::from(verdict.state.passes());
         }

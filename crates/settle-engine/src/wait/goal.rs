@@ -4,16 +4,17 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, ObjectId,
+    Json, ObjectId,
     expectation::{self, Expectation},
     kinds,
     verdict::{State, Verdict},
 };
 use settle_kube::{
-    Discovery, Lookup,
+    Discovery, ListQuery, Lookup,
     cache::{Key, StoreId},
 };
 
+use super::system;
 use crate::{options::KindRef, readiness::Evaluator, view::NotSynced, webhooks::ProbeOptions};
 
 /// Says why a waiter's targets are waited for.
@@ -183,10 +184,9 @@ impl Goal {
         self.running_jobs.contains(job.uid())
     }
 
-    /// Returns true if a target of this kind is left out when this user may not list it. The Jobs of a cluster are, so
-    /// that a role which may read only its lasting workloads can still check it.
-    pub(super) fn does_without(&self, kind: &GroupKind) -> bool {
-        self.is_for_cluster() && kind.pair() == kinds::JOB
+    /// Returns true if the objects of this query are left out when this user may not list them.
+    pub(super) fn does_without(&self, query: &ListQuery) -> bool {
+        self.is_for_cluster() && system::is_optional(query)
     }
 
     /// Returns true if an object's last state counts after it has been deleted. A Job's does, because its TTL can remove

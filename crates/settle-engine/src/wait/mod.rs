@@ -6,6 +6,7 @@ mod goal;
 mod nodes;
 mod stability;
 mod statuses;
+mod system;
 mod waiter;
 
 pub(crate) use self::{

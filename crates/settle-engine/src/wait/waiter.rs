@@ -219,7 +219,7 @@ impl Waiter {
         let view = &evaluator.view;
         let is_forbidden =
             matches!(view.stores[store].sync_state(), SyncState::Refused(error) if error.code() == Some(403));
-        if is_forbidden && self.goal.does_without(&view.stores[store].query().resource.kind) {
+        if is_forbidden && self.goal.does_without(view.stores[store].query()) {
             if let Some(placeholder) = self.targets[index].placeholder.take() {
                 self.statuses.remove(&placeholder);
             }

@@ -205,6 +205,16 @@
   reason: "'stopped, as its spec asks'"
 - {<<: *needs-ready, kind: VirtualMachine.kubevirt.io}
 
+# OpenShift
+- kind: ClusterOperator.config.openshift.io
+  ready: >-
+    conditions.Available.status == 'True'
+    && !status.conditions.exists(c, c.type in ['Progressing', 'Degraded'] && c.status == 'True')
+  reason: >-
+    (status.conditions.filter(c, c.type in ['Available', 'Progressing', 'Degraded'] && (c.status == 'True') != (c.type == 'Available'))
+      .map(c, c.type + ' is ' + c.status + (has(c.message) ? ': ' + c.message : ''))
+      + [has(conditions.Available) ? 'available' : 'not available yet'])[0]
+
 # MetalLB. A pool's status only counts its addresses.
 - {kind: IPAddressPool.metallb.io, ready: true, reason: *configuration}
 
