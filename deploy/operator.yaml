@@ -926,7 +926,6 @@ spec:
           name: scratch
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: settle-operator

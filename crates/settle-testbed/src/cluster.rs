@@ -79,13 +79,13 @@ impl Cluster {
         Self::fresh_in(sandbox, "{provider: {local: {nodes: real, images: [tools.tar]}}}")
     }
 
-    /// Loads an image called `name` into the cluster, unless that was done before. The image runs `program`,
-    /// and also holds BusyBox and kubectl.
+    /// Loads an image called `name` into the cluster, unless that was done before. The image runs `program`
+    /// as an ordinary user, and also holds BusyBox and kubectl.
     pub fn import_image(&self, name: &str, program: &Path) {
         let cluster = self.shared.unwrap_or(self);
         let mut loaded = cluster.loaded_images.lock().unwrap();
         if loaded.insert(name.into()) {
-            cluster.write("image.tar", Image::tools().running(program).save(name));
+            cluster.write("image.tar", Image::tools().running(program).unprivileged().save(name));
             cluster.settle("image load image.tar -f test.yaml").exits(0);
         }
     }

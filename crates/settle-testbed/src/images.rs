@@ -64,6 +64,12 @@ impl Image {
         Self { config, ..self.with_program(program) }
     }
 
+    /// Makes the image run as the user that Settle's `Dockerfile` names.
+    pub fn unprivileged(mut self) -> Self {
+        self.config["User"] = "65532".into();
+        self
+    }
+
     fn with_program(self, program: &Path) -> Self {
         let name = program.file_name().unwrap().display();
         self.with(&format!("/bin/{name}"), program).with_libraries_of(program)

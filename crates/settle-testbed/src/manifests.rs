@@ -99,6 +99,24 @@ pub fn webhook(kind: &str, name: &str, namespace: &str, client: &str, resources:
     object("admissionregistration.k8s.io/v1", &format!("{kind}WebhookConfiguration"), name, &webhooks)
 }
 
+/// Returns an admission policy which, like OpenShift's `restricted-v2`, refuses a pod in `namespace` that names a user
+/// outside the namespace's own range.
+pub fn user_range_policy(namespace: &str) -> String {
+    let group = "admissionregistration.k8s.io/v1";
+    let name = format!("user-range-{namespace}");
+    let constraints = format!(
+        "{{namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: {namespace}}}}}, \
+         resourceRules: [{{operations: [CREATE], apiGroups: [''], apiVersions: [v1], resources: [pods]}}]}}"
+    );
+    let test = "([dyn(object.spec)] + object.spec.containers).all(part, \
+                part.?securityContext.?runAsUser.orValue(1000650000) >= 1000650000)";
+    let policy =
+        format!("spec: {{matchConstraints: {constraints}, validations: [{{expression: '{test}'}}]}}");
+    let binding = format!("spec: {{policyName: {name}, validationActions: [Deny]}}");
+    object(group, "ValidatingAdmissionPolicy", &name, &policy)
+        + &object(group, "ValidatingAdmissionPolicyBinding", &name, &binding)
+}
+
 /// Returns the service account `name` for `namespace`, and the RBAC objects that give it `rules` throughout
 /// the cluster.
 pub fn account(name: &str, namespace: &str, rules: &str) -> String {

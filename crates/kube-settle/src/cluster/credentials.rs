@@ -8,6 +8,7 @@ use settle_core::{
     credentials::{self, Host, Settings},
     plan::Addon,
 };
+use settle_kube::{Client, Resource};
 use settle_providers::Provider;
 
 use super::file::folder_of;
@@ -55,16 +56,25 @@ impl CredentialsAddon {
     }
 
     /// Returns the objects that register the injector, and that run it in a pod unless the provider runs it.
-    pub(super) fn render(&self, provider: &dyn Provider) -> Addon {
+    pub(super) async fn render(&self, provider: &dyn Provider, client: Option<&Client>) -> Result<Addon> {
         let url = provider.injector_url();
-        let host = url.as_deref().map_or(Host::Pod(&self.image), Host::Process);
+        let installed = match client.filter(|_| url.is_none()) {
+            Some(client) => {
+                let id = credentials::deployment_id();
+                let read = client.get(&Resource::v1(id.kind.pair()), &id.namespace, &id.name).await;
+                read.map_err(|error| error.while_trying_to(&format!("read {id}")))?
+            }
+            None => None,
+        };
+        let in_pod = Host::Pod { image: &self.image, installed: installed.as_ref() };
+        let host = url.as_deref().map_or(in_pod, Host::Process);
         let bodies = credentials::objects(&self.settings, &host);
-        Addon {
+        Ok(Addon {
             name: self.name.clone(),
             namespace: credentials::NAME.into(),
             needs: self.needs.clone(),
             objects: bodies.into_iter().map(|body| Object::new(body, self.location.clone())).collect(),
             ..Addon::default()
-        }
+        })
     }
 }

@@ -81,7 +81,7 @@ impl<'a> ManagedCluster<'a> {
             }
             _ => RenderContext::without_cluster(self.provider.version().map(|version| version.to_string())),
         };
-        let render = Box::pin(sources.render(context, &*self.provider, reporter));
+        let render = Box::pin(sources.render(context, client, &*self.provider, reporter));
         self.deadline.bound("rendering the charts", render).await
     }
 

@@ -5,6 +5,7 @@ use settle_core::{
     saved_plan::ClusterFilePlan, yaml::Budget,
 };
 use settle_io::tools::Toolbox;
+use settle_kube::Client;
 use settle_providers::Provider;
 use settle_sources::{Addons, Loader, RenderContext};
 use sha2::{Digest, Sha256};
@@ -85,6 +86,7 @@ impl<'a> ClusterSources<'a> {
     pub(super) async fn render(
         &self,
         context: RenderContext,
+        client: Option<&Client>,
         provider: &dyn Provider,
         reporter: &Reporter,
     ) -> Result<Bundle> {
@@ -93,7 +95,9 @@ impl<'a> ClusterSources<'a> {
             Input::Saved { bundle, .. } => return Ok(Bundle::clone(bundle)),
         };
         let mut addons = read.render(&context, reporter).await?;
-        addons.extend(credentials.iter().map(|credentials| credentials.render(provider)));
+        if let Some(credentials) = credentials {
+            addons.push(credentials.render(provider, client).await?);
+        }
         let rendered =
             file.spec.addons.iter().filter(|spec| addons.iter().any(|addon| addon.name == spec.name));
         let namespaces = rendered.filter_map(|spec| spec.namespace.clone()).collect();

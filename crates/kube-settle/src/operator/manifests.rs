@@ -58,11 +58,8 @@ fn deployment(metadata: &Value, image: &str) -> Value {
     let labels = json!({"app.kubernetes.io/name": OPERATOR_NAME});
     let pod = json!({
         "serviceAccountName": OPERATOR_NAME,
-        "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": 65532,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        // OpenShift refuses a pod that names its user, so the image has a numeric one.
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [container(image)],
         "volumes": [{"name": "scratch", "emptyDir": {}}],
     });

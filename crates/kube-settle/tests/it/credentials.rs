@@ -49,6 +49,7 @@ fn password(cluster: &Cluster, host: &str) -> (String, Value) {
 #[test]
 fn in_a_pod_it_reaches_every_pod_of_ten_other_addons_and_leaves_no_trace() {
     let Some(cluster) = Cluster::with_own_kubelet(SETTLE) else { return };
+    cluster.put(&user_range_policy("settle-credentials"));
     cluster.import_image("example.test/settle:1", Path::new(SETTLE));
     cluster.write(".config/gcloud/application_default_credentials.json", USER);
     let show = "command: [sh, -c, 'echo $GOOGLE_CLOUD_PROJECT $TOKEN; cat $GOOGLE_APPLICATION_CREDENTIALS; echo; sleep 9999']";
@@ -102,6 +103,7 @@ fn in_a_pod_it_reaches_every_pod_of_ten_other_addons_and_leaves_no_trace() {
     assert!(
         !cluster.has("secret settle-credentials") && !cluster.has("secret settle-credentials -n kube-system")
     );
+    assert_eq!(cluster.kubectl("get endpointslices -n settle-credentials -o jsonpath={..port}"), "10250");
     cluster.settle("up -f real.yaml").exits(0).says("no writes").never_says("unverified");
 
     cluster.kubectl("scale deployment injector -n settle-credentials --replicas 0");

@@ -235,6 +235,7 @@ fn a_stuck_cluster_holds_up_no_other_wherever_that_is() {
 #[test]
 fn in_a_pod_ready_means_the_edit_is_live_even_if_the_leader_dies() {
     let Some(cluster) = Cluster::with_kubelet(SETTLE, "operated") else { return };
+    cluster.put(&user_range_policy("settle-system"));
     cluster.import_image("example.test/settle:1", SETTLE.as_ref());
     cluster
         .write("operator.yaml", cluster.settle("operator --manifests example.test/settle:1").exits(0).stdout);

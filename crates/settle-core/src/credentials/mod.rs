@@ -15,7 +15,7 @@ pub use self::{
         ENV_SECRET, INJECTED_KEY, NAME, PULL_SECRET, SECRETS, SERVICE_HOST, SKIP_LABEL, WEBHOOK_DOMAIN,
         configuration_id,
     },
-    objects::{Host, objects},
+    objects::{Host, deployment_id, objects},
     patch::{patch, pull_secrets},
     settings::{Registry, Settings, TokenSource},
     spec::{Developer, Spec},

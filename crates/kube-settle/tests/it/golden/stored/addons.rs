@@ -4,7 +4,7 @@
 //! The release ran `settle up --rehearse` twice, the first time with another color. So the status is at its second
 //! generation, and the chart has been upgraded once.
 
-use settle_testbed::{Cluster, tools};
+use settle_testbed::{Cluster, eventually, manifests::user_range_policy, tools};
 
 use super::{Fixture, assert_keeps, loaded_objects, read_json, writes};
 use crate::SETTLE;
@@ -56,6 +56,36 @@ fn old_delete_hooks_run_for_a_chart_that_never_got_a_record() {
     fixture.copy(&INPUT, &cluster, ".");
     fixture.load_objects(&cluster);
     remove_the_chart(&cluster, &fixture);
+}
+
+#[test]
+fn an_old_injector_gets_todays_port_and_user_with_a_new_image_or_if_it_has_no_pod() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let fixture = Fixture::new("addons", &cluster);
+    fixture.copy(&INPUT, &cluster, ".");
+    fixture.load_objects(&cluster);
+    let up = format!("{UP} --only credentials");
+    let port_and_user = || {
+        let path = "{..targetPort},{..tcpSocket.port},{..runAsUser}";
+        cluster.kubectl(&format!("get service,deployment injector -n settle-credentials -o jsonpath={path}"))
+    };
+    assert_eq!(writes(&cluster.settle(&up).exits(0)), [""; 0]);
+    assert_eq!(port_and_user(), "8443,8443,65532");
+
+    cluster.write("settle.yaml", fixture.text("settle.yaml").replace("settle:1", "settle:2"));
+    cluster.settle("plan -f settle.yaml --only credentials").exits(0).says("0.0.0.0:10250");
+    fixture.copy(&INPUT, &cluster, ".");
+
+    // This is how the first release left the injector on OpenShift.
+    cluster.put(&user_range_policy("settle-credentials"));
+    cluster.settle("wait -f put.yaml").exits(0);
+    cluster.kubectl("delete pods -n settle-credentials --all --grace-period 1");
+    eventually("it has no pod", || {
+        cluster.get("deployment injector -n settle-credentials")["status"]["replicas"].is_null().then_some(())
+    });
+    cluster.settle(&up).exits(0);
+    assert_eq!(port_and_user(), "10250,10250,");
+    assert_eq!(writes(&cluster.settle(&up).exits(0)), [""; 0]);
 }
 
 /// Once the chart has left the file, its hooks can come only from what is stored in the cluster.
