@@ -52,7 +52,7 @@ fn in_a_pod_it_reaches_every_pod_of_ten_other_addons_and_leaves_no_trace() {
     cluster.put(&user_range_policy("settle-credentials"));
     cluster.import_image("example.test/settle:1", Path::new(SETTLE));
     cluster.write(".config/gcloud/application_default_credentials.json", USER);
-    let show = "command: [sh, -c, 'echo $GOOGLE_CLOUD_PROJECT $TOKEN; cat $GOOGLE_APPLICATION_CREDENTIALS; echo; sleep 9999']";
+    let show = "command: [sh, -c, 'echo $GOOGLE_CLOUD_PROJECT $PROJECT_ID $TOKEN; cat $GOOGLE_APPLICATION_CREDENTIALS; echo; sleep 9999']";
     let mut addons = Vec::new();
     for index in 0..10 {
         let manifest = match index {
@@ -97,7 +97,7 @@ fn in_a_pod_it_reaches_every_pod_of_ten_other_addons_and_leaves_no_trace() {
             || Some(cluster.kubectl(&format!("logs -n n{index} -l app=app"))).filter(|log| log.contains('}'));
         assert_eq!(
             eventually("it has logged", log).trim(),
-            format!("shop-dev {}\n{USER}", if index == 0 { "own" } else { "swordfish" })
+            format!("shop-dev shop-dev {}\n{USER}", if index == 0 { "own" } else { "swordfish" })
         );
     }
     assert!(

@@ -29,6 +29,13 @@ pub const SERVICE_HOST: &str = "injector.settle-credentials.svc";
 /// The folder in which containers find the files.
 pub(super) const FOLDER: &str = "/var/run/secrets/kubesettle.dev";
 
+/// The variables from which Google's libraries and tools, old and new, read the project.
+pub(super) const GOOGLE_PROJECT_VARIABLES: [&str; 4] =
+    ["GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GCP_PROJECT", "CLOUDSDK_CORE_PROJECT"];
+
+/// A further variable for the project, which minikube's gcp-auth addon sets.
+pub(super) const PROJECT_ID: &str = "PROJECT_ID";
+
 /// Returns the ID of the addon's MutatingWebhookConfiguration.
 pub fn configuration_id() -> ObjectId {
     ObjectId::new(admission::MUTATING.0, admission::MUTATING.1, "", NAME)

@@ -83,7 +83,7 @@ impl Patch<'_> {
         let sources = container["envFrom"].items();
         if sources.is_empty() {
             let mut variables = Vec::new();
-            for (name, value) in &settings.plain_env {
+            for (name, value) in settings.plain_variables() {
                 variables.push(json!({"name": name, "value": value.replace('$', "$$")}));
             }
             for name in settings.secret_env.keys() {

@@ -6,7 +6,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::names::{ENV_SECRET, FOLDER, INJECTED_KEY, NAME, PULL_SECRET};
+use super::names::{
+    ENV_SECRET, FOLDER, GOOGLE_PROJECT_VARIABLES, INJECTED_KEY, NAME, PROJECT_ID, PULL_SECRET,
+};
 use crate::{Error, Json, Result, selector};
 
 /// The version of the settings that this release writes.
@@ -79,6 +81,19 @@ impl Settings {
                 .any(|selector| selector::matches(selector, &namespace["metadata"]["labels"]))
     }
 
+    /// Returns the variables that may be written into a pod's spec.
+    ///
+    /// [`PROJECT_ID`] is derived here and not stored, since any change to the stored settings restarts the injector, and
+    /// an upgrade of Settle must not.
+    pub(super) fn plain_variables(&self) -> BTreeMap<String, String> {
+        let mut variables = self.plain_env.clone();
+        let project = GOOGLE_PROJECT_VARIABLES.iter().find_map(|name| self.plain_env.get(*name));
+        if let Some(project) = project.filter(|_| !self.secret_env.contains_key(PROJECT_ID)) {
+            variables.entry(PROJECT_ID.into()).or_insert_with(|| project.clone());
+        }
+        variables
+    }
+
     /// Returns the Secrets that an eligible namespace should have. The pull secret is among them only if
     /// there is a `token`.
     pub fn secrets(&self, namespace: &str, token: Option<&str>) -> Vec<Value> {
@@ -92,9 +107,8 @@ impl Settings {
             })
         };
         let files = self.files.iter().map(|(name, file)| (name.clone(), file.content.clone())).collect();
-        let variables = self.plain_env.iter().chain(&self.secret_env);
-        let variables =
-            variables.map(|(name, value)| (name.clone(), BASE64_STANDARD.encode(value))).collect();
+        let variables = self.plain_variables().into_iter().chain(self.secret_env.clone());
+        let variables = variables.map(|(name, value)| (name, BASE64_STANDARD.encode(value))).collect();
         let mut secrets = vec![secret(NAME, "Opaque", files), secret(ENV_SECRET, "Opaque", variables)];
         secrets.retain(|secret| secret["data"].fields().next().is_some());
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    names::{NAME, SKIP_LABEL},
+    names::{GOOGLE_PROJECT_VARIABLES, NAME, SKIP_LABEL},
     settings::{FORMAT, Registry, Settings, TokenSource},
 };
 use crate::{
@@ -22,9 +22,6 @@ use crate::{
 
 /// The name under which pods find Google's credentials.
 const GOOGLE_FILE: &str = "google.json";
-/// The variables from which Google's libraries and tools, old and new, read the project.
-const GOOGLE_PROJECT_VARIABLES: [&str; 4] =
-    ["GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "GCP_PROJECT", "CLOUDSDK_CORE_PROJECT"];
 /// The registries that a token from Google is for, unless `hosts` names others.
 const GOOGLE_REGISTRIES: [&str; 3] = ["gcr.io", "*.gcr.io", "*.pkg.dev"];
 

@@ -43,8 +43,20 @@ fn each_container_gets_what_it_lacks_and_a_second_pass_adds_nothing() {
     assert!(patch(&once, &settings).is_empty());
 
     once["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "sidecar"}));
-    assert_eq!(patched(&once, &settings)["spec"]["containers"][1]["env"].items().len(), 6);
+    assert_eq!(patched(&once, &settings)["spec"]["containers"][1]["env"].items().len(), 7);
     assert!(patch(&json!({"metadata": {"labels": {SKIP_LABEL: ""}}}), &settings).is_empty());
+}
+
+#[test]
+fn the_users_own_project_id_wins() {
+    let settings = settings("google: {file: adc.json}, env: {PROJECT_ID: own}", true).unwrap();
+    let pod = patched(&parse("metadata: {}, spec: {containers: [{name: main}]}"), &settings);
+    let variables = pod["spec"]["containers"][0]["env"].items().iter();
+    let sources: Vec<&Value> = variables
+        .filter(|variable| variable["name"] == "PROJECT_ID")
+        .map(|variable| &variable["valueFrom"])
+        .collect();
+    assert!(matches!(sources[..], [source] if source["secretKeyRef"]["key"] == "PROJECT_ID"), "{sources:?}");
 }
 
 #[test]
