@@ -20,12 +20,12 @@ const SETTINGS: &str = "network: {plugin: azure, pluginMode: overlay}, authorize
     monitoringWorkspace: /subscriptions/w, addons: {azureKeyvaultSecretsProvider: {enabled: true}}, properties: {oidcIssuerProfile: {enabled: true}}";
 
 static IDENTITY: LazyLock<Identity> = LazyLock::new(|| Identity::self_signed("127.0.0.1"));
-static BEHIND: LazyLock<Cluster> =
+pub(crate) static BEHIND: LazyLock<Cluster> =
     LazyLock::new(|| Cluster::fresh(SETTLE, "{pools: [{name: node, count: 5}]}"));
 
 pub(crate) struct Cloud {
     pub(crate) azure: Azure,
-    sandbox: Sandbox,
+    pub(crate) sandbox: Sandbox,
 }
 
 impl Cloud {
@@ -36,7 +36,7 @@ impl Cloud {
         }
     }
 
-    fn file(&self, provider: &str, rest: &str) {
+    pub(crate) fn file(&self, provider: &str, rest: &str) {
         self.sandbox.cluster_file(
             "cloud",
             &format!("{{{}, ready: {{stableFor: 0}}, {rest}}}", self.azure.provider(provider)),
@@ -47,7 +47,7 @@ impl Cloud {
         Running::start(&mut self.azure.command(&self.sandbox, &format!("{command} -f cloud.yaml")))
     }
 
-    fn settle(&self, command: &str) -> Outcome {
+    pub(crate) fn settle(&self, command: &str) -> Outcome {
         self.start(command)
             .finish()
             .never_says(azure::TOKEN)

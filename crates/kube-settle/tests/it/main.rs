@@ -6,6 +6,7 @@ mod access;
 mod admissions_enforcer;
 mod aks;
 mod aks_contract;
+mod aks_entra;
 mod apply;
 mod blocked;
 mod chaos;

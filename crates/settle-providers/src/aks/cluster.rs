@@ -1,5 +1,7 @@
 //! The state of the `aks` provider, and the questions about it that planning and making changes share.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use settle_core::{
     Error, Result,
@@ -24,6 +26,8 @@ pub(crate) struct Aks {
     /// The resource id of the cluster.
     pub(super) id: String,
     pub(super) arm: Arm,
+    /// The `AZURE_*` environment variables that are set.
+    pub(super) variables: BTreeMap<String, String>,
     pub(super) dir: ClusterDir,
     /// True if the spec comes from a Cluster resource. The cluster's kubeconfig then may not run a program or
     /// name a file.
@@ -62,6 +66,7 @@ impl Aks {
             ),
             group,
             arm: Arm::new(spec, &context.variables, reporter)?,
+            variables: context.variables.clone(),
             dir,
             is_confined: context.tenant.is_some(),
             reporter: reporter.clone(),

@@ -14,37 +14,48 @@ use settle_core::{
 };
 
 /// The environment variable that holds the id of the Entra tenant.
-const TENANT: &str = "AZURE_TENANT_ID";
+pub(super) const TENANT: &str = "AZURE_TENANT_ID";
 /// The environment variable that holds the id of the application or managed identity.
-const CLIENT: &str = "AZURE_CLIENT_ID";
+pub(super) const CLIENT: &str = "AZURE_CLIENT_ID";
 /// The environment variable that holds the application's client secret.
 const SECRET: &str = "AZURE_CLIENT_SECRET";
 /// The environment variable that holds the path of a workload identity's token.
-const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
+pub(super) const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 /// The environment variables from which Azure credentials are read.
 pub const VARIABLES: [&str; 4] = [TENANT, CLIENT, SECRET, TOKEN_FILE];
 
-/// Returns the kind of credential that the file names. If it names none, a client secret comes first, then a
+/// Returns the value of one of the [`VARIABLES`], unless it is unset or empty.
+pub(super) fn variable(variables: &BTreeMap<String, String>, name: &str) -> Option<String> {
+    variables.get(name).filter(|value| !value.is_empty()).cloned()
+}
+
+/// Returns the way to sign in that the file names. If it names none, a client secret comes first, then a
 /// federated token file, and then the Azure CLI.
+pub(super) fn method(spec: &AksSpec, variables: &BTreeMap<String, String>) -> Credentials {
+    let implied =
+        match (&spec.credentials_secret, variable(variables, SECRET), variable(variables, TOKEN_FILE)) {
+            (Some(_), ..) | (_, Some(_), _) => Credentials::ClientSecret,
+            (_, _, Some(_)) => Credentials::WorkloadIdentity,
+            _ => Credentials::AzureCli,
+        };
+    spec.credentials.unwrap_or(implied)
+}
+
+/// Returns the credential that signs in by the file's [`method`].
 pub(super) fn choose(
     spec: &AksSpec,
     variables: &BTreeMap<String, String>,
 ) -> Result<Arc<dyn TokenCredential>> {
-    let given = |name: &str| variables.get(name).filter(|value| !value.is_empty()).cloned();
+    let given = |name: &str| variable(variables, name);
     let needed =
         |name: &str| given(name).ok_or_else(|| Error::input(format!("these Azure credentials need {name}")));
-    let implied = match (&spec.credentials_secret, given(SECRET), given(TOKEN_FILE)) {
-        (Some(_), ..) | (_, Some(_), _) => Credentials::ClientSecret,
-        (_, _, Some(_)) => Credentials::WorkloadIdentity,
-        _ => Credentials::AzureCli,
-    };
     let cloud = spec.endpoints.as_ref().map(|endpoints| {
         let mut cloud = CustomConfiguration::default();
         cloud.authority_host.clone_from(&endpoints.authority);
         Arc::new(cloud.into())
     });
     let client_options = ClientOptions { cloud, ..ClientOptions::default() };
-    let credential: azure_core::Result<Arc<dyn TokenCredential>> = match spec.credentials.unwrap_or(implied) {
+    let credential: azure_core::Result<Arc<dyn TokenCredential>> = match method(spec, variables) {
         Credentials::ClientSecret => ClientSecretCredential::new(
             &needed(TENANT)?,
             needed(CLIENT)?,

@@ -8,6 +8,7 @@ mod arm;
 mod cluster;
 mod credentials;
 mod document;
+mod kubelogin;
 mod operations;
 mod plan;
 pub mod reading;
@@ -94,6 +95,8 @@ impl Provider for Aks {
                 .map_err(|error| error.hint("set `adminKubeconfig: true`"))?
                 .to_string()
                 .into();
+        } else if let Some(converted) = kubelogin::convert(&text, &self.spec, &self.variables) {
+            text = converted;
         }
         Ok(self.access.insert(self.dir.keep_kubeconfig(&text)?).clone())
     }

@@ -42,7 +42,7 @@ pub struct State {
     pub detour: Option<String>,
     url: String,
     /// The kubeconfig that the double hands out for the cluster.
-    kubeconfig: Vec<u8>,
+    pub kubeconfig: Vec<u8>,
 }
 
 /// A running double of Azure.
