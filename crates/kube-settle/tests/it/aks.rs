@@ -17,7 +17,8 @@ use crate::SETTLE;
 const POOLS: &str = "{name: system, size: Standard_D2s_v5}, {name: a, count: 1, labels: {tier: old}}, {name: old, autoscale: {min: 1, max: 3}}";
 const EDITED_POOLS: &str = "{name: system, size: Standard_D2s_v5}, {name: a, count: 2, labels: {tier: new}}, {name: new, zones: ['1'], taints: [{key: k, effect: NoSchedule}]}";
 const SETTINGS: &str = "network: {plugin: azure, pluginMode: overlay}, authorizedRanges: [192.0.2.0/24], ssh: {publicKey: ssh-rsa AAAA}, identity: system, \
-    monitoringWorkspace: /subscriptions/w, addons: {azureKeyvaultSecretsProvider: {enabled: true}}, properties: {oidcIssuerProfile: {enabled: true}}";
+    monitoringWorkspace: /subscriptions/s/resourceGroups/logs/providers/Microsoft.OperationalInsights/workspaces/w, \
+    addons: {azureKeyvaultSecretsProvider: {enabled: true}}, properties: {oidcIssuerProfile: {enabled: true}}";
 
 static IDENTITY: LazyLock<Identity> = LazyLock::new(|| Identity::self_signed("127.0.0.1"));
 pub(crate) static BEHIND: LazyLock<Cluster> =

@@ -189,7 +189,9 @@ fn every_request_about_a_cluster_is_valid() {
     );
     cloud.live_a_life();
     let requests = cloud.azure.state().requests.clone();
-    for (method, url, body) in requests.iter().filter(|(_, url, _)| url.contains("/managedClusters/")) {
+    // The document does not describe the associations that Azure Monitor keeps under a cluster.
+    let is_for_aks = |url: &str| url.contains("/managedClusters/") && !url.contains("/Microsoft.Insights/");
+    for (method, url, body) in requests.iter().filter(|(_, url, _)| is_for_aks(url)) {
         assert_eq!(documents.faults_of_request(method, url, body), [""; 0], "{method} {url} {body}");
     }
     let (_, url, mut body) =

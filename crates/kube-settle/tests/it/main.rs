@@ -7,6 +7,7 @@ mod admissions_enforcer;
 mod aks;
 mod aks_contract;
 mod aks_entra;
+mod aks_monitoring;
 mod apply;
 mod blocked;
 mod chaos;

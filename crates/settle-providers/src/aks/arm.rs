@@ -18,6 +18,11 @@ const PUBLIC_CLOUD: &str = "https://management.azure.com";
 const API_VERSION: &str = "2025-08-01";
 /// The version of the API for resource groups.
 const GROUPS_API_VERSION: &str = "2022-09-01";
+/// The versions of the APIs of Azure Monitor, by the part of a resource id that names their provider.
+const MONITOR_API_VERSIONS: [(&str, &str); 2] = [
+    ("/providers/microsoft.insights/", "2022-06-01"),
+    ("/providers/microsoft.operationalinsights/", "2022-10-01"),
+];
 /// How long one request may take.
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// The longest pause before a read is retried.
@@ -134,10 +139,11 @@ impl Arm {
 
     /// Returns the URL for a resource id, with the API version that fits its type.
     fn url(&self, path: &str) -> String {
-        let version = if path.contains("/providers/") {
-            self.spec.api_version.as_deref().unwrap_or(API_VERSION)
-        } else {
-            GROUPS_API_VERSION
+        let lowercase = path.to_lowercase();
+        let version = match MONITOR_API_VERSIONS.iter().find(|(provider, _)| lowercase.contains(provider)) {
+            Some((_, version)) => version,
+            None if path.contains("/providers/") => self.spec.api_version.as_deref().unwrap_or(API_VERSION),
+            None => GROUPS_API_VERSION,
         };
         format!(
             "{}{path}{}api-version={version}",
@@ -268,6 +274,11 @@ impl Arm {
                 Url::parse(url).map(|url| url.path().to_owned()).unwrap_or_default()
             ))),
         }
+    }
+
+    /// Returns Azure's answer to a GET, for a caller to which a refusal is not an error.
+    pub(super) async fn read(&self, path: &str) -> Result<Reply> {
+        self.send_until_answered(Method::GET, &self.url(path)).await
     }
 
     /// Returns a resource, or `None` if it does not exist.

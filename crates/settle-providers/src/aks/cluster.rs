@@ -1,6 +1,6 @@
 //! The state of the `aks` provider, and the questions about it that planning and making changes share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use settle_core::{
@@ -41,6 +41,8 @@ pub(crate) struct Aks {
     pub(super) conflicts: usize,
     /// The cluster's kubeconfig, once it has been fetched.
     pub(super) access: Option<KubeconfigOptions>,
+    /// The warnings that have been given, which each observation would otherwise repeat.
+    warnings: BTreeSet<String>,
 }
 
 impl Aks {
@@ -74,7 +76,14 @@ impl Aks {
             live_pools: Vec::new(),
             conflicts: 0,
             access: None,
+            warnings: BTreeSet::new(),
         })
+    }
+
+    pub(super) fn warn_once(&mut self, warning: String) {
+        if self.warnings.insert(warning.clone()) {
+            self.reporter.warn(warning);
+        }
     }
 
     /// Returns the cluster's name in Azure.

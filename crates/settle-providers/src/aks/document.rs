@@ -14,6 +14,10 @@ use super::reading::ProvisioningState;
 
 /// The prefix of the node labels and taints that AKS adds by itself.
 const SERVICE_PREFIX: &str = "kubernetes.azure.com/";
+/// The name of the addon that runs the agent of Container Insights.
+const MONITORING_ADDON: &str = "omsagent";
+/// The setting that makes that agent log in with the cluster's managed identity.
+const IDENTITY_FLAG: &str = "useAADAuth";
 /// The maps that are replaced and compared as a whole, and not key by key.
 const REPLACED_WHOLE: [&str; 2] = ["nodeLabels", "userAssignedIdentities"];
 /// The fields in which the case of a value matters. Elsewhere, Azure may answer in another case than it was
@@ -57,8 +61,32 @@ const WRITE_ONLY: [&str; 3] = ["adminPassword", "secret", "serverAppSecret"];
 const POOL_READ_ONLY: [&str; 4] =
     ["eTag", "provisioningState", "currentOrchestratorVersion", "nodeImageVersion"];
 
-/// Returns the document for the managed cluster, without its pools and its version.
-pub(super) fn cluster(spec: &AksSpec) -> Value {
+/// Returns true if the monitoring addon is to log in with the cluster's managed identity, and not in the legacy way.
+/// `live` is `Null` for a cluster that is yet to be created.
+///
+/// An addon that already uses the legacy login keeps it, because Azure wants it disabled before that changes.
+pub(super) fn monitors_with_identity(spec: &AksSpec, live: &Value) -> bool {
+    let at = |document: &Value, path: &[&str]| {
+        let found = path.iter().try_fold(document, |value, key| Some(field(value, key)?.1));
+        found.cloned().unwrap_or_default()
+    };
+    let is_true = |flag: &Value| flag.text().eq_ignore_ascii_case("true");
+    let mut addons = json!({"addonProfiles": spec.addons});
+    overlay(&mut addons, &spec.properties.clone().into());
+    let given = at(&addons, &["addonProfiles", MONITORING_ADDON, "config", IDENTITY_FLAG]);
+    let addon = at(live, &["properties", "addonProfiles", MONITORING_ADDON]);
+    if !given.is_null() {
+        is_true(&given)
+    } else if addon["enabled"] == true {
+        is_true(&at(&addon, &["config", IDENTITY_FLAG]))
+    } else {
+        live.is_null() || live["identity"]["type"].as_str().is_some_and(|kind| kind != "None")
+    }
+}
+
+/// Returns the document for the managed cluster, without its pools and its version. `live` is the cluster as Azure shows
+/// it, or `Null`.
+pub(super) fn cluster(spec: &AksSpec, live: &Value) -> Value {
     let identity = spec.identity.as_ref().map(|id| match id.as_str() {
         "system" => json!({"type": "SystemAssigned"}),
         _ => json!({"type": "UserAssigned", "userAssignedIdentities": {id: {}}}),
@@ -84,10 +112,11 @@ pub(super) fn cluster(spec: &AksSpec) -> Value {
         },
     }));
     if let Some(workspace) = &spec.monitoring_workspace {
-        overlay(
-            &mut document["properties"]["addonProfiles"]["omsagent"],
-            &json!({"enabled": true, "config": {"logAnalyticsWorkspaceResourceID": workspace}}),
-        );
+        let mut addon = json!({"enabled": true, "config": {"logAnalyticsWorkspaceResourceID": workspace}});
+        if monitors_with_identity(spec, live) {
+            addon["config"][IDENTITY_FLAG] = "true".into();
+        }
+        overlay(&mut document["properties"]["addonProfiles"][MONITORING_ADDON], &addon);
     }
     overlay(&mut document["properties"], &spec.properties.clone().into());
     document["tags"] = json!(spec.tags);

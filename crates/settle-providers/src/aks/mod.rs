@@ -9,6 +9,7 @@ mod cluster;
 mod credentials;
 mod document;
 mod kubelogin;
+mod monitoring;
 mod operations;
 mod plan;
 pub mod reading;
@@ -36,8 +37,11 @@ impl Provider for Aks {
 
     async fn observe(&mut self) -> Result<Observation> {
         let Some(cluster) = self.read_cluster().await? else {
+            self.cluster = Value::Null;
             self.live_pools.clear();
-            return self.plan_creation();
+            let mut observation = self.plan_creation()?;
+            observation.changes.extend(self.lacks_rule().await?.then(monitoring::rule_change));
+            return Ok(observation);
         };
         let Some(pools) = self.arm.list(&format!("{}/agentPools", self.id)).await? else {
             return Ok(Observation::unreachable("Azure has the cluster, and not its pools".into()));
@@ -51,7 +55,7 @@ impl Provider for Aks {
             return Err(Error::failed(format!("the AKS cluster {} is stopped", self.name()))
                 .hint("start it with `az aks start`"));
         }
-        let changes = match self.plan() {
+        let mut changes = match self.plan() {
             // A busy cluster shows a target that it may yet miss, which is no reason to refuse the file.
             Err(_) if busy.is_some() => Vec::new(),
             planned => planned?,
@@ -64,10 +68,16 @@ impl Provider for Aks {
         {
             self.check_upgrade(version).await?;
         }
+        if busy.is_none() && self.lacks_rule().await? {
+            changes.push(monitoring::rule_change());
+        }
         Ok(Observation { busy, ..Observation::of(changes) })
     }
 
     async fn start(&mut self, change: &ClusterChange, _: Instant) -> Result<Started> {
+        if *change == monitoring::rule_change() {
+            return self.add_rule().await;
+        }
         let request = self.request(change).await?;
         self.send(&change.to_string(), request).await
     }
@@ -126,11 +136,16 @@ impl Provider for Aks {
         }
         // This fails for a cluster that the file did not create.
         self.read_cluster().await?;
+        let mut deleted = self.remove_rules().await?;
+        deleted.push(self.id.clone());
         self.destroy(&self.id.clone(), &format!("the AKS cluster {}", self.name())).await?;
         if self.arm.get(&self.group).await?.is_some_and(|group| self.is_ours(&group["tags"])) {
             let name = format!("the resource group {}", self.spec.resource_group);
             let contents = self.arm.list(&format!("{}/resources", self.group)).await?.unwrap_or_default();
-            match contents.iter().find(|resource| !resource["id"].text().eq_ignore_ascii_case(&self.id)) {
+            // The list may lag behind a deletion.
+            let is_deleted =
+                |resource: &Value| deleted.iter().any(|id| resource["id"].text().eq_ignore_ascii_case(id));
+            match contents.iter().find(|resource| !is_deleted(resource)) {
                 Some(other) => {
                     self.reporter.note(format!("keeping {name}, which also holds {}", other["name"].text()))
                 }

@@ -95,7 +95,7 @@ impl Aks {
             _ => document::writable(&self.cluster),
         };
         if kind != ChangeKind::Upgrade {
-            overlay(&mut body, &document::cluster(&self.spec));
+            overlay(&mut body, &document::cluster(&self.spec, &self.cluster));
         }
         if let (ChangeKind::Create | ChangeKind::Upgrade, Some(version)) = (kind, self.version) {
             body["properties"]["kubernetesVersion"] = version.to_string().into();

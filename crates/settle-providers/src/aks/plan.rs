@@ -78,7 +78,8 @@ impl Aks {
 
     /// Returns the changes that would make the last observed cluster and pools match the file.
     pub(super) fn plan(&self) -> Result<Vec<ClusterChange>> {
-        let cluster = document::compare("", &document::cluster(&self.spec), self.version, &self.cluster);
+        let cluster =
+            document::compare("", &document::cluster(&self.spec, &self.cluster), self.version, &self.cluster);
         let mut wanted = ClusterShape { control_plane: cluster.wanted, pools: Vec::new() };
         let mut seen = ClusterShape { control_plane: cluster.seen, pools: Vec::new() };
         for pool in &self.pools {

@@ -5,6 +5,7 @@
 //! an operation ends after a few reads.
 
 mod answer;
+mod monitor;
 mod resources;
 
 use std::{
@@ -17,7 +18,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use self::answer::Answer;
-pub use self::resources::Resources;
+pub use self::{monitor::Monitor, resources::Resources};
 use crate::{Identity, Sandbox, eventually, web, web::Request};
 
 /// The subscription id that [`Azure::provider`] puts into cluster files.

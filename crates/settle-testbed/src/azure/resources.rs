@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use settle_core::Json;
 
-use super::answer::Answer;
+use super::{answer::Answer, monitor::Monitor};
 use crate::web::Request;
 
 /// How many reads it takes for an operation to end.
@@ -24,12 +24,13 @@ pub struct Resources {
     pub(super) is_harsh: bool,
     /// The resource group, or `Null` if it does not exist.
     pub group: Value,
-    /// The other resources in the group.
+    /// The other resources in the group, apart from those of Azure Monitor.
     pub neighbours: Vec<Value>,
     /// The cluster without its pools, or `Null` if it does not exist.
     pub cluster: Value,
     /// The properties of each pool, with its name among them.
     pub pools: Vec<Value>,
+    pub monitor: Monitor,
     /// Every operation that was begun, such as `Scaling a`.
     pub operations: Vec<String>,
     /// While this is true, no operation makes progress.
@@ -142,6 +143,9 @@ impl Resources {
     /// group.
     pub(super) fn answer(&mut self, request: &Request, path: &str, body: Value) -> Answer {
         let method = request.method.as_str();
+        if let Some(answer) = self.monitor.answer(method, &request.path, &body, !self.cluster.is_null()) {
+            return answer;
+        }
         let segments: Vec<&str> = path.split('/').skip(1).collect();
         if method == "GET" {
             self.pass_time();
@@ -155,7 +159,11 @@ impl Resources {
             }
             _ if self.group.is_null() => Answer::wrapped(404, "ResourceGroupNotFound"),
             ("GET", [_, _, _, _]) => Answer::new(200, self.group.clone()),
-            ("GET", [_, _, _, _, "resources"]) => Answer::new(200, json!({"value": self.neighbours})),
+            ("GET", [_, _, _, _, "resources"]) => {
+                let contents: Vec<&Value> =
+                    self.neighbours.iter().chain(self.monitor.rules.values()).collect();
+                Answer::new(200, json!({"value": contents}))
+            }
             ("DELETE", [_, _, _, _]) => {
                 self.operations.push("Deleting group".into());
                 self.group["properties"]["provisioningState"] = "Deleting".into();
