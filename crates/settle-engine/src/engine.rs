@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use futures::FutureExt;
 use settle_core::{
-    Bundle, Class, Error, ObjectId, Result, chart::ReleaseId, event::Reporter, inventory::Set, text::count,
+    Bundle, Class, Error, ObjectId, Result, chart::ReleaseId, event::Reporter, inventory::Set, plan::Addon,
+    text::count,
 };
 use settle_kube::{Client, Discovery, StoredHistory, StoredInventory, digest_key};
 use tokio::time::Instant;
@@ -169,6 +170,18 @@ impl<'a> Engine<'a> {
         let guard = RunGuard::new(self.context);
         let work = Box::pin(self.delete_members_and_records(&guard, set, delete_data));
         guard.protect(&self.interrupt, work).instrument(self.span("delete")).await
+    }
+
+    /// Deletes the objects of `addon`, which must belong to no set.
+    pub async fn delete_objects(
+        &self,
+        addon: Addon,
+        confirmation: Confirmation,
+        delete_data: bool,
+    ) -> Result<()> {
+        self.introduce();
+        let work = Box::pin(prune::delete_named(self.context, addon, confirmation, delete_data));
+        work.instrument(self.span("delete")).await
     }
 
     /// Takes members out of a set, and leaves them in the cluster. If it takes all, it deletes the set's inventory.

@@ -17,6 +17,8 @@ pub struct Discovery {
     subresources: Vec<Resource>,
     /// Each short name, such as `deploy`, with the kind that it stands for.
     short_names: Vec<(String, GroupKind)>,
+    /// Each category, such as `all`, with one of the kinds that it stands for.
+    categories: Vec<(String, GroupKind)>,
     /// The kinds whose objects can be listed and deleted, as opposed to reviews and metrics.
     deletable: HashSet<GroupKind>,
     /// The group and version of each APIService that does not answer. What they serve is unknown.
@@ -83,6 +85,7 @@ impl Discovery {
                 self.deletable.insert(kind.clone());
             }
             self.short_names.extend(resource.short_names.into_iter().map(|name| (name, kind.clone())));
+            self.categories.extend(resource.categories.into_iter().map(|name| (name, kind.clone())));
             let parent = Resource {
                 kind,
                 version: version.clone(),
@@ -151,11 +154,16 @@ impl Discovery {
         candidates.clone().find(has_name).or_else(|| candidates.clone().find(has_short_name))
     }
 
+    /// Returns the preferred version of each kind in the category `word`. That is none if the word names a kind.
+    pub fn in_category(&self, word: &str) -> Vec<&Resource> {
+        let members =
+            self.categories.iter().filter(|(category, _)| category == word && self.resolve(word).is_none());
+        let mut left: HashSet<&GroupKind> = members.map(|(_, kind)| kind).collect();
+        self.resources.iter().filter(|resource| left.remove(&resource.kind)).collect()
+    }
+
     /// Returns a hint for a word that does not [`Self::resolve`], such as the kind that it nearly spells.
     pub fn suggest_word(&self, word: &str) -> Option<String> {
-        if word == "all" {
-            return Some("name the kinds, such as deploy,sts,ds,jobs".into());
-        }
         let kinds: Vec<String> =
             self.resources.iter().map(|resource| resource.kind.kind.to_lowercase()).collect();
         let short_names = self.short_names.iter().map(|(short_name, _)| short_name);

@@ -68,7 +68,7 @@ impl ClusterDir {
 
     /// Parses a JSON file that has a `format` field, or returns `None` if there is no such file. It fails if
     /// the file's format is newer than `format`.
-    pub(crate) fn read_versioned<T: DeserializeOwned>(&self, name: &str, format: u64) -> Result<Option<T>> {
+    pub fn read_versioned<T: DeserializeOwned>(&self, name: &str, format: u64) -> Result<Option<T>> {
         let stored = self.read(name)?;
         let path = self.path(name);
         settle_core::refuse_newer(path.display(), &stored["format"], format)?;
@@ -77,7 +77,7 @@ impl ClusterDir {
     }
 
     /// Replaces a file in the folder atomically, and creates the folder if need be.
-    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
         files::create_private_dir(&self.root)?;
         files::write_private(&self.path(name), contents)
     }

@@ -11,18 +11,24 @@ use settle_core::{Error, Result, yaml::Budget};
 
 use crate::manifest_file::{MAX_FILE_SIZE, ManifestFile};
 
-/// Reads one file, or every manifest in a folder. Subfolders are read only if `recursive` is set. The file may be a pipe,
-/// so it is read on another thread, and the run's deadline can still pass.
-pub(crate) async fn read_path(path: PathBuf, recursive: bool, budget: &Budget) -> Result<Vec<ManifestFile>> {
-    let name = path.display().to_string();
-    let paths = if path.is_dir() { manifests_in(&path, recursive)? } else { vec![path] };
+/// Reads files, and every manifest in folders. Subfolders are read only if `recursive` is set. A file may be a pipe, so they
+/// are read on another thread, and the run's deadline can still pass.
+pub(crate) async fn read_paths(
+    given: Vec<PathBuf>,
+    recursive: bool,
+    budget: &Budget,
+) -> Result<Vec<ManifestFile>> {
+    let mut paths = Vec::new();
+    for path in given {
+        paths.extend(if path.is_dir() { manifests_in(&path, recursive)? } else { vec![path] });
+    }
     // The files are counted before any is read. One that is too large by itself gets an error of its own.
     for path in &paths {
         let size = path.metadata().map_or(0, |file| file.len().min(MAX_FILE_SIZE));
         budget.add_text(&path.display().to_string(), size as usize)?;
     }
     let task = tokio::task::spawn_blocking(move || paths.iter().map(|path| read_file(path)).collect());
-    task.await.unwrap_or_else(|error| Err(unreadable(&name, &error.into())))
+    task.await.unwrap_or_else(|error| Err(unreadable("the input", &error.into())))
 }
 
 /// Reads one file, and names it by its path.

@@ -11,6 +11,7 @@ mod helm;
 mod kustomize;
 mod loader;
 mod manifest_file;
+mod patterns;
 mod program;
 mod url;
 

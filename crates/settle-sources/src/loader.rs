@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use settle_core::{Error, Result, event::Reporter, yaml::Budget};
 use settle_io::tools::Toolbox;
 
-use crate::{file, kustomize, manifest_file::ManifestFile, url};
+use crate::{file, kustomize, manifest_file::ManifestFile, patterns, url};
 
 /// Reads manifests from files, folders, standard input, URLs and kustomizations.
 #[derive(Clone, Copy)]
@@ -40,13 +40,14 @@ impl<'a> Loader<'a> {
         recursive: bool,
         kustomizations: &[PathBuf],
     ) -> Result<Vec<ManifestFile>> {
+        let paths: Vec<PathBuf> = paths.iter().flat_map(|argument| patterns::split_list(argument)).collect();
         let reads = try_join_all(paths.iter().map(|path| self.read(path, None, recursive)));
         let builds = try_join_all(kustomizations.iter().map(|path| self.kustomize(path)));
         let (files, built) = futures::try_join!(reads, builds)?;
         Ok(files.into_iter().flatten().chain(built).collect())
     }
 
-    /// Reads a URL, a file, a folder, or standard input if `path` is `-`. Only a URL may have a checksum.
+    /// Reads a URL, a file, a folder, a glob, or standard input if `path` is `-`. Only a URL may have a checksum.
     pub(crate) async fn read(
         self,
         path: &Path,
@@ -59,7 +60,7 @@ impl<'a> Loader<'a> {
             }
             _ if sha256.is_some() => Err(Error::input("`sha256` is only for URLs")),
             Some("-") => Ok(vec![self.counted(file::read_stdin().await?)?]),
-            _ => file::read_path(file::resolve(self.base, path), recursive, self.budget).await,
+            _ => file::read_paths(patterns::expand(self.base, path)?, recursive, self.budget).await,
         }
     }
 

@@ -1,17 +1,20 @@
-//! `settle apply`, `settle delete` and `settle forget`, which work on a set of manifests or a chart, in a cluster that exists.
+//! `settle apply` and `settle forget`, which work on a set of manifests or a chart, in a cluster that exists.
 
 use settle_core::{
     Bundle, Error, Result,
-    chart::ReleaseId,
     event::{Event, Reporter, Summary},
     inventory::Set,
     saved_plan::SavedPlan,
 };
-use settle_engine::{ApplyOptions, Confirmation, Deadline, Engine, RunError, RunOptions, Selection};
-use settle_kube::{Client, release_records};
+use settle_engine::{ApplyOptions, Deadline, Engine, RunError, RunOptions, Selection};
+use settle_kube::Client;
 use settle_sources::Decoded;
 
-use super::{chart::NamedChart, manifests::Manifests, sets::connect_to_set};
+use super::{
+    chart::NamedChart,
+    manifests::{Manifests, decode_selected},
+    sets::connect_to_set,
+};
 use crate::request::Apply;
 
 /// Applies manifests in the order that they imply, and waits until all are ready at the same time.
@@ -30,7 +33,7 @@ pub(crate) async fn run(request: &Apply, reporter: &Reporter) -> Result<()> {
     let manifests = Manifests::from(request);
     let objects = match request.chart {
         Some(_) => Decoded::default(),
-        None => settle_sources::decode(manifests.read(deadline, reporter).await?, reporter)?,
+        None => decode_selected(request, manifests.read(deadline, reporter).await?, reporter)?,
     };
     request.readiness.policy(None)?;
     let client = manifests.connect(deadline, reporter).await?;
@@ -77,27 +80,6 @@ pub(crate) async fn saved_plan(plan: SavedPlan, request: &Apply, reporter: &Repo
     let apply = ApplyOptions { reviewed: Some(plan.changes), ..apply_options(request) };
     let options = RunOptions { bundle: plan.bundle, set: plan.set, ..options };
     Ok(engine(request, &client, deadline, reporter).apply(options, &apply, &mut || None).await?)
-}
-
-/// Deletes the set with this name, from the cluster and the namespace that `request` would apply to.
-pub(crate) async fn delete(
-    name: &str,
-    request: &Apply,
-    confirmation: Confirmation,
-    reporter: &Reporter,
-) -> Result<()> {
-    let deadline = Deadline::after(request.timeout);
-    let (client, set) = connect_to_set(name, request, deadline, reporter).await?;
-    engine(request, &client, deadline, reporter).delete(&set, confirmation, request.delete_data).await?;
-
-    let release = ReleaseId { namespace: set.parent.namespace.clone(), name: name.into() };
-    let records = async { Ok(release_records::unsuperseded(&client, &release).await.unwrap_or_default()) };
-    if !set.is_of_release() && !deadline.bound_requests(&client, records).await?.installed().is_empty() {
-        reporter.warn(format!(
-            "the Helm {release} stays, since `settle apply --chart` has not installed or adopted it"
-        ));
-    }
-    Ok(())
 }
 
 /// Takes these `objects` out of the set with this name, or all of its members if there are none.

@@ -1,6 +1,6 @@
 //! The operations on a cluster file: `up`, `down`, `stop`, `image load` and `kubeconfig`, and the operator's monitoring.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use settle_core::{
@@ -90,9 +90,18 @@ pub(crate) async fn load_images(request: &Converge, archives: &[PathBuf], report
     cluster.deadline.bound("loading the images", cluster.provider.load_images(archives)).await
 }
 
-/// Returns a kubeconfig that holds only this cluster.
-pub(crate) async fn kubeconfig(request: &Converge, reporter: &Reporter) -> Result<Value> {
+/// Returns a kubeconfig that holds only this cluster, and adds it to the one at `merge_into` if that is given.
+pub(crate) async fn kubeconfig(
+    request: &Converge,
+    merge_into: Option<&Path>,
+    reporter: &Reporter,
+) -> Result<Value> {
     let file = read_file(request, reporter)?;
     let mut cluster = ManagedCluster::new(request, &file, reporter)?;
-    cluster.deadline.bound("fetching the kubeconfig", cluster.provider.kubeconfig()).await?.extract()
+    let kubeconfig =
+        cluster.deadline.bound("fetching the kubeconfig", cluster.provider.kubeconfig()).await?.extract()?;
+    if let Some(path) = merge_into {
+        cluster.merge_kubeconfig(&kubeconfig, path)?;
+    }
+    Ok(kubeconfig)
 }

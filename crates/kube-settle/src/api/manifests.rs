@@ -6,6 +6,7 @@ use settle_core::{
     Error, Result,
     event::Reporter,
     plan::Addon,
+    selector,
     text::{DNS_LABEL_RULE, is_dns_label},
     yaml::Budget,
 };
@@ -106,4 +107,24 @@ impl Manifests<'_> {
             ..Addon::default()
         })
     }
+}
+
+/// Decodes the manifests of `request`, and keeps the objects that its `-l` selects.
+pub(super) fn decode_selected(
+    request: &Apply,
+    sources: Vec<ManifestFile>,
+    reporter: &Reporter,
+) -> Result<Decoded> {
+    let mut decoded = settle_sources::decode(sources, reporter)?;
+    let Some(text) = &request.selector else { return Ok(decoded) };
+    if request.name.is_some() {
+        return Err(Error::input("-l cannot be combined with --name")
+            .hint("a set is applied whole, since what -l leaves out would count as having left it"));
+    }
+    let labels = selector::parse(text)?;
+    decoded.objects.retain(|object| selector::matches(&labels, &object.body["metadata"]["labels"]));
+    if decoded.objects.is_empty() {
+        return Err(Error::input(format!("no object in the input matches {text}")));
+    }
+    Ok(decoded)
 }

@@ -7,6 +7,7 @@ pub(crate) mod apply;
 mod chart;
 pub(crate) mod chart_tests;
 pub(crate) mod cluster;
+pub(crate) mod delete;
 pub(crate) mod history;
 mod manifests;
 pub(crate) mod offline;

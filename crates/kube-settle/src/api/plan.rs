@@ -21,6 +21,8 @@ pub(crate) struct PlanOptions {
     /// No cluster is asked.
     pub(crate) is_offline: bool,
     pub(crate) is_to_be_saved: bool,
+    /// It stands in for a run, and so shows a prune only if that run would prune.
+    pub(crate) is_dry_run: bool,
 }
 
 /// The result of planning.
@@ -119,7 +121,7 @@ async fn preview(
     };
     let diff_options = DiffOptions {
         set,
-        pruning: match (flags.prune, options.is_to_be_saved) {
+        pruning: match (flags.prune, options.is_to_be_saved || options.is_dry_run) {
             (true, _) => Pruning::All,
             (false, true) => Pruning::None,
             (false, false) => Pruning::UnlessPassedOver,

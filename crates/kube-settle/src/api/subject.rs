@@ -11,7 +11,7 @@ use settle_sources::{ManifestFile, Purpose};
 
 use super::{
     chart::NamedChart,
-    manifests::{ClusterRequestFor, Manifests},
+    manifests::{ClusterRequestFor, Manifests, decode_selected},
 };
 use crate::{
     cluster::{ManagedCluster, parse_file},
@@ -60,10 +60,15 @@ impl Subject {
         }
         let sources = manifests.read(deadline, reporter).await?;
         if let Some(path) = settle_sources::cluster_file(&sources) {
+            if request.selector.is_some() {
+                return Err(
+                    Error::input("-l is not for a cluster file").hint("use --only, or an addon's `exclude`")
+                );
+            }
             let converge = Converge { adopt: request.adopt, ..cluster_request_for(path)? };
             return Self::of_cluster_file(&converge, &sources[0], is_offline, deadline, reporter).await;
         }
-        let objects = settle_sources::decode(sources, reporter)?;
+        let objects = decode_selected(request, sources, reporter)?;
         let client = connect().await?;
         let addon = manifests.addon(objects, client.as_ref())?;
         let set = request.name.as_ref().map(|name| Set::named(name, &addon.namespace)).transpose()?;

@@ -30,6 +30,7 @@ pub fn main() -> ExitCode {
         return run_local_process();
     }
     let cli = Cli::parse();
+    let cli = Cli { command: cli.command.with_dry_run_as_plan(), ..cli };
     let reporter = print::reporter(&cli);
     let runtime = logging::init(cli.verbose).and_then(|()| {
         let runtime = Builder::new_multi_thread().enable_all().thread_stack_size(STACK_SIZE).build();

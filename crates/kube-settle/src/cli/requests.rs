@@ -78,6 +78,7 @@ pub(super) fn apply(
         paths: input.paths.clone(),
         recursive: input.recursive,
         kustomizations: input.kustomizations.clone(),
+        selector: input.selector.clone(),
         name: name.map(str::to_owned),
         adopt: ownership.adopt,
         delete_data: ownership.delete_data,

@@ -6,6 +6,7 @@ mod credentials;
 mod down;
 mod file;
 mod managed;
+mod merged_kubeconfig;
 mod missed_pods;
 mod reach;
 mod saved_plan;

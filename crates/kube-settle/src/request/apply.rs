@@ -44,6 +44,8 @@ pub struct Apply {
     pub context: Option<String>,
     pub(crate) overrides: Overrides,
     pub(crate) stray_flags: StrayFlags,
+    /// Only the objects whose labels match this selector are used.
+    pub(crate) selector: Option<String>,
     /// A chart to install in place of manifests, as the release that `name` names.
     pub(crate) chart: Option<ChartRequest>,
     pub(crate) interrupt: Interrupt,
@@ -82,6 +84,7 @@ impl Apply {
             prune: false,
             delete_data: false,
             adopt: false,
+            selector: None,
             chart: None,
             interrupt: Interrupt::default(),
             origin: Origin::default(),

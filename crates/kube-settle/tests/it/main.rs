@@ -32,6 +32,7 @@ mod forget;
 mod generated;
 mod golden;
 mod guard;
+mod habits;
 mod handover;
 mod harmless;
 mod history;

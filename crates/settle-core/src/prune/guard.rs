@@ -61,7 +61,8 @@ pub fn objection(live: &Value, options: &PruneOptions) -> Option<PruneDecision> 
         return keep(format!("someone else has upgraded its {release}"), InventoryAction::Remove);
     }
     let is_in_set = options.owner_label.is_on(live) && ownership::our_fields(live).is_some();
-    if !is_in_set && !options.is_in_own_release(live) {
+    let is_named = options.named.contains(&ObjectId::of(live));
+    if !is_in_set && !is_named && !options.is_in_own_release(live) {
         return keep("it is not in this set any more".into(), InventoryAction::Remove);
     }
     if let Some(marker) = keep::marker(live) {
@@ -70,7 +71,7 @@ pub fn objection(live: &Value, options: &PruneOptions) -> Option<PruneDecision> 
     if sharing::is_shared(live) {
         return Some(PruneDecision::Release);
     }
-    if let Some(tool) = markers::later_tool(live, options) {
+    if let Some(tool) = markers::later_tool(live, options).filter(|_| !is_named) {
         return keep(format!("{tool} has taken it over"), InventoryAction::Remove);
     }
     if let Some(data) = markers::any_data_in(live).filter(|_| options.is_rollback && !live.is_terminating()) {

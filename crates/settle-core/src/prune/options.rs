@@ -34,6 +34,8 @@ pub struct PruneOptions {
     pub given_up: HashMap<ObjectId, ReleaseId>,
     /// The members that a reviewed plan has said would stay.
     pub promised_to_stay: HashSet<ObjectId>,
+    /// The objects that the user has named for deletion. It does not matter who has made them.
+    pub named: HashSet<ObjectId>,
 }
 
 impl PruneOptions {

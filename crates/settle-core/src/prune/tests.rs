@@ -187,6 +187,7 @@ fn options(world: &[Thing], delete_data: bool) -> PruneOptions {
         user: None,
         temporary: HashSet::new(),
         releases: HashSet::new(),
+        named: HashSet::new(),
         promised_to_stay: HashSet::new(),
         given_up: Default::default(),
     }

@@ -103,6 +103,7 @@ pub(crate) fn prune_options<'a>(
         releases,
         given_up,
         promised_to_stay: HashSet::new(),
+        named: HashSet::new(),
     }
 }
 

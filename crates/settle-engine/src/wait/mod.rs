@@ -2,6 +2,7 @@
 
 mod api_servers;
 mod cluster;
+mod followed;
 mod goal;
 mod nodes;
 mod stability;

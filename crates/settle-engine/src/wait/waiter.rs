@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use settle_core::{
-    Error, GroupKind, ObjectId, Problem,
+    Error, ObjectId, Problem,
     event::Reporter,
     kinds,
     verdict::{State, Verdict},
@@ -16,6 +16,7 @@ use settle_kube::{
 };
 
 use super::{
+    followed::{FollowedTarget, TargetState},
     goal::{Goal, Purpose, Selection},
     statuses::{Statuses, TargetStatus},
 };
@@ -25,44 +26,6 @@ use crate::{
     readiness::Evaluator,
     view::{ClusterView, Dependents, ViewUpdate, WatchedResource},
 };
-
-/// If more targets than this have the same kind and namespace, they share one watch.
-const MAX_NAMED_WATCHES: usize = 4;
-
-/// How far a target has come.
-enum TargetState {
-    /// The cluster does not serve its kind. `was_served` says that it did earlier in this run.
-    Unserved { was_served: bool },
-    /// Its kind is being watched. For a selector, `selected` holds the objects that count.
-    Watching { watched: WatchedResource, selected: BTreeSet<Key> },
-}
-
-struct FollowedTarget {
-    target: Target,
-    state: TargetState,
-    shares_watch: bool,
-    /// The id under which the verdict on the target as a whole is kept. A selector has one only while it has no objects,
-    /// or while they cannot be seen.
-    placeholder: Option<ObjectId>,
-}
-
-impl FollowedTarget {
-    fn store(&self) -> Option<StoreId> {
-        match &self.state {
-            TargetState::Watching { watched, .. } => Some(watched.store),
-            TargetState::Unserved { .. } => None,
-        }
-    }
-
-    fn id_of(&self, (namespace, name): Key) -> ObjectId {
-        let kind = match (&self.state, &self.target.kind) {
-            (TargetState::Watching { watched, .. }, _) => watched.resource.kind.clone(),
-            (TargetState::Unserved { .. }, KindRef::Exact(kind, _)) => kind.clone(),
-            (TargetState::Unserved { .. }, KindRef::Unresolved(word)) => GroupKind::parse(word),
-        };
-        ObjectId { kind, namespace, name }
-    }
-}
 
 /// Keeps a verdict on everything that a list of targets names or selects.
 pub(crate) struct Waiter {
@@ -82,22 +45,11 @@ impl Waiter {
         evaluator: &mut Evaluator,
         reporter: &Reporter,
     ) -> Self {
-        let group_of = |target: &Target| (target.kind.clone(), target.namespace.clone());
-        let mut group_sizes: HashMap<(KindRef, String), usize> = HashMap::new();
-        for target in &targets {
-            *group_sizes.entry(group_of(target)).or_default() += 1;
-        }
-        let follow = |target: Target| FollowedTarget {
-            shares_watch: group_sizes[&group_of(&target)] > MAX_NAMED_WATCHES,
-            target,
-            state: TargetState::Unserved { was_served: false },
-            placeholder: None,
-        };
         let goal = Goal::new(purpose);
         let mut waiter = Self {
             statuses: Statuses::new(reporter, goal.is_for_cluster()),
             goal,
-            targets: targets.into_iter().map(follow).collect(),
+            targets: FollowedTarget::all(targets, &evaluator.view.discovery),
             by_store: HashMap::new(),
             dependents: Dependents::default(),
         };
@@ -206,6 +158,7 @@ impl Waiter {
         let followed = &self.targets[index];
         let store = match followed.state {
             TargetState::Watching { watched: WatchedResource { store, .. }, .. } => store,
+            TargetState::Category { .. } => return self.review_category(index),
             TargetState::Unserved { was_served } => {
                 evaluator.view.rediscover();
                 let verdict =
@@ -244,11 +197,11 @@ impl Waiter {
                     self.set_placeholder(index, verdict);
                 }
             }
-            NameOrSelector::Selector(selector) => self.review_selector(index, &selector, key, evaluator),
+            NameOrSelector::Selector(_) => self.review_selector(index, key, evaluator),
         }
     }
 
-    fn review_selector(&mut self, index: usize, selector: &str, key: Option<&Key>, evaluator: &Evaluator) {
+    fn review_selector(&mut self, index: usize, key: Option<&Key>, evaluator: &Evaluator) {
         let followed = &mut self.targets[index];
         let TargetState::Watching { watched, selected } = &mut followed.state else { return };
         // The store may already have dropped an object that was selected and has been deleted.
@@ -276,11 +229,30 @@ impl Waiter {
             self.dependents.record(&(index, key), evaluator.view.take_reads());
         }
 
-        if selected.is_empty() && !self.goal.is_for_cluster() {
-            let reason = if selector.is_empty() {
-                "there are none".into()
-            } else {
-                format!("nothing matches {selector}")
+        let category = followed.category;
+        let is_absent = selected.is_empty() && category.is_none() && !self.goal.is_for_cluster();
+        self.set_absent(index, is_absent);
+        if let Some(category) = category {
+            self.review_category(category);
+        }
+    }
+
+    /// A category needs an object of one of its kinds, and not of each.
+    fn review_category(&mut self, index: usize) {
+        if let TargetState::Category { members } = &self.targets[index].state {
+            self.set_absent(index, self.targets[members.clone()].iter().all(FollowedTarget::is_empty));
+        }
+    }
+
+    /// Gives a selector the verdict for matching nothing, or takes its own verdict away.
+    fn set_absent(&mut self, index: usize, is_absent: bool) {
+        let followed = &mut self.targets[index];
+        if is_absent {
+            let reason = match &followed.target.selection {
+                NameOrSelector::Selector(selector) if !selector.is_empty() => {
+                    format!("nothing matches {selector}")
+                }
+                _ => "there are none".into(),
             };
             self.set_placeholder(index, Some(self.goal.when_absent(&reason)));
         } else if let Some(placeholder) = followed.placeholder.take() {

@@ -6,8 +6,8 @@ use clap::{ArgAction, Parser, Subcommand};
 use settle_core::text::parse_duration;
 
 use super::flags::{
-    ClusterArgs, ConnectionArgs, DeleteArgs, InputArgs, OutputArgs, OwnershipArgs, PlanArgs, ProvisionArgs,
-    ReadinessArgs, RollbackArgs, RunArgs, SetArgs, TargetArgs,
+    ClusterArgs, ConnectionArgs, DeleteArgs, DeleteInputArgs, InputArgs, OutputArgs, OwnershipArgs, PlanArgs,
+    ProvisionArgs, ReadinessArgs, RollbackArgs, RunArgs, SetArgs, TargetArgs,
 };
 
 const EXIT_CODES: &str = "\
@@ -111,7 +111,7 @@ pub(crate) enum Command {
     },
     /// Apply manifests or a chart in the order that they imply, and wait until all is ready
     #[command(mut_arg("paths", |paths| paths.required_unless_present("plan")))]
-    #[command(mut_arg("plan", |plan| plan.conflicts_with_all(["paths", "recursive", "kustomizations", "chart", "name", "prune"])))]
+    #[command(mut_arg("plan", |plan| plan.conflicts_with_all(["paths", "recursive", "kustomizations", "selector", "chart", "name", "prune"])))]
     Apply {
         #[command(flatten)]
         input: InputArgs,
@@ -176,11 +176,14 @@ pub(crate) enum Command {
         #[command(flatten)]
         output: OutputArgs,
     },
-    /// Delete the objects of a set, or uninstall a chart
+    /// Delete the objects of a set or of manifests, or uninstall a chart
+    #[command(group(clap::ArgGroup::new("what").required(true).multiple(true).args(["name", "paths", "kustomizations"])))]
     Delete {
         /// The set, as given to `apply --name`
-        #[arg(long, value_name = "SET")]
-        name: String,
+        #[arg(long, value_name = "SET", conflicts_with_all = ["paths", "kustomizations"])]
+        name: Option<String>,
+        #[command(flatten)]
+        input: DeleteInputArgs,
         #[command(flatten)]
         delete_args: DeleteArgs,
         #[command(flatten)]

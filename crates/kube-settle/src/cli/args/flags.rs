@@ -32,7 +32,7 @@ pub(crate) struct ConnectionArgs {
 
 #[derive(Debug, Args)]
 pub(crate) struct ClusterArgs {
-    /// The cluster file
+    /// The cluster file, or - for standard input
     #[arg(short, long = "filename", value_name = "FILE", default_value = "settle.yaml")]
     pub(crate) file: PathBuf,
 }
@@ -46,9 +46,9 @@ pub(crate) struct SetArgs {
     pub(crate) cluster: ClusterArgs,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub(crate) struct InputArgs {
-    /// Files, folders, https URLs, or - for standard input
+    /// Files, folders, globs, https URLs, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH", required_unless_present_any = ["kustomizations", "chart"], num_args = 1..)]
     pub(crate) paths: Vec<PathBuf>,
     /// Read the subfolders of folders too
@@ -57,11 +57,14 @@ pub(crate) struct InputArgs {
     /// Folders or URLs of kustomizations
     #[arg(short = 'k', long = "kustomize", value_name = "DIR")]
     pub(crate) kustomizations: Vec<PathBuf>,
+    /// Only the objects with these labels, such as app=web
+    #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "chart")]
+    pub(crate) selector: Option<String>,
     #[command(flatten)]
     pub(crate) chart: ChartArgs,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub(crate) struct ChartArgs {
     /// A Helm chart in place of manifests: a folder, an archive, a URL, an oci:// reference, or a name in a repository
     #[arg(long, value_name = "CHART", help_heading = "Chart")]
@@ -119,6 +122,29 @@ pub(crate) struct PlanArgs {
     /// How to print the plan
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub(crate) output: PlanFormat,
+    /// This plan stands in for a run with `--dry-run`.
+    #[arg(skip)]
+    pub(crate) is_dry_run: bool,
+}
+
+/// The manifests of `delete`.
+#[derive(Debug, Args)]
+pub(crate) struct DeleteInputArgs {
+    /// Delete the objects in these files, folders, globs or https URLs, which must belong to no set
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
+    pub(crate) paths: Vec<PathBuf>,
+    /// Read the subfolders of folders too
+    #[arg(short = 'R', long, conflicts_with = "name")]
+    pub(crate) recursive: bool,
+    /// Delete the objects of these kustomizations
+    #[arg(short = 'k', long = "kustomize", value_name = "DIR")]
+    pub(crate) kustomizations: Vec<PathBuf>,
+    /// Only the objects with these labels, such as app=web
+    #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "name")]
+    pub(crate) selector: Option<String>,
+    /// Accepted as in kubectl; an object that is missing is no error anyway
+    #[arg(long = "ignore-not-found", hide = true, num_args = 0..=1, require_equals = true)]
+    _ignore_not_found: Option<Option<bool>>,
 }
 
 #[derive(Debug, Args)]
@@ -151,6 +177,9 @@ pub(crate) struct RunArgs {
     /// Skip the final wait, unless there is something to prune; the order is still kept
     #[arg(long)]
     pub(crate) no_wait: bool,
+    /// Change nothing, and show what `settle plan` shows; `client` asks no cluster
+    #[arg(long, value_name = "WHO", num_args = 0..=1, require_equals = true, default_missing_value = "server", conflicts_with = "plan")]
+    pub(crate) dry_run: Option<DryRun>,
     /// Apply exactly what `plan --out` has saved, with the flags that it was given
     #[arg(long, value_name = "FILE", conflicts_with_all = ["adopt", "delete_data", "rehearse", "skip_webhook"])]
     pub(crate) plan: Option<PathBuf>,
@@ -311,6 +340,13 @@ pub(crate) struct OutputArgs {
 pub(crate) enum Format {
     Text,
     Json,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum DryRun {
+    Server,
+    Client,
+    None,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]

@@ -1,6 +1,7 @@
 //! The commands and flags, as clap types. Their doc comments are the text of `--help`.
 
 mod commands;
+mod dry_run;
 mod flags;
 
 pub(super) use self::{

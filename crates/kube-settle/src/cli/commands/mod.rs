@@ -142,14 +142,22 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
             let request = Converge { only: only.clone(), logs: LogScope::Jobs, ..converge(&cluster.file)? };
             api::chart_tests::of_cluster_file(&request, reporter).await
         }
-        Command::Delete { name, delete_args, .. } => {
+        Command::Delete { name, input, delete_args, .. } => {
             let request = Apply {
+                paths: input.paths.clone(),
+                recursive: input.recursive,
+                kustomizations: input.kustomizations.clone(),
+                selector: input.selector.clone(),
                 delete_data: delete_args.delete_data,
                 logs: requests::logs(&delete_args.logs),
                 interrupt: interrupt.clone(),
                 ..requests::apply_nothing(cli)
             };
-            api::apply::delete(name, &request, confirmation(cli, delete_args.yes), reporter).await
+            let confirmation = confirmation(cli, delete_args.yes);
+            match name {
+                Some(name) => api::delete::set(name, &request, confirmation, reporter).await,
+                None => api::delete::manifests(&request, confirmation, reporter).await,
+            }
         }
         Command::Forget { file: Some(file), members, .. } => {
             api::cluster::forget(&converge(file)?, members, reporter).await

@@ -26,8 +26,12 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
     request.readiness.rehearse = args.rehearse;
     request.readiness.skip_webhooks.clone_from(&args.skip_webhook);
     args.out.as_deref().map(plan_file::check_target).transpose()?;
-    let options =
-        PlanOptions { only: args.only.clone(), is_offline: args.offline, is_to_be_saved: args.out.is_some() };
+    let options = PlanOptions {
+        only: args.only.clone(),
+        is_offline: args.offline,
+        is_to_be_saved: args.out.is_some(),
+        is_dry_run: args.is_dry_run,
+    };
     let planned =
         plan::run(&request, &options, &|file: &Path| requests::converge(cli, file), reporter).await?;
     if let (Some(path), Some(to_save)) = (&args.out, &planned.to_save) {
