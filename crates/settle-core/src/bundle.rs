@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ObjectId, inventory::Inventory, plan::Addon};
+use crate::{ObjectId, inventory::Inventory, plan::Addon, sops::Decrypted};
 
 /// The rendered addons. Sources make a bundle, and the engine applies it without knowing where it came from.
 ///
@@ -31,6 +31,15 @@ impl Bundle {
                 (&own.kind, namespace, &own.name) == (&id.kind, &id.namespace, &id.name)
             })
         })
+    }
+
+    /// Returns all that has been decrypted for it.
+    pub fn decrypted(&self) -> Decrypted {
+        let mut all = Decrypted::default();
+        for addon in self.addons.iter().chain(self.other_addons.iter().flatten()) {
+            all.extend(&addon.decrypted);
+        }
+        all
     }
 
     /// Returns the namespace of the first addon. For manifests from the command line, that is the run's own namespace.

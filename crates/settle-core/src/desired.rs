@@ -158,16 +158,9 @@ impl Desired {
             && self.stamped(Some(live)).is_ok_and(|(body, _)| differences(&body, live).is_empty())
     }
 
-    /// Returns a mask for the values that this object has in its manifest and in the cluster. It is empty
-    /// unless the object is a Secret.
+    /// Returns a mask for the secret values that this object has in its manifest and in the cluster.
     pub fn mask(&self, live: Option<&Value>) -> Mask {
-        let mut mask = Mask::default();
-        for body in live.into_iter().chain([&self.body]) {
-            if is_secret(body) {
-                mask.add(body);
-            }
-        }
-        mask
+        Mask::of_secrets(live.into_iter().chain([&self.body]))
     }
 }
 

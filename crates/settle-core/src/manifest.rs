@@ -6,7 +6,8 @@ use serde_json::Value;
 use crate::{
     Error, Json, Object, Result,
     event::Reporter,
-    kinds, sops,
+    kinds,
+    sops::{self, Decrypted},
     text::{DNS_LABEL_RULE, is_dns_label},
     yaml::{self, Budget, Lines, Options, Variables},
 };
@@ -34,6 +35,16 @@ impl<'a> Reader<'a> {
 
     /// Decodes a file without checking its objects, so that the caller can patch them before it calls [`check`].
     pub fn read(self, file: &str, bytes: &[u8]) -> Result<Vec<Object>> {
+        self.read_encrypted(file, bytes, &[]).map(|(objects, _)| objects)
+    }
+
+    /// Does the same for a file that SOPS has encrypted. `plain` has what `sops` has made of each encrypted document in turn.
+    pub fn read_encrypted(
+        self,
+        file: &str,
+        bytes: &[u8],
+        plain: &[Value],
+    ) -> Result<(Vec<Object>, Decrypted)> {
         let options = Options {
             line_depth: LINE_DEPTH,
             variables: self.variables,
@@ -43,7 +54,14 @@ impl<'a> Reader<'a> {
             ..Options::default()
         };
         let mut objects = Vec::new();
-        for document in yaml::parse_with(file, bytes, options)? {
+        let mut decrypted = Decrypted::default();
+        let mut plain = plain.iter();
+        for mut document in yaml::parse_with(file, bytes, options)? {
+            if sops::is_encrypted(&document.value)
+                && let Some(plain) = plain.next()
+            {
+                decrypted.fill_in(&mut document.value, plain);
+            }
             for (key, location) in &document.repeated_keys {
                 self.reporter.warn(format!("{location}: `{key}` is given twice; the last one is used"));
             }
@@ -52,7 +70,7 @@ impl<'a> Reader<'a> {
                 last.completed_text = Some(text.into());
             }
         }
-        Ok(objects)
+        Ok((objects, decrypted))
     }
 }
 

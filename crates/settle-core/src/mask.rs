@@ -3,9 +3,9 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Json, kinds};
+use crate::{Json, kinds, sops::marks};
 
 /// The text that is shown in place of a secret value.
 pub const MASKED: &str = "***";
@@ -37,6 +37,16 @@ impl Mask {
         }
     }
 
+    /// Adds a value that SOPS has decrypted, which may itself be base64.
+    pub fn add_decrypted(&mut self, value: &str) {
+        self.add(&json!({"stringData": {"": value}}));
+        if let Some(decoded) =
+            BASE64_STANDARD.decode(value).ok().and_then(|bytes| String::from_utf8(bytes).ok())
+        {
+            self.add_plain(&decoded);
+        }
+    }
+
     fn add_plain(&mut self, plain: &str) {
         self.add_spelling(plain);
         let quoted = Value::from(plain.trim()).to_string();
@@ -53,13 +63,20 @@ impl Mask {
         }
     }
 
-    /// Returns a mask for the values of those among `objects` that are Secrets.
+    /// Returns a mask for the values of those among `objects` that are Secrets, and for the decrypted values of all.
     pub fn of_secrets<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
         let mut mask = Self::default();
-        for secret in objects.into_iter().filter(|object| kinds::is_secret(object)) {
-            mask.add(secret);
+        for object in objects {
+            if kinds::is_secret(object) {
+                mask.add(object);
+            }
+            marks::values(object).iter().for_each(|value| mask.add_decrypted(value));
         }
         mask
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.secrets.is_empty()
     }
 
     /// Adds the values that another mask hides.
@@ -92,8 +109,6 @@ impl Mask {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

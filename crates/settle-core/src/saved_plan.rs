@@ -85,6 +85,24 @@ struct Envelope<'a> {
     plan: Option<&'a RawValue>,
 }
 
+/// The file of a plan that has decrypted values. `sops` has encrypted another such file, or an [`Envelope`], into it.
+#[derive(Serialize, Deserialize)]
+pub struct EncryptedPlan {
+    format: u64,
+    pub encrypted: String,
+}
+
+impl EncryptedPlan {
+    pub fn to_bytes(encrypted: String) -> Vec<u8> {
+        serde_json::to_vec(&Self { format: FORMAT, encrypted }).unwrap_or_default()
+    }
+
+    /// Returns `None` for any other file.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok().filter(|plan: &Self| plan.format == FORMAT)
+    }
+}
+
 impl SavedPlan {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let encode = || {

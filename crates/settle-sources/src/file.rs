@@ -35,7 +35,7 @@ pub(crate) async fn read_paths(
 pub fn read_file(path: &Path) -> Result<ManifestFile> {
     let name = path.display().to_string();
     let bytes = fs::File::open(path).and_then(read_bounded).map_err(|error| unreadable(&name, &error))?;
-    Ok(ManifestFile { name, bytes })
+    Ok(ManifestFile::new(name, bytes))
 }
 
 /// Reads standard input to its end. It does so on another thread, so that the run's deadline can still pass.
@@ -43,7 +43,7 @@ pub(crate) async fn read_stdin() -> Result<ManifestFile> {
     let task = tokio::task::spawn_blocking(|| read_bounded(io::stdin()));
     let read = task.await.unwrap_or_else(|error| Err(error.into()));
     let bytes = read.map_err(|error| unreadable("standard input", &error))?;
-    Ok(ManifestFile { name: "<stdin>".into(), bytes })
+    Ok(ManifestFile::new("<stdin>", bytes))
 }
 
 /// Reads to the end, but fails beyond 64 MiB so that endless input cannot fill the memory.
@@ -88,7 +88,7 @@ fn manifests_in(root: &Path, recursive: bool) -> Result<Vec<PathBuf>> {
                 } else {
                     skipped_a_subfolder = true;
                 }
-            } else if has_manifest_extension(&path) {
+            } else if has_manifest_extension(&path) && !path.ends_with(".sops.yaml") {
                 files.push(resolve(Path::new(""), &path));
             }
         }

@@ -30,7 +30,7 @@ pub(crate) async fn build(
     let mut command = build_command(tools, reporter).await?;
     command.arg("--").arg(target);
     let bytes = program::output(&mut command, &format!("kustomize cannot build {name}")).await?;
-    Ok(ManifestFile { name: format!("{name} (as built)"), bytes })
+    Ok(ManifestFile::new(format!("{name} (as built)"), bytes))
 }
 
 /// Returns `kustomize build` or `kubectl kustomize`, whichever is in `PATH`. If neither is, it installs kustomize.

@@ -13,6 +13,8 @@ mod loader;
 mod manifest_file;
 mod patterns;
 mod program;
+mod scratch;
+mod sops;
 mod url;
 
 pub use self::{
@@ -21,4 +23,5 @@ pub use self::{
     helm::{ChartSpec, Purpose, RenderContext, StandaloneChart},
     loader::Loader,
     manifest_file::{Decoded, ManifestFile, cluster_file, decode, decode_with},
+    sops::Sops,
 };

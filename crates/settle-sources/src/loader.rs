@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use settle_core::{Error, Result, event::Reporter, yaml::Budget};
 use settle_io::tools::Toolbox;
 
-use crate::{file, kustomize, manifest_file::ManifestFile, patterns, url};
+use crate::{file, kustomize, manifest_file::ManifestFile, patterns, sops::Sops, url};
 
 /// Reads manifests from files, folders, standard input, URLs and kustomizations.
 #[derive(Clone, Copy)]
@@ -54,19 +54,41 @@ impl<'a> Loader<'a> {
         sha256: Option<&str>,
         recursive: bool,
     ) -> Result<Vec<ManifestFile>> {
-        match path.to_str() {
+        let files = match path.to_str() {
             Some(url) if url.contains("://") => {
                 Ok(vec![self.counted(url::download(url, sha256, self.tools).await?)?])
             }
             _ if sha256.is_some() => Err(Error::input("`sha256` is only for URLs")),
             Some("-") => Ok(vec![self.counted(file::read_stdin().await?)?]),
             _ => file::read_paths(patterns::expand(self.base, path)?, recursive, self.budget).await,
+        };
+        match self.sops() {
+            Some(sops) => sops.decrypt_all(files?).await,
+            None => files,
         }
+    }
+
+    /// Reads a file that is not a manifest.
+    pub(crate) async fn read_one(self, path: &Path) -> Result<ManifestFile> {
+        let file = self.counted(file::read_file(&file::resolve(self.base, path))?)?;
+        match self.sops() {
+            Some(sops) => sops.decrypt(file).await,
+            None => Ok(file),
+        }
+    }
+
+    /// The operator decrypts nothing, since whatever keys it has are not those of a resource's author.
+    fn sops(self) -> Option<Sops<'a>> {
+        self.config_maps.is_none().then_some(Sops { tools: self.tools, reporter: self.reporter })
     }
 
     /// Builds the kustomization in a folder or at a URL.
     pub(crate) async fn kustomize(self, path: &Path) -> Result<ManifestFile> {
-        self.counted(kustomize::build(path, self.base, self.tools, self.reporter).await?)
+        let built = self.counted(kustomize::build(path, self.base, self.tools, self.reporter).await?)?;
+        match self.sops() {
+            Some(sops) => sops.decrypt_built(built).await,
+            None => Ok(built),
+        }
     }
 
     fn counted(self, file: ManifestFile) -> Result<ManifestFile> {

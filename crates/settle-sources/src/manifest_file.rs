@@ -1,11 +1,13 @@
 //! The text that a source yields, and its decoding into objects.
 
-use std::path::Path;
+use std::{fmt, path::Path};
 
+use serde_json::Value;
 use settle_core::{
     Error, Object, Result, cluster_file,
     event::Reporter,
     manifest::{self, Reader},
+    sops::{Decrypted, marks},
     yaml::Budget,
 };
 
@@ -13,16 +15,24 @@ use settle_core::{
 pub(crate) const MAX_FILE_SIZE: u64 = 64 << 20;
 
 /// The undecoded contents of one file, download or kustomize build.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct ManifestFile {
     /// The path, URL or other name that messages call it by.
     pub name: String,
     pub bytes: Vec<u8>,
+    /// If SOPS has encrypted it, these are its encrypted documents in plain text.
+    pub(crate) plain: Vec<Value>,
+}
+
+impl fmt::Debug for ManifestFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ManifestFile").field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 impl ManifestFile {
     pub fn new(name: impl Into<String>, bytes: Vec<u8>) -> Self {
-        Self { name: name.into(), bytes }
+        Self { name: name.into(), bytes, plain: Vec::new() }
     }
 }
 
@@ -32,11 +42,12 @@ pub struct Decoded {
     pub objects: Vec<Object>,
     /// The names of the files that have no objects in them.
     pub empty_files: Vec<String>,
+    pub decrypted: Decrypted,
 }
 
 /// Returns the path of the cluster file, if `sources` is exactly one file and that is meant as a cluster file.
 pub fn cluster_file(sources: &[ManifestFile]) -> Option<&Path> {
-    let [ManifestFile { name, bytes }] = sources else { return None };
+    let [ManifestFile { name, bytes, .. }] = sources else { return None };
     cluster_file::is_cluster_file(bytes).then(|| Path::new(name))
 }
 
@@ -52,8 +63,12 @@ pub fn decode(sources: Vec<ManifestFile>, reporter: &Reporter) -> Result<Decoded
 pub fn decode_with(reader: Reader<'_>, sources: Vec<ManifestFile>) -> Result<Decoded> {
     let mut objects = Vec::new();
     let mut empty_files = Vec::new();
+    let mut decrypted = Decrypted::default();
     for source in sources {
-        let found = reader.read(&source.name, &source.bytes)?;
+        let (mut found, own) = reader.read_encrypted(&source.name, &source.bytes, &source.plain)?;
+        reader.reporter.hide_decrypted(&own.values);
+        found.iter_mut().for_each(|object| marks::mark(&mut object.body, &own));
+        decrypted.extend(&own);
         if found.is_empty() {
             empty_files.push(source.name);
         }
@@ -63,5 +78,5 @@ pub fn decode_with(reader: Reader<'_>, sources: Vec<ManifestFile>) -> Result<Dec
         empty_files.truncate(3);
         return Err(Error::input(format!("there are no objects in {}", empty_files.join(", "))));
     }
-    Ok(Decoded { objects, empty_files })
+    Ok(Decoded { objects, empty_files, decrypted })
 }

@@ -1,13 +1,14 @@
-//! Runs and installs the external programs that render manifests: `helm` and `kustomize`.
+//! Runs and installs the external programs that sources need, such as `helm`, `kustomize` and `sops`.
 
 use std::{
+    env, io,
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{Output, Stdio},
 };
 
 use settle_core::{Error, Result, event::Reporter};
 use settle_io::tools::{Package, Toolbox};
-use tokio::process::Command;
+use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::manifest_file::MAX_FILE_SIZE;
 
@@ -25,6 +26,33 @@ pub(crate) fn command(program: impl AsRef<Path>) -> Command {
 /// details are what the program wrote to standard error.
 pub(crate) async fn output(command: &mut Command, failure: &str) -> Result<Vec<u8>> {
     let output = command.output().await.map_err(|error| Error::input(format!("{failure}: {error}")))?;
+    let stdout = checked(output, failure)?;
+    if stdout.len() as u64 > MAX_FILE_SIZE {
+        return Err(Error::input(format!(
+            "{failure}: its output is larger than {} MiB",
+            MAX_FILE_SIZE >> 20
+        )));
+    }
+    Ok(stdout)
+}
+
+/// Does the same as [`output`] for a program that turns `input` into about as much output.
+pub(crate) async fn filter(command: &mut Command, input: &[u8], failure: &str) -> Result<Vec<u8>> {
+    let cannot_run = |error: io::Error| Error::input(format!("{failure}: {error}"));
+    let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(cannot_run)?;
+    let stdin = child.stdin.take();
+    let write = async {
+        // If the program ends without reading its input, its own error says why.
+        if let Some(mut stdin) = stdin {
+            let _ = stdin.write_all(input).await;
+        }
+    };
+    let ((), output) = futures::join!(write, child.wait_with_output());
+    checked(output.map_err(cannot_run)?, failure)
+}
+
+fn checked(output: Output, failure: &str) -> Result<Vec<u8>> {
     if !output.status.success() {
         let stderr = String::from_utf8_lossy(&output.stderr);
         let lines =
@@ -33,13 +61,11 @@ pub(crate) async fn output(command: &mut Command, failure: &str) -> Result<Vec<u
             Error::input(failure).details(lines.take(MAX_ERROR_LINES).map(|line| format!("| {line}")))
         );
     }
-    if output.stdout.len() as u64 > MAX_FILE_SIZE {
-        return Err(Error::input(format!(
-            "{failure}: its output is larger than {} MiB",
-            MAX_FILE_SIZE >> 20
-        )));
-    }
     Ok(output.stdout)
+}
+
+pub(crate) fn is_in_path(program: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
 }
 
 /// Runs a program in `PATH` to print its version. Returns `None` if it is missing or fails.

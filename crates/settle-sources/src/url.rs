@@ -38,7 +38,7 @@ pub(crate) async fn download(
         && let Ok(bytes) = fs::read(path)
         && Some(sha256_of(&bytes)) == expected
     {
-        return Ok(ManifestFile { name, bytes });
+        return Ok(ManifestFile::new(name, bytes));
     }
 
     let bytes = web::download(url, MAX_FILE_SIZE, |_| {})
@@ -54,7 +54,7 @@ pub(crate) async fn download(
     if let Some(path) = &cached {
         cache::store(path, &bytes);
     }
-    Ok(ManifestFile { name, bytes })
+    Ok(ManifestFile::new(name, bytes))
 }
 
 fn is_sha256(text: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    ops::Deref,
+    ops::{Deref, DerefMut},
     path::Path,
     sync::{Mutex, OnceLock},
     time::Duration,
@@ -27,6 +27,12 @@ impl Deref for Cluster {
 
     fn deref(&self) -> &Sandbox {
         &self.sandbox
+    }
+}
+
+impl DerefMut for Cluster {
+    fn deref_mut(&mut self) -> &mut Sandbox {
+        &mut self.sandbox
     }
 }
 

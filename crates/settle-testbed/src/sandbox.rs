@@ -160,9 +160,16 @@ impl Sandbox {
 
     /// Puts this version of Helm into the `PATH` of the sandbox's commands.
     pub fn use_helm(&self, helm: &Package) {
-        let link = self.path("bin/helm");
+        self.use_programs(helm);
+    }
+
+    /// Puts a package's programs into the `PATH` of the sandbox's commands.
+    pub fn use_programs(&self, package: &Package) {
         fs::create_dir_all(self.path("bin")).unwrap();
-        std::os::unix::fs::symlink(tools::install(helm).join("helm"), link).unwrap();
+        for name in package.file_names() {
+            std::os::unix::fs::symlink(tools::install(package).join(name), self.path("bin").join(name))
+                .unwrap();
+        }
     }
 
     /// Runs the Helm of [`Self::use_helm`].

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use settle_core::event::Reporter;
-pub use settle_io::tools::pins::{CADDY, COREDNS, ETCD, HELM, KUSTOMIZE, TRAEFIK};
+pub use settle_io::tools::pins::{CADDY, COREDNS, ETCD, HELM, KUSTOMIZE, SOPS, TRAEFIK};
 use settle_io::tools::{Package, Toolbox, pins};
 use settle_providers::local::nodes::real::SHARED_PACKAGES;
 
@@ -31,6 +31,14 @@ pub(crate) const CRANE: Package = Package {
     size: 4_525_842,
     sha256: "9ea6c7b64f5599813539a0c28f8a1359efe8fc05ac32fdc30793e0d5927d6ae9",
     programs: &["crane"],
+};
+
+/// The tool that makes keys for SOPS.
+pub const AGE: Package = Package {
+    file: "age-1.3.1-hfc2019e_1.conda",
+    size: 5_823_491,
+    sha256: "08a4c0253f8a5059fb501092eaf370378d881a885134876d7324774fa5cfbbec",
+    programs: &["age-keygen"],
 };
 
 /// The present major version of Helm. [`HELM`] is the one before.

@@ -96,7 +96,7 @@ impl Manifests<'_> {
     /// Returns objects as one addon without a name, placed in namespaces as kubectl would place them.
     pub(super) fn addon(
         &self,
-        Decoded { objects, empty_files }: Decoded,
+        Decoded { objects, empty_files, decrypted }: Decoded,
         client: Option<&Client>,
     ) -> Result<Addon> {
         Ok(Addon {
@@ -104,6 +104,7 @@ impl Manifests<'_> {
             enforce_namespace: self.namespace.is_some(),
             objects,
             empty_files,
+            decrypted,
             ..Addon::default()
         })
     }

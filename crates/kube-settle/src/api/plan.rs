@@ -7,6 +7,8 @@ use settle_core::{
     event::Reporter,
     plan::{self, Plan},
     saved_plan::{PlanFlags, SavedPlan},
+    sops::marks,
+    text::count,
 };
 use settle_engine::{Deadline, Diff, DiffOptions, Engine, Pruning, RunError};
 use settle_kube::StoredInventory;
@@ -98,7 +100,16 @@ pub(crate) async fn objects(
         // Without the right to read it, the charts have been rendered as for a first install.
         deadline.bound_requests(client, StoredInventory::load(client, set)).await?;
     }
-    plan::resolve(&mut subject.bundle.addons, |_| None)
+    let mut objects = plan::resolve(&mut subject.bundle.addons, |_| None)?;
+    let withheld =
+        objects.iter_mut().map(|object| marks::withhold(&mut object.body)).filter(|has_any| *has_any).count();
+    if withheld > 0 {
+        reporter.warn(format!(
+            "the values that SOPS has encrypted are withheld, so {} cannot be applied as shown",
+            count(withheld, "object")
+        ));
+    }
+    Ok(objects)
 }
 
 async fn preview(

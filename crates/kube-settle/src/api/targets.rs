@@ -14,7 +14,7 @@ const FORMS: &str = "write KIND/NAME..., KIND NAME..., or KIND -l SELECTOR";
 
 /// Returns the targets that the request's arguments name, and then one for each of `objects`.
 pub(super) fn of(request: &Wait, objects: Vec<Object>, client: &Client) -> Result<Vec<Target>> {
-    let addon = Manifests::from(request).addon(Decoded { objects, empty_files: Vec::new() }, Some(client))?;
+    let addon = Manifests::from(request).addon(Decoded { objects, ..Decoded::default() }, Some(client))?;
     let namespace = if request.all_namespaces { "" } else { &addon.namespace };
     let mut targets = Vec::new();
     for (kind, selection) in parse_arguments(request)? {

@@ -130,8 +130,7 @@ impl Inputs {
     /// Returns each key of the named ConfigMap as a file of manifests.
     fn manifest_files(&self, name: &str) -> Result<Vec<ManifestFile>> {
         let config_map = self.object("ConfigMap", name)?;
-        let file =
-            |key: &str, bytes: Vec<u8>| ManifestFile { name: format!("configmap/{name}/{key}"), bytes };
+        let file = |key: &str, bytes: Vec<u8>| ManifestFile::new(format!("configmap/{name}/{key}"), bytes);
         let mut files = Vec::new();
         for (key, value) in config_map["data"].fields() {
             files.push(file(key, value.text().into()));

@@ -68,6 +68,7 @@ mod real_recovery;
 mod real_requirements;
 mod rule_pack;
 mod saved_plan;
+mod sops;
 mod sources;
 mod takeover;
 mod tutorial;

@@ -1,15 +1,21 @@
-//! Keeps the values of variables out of errors, whoever has written those: Settle, a library, Helm or the API server.
+//! Keeps the values of variables out of errors, and decrypted values out of every event. It does not matter who has written
+//! the text: Settle, a library, Helm, the API server or a container.
 
 use std::collections::BTreeMap;
 
 use super::types::Event;
-use crate::{Error, mask::MIN_MASKED_LENGTH, verdict::State};
+use crate::{
+    Cause, Error,
+    mask::{MASKED, MIN_MASKED_LENGTH, Mask},
+    verdict::State,
+};
 
 /// What a run must not show.
 #[derive(Default)]
 pub(super) struct Redaction {
-    /// The name of each variable that has come from outside the cluster file, by its value.
-    variables: BTreeMap<String, String>,
+    /// For each value that no error may quote, what to show in its place.
+    unquoted: BTreeMap<String, String>,
+    pub(super) decrypted: Mask,
 }
 
 impl Redaction {
@@ -17,50 +23,60 @@ impl Redaction {
         // Rust and Go both escape a value that they quote.
         let escaped = value.escape_debug().to_string().replace("\\'", "'");
         for spelling in [value.trim(), &escaped].into_iter().filter(|spelling| !spelling.is_empty()) {
-            self.variables.insert(spelling.into(), name.into());
+            self.unquoted.insert(spelling.into(), format!("${{{name}}}"));
         }
     }
 
-    /// Returns the event as it may be shown, or `None` if that is as it is.
-    pub(super) fn event(&self, event: &Event) -> Option<Event> {
-        if self.variables.is_empty() {
-            return None;
+    pub(super) fn add_decrypted(&mut self, value: &str) {
+        self.decrypted.add_decrypted(value);
+        if (1..MIN_MASKED_LENGTH).contains(&value.len()) {
+            self.unquoted.insert(value.into(), MASKED.into());
         }
-        let mut event = event.clone();
-        match &mut event {
-            Event::Warning { message } => self.hide_variables(message, &[]),
+    }
+
+    /// A plan's diffs are left alone, since they hide whole fields.
+    pub(super) fn event(&self, event: &mut Event) {
+        match event {
+            Event::Warning { message } => self.hide_in_error(message, &[]),
             Event::Verdict { object, verdict: State::Failed, reason, .. } => {
-                self.hide_variables(reason, &[&object.name, &object.namespace]);
+                self.hide_in_error(reason, &[&object.name, &object.namespace]);
             }
-            _ => return None,
+            Event::Note { message: text }
+            | Event::Object { reason: text, .. }
+            | Event::Verdict { reason: text, .. }
+            | Event::Notes { text, .. }
+            | Event::Log { text, .. } => self.hide_decrypted(text),
+            Event::Diagnosis { causes, .. } => texts_of(causes).for_each(|text| self.hide_decrypted(text)),
+            _ => {}
         }
-        Some(event)
     }
 
     pub(super) fn error(&self, mut error: Error) -> Error {
-        let names: Vec<String> = error
-            .problems
-            .iter()
-            .flat_map(|problem| [problem.object.name.clone(), problem.object.namespace.clone()])
-            .collect();
+        let objects = error.problems.iter().map(|problem| problem.object.clone());
+        let names: Vec<String> = objects.flat_map(|object| [object.name, object.namespace]).collect();
         let names: Vec<&str> = names.iter().map(String::as_str).collect();
         let mut texts = vec![&mut error.message];
         texts.extend(error.details.iter_mut().chain(&mut error.hint));
         for problem in &mut error.problems {
             texts.push(&mut problem.reason);
-            for cause in &mut problem.causes {
-                texts.push(&mut cause.reason);
-                texts.extend(&mut cause.log);
-            }
+            texts.extend(texts_of(&mut problem.causes));
         }
         for text in texts {
-            self.hide_variables(text, &names);
+            self.hide_in_error(text, &names);
         }
         error
     }
 
-    /// Writes `${NAME}` in place of each value. One that is among the `names` of objects is shown there anyway, and stays.
-    fn hide_variables(&self, text: &mut String, names: &[&str]) {
+    fn hide_decrypted(&self, text: &mut String) {
+        if !self.decrypted.is_empty() {
+            *text = self.decrypted.text(text);
+        }
+    }
+
+    /// Also writes `${NAME}` in place of each variable's value. One that is among the `names` of objects is shown there
+    /// anyway, and stays.
+    fn hide_in_error(&self, text: &mut String, names: &[&str]) {
+        self.hide_decrypted(text);
         let mut hidden = String::new();
         let mut rest = text.as_str();
         while let Some(first) = rest.chars().next() {
@@ -70,10 +86,10 @@ impl Redaction {
                     .is_some_and(|after| stands_alone(before, value, after.chars().next()))
             };
             let found =
-                self.variables.iter().filter(|(value, _)| is_here(value) && !names.contains(&value.as_str()));
+                self.unquoted.iter().filter(|(value, _)| is_here(value) && !names.contains(&value.as_str()));
             match found.max_by_key(|(value, _)| value.len()) {
-                Some((value, name)) => {
-                    hidden.push_str(&format!("${{{name}}}"));
+                Some((value, stand_in)) => {
+                    hidden.push_str(stand_in);
                     rest = &rest[value.len()..];
                 }
                 None => {
@@ -84,6 +100,10 @@ impl Redaction {
         }
         *text = hidden;
     }
+}
+
+fn texts_of(causes: &mut [Cause]) -> impl Iterator<Item = &mut String> {
+    causes.iter_mut().flat_map(|cause| cause.log.iter_mut().chain([&mut cause.reason]))
 }
 
 /// Returns true if `value` is likely to be meant, between these two characters. A short one occurs by chance, and so counts

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     Cause, Error, ObjectId,
+    mask::Mask,
     phase::{ClusterStatus, Phase},
     release_mark::ReleaseId,
     verdict::State,
@@ -63,6 +64,18 @@ impl Reporter {
     /// Has errors and warnings show `${NAME}` in place of this value from now on.
     pub fn hide_variable(&self, name: &str, value: &str) {
         self.redaction_mut().add_variable(name, value);
+    }
+
+    /// Keeps these values, which SOPS has decrypted, out of every later event.
+    pub fn hide_decrypted<'a>(&self, values: impl IntoIterator<Item = &'a String>) {
+        for value in values {
+            self.redaction_mut().add_decrypted(value);
+        }
+    }
+
+    /// Returns a mask for those values, for text that is no event.
+    pub fn decrypted_mask(&self) -> Mask {
+        self.redaction().decrypted.clone()
     }
 
     /// Returns the error as it may be shown or stored.
@@ -226,10 +239,10 @@ impl Reporter {
         self.shared.has_simulated_nodes.load(Relaxed)
     }
 
-    fn emit(&self, event: Event) {
+    fn emit(&self, mut event: Event) {
         if !self.shared.is_finished.load(Relaxed) {
-            let redacted = self.redaction().event(&event);
-            (self.sink)(&redacted.unwrap_or(event));
+            self.redaction().event(&mut event);
+            (self.sink)(&event);
         }
     }
 }

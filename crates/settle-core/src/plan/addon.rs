@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Object, chart::Release};
+use crate::{Object, chart::Release, sops::Decrypted};
 
 /// A group of objects that share a default namespace, and that other addons can wait for by name.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -21,4 +21,7 @@ pub struct Addon {
     pub empty_files: Vec<String>,
     /// This is set if the addon is a chart that has been rendered for a cluster.
     pub release: Option<Release>,
+    /// What has been decrypted to make its objects.
+    #[serde(default, skip_serializing_if = "Decrypted::is_empty")]
+    pub decrypted: Decrypted,
 }

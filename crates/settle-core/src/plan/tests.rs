@@ -19,11 +19,9 @@ fn addon(name: &str, needs: &[&str], lines: &str) -> Addon {
     Addon {
         name: name.into(),
         namespace: "shop".into(),
-        enforce_namespace: false,
-        release: None,
-        empty_files: Vec::new(),
         needs: needs.iter().map(ToString::to_string).collect(),
         objects: manifest::decode("t.yaml", text.as_bytes(), &Reporter::silent()).unwrap(),
+        ..Addon::default()
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Object, ObjectId, chart::StoredChart, http_check::HttpCheck, plan::Addon};
+use crate::{Object, ObjectId, chart::StoredChart, http_check::HttpCheck, plan::Addon, sops::Decrypted};
 
 /// The content of one revision. While a run records it, it borrows that run's objects.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -37,6 +37,9 @@ pub struct StoredAddon<'a> {
     pub needs: Vec<String>,
     pub objects: Vec<Cow<'a, Object>>,
     pub chart: Option<StoredChart>,
+    /// What a rollback to it must not show.
+    #[serde(default, skip_serializing_if = "Decrypted::is_empty")]
+    pub decrypted: Decrypted,
 }
 
 impl Content<'_> {
@@ -69,6 +72,7 @@ impl StoredAddon<'_> {
             name: self.name,
             namespace: self.namespace,
             needs: self.needs,
+            decrypted: self.decrypted,
             objects: objects.collect(),
             ..Addon::default()
         };

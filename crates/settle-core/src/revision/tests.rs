@@ -87,6 +87,7 @@ fn content_is_split_and_joined_and_any_damage_is_found() {
         needs: Vec::new(),
         objects: vec![Cow::Borrowed(&object)],
         chart: None,
+        decrypted: Default::default(),
     };
     let content = Content { addons: vec![addon], ..Content::default() };
     let mut revision = Revision { number: 7, ..Revision::default() };

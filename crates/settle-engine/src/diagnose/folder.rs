@@ -32,7 +32,7 @@ pub(crate) async fn collect(client: &Client, error: &Error, folder: &Path, repor
 }
 
 async fn write_all(client: &Client, error: &Error, folder: &Path, reporter: &Reporter) -> Result<()> {
-    write(&folder.join("error.json"), &format!("{:#}\n", json!(error)))?;
+    write(&folder.join("error.json"), &format!("{:#}\n", json!(reporter.redact(error.clone()))))?;
     if client.check_health().await != Health::Ready {
         return Err(Error::failed("the API server is not ready"));
     }
@@ -47,7 +47,8 @@ async fn write_all(client: &Client, error: &Error, folder: &Path, reporter: &Rep
         .map(|config| config.id)
         .filter(|id| id.kind.pair() == kinds::SECRET)
         .collect();
-    let mask = evidence::mask(client, &secrets).await;
+    let mut mask = evidence::mask(client, &secrets).await;
+    mask.extend(&reporter.decrypted_mask());
 
     pods.sort_by_key(|pod| pod.true_condition("Ready").is_some());
     for (name, objects) in [("nodes.json", &nodes), ("pods.json", &pods), ("events.json", &events)] {

@@ -39,6 +39,7 @@ pub(crate) async fn diff(
     options: &DiffOptions,
 ) -> Result<Diff, RunError> {
     let client = context.client;
+    context.reporter.hide_decrypted(&bundle.decrypted().values);
     let set = options.set.as_ref();
     let (discovery, mut inventory) =
         futures::try_join!(Discovery::fetch(client), read_inventory(client, set))?;

@@ -6,17 +6,19 @@ use settle_core::{
     desired::SERVER_METADATA,
     mask::{MASKED, Mask},
     pod_spec,
+    sops::marks,
 };
 use similar::TextDiff;
 
 /// Labels and annotations that are left out: Settle's own records, and kubectl's copy of the manifest, which can hold
 /// the values of a Secret.
-const HIDDEN_KEYS: [&str; 9] = [
+const HIDDEN_KEYS: [&str; 10] = [
     "applyset.kubernetes.io/part-of",
     "kubectl.kubernetes.io/last-applied-configuration",
     "kubesettle.dev/applied",
     "kubesettle.dev/config",
     "kubesettle.dev/config-digest",
+    marks::DECRYPTED_ANNOTATION,
     "kubesettle.dev/managed",
     "kubesettle.dev/rewritten",
     "kubesettle.dev/selector-keys",
@@ -35,6 +37,11 @@ pub(super) fn unified(before: Option<&Value>, after: &Value) -> String {
     let mut new = without_noise(after);
     if new["kind"] == "Secret" {
         mask_secret_values(old.as_mut(), &mut new);
+    }
+    let states: Vec<&Value> = before.into_iter().chain([after]).collect();
+    mask_decrypted_values(&mut new, old.as_ref(), &states);
+    if let Some(old) = &mut old {
+        mask_decrypted_values(old, None, &states);
     }
     match old {
         Some(old) => TextDiff::from_lines(&yaml(&old), &yaml(&new))
@@ -111,8 +118,25 @@ fn mask_secret(secret: &mut Value, mask: &Mask, earlier_data: &Value) {
     }
     for field in ["data", "stringData"] {
         for (key, value) in secret.get_mut(field).and_then(Value::as_object_mut).into_iter().flatten() {
-            let is_changed = earlier_data.get(key).is_some_and(|earlier| earlier != value);
-            *value = if is_changed { format!("{MASKED} (changed)").into() } else { MASKED.into() };
+            mask_value(value, earlier_data.get(key));
         }
     }
+}
+
+/// Masks the fields of `object` that any of its `states` marks as decrypted.
+fn mask_decrypted_values(object: &mut Value, earlier: Option<&Value>, states: &[&Value]) {
+    for pointer in marks::fields_to_hide(object, states.iter().copied()) {
+        if let Some(value) = object.pointer_mut(&pointer).filter(|value| !is_masked(value)) {
+            mask_value(value, earlier.and_then(|earlier| earlier.pointer(&pointer)));
+        }
+    }
+}
+
+fn is_masked(value: &Value) -> bool {
+    matches!(value.text().strip_prefix(MASKED), Some("" | " (changed)"))
+}
+
+fn mask_value(value: &mut Value, earlier: Option<&Value>) {
+    let is_changed = earlier.is_some_and(|earlier| earlier != value);
+    *value = if is_changed { format!("{MASKED} (changed)").into() } else { MASKED.into() };
 }

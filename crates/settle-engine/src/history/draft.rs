@@ -48,6 +48,7 @@ impl Draft {
                 needs: addon.needs.clone(),
                 objects: Vec::new(),
                 chart,
+                decrypted: addon.decrypted.clone(),
             });
         }
         let waivers = policy.waivers.iter().map(|Waiver { kind, name }| (kind.clone(), name.clone()));

@@ -59,7 +59,8 @@ impl Historian {
     pub(crate) async fn finish(&mut self, context: RunContext<'_>, objects: &[Object], ending: Ending<'_>) {
         let has_changed = !ending.changes.is_empty() || ending.has_open_writes;
         self.revision.changes = ending.changes;
-        self.revision.error = ending.error.map(describe).unwrap_or_default();
+        self.revision.error =
+            ending.error.map(|error| describe(&context.reporter.redact(error.clone()))).unwrap_or_default();
         self.revision.outcome = match ending.error {
             Some(_) => Outcome::Failed,
             None if ending.has_waited => Outcome::Ready,

@@ -76,6 +76,8 @@ pub(super) struct CheckedPlan {
 impl CheckedPlan {
     pub(super) async fn new(context: RunContext<'_>, mode: RunMode, mut options: RunOptions) -> Result<Self> {
         let RunContext { client, reporter, .. } = context;
+        // A saved plan and an earlier revision have not come from the sources, which would have said this.
+        reporter.hide_decrypted(&options.bundle.decrypted().values);
         let (discovery, mut inventory, window, has_simulated_nodes) = futures::try_join!(
             Discovery::fetch(client),
             first_inventory(client, options.set.as_ref(), mode),

@@ -7,7 +7,6 @@ use settle_core::{
     Error, Result,
     chart::{Operation, Record, RecordUpdate, Release, Status},
     inventory::Inventory,
-    kinds,
     mask::Mask,
     plan::Plan,
 };
@@ -41,14 +40,8 @@ impl Recorder {
         for (addon, release) in std::mem::take(&mut plan.releases) {
             let mut entry = Entry { notes: String::new(), is_new: false, is_finished: false, release };
             if let RecordUpdate::Deploy(record) = &entry.release.update {
-                let mut mask = Mask::default();
-                for object in plan
-                    .objects
-                    .iter()
-                    .filter(|object| *object.addon == addon && object.id.kind.pair() == kinds::SECRET)
-                {
-                    mask.add(&object.body);
-                }
+                let own = plan.objects.iter().filter(|object| *object.addon == addon);
+                let mask = Mask::of_secrets(own.map(|object| &object.body));
                 entry.notes = mask.text(record.notes().trim_end());
                 entry.is_new = !record.is_stored();
             }

@@ -27,6 +27,14 @@ pub const KUSTOMIZE: Package = Package {
     programs: &["kustomize"],
 };
 
+/// Decrypts manifests and values files on a machine that has no `sops`.
+pub const SOPS: Package = Package {
+    file: "go-sops-3.13.1-hfc2019e_1.conda",
+    size: 29_815_936,
+    sha256: "598feb84ead805c0e51c23eda80f109448a697752a54e98972ed2d0200d3e2a9",
+    programs: &["sops"],
+};
+
 /// The control plane's programs for each supported version, newest first. The first is the default.
 pub const KUBERNETES: &[Package] = &[
     server(

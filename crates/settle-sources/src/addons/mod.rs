@@ -95,10 +95,14 @@ impl<'a> Addons<'a> {
         for ((entry, _), addon) in self.charts.iter().zip(rendered) {
             addons.push((entry.index, Addon { needs: entry.spec().needs.clone(), ..addon }));
         }
-        for (entry, Decoded { objects, empty_files }) in &self.plain {
+        for (entry, Decoded { objects, empty_files, decrypted }) in &self.plain {
             addons.push((
                 entry.index,
-                Addon { empty_files: empty_files.clone(), ..entry.addon(objects.clone()) },
+                Addon {
+                    empty_files: empty_files.clone(),
+                    decrypted: decrypted.clone(),
+                    ..entry.addon(objects.clone())
+                },
             ));
         }
         addons.sort_by_key(|(index, _)| *index);

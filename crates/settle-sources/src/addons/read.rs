@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use futures::future::try_join_all;
-use settle_core::{Object, Result, cluster_file::Short, manifest::Reader, yaml::Variables};
+use settle_core::{
+    Json, Object, Result, cluster_file::Short, manifest::Reader, sops::marks, yaml::Variables,
+};
 
 use super::entry::Entry;
 use crate::{
@@ -39,16 +41,21 @@ pub(super) async fn addon<'a>(
     for (position, body) in spec.inline.iter().enumerate() {
         objects.push(Object::new(body.clone().into(), entry.locate(&format!("inline/{position}"))));
     }
-    let mut empty_files = Vec::new();
+    let mut decoded = Decoded::default();
     let is_only_inline = files.is_empty() && !objects.is_empty();
     if !is_only_inline {
         let reader = Reader { variables, ..Reader::new(loader.budget, loader.reporter) };
-        let decoded = decode_with(reader, files).map_err(|error| entry.error_at("manifests", error))?;
-        objects.extend(decoded.objects);
-        empty_files = decoded.empty_files;
+        decoded = decode_with(reader, files).map_err(|error| entry.error_at("manifests", error))?;
+        objects.append(&mut decoded.objects);
     }
     entry.edit(&mut objects, loader.reporter)?;
-    Ok(Contents::Objects(Decoded { objects, empty_files }))
+    // A patch may have moved a decrypted value.
+    for object in
+        objects.iter_mut().filter(|object| object.body.annotation(marks::DECRYPTED_ANNOTATION).is_some())
+    {
+        marks::mark(&mut object.body, &decoded.decrypted);
+    }
+    Ok(Contents::Objects(Decoded { objects, ..decoded }))
 }
 
 /// Reads what the addon's `manifests`, `configMap` and `kustomize` name.

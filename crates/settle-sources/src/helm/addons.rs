@@ -191,6 +191,7 @@ fn to_addon(
         name: chart.spec.addon.clone(),
         namespace: chart.spec.release.namespace.clone(),
         objects: chart::arrange(objects, due, chart.post_hooks(), reporter),
+        decrypted: chart.values.decrypted.clone(),
         ..Addon::default()
     }
 }

@@ -1,6 +1,6 @@
 //! A chart on this machine with its values, which can be rendered as often as needed without a download.
 
-use std::{ffi::OsString, path::PathBuf, sync::OnceLock};
+use std::{path::PathBuf, sync::OnceLock};
 
 use serde_json::json;
 use settle_core::{
@@ -8,7 +8,8 @@ use settle_core::{
     chart::{HookPhase, ReleaseId},
     cluster_file::{ClusterFile, Helm},
     event::Reporter,
-    manifest,
+    kinds, manifest,
+    sops::marks,
     yaml::Variables,
 };
 use sha2::{Digest, Sha256};
@@ -16,10 +17,9 @@ use sha2::{Digest, Sha256};
 use super::{
     fetch::{self, Program},
     files::{self, ChartFiles},
-    scratch::Scratch,
-    values::Values,
+    values::{ValueArguments, Values},
 };
-use crate::loader::Loader;
+use crate::{loader::Loader, scratch::Scratch};
 
 /// Says which chart to install as which release.
 #[derive(Debug, Clone)]
@@ -45,10 +45,10 @@ pub(crate) struct Chart<'a> {
     files: OnceLock<Result<ChartFiles>>,
     pub(super) values: Values,
     /// The arguments that give `helm` those values.
-    pub(super) value_arguments: Vec<OsString>,
+    pub(super) value_arguments: ValueArguments,
     /// A digest of the chart's files, its values, the release's name and the namespace.
     pub(crate) digest: String,
-    /// The temporary folder with the values and any pulled archive. It is deleted with the chart.
+    /// The temporary folder with any pulled archive. It is deleted with the chart.
     _scratch: Scratch,
 }
 
@@ -69,8 +69,8 @@ impl<'a> Chart<'a> {
         let program = Program::new(loader.tools, loader.reporter);
         let scratch = Scratch::new()?;
         let path = fetch::chart(&spec.helm, loader.base, &program, scratch.path()).await?;
-        let values = Values::read(&spec.helm, &spec.settings, loader.base, variables)?;
-        let value_arguments = values.arguments(&scratch)?;
+        let values = Values::read(&spec.helm, &spec.settings, loader, variables).await?;
+        let value_arguments = values.arguments()?;
 
         let mut digest = Sha256::new_with_prefix(json!([name, namespace, values.layers]).to_string());
         for setting in &values.settings {
@@ -109,16 +109,27 @@ impl<'a> Chart<'a> {
     /// Edits all of the chart's objects, and checks that they are fit to apply.
     pub(super) fn edit(&self, objects: &mut Vec<Object>, reporter: &Reporter) -> Result<()> {
         match self.edits.0 {
-            Some((file, index)) => file.edit(index, objects, reporter),
-            None => objects.iter().try_for_each(manifest::check),
+            Some((file, index)) => file.edit(index, objects, reporter)?,
+            None => objects.iter().try_for_each(manifest::check)?,
         }
+        self.mark_decrypted(objects);
+        Ok(())
     }
 
     /// Does the same for only some of its objects.
     pub(super) fn edit_some(&self, objects: &mut Vec<Object>) -> Result<()> {
         match self.edits.0 {
-            Some((file, index)) => file.edit_some(index, objects),
-            None => objects.iter().try_for_each(manifest::check),
+            Some((file, index)) => file.edit_some(index, objects)?,
+            None => objects.iter().try_for_each(manifest::check)?,
+        }
+        self.mark_decrypted(objects);
+        Ok(())
+    }
+
+    /// A CRD takes no values as a rule, and has every common word in it.
+    fn mark_decrypted(&self, objects: &mut [Object]) {
+        for object in objects.iter_mut().filter(|object| object.id.kind.pair() != kinds::CRD) {
+            marks::mark(&mut object.body, &self.values.decrypted);
         }
     }
 

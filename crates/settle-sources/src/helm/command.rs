@@ -9,8 +9,8 @@ use settle_core::{
 };
 use tokio::process::Command;
 
-use super::{apis::Apis, chart::Chart, proxy::Proxy, scratch::Scratch};
-use crate::program;
+use super::{apis::Apis, chart::Chart, proxy::Proxy};
+use crate::{program, scratch::Scratch};
 
 /// How many APIs one `--api-versions` argument lists. This keeps it far below the kernel's limit on an argument's length.
 const APIS_PER_ARGUMENT: usize = 200;
@@ -38,7 +38,7 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub(super) fn of(chart: &'a Chart<'a>) -> Self {
-        Self { chart, path: &chart.path, value_arguments: &chart.value_arguments, time_zone: None }
+        Self { chart, path: &chart.path, value_arguments: &chart.value_arguments.arguments, time_zone: None }
     }
 
     /// Returns the record that `helm upgrade --install` would write.

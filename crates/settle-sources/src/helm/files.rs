@@ -11,8 +11,7 @@ use flate2::read::GzDecoder;
 use settle_core::{Error, Result};
 use sha2::{Digest, Sha256};
 
-use super::scratch::Scratch;
-use crate::file;
+use crate::{file, scratch::Scratch};
 
 /// Folders are read to this depth, because symbolic links can lead in a circle. The same goes for archives in archives.
 const MAX_DEPTH: usize = 32;

@@ -6,10 +6,9 @@
 //! The modules are listed in order. Each imports only from those above it.
 
 // A chart and its values, as read without a cluster.
-mod scratch;
-
 mod fetch;
 mod files;
+mod memory_file;
 mod values;
 
 mod chart;

@@ -15,7 +15,6 @@ use super::{
     command::Call,
     files::{ChartFiles, within_own_chart},
     proxy::Proxy,
-    scratch::Scratch,
     values::Values,
 };
 
@@ -44,7 +43,7 @@ impl Probe {
         files.0.remove(".helmignore");
         let mut defaults = record.chart()["values"].clone();
         rewrite_strings(&mut defaults);
-        let mut probe = Self::new(files, Values { layers: vec![record.values()], settings: Vec::new() });
+        let mut probe = Self::new(files, Values { layers: vec![record.values()], ..Values::default() });
         probe.files.0.insert("values.yaml".into(), defaults.to_string().into());
         Ok(probe)
     }
@@ -81,9 +80,9 @@ impl Probe {
             let mut files = self.files.clone();
             files.0.insert(probe::HELPERS_FILE.into(), helpers.into());
             let chart_folder = files.write()?;
-            let values_folder = Scratch::new()?;
-            let value_arguments = &self.values.arguments(&values_folder)?;
-            let call = Call { path: chart_folder.path(), value_arguments, ..Call::of(chart) };
+            let values = self.values.arguments()?;
+            let call =
+                Call { path: chart_folder.path(), value_arguments: &values.arguments, ..Call::of(chart) };
             let mut objects = call.dry_run(proxy, rendering).await?.documents()?.objects;
             chart.edit_some(&mut objects)?;
             Ok(objects)

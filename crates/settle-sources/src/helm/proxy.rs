@@ -20,7 +20,8 @@ use settle_core::{Error, Result};
 use settle_kube::random_token;
 use tokio::{net::TcpListener, task::JoinSet};
 
-use super::{apis::Apis, lookups::Lookups, scratch::Scratch};
+use super::{apis::Apis, lookups::Lookups};
+use crate::scratch::Scratch;
 
 /// A running proxy. It stops when it is dropped.
 pub(super) struct Proxy {

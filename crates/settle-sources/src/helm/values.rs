@@ -1,18 +1,18 @@
-//! A chart's values, and the arguments that pass them to `helm`. Values are often secret, so their text goes through private
-//! files.
+//! A chart's values, and the arguments that pass them to `helm`. Values are often secret, so their text goes through files
+//! in memory.
 
-use std::{ffi::OsString, mem, path::Path};
+use std::{ffi::OsString, mem};
 
 use serde_json::Value;
 use settle_core::{
     Error, Result,
     cluster_file::Helm,
-    sops,
+    sops::{self, Decrypted},
     yaml::{self, Options, Variables},
 };
 
-use super::scratch::Scratch;
-use crate::file;
+use super::memory_file::MemoryFile;
+use crate::loader::Loader;
 
 #[derive(Clone, Default)]
 pub(super) struct Values {
@@ -20,6 +20,25 @@ pub(super) struct Values {
     pub(super) layers: Vec<Value>,
     /// The values of `--set-value`, which override the layers.
     pub(super) settings: Vec<Setting>,
+    /// Those among the layers' values that were encrypted.
+    pub(super) decrypted: Decrypted,
+}
+
+/// The arguments that give `helm` some values. They work for as long as this exists.
+#[derive(Default)]
+pub(super) struct ValueArguments {
+    pub(super) arguments: Vec<OsString>,
+    files: Vec<MemoryFile>,
+}
+
+impl ValueArguments {
+    /// Adds an argument that is `prefix` and the path of a file with this text.
+    fn add_file(&mut self, prefix: &str, text: &str) -> Result<()> {
+        let file = MemoryFile::new(text)?;
+        self.arguments.push(format!("{prefix}{}", file.path.display()).into());
+        self.files.push(file);
+        Ok(())
+    }
 }
 
 /// One `KEY=VALUE`. The key is in the syntax of Helm's `--set`, and is left for Helm to read.
@@ -30,19 +49,24 @@ pub(super) struct Setting {
 }
 
 impl Values {
-    /// Reads the values. Relative paths start from `base`.
-    pub(super) fn read(
+    pub(super) async fn read(
         helm: &Helm,
         settings: &[String],
-        base: &Path,
+        loader: Loader<'_>,
         variables: Option<Variables<'_>>,
     ) -> Result<Self> {
         let mut values = Self::default();
         for path in &helm.values_files {
-            let source = file::read_file(&file::resolve(base, path))?;
-            for document in
-                yaml::parse_with(&source.name, &source.bytes, Options { variables, ..Options::default() })?
-            {
+            let source = loader.read_one(path).await?;
+            let options = Options { variables, budget: Some(loader.budget), ..Options::default() };
+            let mut plain = source.plain.iter();
+            for mut document in yaml::parse_with(&source.name, &source.bytes, options)? {
+                if sops::is_encrypted(&document.value)
+                    && let Some(plain) = plain.next()
+                {
+                    values.decrypted.fill_in(&mut document.value, plain);
+                    loader.reporter.hide_decrypted(&values.decrypted.values);
+                }
                 let check = match document.value.is_object() {
                     true => sops::refuse_ciphertext(&document.value),
                     false => Err(Error::input("a values file must hold a mapping")),
@@ -70,25 +94,20 @@ impl Values {
         self.layers.is_empty() && self.settings.is_empty()
     }
 
-    /// Writes the values into `folder`, and returns the arguments that name them.
-    pub(super) fn arguments(&self, folder: &Scratch) -> Result<Vec<OsString>> {
-        let mut arguments: Vec<OsString> = Vec::new();
-        for (index, layer) in self.layers.iter().enumerate() {
-            let path = folder.write(&format!("values-{index}.json"), layer.to_string())?;
-            arguments.extend(["--values".into(), path.into()]);
+    pub(super) fn arguments(&self) -> Result<ValueArguments> {
+        let mut all = ValueArguments::default();
+        for layer in &self.layers {
+            all.add_file("--values=", &layer.to_string())?;
         }
-        for (index, Setting { key, value }) in self.settings.iter().enumerate() {
-            arguments.push(match value {
-                Value::String(text) => {
-                    let path = folder.write(&format!("setting-{index}"), text)?;
-                    format!("--set-file={key}={}", path.display()).into()
-                }
-                Value::Array(_) => format!("--set-json={key}=[]").into(),
+        for Setting { key, value } in &self.settings {
+            match value {
+                Value::String(text) => all.add_file(&format!("--set-file={key}="), text)?,
+                Value::Array(_) => all.arguments.push(format!("--set-json={key}=[]").into()),
                 // A number from a file would be a float, which templates print differently.
-                _ => format!("--set={key}={value}").into(),
-            });
+                _ => all.arguments.push(format!("--set={key}={value}").into()),
+            }
         }
-        Ok(arguments)
+        Ok(all)
     }
 }
 

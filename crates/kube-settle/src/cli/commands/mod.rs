@@ -81,7 +81,7 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
                 ..converge(&cluster.file)?
             };
             if let Some(path) = &run.plan {
-                request = plan_file::converge_request(plan_file::read(path)?, request);
+                request = plan_file::converge_request(plan_file::read(path, reporter).await?, request);
             }
             api::cluster::up(&request, None, reporter).await.map(drop)
         }
@@ -112,7 +112,7 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
                 ..requests::apply(cli, input, name.as_deref(), ownership)?
             };
             let Some(path) = &run.plan else { return api::apply::run(&request, reporter).await };
-            let plan = plan_file::read(path)?;
+            let plan = plan_file::read(path, reporter).await?;
             let request = plan_file::apply_request(&plan, request);
             api::apply::saved_plan(plan, &request, reporter).await
         }

@@ -35,7 +35,7 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
     let planned =
         plan::run(&request, &options, &|file: &Path| requests::converge(cli, file), reporter).await?;
     if let (Some(path), Some(to_save)) = (&args.out, &planned.to_save) {
-        plan_file::write(path, to_save)?;
+        plan_file::write(path, to_save, reporter).await?;
     }
     if args.output == PlanFormat::Markdown {
         let markdown = print::markdown::render(&planned);
@@ -70,10 +70,11 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
     if let (Some(path), Some(saved)) = (&args.out, &planned.to_save) {
         let command = if saved.cluster_file.is_some() { "up" } else { "apply" };
         let path = path.to_string_lossy();
-        reporter.note(format!(
-            "saved, with the values of its Secrets; `settle {command} --plan {}` applies it",
-            shell_word(&path)
-        ));
+        let how = match saved.bundle.decrypted().creation_rules.is_empty() {
+            true => "with the values of its Secrets",
+            false => "encrypted for the keys of its SOPS files",
+        };
+        reporter.note(format!("saved, {how}; `settle {command} --plan {}` applies it", shell_word(&path)));
     }
     Ok(())
 }

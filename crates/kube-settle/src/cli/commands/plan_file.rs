@@ -4,12 +4,17 @@ use std::{fs::File, io::Read, path::Path};
 
 use settle_core::{
     Error, Result,
-    saved_plan::{MAX_SIZE, PlanFlags, SavedPlan},
+    event::Reporter,
+    saved_plan::{EncryptedPlan, MAX_SIZE, PlanFlags, SavedPlan},
 };
 use settle_engine::Origin;
-use settle_io::files;
+use settle_io::{files, tools::Toolbox};
+use settle_sources::Sops;
 
-use crate::request::{Apply, Converge, Readiness};
+use crate::{
+    cli::environment,
+    request::{Apply, Converge, Readiness},
+};
 
 /// How every saved plan begins.
 const FIRST_BYTES: &[u8] = br#"{"format":"#;
@@ -31,16 +36,28 @@ pub(super) fn check_target(path: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn write(path: &Path, plan: &SavedPlan) -> Result<()> {
-    files::write_private(path, plan.to_bytes()?)
+/// A plan with decrypted values is encrypted in turn for each set of keys that those came under. Whoever can read it could
+/// therefore read every one of its files.
+pub(super) async fn write(path: &Path, plan: &SavedPlan, reporter: &Reporter) -> Result<()> {
+    let tools = toolbox();
+    let sops = Sops { tools: tools.as_ref(), reporter };
+    let mut bytes = plan.to_bytes()?;
+    for rule in &plan.bundle.decrypted().creation_rules {
+        bytes = EncryptedPlan::to_bytes(sops.encrypt_bytes("the plan", &bytes, rule).await?);
+    }
+    files::write_private(path, bytes)
 }
 
-pub(super) fn read(path: &Path) -> Result<SavedPlan> {
+pub(super) async fn read(path: &Path, reporter: &Reporter) -> Result<SavedPlan> {
     let name = path.display().to_string();
-    let bytes =
+    let mut bytes =
         start_of(path, MAX_SIZE + 1).map_err(|error| Error::input(format!("cannot read {name}: {error}")))?;
     if bytes.len() as u64 > MAX_SIZE {
         return Err(Error::input(format!("{name} is larger than {} MiB, so it is no plan", MAX_SIZE >> 20)));
+    }
+    let tools = toolbox();
+    while let Some(EncryptedPlan { encrypted, .. }) = EncryptedPlan::parse(&bytes) {
+        bytes = Sops { tools: tools.as_ref(), reporter }.decrypt_bytes(&name, &encrypted).await?;
     }
     SavedPlan::parse(&name, &bytes)
 }
@@ -74,6 +91,10 @@ fn readiness(plan: &SavedPlan, readiness: Readiness) -> Readiness {
 /// The commit is the one that was planned, whatever is checked out by now.
 fn origin(plan: &SavedPlan, origin: Origin) -> Origin {
     Origin { folder: None, commit: plan.commit.clone(), job: origin.job }
+}
+
+fn toolbox() -> Option<Toolbox> {
+    environment::cache().ok().map(|cache| Toolbox { cache, mirror: environment::mirror() })
 }
 
 fn start_of(path: &Path, length: u64) -> std::io::Result<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! A temporary folder for the files that `helm` is given, which often hold secrets.
+//! A temporary folder for what is unpacked, and for the files that other programs are given.
 
 use std::{
     fs::{self, Permissions},
@@ -12,20 +12,20 @@ use settle_io::files::cannot;
 use tempfile::TempDir;
 
 /// A folder that only its owner can enter. It is deleted when it is dropped.
-pub(super) struct Scratch(TempDir);
+pub(crate) struct Scratch(TempDir);
 
 impl Scratch {
-    pub(super) fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
         folder.map(Self).map_err(|error| Error::failed(format!("cannot make a temporary folder: {error}")))
     }
 
-    pub(super) fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         self.0.path()
     }
 
     /// Writes a file, with any folders that its name has, and returns its path.
-    pub(super) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
         let path = self.path().join(name);
         let write = || -> io::Result<()> {
             fs::create_dir_all(path.parent().unwrap_or(self.path()))?;

@@ -10,13 +10,45 @@ const CIPHERTEXT_START: &str = "ENC[AES256_GCM,";
 /// What the first 15 bytes of ciphertext are in base64, as it stands in a Secret's `data`.
 const ENCODED_START: &str = "RU5DW0FFUzI1Nl9HQ00s";
 
+/// Returns false for a file that certainly has nothing to decrypt, without parsing it.
+pub fn may_be_encrypted(bytes: &[u8]) -> bool {
+    // Leaving out the zero bytes turns UTF-16 into something that can be searched too.
+    let text = String::from_utf8_lossy(bytes);
+    text.contains(CIPHERTEXT_START)
+        || (text.contains('\0') && text.replace('\0', "").contains(CIPHERTEXT_START))
+}
+
+/// Returns true if SOPS has encrypted this document, and it is not one that an operator decrypts inside the cluster.
+pub fn is_encrypted(document: &Value) -> bool {
+    document["sops"]["mac"].is_string() && document["kind"] != "SopsSecret"
+}
+
+/// Returns an encrypted document with every other value made empty. SOPS would refuse a value that was added in plain text.
+pub fn only_ciphertext(document: &Value) -> Value {
+    fn blank(value: &Value) -> Value {
+        match value {
+            Value::Array(items) => items.iter().map(blank).collect(),
+            Value::Object(fields) => fields.iter().map(|(key, field)| (key.clone(), blank(field))).collect(),
+            _ if is_encrypted_value(value) => value.clone(),
+            _ => "".into(),
+        }
+    }
+    let mut blanked = blank(document);
+    blanked["sops"] = document["sops"].clone();
+    blanked
+}
+
+pub(super) fn is_encrypted_value(value: &Value) -> bool {
+    value.text().starts_with(CIPHERTEXT_START)
+}
+
 /// Fails if any text within `value` is ciphertext. A whole encrypted file that is embedded as text passes, and so does a
 /// SopsSecret, since both are decrypted inside the cluster.
 pub fn refuse_ciphertext(value: &Value) -> Result<()> {
     match find(value) {
         None => Ok(()),
         Some(path) => Err(Error::input(format!("`{}` is encrypted with SOPS", path.trim_start_matches('.')))
-            .hint("decrypt the file with `sops decrypt` first")),
+            .hint("Settle decrypts only manifests and values files that still have their `sops` section")),
     }
 }
 
