@@ -28,6 +28,7 @@ mod json;
 mod keep;
 pub mod kinds;
 pub mod lifecycle;
+pub mod lock;
 pub mod manifest;
 pub mod mask;
 pub mod nodes;

@@ -2,10 +2,10 @@
 
 use std::{
     fs,
-    fs::{DirBuilder, File, TryLockError},
+    fs::{DirBuilder, File, Permissions, TryLockError},
     io,
     io::Write,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::Path,
     time::Duration,
 };
@@ -31,6 +31,31 @@ pub fn write_private(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
         file.write_all(contents.as_ref())?;
+        file.as_file().sync_data()?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(cannot("write", path))
+}
+
+/// Replaces the file `to` atomically with a copy of `from` that everyone may read, and run if its owner may.
+pub fn copy_for_all(from: &Path, to: &Path) -> Result<()> {
+    let mut source = File::open(from).map_err(cannot("read", from))?;
+    let mode = if source.metadata().is_ok_and(|file| file.mode() & 0o100 != 0) { 0o755 } else { 0o644 };
+    write_with(to, mode, &mut source)
+}
+
+/// Replaces the file at `path` atomically with one that everyone may read, and creates its folder if need be.
+pub fn write_for_all(path: &Path, contents: &str) -> Result<()> {
+    write_with(path, 0o644, &mut contents.as_bytes())
+}
+
+fn write_with(path: &Path, mode: u32, contents: &mut dyn io::Read) -> Result<()> {
+    let mut write = || {
+        let folder = std::path::absolute(path)?.with_file_name("");
+        fs::create_dir_all(&folder)?;
+        let mut file =
+            tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+        io::copy(contents, &mut file)?;
         file.as_file().sync_data()?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };

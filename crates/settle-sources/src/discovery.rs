@@ -9,10 +9,11 @@ use std::{
 use serde_json::Value;
 use settle_core::{Error, Json, Result, cluster_file, event::Reporter, yaml};
 
-use crate::file::{has_manifest_extension, read_file};
+use crate::{
+    file::{has_manifest_extension, read_file},
+    kustomize,
+};
 
-/// The names under which kustomize looks for a kustomization in a folder.
-const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// Folders that are not searched, because they hold other people's code, build output or input for tests.
 const SKIPPED_FOLDERS: [&str; 10] =
     ["build", "dist", "fixtures", "node_modules", "target", "test", "testdata", "tests", "vendor", "venv"];
@@ -58,7 +59,7 @@ pub fn find(root: &Path, reporter: &Reporter) -> Result<Found> {
             continue;
         }
         queue.extend(subfolders);
-        if let Some(name) = KUSTOMIZATION_FILES.into_iter().find(|name| has(name)) {
+        if let Some(name) = kustomize::FILE_NAMES.into_iter().find(|name| has(name)) {
             let direct = inputs_of(root, &folder, name);
             inputs.insert(folder, direct);
         } else {

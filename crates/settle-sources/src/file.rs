@@ -73,7 +73,7 @@ pub(crate) fn has_manifest_extension(file: &Path) -> bool {
 }
 
 /// Returns the sorted paths of the manifests in a folder. Finding none is an error.
-fn manifests_in(root: &Path, recursive: bool) -> Result<Vec<PathBuf>> {
+pub(crate) fn manifests_in(root: &Path, recursive: bool) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     let mut folders = vec![root.to_owned()];
     let mut visited = HashSet::new();

@@ -1,14 +1,17 @@
-//! Downloads manifests. One that has a checksum is verified, and downloaded only once.
+//! Downloads manifests. One that has a checksum, or a pin in the lock, is verified and downloaded only once.
 
-use std::fs;
-
-use settle_core::{Error, Result};
-use settle_io::{tools::Toolbox, web};
-use sha2::{Digest, Sha256};
+use settle_core::{
+    Error, Result,
+    event::Reporter,
+    lock::{Source, SourceKind, is_digest},
+};
+use settle_io::web;
 
 use crate::{
-    cache,
     manifest_file::{MAX_FILE_SIZE, ManifestFile},
+    pins::public_url,
+    remotes::Remotes,
+    store::digest_of,
 };
 
 /// Downloads a manifest. Its checksum is `sha256`, or follows the URL as `#sha256=…`. Plain HTTP is allowed
@@ -16,51 +19,42 @@ use crate::{
 pub(crate) async fn download(
     url: &str,
     sha256: Option<&str>,
-    tools: Option<&Toolbox>,
+    remotes: &Remotes,
+    reporter: &Reporter,
 ) -> Result<ManifestFile> {
     let (url, fragment) = match url.split_once("#sha256=") {
         Some((url, checksum)) => (url, Some(checksum)),
         None => (url, None),
     };
     let name = web::redacted(url);
-    let expected = sha256.or(fragment).map(str::to_ascii_lowercase);
-    if expected.as_deref().is_some_and(|checksum| !is_sha256(checksum)) {
+    let expected = sha256.or(fragment).map(|checksum| format!("sha256:{}", checksum.to_ascii_lowercase()));
+    if expected.as_deref().is_some_and(|digest| !is_digest(digest)) {
         return Err(Error::input(format!("the sha256 of {name} is not 64 hexadecimal digits")));
     }
     let is_trusted = url.starts_with("https://") || (url.starts_with("http://") && expected.is_some());
     if !is_trusted {
         return Err(Error::input(format!("will not read {name}: only https URLs can be trusted")));
     }
-
-    let cached =
-        tools.zip(expected.as_ref()).map(|(tools, checksum)| tools.cache.join("sources").join(checksum));
-    if let Some(path) = &cached
-        && let Ok(bytes) = fs::read(path)
-        && Some(sha256_of(&bytes)) == expected
-    {
-        return Ok(ManifestFile::new(name, bytes));
+    let download = async {
+        let downloaded = web::download(url, MAX_FILE_SIZE, |_| {}).await;
+        downloaded.map_err(|cause| Error::input(format!("cannot download {name}: {cause}")))
+    };
+    let Some(expected) = expected else {
+        let source =
+            Source { kind: SourceKind::Manifest, url: public_url(url), chart: None, reference: None };
+        let bytes = remotes.pinned_by_digest(source, download, reporter).await?;
+        return Ok(ManifestFile::new(&name, bytes));
+    };
+    if let Some(bytes) = remotes.store.by_digest(&expected) {
+        return Ok(ManifestFile::new(&name, bytes));
     }
-
-    let bytes = web::download(url, MAX_FILE_SIZE, |_| {})
-        .await
-        .map_err(|cause| Error::input(format!("cannot download {name}: {cause}")))?;
-    if let Some(expected) = expected {
-        let received = sha256_of(&bytes);
-        if received != expected {
-            let details = [format!("expected sha256 {expected}"), format!("received sha256 {received}")];
-            return Err(Error::input(format!("{name} has the wrong checksum")).details(details));
-        }
+    let bytes = download.await?;
+    let received = digest_of(&bytes);
+    if received != expected {
+        let details = [format!("expected {expected}"), format!("received {received}")]
+            .map(|line| line.replace(':', " "));
+        return Err(Error::input(format!("{name} has the wrong checksum")).details(details));
     }
-    if let Some(path) = &cached {
-        cache::store(path, &bytes);
-    }
-    Ok(ManifestFile::new(name, bytes))
-}
-
-fn is_sha256(text: &str) -> bool {
-    hex::decode(text).is_ok_and(|bytes| bytes.len() == Sha256::output_size())
-}
-
-fn sha256_of(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
+    remotes.store.add(&bytes);
+    Ok(ManifestFile::new(&name, bytes))
 }

@@ -10,6 +10,7 @@ mod api_server;
 pub mod azure;
 mod cluster;
 mod faults;
+mod git_server;
 mod guardian;
 mod hosts;
 pub mod images;
@@ -32,6 +33,7 @@ use std::{env, io::Write, path::PathBuf};
 
 pub use api_server::ApiServer;
 pub use cluster::Cluster;
+pub use git_server::GitServer;
 pub use hosts::Hosts;
 pub use machine::Machine;
 pub use operator::Operator;

@@ -10,7 +10,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
-use crate::{Outcome, Running, Sandbox, eventually, images::Image, tools};
+use crate::{Identity, Outcome, Running, Sandbox, eventually, images::Image, tools};
 
 /// The only user that the registry accepts.
 pub const USER: &str = "ann";
@@ -30,16 +30,26 @@ pub struct Registry {
 impl Registry {
     /// Starts a registry with its data in the sandbox. Returns `None` if the test has to be skipped.
     pub fn start(sandbox: &Sandbox) -> Option<Self> {
+        Self::start_as(sandbox, None)
+    }
+
+    /// Does the same, with https if there is an `identity`.
+    pub fn start_as(sandbox: &Sandbox, identity: Option<&Identity>) -> Option<Self> {
         let program = tools::prepared("registry/usr/bin/docker-registry")?;
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let folder = sandbox.path("registry");
         let users = sandbox.write("registry/users", format!("{USER}:{BCRYPT_OF_PASSWORD}\n"));
-        let settings = json!({
+        let mut settings = json!({
             "version": "0.1",
             "http": {"addr": address},
             "storage": {"filesystem": {"rootdirectory": folder.join("data")}},
             "auth": {"htpasswd": {"realm": "test", "path": users}},
         });
+        if let Some(Identity { certificate, key }) = identity {
+            let (certificate, key) =
+                (sandbox.write("registry/tls.crt", certificate), sandbox.write("registry/tls.key", key));
+            settings["http"]["tls"] = json!({"certificate": certificate, "key": key});
+        }
         let settings = sandbox.write("registry/settings.json", settings.to_string());
         let login =
             json!({"auths": {&address: {"auth": BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}"))}}});
@@ -60,6 +70,12 @@ impl Registry {
         let mut crane = Command::new(tools::install(&tools::CRANE).join("crane"));
         Outcome::of(crane.env("DOCKER_CONFIG", &self.folder).arg("push").arg(archive).arg(reference))
             .exits(0);
+    }
+
+    /// Returns the file in which the registry keeps the blob with this `sha256:` digest.
+    pub fn blob(&self, digest: &str) -> PathBuf {
+        let hex = digest.trim_start_matches("sha256:");
+        self.folder.join(format!("data/docker/registry/v2/blobs/sha256/{}/{hex}/data", &hex[..2]))
     }
 
     /// Returns how many layers, configurations and manifests Settle has downloaded, according to the access

@@ -33,6 +33,20 @@ pub(crate) const CRANE: Package = Package {
     programs: &["crane"],
 };
 
+/// The two tools that push OCI artifacts.
+pub const FLUX: Package = Package {
+    file: "flux-2.8.8-hfc2019e_0.conda",
+    size: 21_250_613,
+    sha256: "12cb961cfdf5d6b0db0c5472780fcb8c97df02be05c31da5e52c8fc766b88e5b",
+    programs: &["flux"],
+};
+pub const ORAS: Package = Package {
+    file: "oras-1.2.3-ha770c72_0.conda",
+    size: 4_155_651,
+    sha256: "29a6081af527826232fa3c2cb7379279060c1ffd4088caba855cbc4961325ce1",
+    programs: &["oras"],
+};
+
 /// The tool that makes keys for SOPS.
 pub const AGE: Package = Package {
     file: "age-1.3.1-hfc2019e_1.conda",
@@ -61,7 +75,7 @@ pub const CLIENT: Package = Package {
 pub fn toolbox() -> Toolbox {
     let cache = std::env::var_os("SETTLE_TEST_CACHE")
         .map_or_else(|| workspace().join("target/test-cache"), PathBuf::from);
-    Toolbox { cache, mirror: std::env::var("SETTLE_MIRROR").ok() }
+    Toolbox::new(cache, std::env::var("SETTLE_MIRROR").ok())
 }
 
 fn block_on<T>(work: impl Future<Output = settle_core::Result<T>>) -> T {

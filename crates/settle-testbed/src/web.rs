@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use rustls::{ServerConnection, StreamOwned};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use sha2::{Digest, Sha256};
 
 use crate::Identity;
@@ -61,19 +61,26 @@ pub fn serve_as(
     identity: Option<&Identity>,
     mut answer: impl FnMut(Request) -> Vec<u8> + Send + 'static,
 ) -> String {
-    fn exchange(mut stream: impl Read + Write, answer: impl FnOnce(Request) -> Vec<u8>) -> Option<()> {
+    let tls = identity.map(|identity| identity.server_config("http/1.1"));
+    listen(if tls.is_some() { "https" } else { "http" }, move |stream| {
+        exchange(stream, tls.as_ref(), &mut answer)
+    })
+}
+
+/// Answers the one request of a connection.
+pub(crate) fn exchange(
+    stream: TcpStream,
+    tls: Option<&Arc<ServerConfig>>,
+    answer: impl FnOnce(Request) -> Vec<u8>,
+) {
+    fn over(mut stream: impl Read + Write, answer: impl FnOnce(Request) -> Vec<u8>) -> Option<()> {
         let response = answer(Request::read(&mut stream)?);
         stream.write_all(&response).and_then(|()| stream.flush()).ok()
     }
-    let tls = identity.map(|identity| identity.server_config("http/1.1"));
-    listen(if tls.is_some() { "https" } else { "http" }, move |stream| {
-        match &tls {
-            Some(tls) => {
-                exchange(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), stream), &mut answer)
-            }
-            None => exchange(stream, &mut answer),
-        };
-    })
+    match tls {
+        Some(tls) => over(StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), stream), answer),
+        None => over(stream, answer),
+    };
 }
 
 /// Starts a plain HTTP server and returns its URL. `answer` gets the body of each request, and returns the

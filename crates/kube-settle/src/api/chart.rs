@@ -1,9 +1,9 @@
 //! A chart that is named with `--chart`, and not by a cluster file.
 
-use settle_core::{Bundle, Error, Result, chart::ReleaseId, event::Reporter, inventory::Set, yaml::Budget};
+use settle_core::{Bundle, Error, Result, chart::ReleaseId, event::Reporter, inventory::Set};
 use settle_engine::Deadline;
 use settle_kube::Client;
-use settle_sources::{ChartSpec, Loader, Purpose, RenderContext, StandaloneChart};
+use settle_sources::{ChartSpec, Loader, Purpose, RenderContext, Shared, StandaloneChart};
 
 use super::manifests::Manifests;
 use crate::request::{Apply, ChartRequest};
@@ -36,8 +36,8 @@ impl<'a> NamedChart<'a> {
         let set = Set::of_release(&release);
         let spec =
             ChartSpec { addon: name, release, helm: chart.helm.clone(), settings: chart.settings.clone() };
-        let budget = Budget::default();
-        let read = StandaloneChart::read(spec, Loader::here(manifests.tools.as_ref(), &budget, reporter));
+        let shared = Shared::new(manifests.tools.clone());
+        let read = StandaloneChart::read(spec, Loader::here(&shared, reporter));
         let chart = deadline.bound("reading the chart", read).await?;
         Ok(Self { chart, set, client, purpose: Purpose::to_apply(request.adopt), deadline })
     }

@@ -8,12 +8,11 @@ use settle_core::{
     plan::Addon,
     selector,
     text::{DNS_LABEL_RULE, is_dns_label},
-    yaml::Budget,
 };
 use settle_engine::Deadline;
 use settle_io::tools::Toolbox;
 use settle_kube::{Client, KubeconfigOptions};
-use settle_sources::{Decoded, Loader, ManifestFile};
+use settle_sources::{Decoded, Loader, ManifestFile, Shared};
 
 use crate::request::{Apply, Converge, StrayFlags, Wait};
 
@@ -40,7 +39,7 @@ impl<'a> From<&'a Apply> for Manifests<'a> {
             stray_flags: &request.stray_flags,
             kustomizations: &request.kustomizations,
             namespace: request.namespace.as_deref().filter(|namespace| !namespace.is_empty()),
-            tools: request.cache.clone().map(|cache| Toolbox { cache, mirror: request.mirror.clone() }),
+            tools: request.cache.clone().map(|cache| Toolbox::new(cache, request.mirror.clone())),
             kubeconfig: KubeconfigOptions {
                 kubeconfig: request.kubeconfig.clone(),
                 context: request.context.clone(),
@@ -58,7 +57,7 @@ impl<'a> From<&'a Wait> for Manifests<'a> {
             stray_flags: &request.stray_flags,
             kustomizations: &request.kustomizations,
             namespace: request.namespace.as_deref().filter(|namespace| !namespace.is_empty()),
-            tools: request.cache.clone().map(|cache| Toolbox { cache, mirror: request.mirror.clone() }),
+            tools: request.cache.clone().map(|cache| Toolbox::new(cache, request.mirror.clone())),
             kubeconfig: KubeconfigOptions {
                 kubeconfig: request.kubeconfig.clone(),
                 context: request.context.clone(),
@@ -70,8 +69,8 @@ impl<'a> From<&'a Wait> for Manifests<'a> {
 
 impl Manifests<'_> {
     pub(super) async fn read(&self, deadline: Deadline, reporter: &Reporter) -> Result<Vec<ManifestFile>> {
-        let budget = Budget::default();
-        let loader = Loader::here(self.tools.as_ref(), &budget, reporter);
+        let shared = Shared::new(self.tools.clone());
+        let loader = Loader::here(&shared, reporter);
         deadline.bound("reading the input", loader.all(self.paths, self.recursive, self.kustomizations)).await
     }
 

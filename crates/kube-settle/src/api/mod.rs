@@ -9,6 +9,7 @@ pub(crate) mod chart_tests;
 pub(crate) mod cluster;
 pub(crate) mod delete;
 pub(crate) mod history;
+pub(crate) mod lock;
 mod manifests;
 pub(crate) mod offline;
 pub(crate) mod plan;

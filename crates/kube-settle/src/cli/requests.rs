@@ -42,6 +42,7 @@ fn stray_flags(cli: &Cli) -> StrayFlags {
     let variables = cli.set.iter().filter_map(|setting| parse_variable(setting).ok());
     StrayFlags {
         has_environment: cli.environment.is_some(),
+        is_locked: cli.locked,
         variables: variables.map(|(name, _)| name).collect(),
     }
 }
@@ -148,6 +149,7 @@ pub(super) fn converge(cli: &Cli, file: &Path) -> Result<Converge> {
         variables: cli.set.iter().map(|setting| parse_variable(setting)).collect::<Result<_>>()?,
         ambient_variable: |name| env::var(name).ok(),
         environment: cli.environment.clone(),
+        locked: cli.locked,
         program: env::current_exe().unwrap_or(defaults.program.clone()),
         developer: environment::developer(),
         origin: environment::origin(Some(file)),

@@ -24,6 +24,7 @@ use settle_sources::{Purpose, RenderContext};
 
 use super::{
     file::{folder_of, variable},
+    lock_file,
     reach::Reach,
     sources::ClusterSources,
 };
@@ -252,7 +253,11 @@ fn provider_context(request: &Converge) -> Result<ProviderContext> {
         aks::VARIABLES.iter().filter_map(|name| Some((name.to_string(), variable(request, name)?)));
     Ok(ProviderContext {
         home: absolute(&request.home)?,
-        tools: Toolbox { cache: absolute(&request.cache)?, mirror: request.mirror.clone() },
+        // Whatever reads the sources reports a lock that is damaged, and `down` works without it.
+        tools: Toolbox {
+            cache: absolute(&request.cache)?,
+            ..lock_file::toolbox(request, lock_file::read(request).ok().flatten().as_ref())
+        },
         program: if is_looked_up_in_path { request.program.clone() } else { absolute(&request.program)? },
         access: KubeconfigOptions {
             kubeconfig: request.kubeconfig.clone(),

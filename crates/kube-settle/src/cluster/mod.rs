@@ -5,6 +5,7 @@
 mod credentials;
 mod down;
 mod file;
+pub(crate) mod lock_file;
 mod managed;
 mod merged_kubeconfig;
 mod missed_pods;
@@ -15,7 +16,7 @@ mod status;
 mod up;
 
 pub(crate) use self::{
-    file::{folder_of, parse_file, read_file},
+    file::{folder_of, parse_file, read_file, read_text},
     managed::{LONG_TIMEOUT, ManagedCluster},
     missed_pods::warn_of_missed_pods,
 };

@@ -1,18 +1,18 @@
 //! Everything that a cluster file's addons name, read once and rendered as often as needed.
 
 use settle_core::{
-    Bundle, Result, cluster_file::ClusterFile, credentials::Settings, event::Reporter,
-    saved_plan::ClusterFilePlan, yaml::Budget,
+    Bundle, Result, cluster_file::ClusterFile, credentials::Settings, event::Reporter, lock,
+    saved_plan::ClusterFilePlan,
 };
-use settle_io::tools::Toolbox;
 use settle_kube::Client;
 use settle_providers::Provider;
-use settle_sources::{Addons, Loader, RenderContext};
+use settle_sources::{Addons, Loader, RenderContext, Unpinned};
 use sha2::{Digest, Sha256};
 
 use super::{
     credentials::CredentialsAddon,
     file::{Variables, folder_of},
+    lock_file,
 };
 use crate::request::Converge;
 
@@ -37,19 +37,27 @@ impl<'a> ClusterSources<'a> {
         provider: &dyn Provider,
         reporter: &Reporter,
     ) -> Result<Self> {
-        let tools = Toolbox { cache: request.cache.clone(), mirror: request.mirror.clone() };
+        let lock = lock_file::read(request)?;
+        let unpinned = if request.locked { Unpinned::Refused } else { Unpinned::Tolerated };
+        let shared = lock_file::shared(request, lock_file::toolbox(request, lock.as_ref()), lock, unpinned);
+        let tenant = request.resource.as_ref().map(|resource| &resource.tenant);
         let loader = Loader {
             base: folder_of(request),
-            tools: Some(&tools),
-            config_maps: request.resource.as_ref().map(|resource| &resource.config_maps),
-            budget: &Budget::default(),
+            shared: &shared,
+            tenant,
+            decrypts: tenant.is_none(),
             reporter,
         };
         let variables = Variables::new(request, reporter);
         let look_up = |name: &str| variables.look_up(name, &file.own_variables);
         let addons = Addons::read(file, &request.only, loader, &look_up).await?;
-        if request.only.is_empty() && request.resource.is_none() {
+        if tenant.is_some() {
+            // The operator would otherwise keep every commit that it has ever seen.
+            shared.remotes.store.delete_unused();
+        } else if request.only.is_empty() {
             variables.warn_of_unused(file);
+            let user = lock::user_name(&lock_file::file_name(request), file.environment.as_deref());
+            shared.remotes.pins.check_for_leftovers(&user)?;
         }
         let credentials = CredentialsAddon::read(request, file, provider)?.map(Box::new);
 

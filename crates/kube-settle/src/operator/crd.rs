@@ -21,7 +21,12 @@ pub(super) fn definition() -> Value {
         column("Message", "string", ".status.conditions[?(@.type==\"Ready\")].message"),
         column("Age", "date", ".metadata.creationTimestamp"),
     ];
-    let file_schema = cluster_file::schema();
+    let mut file_schema = cluster_file::schema();
+    // The operator refuses these, so the API server need only keep them for it to see.
+    for field in ["environments", "variables"] {
+        file_schema["definitions"]["Spec"]["properties"][field] =
+            json!({"description": "Only for a cluster file."});
+    }
     let schema = json!({
         "type": "object",
         "required": ["spec"],

@@ -12,7 +12,7 @@ use settle_kube::{
     Client, Resource,
     cache::{Cache, StoreId},
 };
-use settle_sources::ManifestFile;
+use settle_sources::{Login, ManifestFile, Tenant};
 use tokio::time::Instant;
 
 use super::settings::Settings;
@@ -29,7 +29,7 @@ impl Inputs {
     /// Starts a watch on each input, and returns once each is known to exist, to be missing or to be forbidden.
     pub(super) async fn watch(client: &Client, resource: &Value) -> Self {
         let namespace = resource.namespace();
-        let secrets = secret_names(resource).map(|name| (kinds::SECRET, name));
+        let secrets = secret_names(resource).chain(login_names(resource)).map(|name| (kinds::SECRET, name));
         let config_maps = config_map_names(resource).map(|name| (kinds::CONFIG_MAP, name));
         let mut cache = Cache::new(client);
         let mut stores = BTreeMap::new();
@@ -77,10 +77,13 @@ impl Inputs {
             "spec": resource["spec"],
         });
         // Taking a cluster down needs no manifests, and the ConfigMaps may have been deleted before the resource.
-        let mut config_maps = BTreeMap::new();
+        let mut tenant = Tenant::default();
         if !resource.is_terminating() {
             for name in config_map_names(resource) {
-                config_maps.insert(name.to_owned(), self.manifest_files(name)?);
+                tenant.config_maps.insert(name.to_owned(), self.manifest_files(name)?);
+            }
+            for name in login_names(resource) {
+                tenant.logins.insert(name.to_owned(), self.login(name)?);
             }
         }
         let kubeconfig_path = folder.join("kubeconfig");
@@ -95,7 +98,7 @@ impl Inputs {
             resource: Some(ClusterResource {
                 namespace: resource.namespace().into(),
                 document: document.to_string(),
-                config_maps,
+                tenant,
             }),
             kubeconfig: provider.get("existing").is_some().then_some(kubeconfig_path),
             variables,
@@ -144,6 +147,14 @@ impl Inputs {
         Ok(files)
     }
 
+    fn login(&self, name: &str) -> Result<Login> {
+        let mut values = self.secret_values(name)?;
+        match (values.remove("username"), values.remove("password")) {
+            (Some(username), Some(password)) => Ok(Login { username, password }),
+            _ => Err(Error::input(format!("the Secret {name} needs the keys `username` and `password`"))),
+        }
+    }
+
     /// Returns the decoded values of the named Secret by their keys, without surrounding white space.
     fn secret_values(&self, name: &str) -> Result<BTreeMap<String, String>> {
         let mut values = BTreeMap::new();
@@ -174,11 +185,18 @@ fn secret_names(resource: &Value) -> impl Iterator<Item = &str> {
 
 /// Returns the names of the ConfigMaps that the resource's enabled addons take their manifests from.
 fn config_map_names(resource: &Value) -> impl Iterator<Item = &str> {
-    resource["spec"]["addons"]
-        .items()
-        .iter()
-        .filter(|addon| addon["enabled"] != false)
-        .filter_map(|addon| addon["configMap"].as_str())
+    enabled_addons(resource).filter_map(|addon| addon["configMap"].as_str())
+}
+
+/// Returns the names of the Secrets with which those addons log in to their repositories and registries.
+fn login_names(resource: &Value) -> impl Iterator<Item = &str> {
+    enabled_addons(resource)
+        .flat_map(|addon| [&addon["git"]["secret"], &addon["oci"]["secret"]])
+        .filter_map(Value::as_str)
+}
+
+fn enabled_addons(resource: &Value) -> impl Iterator<Item = &Value> {
+    resource["spec"]["addons"].items().iter().filter(|addon| addon["enabled"] != false)
 }
 
 fn decode_base64(value: &Value) -> Vec<u8> {

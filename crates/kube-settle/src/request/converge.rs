@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 use settle_core::{credentials::Developer, saved_plan::SavedPlan};
 use settle_engine::{Confirmation, Interrupt, LogScope, Origin};
 use settle_kube::Overrides;
-use settle_sources::ManifestFile;
+use settle_sources::Tenant;
 
 use super::readiness::Readiness;
 
@@ -27,6 +27,8 @@ pub struct Converge {
     pub variables: BTreeMap<String, String>,
     /// Which of the file's environments to bring up, like `--env`. A file that has any needs this.
     pub environment: Option<String>,
+    /// Fail unless `settle.lock` pins exactly the file's remote sources, like `--locked`.
+    pub locked: bool,
     /// Apply only these addons, and prune nothing of the others.
     pub only: Vec<String>,
     /// Remove the addons, pools and hosts that the file no longer has. Without this, their removal is an error.
@@ -97,6 +99,7 @@ impl Converge {
             only: Vec::new(),
             ambient_variable: |_| None,
             environment: None,
+            locked: false,
             restart_missed: false,
             developer: Developer::default(),
             delete_data: false,
@@ -117,8 +120,7 @@ pub(crate) struct ClusterResource {
     pub(crate) namespace: String,
     /// The resource as the text of a cluster file.
     pub(crate) document: String,
-    /// The ConfigMaps that its addons name, each with one file for each key.
-    pub(crate) config_maps: BTreeMap<String, Vec<ManifestFile>>,
+    pub(crate) tenant: Tenant,
 }
 
 #[test]

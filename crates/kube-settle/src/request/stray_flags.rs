@@ -5,6 +5,7 @@ use settle_core::{Error, Result, event::Reporter};
 #[derive(Debug, Clone, Default)]
 pub(crate) struct StrayFlags {
     pub(crate) has_environment: bool,
+    pub(crate) is_locked: bool,
     /// The names of the variables of `--set`.
     pub(crate) variables: Vec<String>,
 }
@@ -15,6 +16,11 @@ impl StrayFlags {
         if self.has_environment {
             return Err(
                 Error::input("--env is only for a cluster file").hint("choose a cluster with --context")
+            );
+        }
+        if self.is_locked {
+            return Err(
+                Error::input("--locked is only for a cluster file").hint("only that has a settle.lock")
             );
         }
         for name in &self.variables {

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::lenient::Short;
+use super::{
+    lenient::Short,
+    remote::{GitSource, OciSource},
+};
 use crate::{
     Json, Object,
     change::{self, IGNORE_ANNOTATION},
@@ -14,7 +17,8 @@ use crate::{
     release_mark::ReleaseId,
 };
 
-/// Something to install on the cluster. Give it exactly one of `manifests`, `helm`, `kustomize` and `credentials`.
+/// Something to install on the cluster. Give it one of `manifests`, `helm`, `kustomize` and `credentials`, or else only `git`
+/// or `oci`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename = "Addon", deny_unknown_fields, rename_all = "camelCase")]
 pub struct AddonSpec {
@@ -22,7 +26,12 @@ pub struct AddonSpec {
     pub name: String,
     /// The namespace for objects that name none. It is created if it is missing.
     pub namespace: Option<String>,
-    /// Files, folders and https URLs to read objects from. Paths are relative to the cluster file.
+    /// A git repository to take the files from. The paths in `manifests`, `kustomize` and `helm.chart` then start from its
+    /// folder. Without any of those, the folder itself is the chart, the kustomization or the manifests.
+    pub git: Option<Short<GitSource>>,
+    /// An OCI artifact to take the files from, in the same way as with `git`.
+    pub oci: Option<Short<OciSource>>,
+    /// Files, folders, globs and https URLs to read objects from. Paths are relative to the cluster file.
     #[serde(default)]
     pub manifests: Vec<Short<Manifest>>,
     /// Objects that are written out here, in addition to `manifests` or in their place.
@@ -57,6 +66,11 @@ pub struct AddonSpec {
 }
 
 impl AddonSpec {
+    /// Returns true if its files come from a git repository or an OCI artifact.
+    pub fn is_fetched(&self) -> bool {
+        self.git.is_some() || self.oci.is_some()
+    }
+
     /// Returns the release that the addon is installed as, if it is a chart.
     pub fn release(&self) -> Option<ReleaseId> {
         Some(ReleaseId {

@@ -54,10 +54,19 @@ impl ClusterFile {
             };
             let not_allowed = [
                 (
-                    addon.manifests.iter().any(|manifest| !is_https(&manifest.0.place)),
+                    addon.git.iter().any(|git| !is_https(&git.0.url)),
+                    "a repository that is not reached by https",
+                ),
+                (addon.oci.iter().any(|oci| oci.0.plain_http), "an artifact that is not reached by https"),
+                (
+                    !addon.is_fetched()
+                        && addon.manifests.iter().any(|manifest| !is_https(&manifest.0.place)),
                     "`manifests` other than https URLs",
                 ),
-                (addon.helm.iter().any(|helm| !is_remote(helm)), "a chart that is not reached by https"),
+                (
+                    !addon.is_fetched() && addon.helm.iter().any(|helm| !is_remote(helm)),
+                    "a chart that is not reached by https",
+                ),
                 (addon.helm.iter().any(|helm| !helm.values_files.is_empty()), "`valuesFiles`"),
                 (addon.kustomize.is_some(), "`kustomize`"),
                 (addon.credentials.is_some(), "`credentials`"),
@@ -66,7 +75,7 @@ impl ClusterFile {
             if let Some((_, field)) = not_allowed.iter().find(|(is_there, _)| *is_there) {
                 return Err(forbidden(
                     &format!("{field}, as addon `{}` has", addon.name),
-                    "use `inline`, `configMap`, https URLs or a chart repository",
+                    "use `inline`, `configMap`, or https URLs of manifests, charts, `git` and `oci`",
                 ));
             }
         }
@@ -81,8 +90,13 @@ impl ClusterFile {
             ("/spec/provider/existing".to_owned(), "kubeconfigSecret"),
             ("/spec/provider/aks".to_owned(), "credentialsSecret"),
         ];
-        fields
-            .extend((0..self.spec.addons.len()).map(|index| (format!("/spec/addons/{index}"), "configMap")));
+        for addon in (0..self.spec.addons.len()).map(|index| format!("/spec/addons/{index}")) {
+            fields.extend([
+                (format!("{addon}/git"), "secret"),
+                (format!("{addon}/oci"), "secret"),
+                (addon, "configMap"),
+            ]);
+        }
         for (parent, field) in fields {
             let pointer = format!("{parent}/{field}");
             if self.document.pointer(&pointer).is_some_and(|value| !value.is_null()) {

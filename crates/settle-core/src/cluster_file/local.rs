@@ -82,6 +82,11 @@ impl fmt::Display for BuiltinImage {
 }
 
 impl LocalSpec {
+    /// Returns true if the file says `nodes: real` or `nodes: auto`.
+    pub fn may_have_real_nodes(&self) -> bool {
+        matches!(self.nodes, Some(NodeChoice::Real | NodeChoice::Auto))
+    }
+
     /// Returns the names of the fields that are set and that work only with real nodes.
     pub fn fields_for_real_nodes(&self) -> Vec<&'static str> {
         let fields = [

@@ -18,6 +18,7 @@ mod pool;
 mod provider;
 pub mod provision;
 mod ready;
+mod remote;
 mod spec;
 mod variables;
 
@@ -31,6 +32,7 @@ pub use self::{
     parse::{environments_of, is_cluster, is_cluster_file},
     pool::{Pool, Taint, TaintEffect},
     provider::{ExistingSpec, ProviderSpec},
+    remote::{GitSource, OciSource},
     spec::{API_VERSION, DeletionPolicy, GROUP, Spec, schema},
     variables::{OuterVariables, OwnVariables},
 };

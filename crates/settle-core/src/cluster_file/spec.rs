@@ -3,15 +3,20 @@
 //! The doc comments of every type that derives `JsonSchema` become descriptions in the published schema and
 //! in the operator's CRD, so they are written for users.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    addon::AddonSpec, environment::Environment, lenient::version, pool::Pool, provider::ProviderSpec,
-    provision, ready::Ready,
+    addon::AddonSpec,
+    environment::Environment,
+    lenient::{duration, version},
+    pool::Pool,
+    provider::ProviderSpec,
+    provision,
+    ready::Ready,
 };
 use crate::lifecycle::Version;
 
@@ -66,6 +71,10 @@ pub struct Spec {
     /// The namespace for Settle's own records: the inventory, its history and its lease. The default is `kube-system`, or
     /// the addons' own namespace for a user who may not write there.
     pub inventory_namespace: Option<String>,
+    /// How often the operator looks for new commits, artifacts and charts, such as `1m`. The default is ten minutes.
+    #[serde(deserialize_with = "duration")]
+    #[schemars(with = "Option<String>")]
+    pub interval: Option<Duration>,
     /// What the operator does with the cluster when its Cluster resource is deleted.
     pub deletion_policy: DeletionPolicy,
     pub(super) ready: Ready,

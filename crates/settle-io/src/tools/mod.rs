@@ -5,7 +5,7 @@ pub mod pins;
 mod unpack;
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
 };
 
@@ -28,19 +28,35 @@ pub struct Toolbox {
     pub cache: PathBuf,
     /// The URL of a mirror to download from instead of conda-forge.
     pub mirror: Option<String>,
+    /// The folder of `settle vendor`, which is laid out like a cache and is only read.
+    pub vendor: Option<PathBuf>,
 }
 
 impl Toolbox {
+    pub fn new(cache: PathBuf, mirror: Option<String>) -> Self {
+        Self { cache, mirror, vendor: None }
+    }
+
     /// Returns the folder that holds the package's programs once it is installed.
     pub fn folder(&self, package: &Package) -> PathBuf {
-        self.cache.join("tools").join(format!("{}-{}", package.name(), &package.sha256[..8]))
+        let mut folders = [&self.cache].into_iter().chain(&self.vendor).map(|root| folder_in(root, package));
+        folders.find(|folder| is_complete(folder, package)).unwrap_or_else(|| folder_in(&self.cache, package))
+    }
+
+    /// Installs the package, and copies its programs into the folder of `settle vendor`.
+    pub async fn copy_to(&self, package: &Package, vendor: &Path, reporter: &Reporter) -> Result<()> {
+        let (from, to) = (self.install(package, reporter).await?, folder_in(vendor, package));
+        if is_complete(&to, package) {
+            return Ok(());
+        }
+        package.file_names().try_for_each(|name| files::copy_for_all(&from.join(name), &to.join(name)))
     }
 
     /// Installs the package unless the cache has it, and returns the folder that holds its programs. The
     /// programs appear there all at once, and only after the checksum has been verified.
     pub async fn install(&self, package: &Package, reporter: &Reporter) -> Result<PathBuf> {
         let folder = self.folder(package);
-        let is_installed = || package.file_names().all(|name| folder.join(name).is_file());
+        let is_installed = || is_complete(&folder, package);
         if is_installed() {
             return Ok(folder);
         }
@@ -94,4 +110,12 @@ impl Toolbox {
         }
         Ok(archive)
     }
+}
+
+fn folder_in(root: &Path, package: &Package) -> PathBuf {
+    root.join("tools").join(format!("{}-{}", package.name(), &package.sha256[..8]))
+}
+
+fn is_complete(folder: &Path, package: &Package) -> bool {
+    package.file_names().all(|name| folder.join(name).is_file())
 }

@@ -111,6 +111,16 @@ impl BinarySource {
         Ok(Binaries { version, etcd, kubernetes })
     }
 
+    /// Returns the pinned packages of Kubernetes that a new cluster needs. It needs none with the user's own programs.
+    pub(crate) fn packages(&self, with_kubelet: bool) -> Result<Vec<Package>> {
+        if self.folder.is_some() {
+            return Ok(Vec::new());
+        }
+        let (version, server) = self.package(self.version)?;
+        let kubelet = pinned_kubelet(version).filter(|_| with_kubelet);
+        Ok([&pins::ETCD, server].into_iter().chain(kubelet).copied().collect())
+    }
+
     /// Returns true if a kubelet of this version is pinned or in the user's folder.
     pub(crate) fn has_kubelet(&self, version: Version) -> bool {
         self.user_kubelet(version).is_some() || pinned_kubelet(version).is_some()

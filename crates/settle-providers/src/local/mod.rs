@@ -9,10 +9,12 @@ mod command_line;
 mod component;
 mod control_plane;
 pub mod nodes;
+mod packages;
 mod pki;
 mod pools;
 mod ports;
 mod provider;
 mod supervisor;
 
+pub use self::packages::packages;
 pub(crate) use self::provider::Local;

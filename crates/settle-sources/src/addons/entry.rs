@@ -30,6 +30,11 @@ impl<'a> Entry<'a> {
         self.file.locate(&format!("/spec/addons/{}/{field}", self.index))
     }
 
+    /// Returns the field that names its repository or artifact.
+    pub(super) fn fetched_field(self) -> &'static str {
+        if self.spec().git.is_some() { "git" } else { "oci" }
+    }
+
     /// Gives an error the line of one of this addon's fields, unless it already has a location.
     pub(super) fn error_at(self, field: &str, error: Error) -> Error {
         if error.location.is_some() { error } else { error.at(&self.locate(field)) }

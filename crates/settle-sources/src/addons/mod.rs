@@ -4,6 +4,8 @@
 //! chart depends on the cluster that it is for.
 
 mod entry;
+mod fetch;
+mod locate;
 mod read;
 
 use futures::future::join_all;
@@ -16,11 +18,13 @@ use settle_core::{
     yaml::Variables,
 };
 
-use self::{entry::Entry, read::Contents};
+pub use self::fetch::fetch_all;
+use self::{entry::Entry, locate::Located, read::Contents};
 use crate::{
     helm::{self, Chart, RenderContext},
     loader::Loader,
     manifest_file::Decoded,
+    remotes::Checkout,
 };
 
 /// The addons of a cluster file, read but not yet rendered.
@@ -28,6 +32,8 @@ pub struct Addons<'a> {
     /// The addons that are not charts, whose objects are already final.
     plain: Vec<(Entry<'a>, Decoded)>,
     charts: Vec<(Entry<'a>, Chart<'a>)>,
+    /// The fetched folders, which must stay until the charts in them have been rendered.
+    checkouts: Vec<Checkout>,
 }
 
 impl<'a> Addons<'a> {
@@ -51,10 +57,16 @@ impl<'a> Addons<'a> {
         let entries: Vec<Entry<'a>> = Entry::all(file).filter(|entry| is_wanted(entry.spec())).collect();
 
         // Every read is awaited, so that the error shown is the first in the file and not the quickest.
-        let results = join_all(entries.iter().map(|entry| read::addon(*entry, loader, variables))).await;
-        let mut addons = Self { plain: Vec::new(), charts: Vec::new() };
-        for (entry, contents) in entries.into_iter().zip(results) {
-            match contents? {
+        let read = async |entry: Entry<'a>| -> Result<_> {
+            let located = Located::new(entry, loader).await?;
+            Ok((read::addon(&located, loader, variables).await?, located.checkout))
+        };
+        let results = join_all(entries.iter().copied().map(read).collect::<Vec<_>>()).await;
+        let mut addons = Self { plain: Vec::new(), charts: Vec::new(), checkouts: Vec::new() };
+        for (entry, result) in entries.into_iter().zip(results) {
+            let (contents, checkout) = result?;
+            addons.checkouts.extend(checkout);
+            match contents {
                 Contents::Objects(decoded) => addons.plain.push((entry, decoded)),
                 Contents::Chart(chart) => {
                     if let Some((other, _)) =

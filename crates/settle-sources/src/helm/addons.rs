@@ -31,7 +31,7 @@ pub struct StandaloneChart(Chart<'static>);
 
 impl StandaloneChart {
     pub async fn read(spec: ChartSpec, loader: Loader<'_>) -> Result<Self> {
-        Chart::prepare(spec, Edits(None), None, loader).await.map(Self)
+        Chart::prepare(spec, None, Edits(None), None, loader).await.map(Self)
     }
 
     pub async fn render(&self, context: &RenderContext, reporter: &Reporter) -> Result<Addon> {

@@ -15,8 +15,9 @@ use settle_core::{
 use sha2::{Digest, Sha256};
 
 use super::{
-    fetch::{self, Program},
+    fetch,
     files::{self, ChartFiles},
+    program::Program,
     values::{ValueArguments, Values},
 };
 use crate::{loader::Loader, scratch::Scratch};
@@ -57,18 +58,22 @@ impl<'a> Chart<'a> {
         if self.spec.helm.early_post_hooks { HookPhase::EarlyPost } else { HookPhase::Post }
     }
 
-    /// Fetches the chart, reads its values and computes its digest.
+    /// Fetches the chart unless its `folder` is known, reads its values and computes its digest.
     pub(crate) async fn prepare(
         spec: ChartSpec,
+        folder: Option<PathBuf>,
         edits: Edits<'a>,
         variables: Option<Variables<'_>>,
         loader: Loader<'_>,
     ) -> Result<Self> {
         let ReleaseId { namespace, name } = &spec.release;
         spec.release.check_name()?;
-        let program = Program::new(loader.tools, loader.reporter);
+        let program = Program::new(loader.tools(), loader.reporter);
         let scratch = Scratch::new()?;
-        let path = fetch::chart(&spec.helm, loader.base, &program, scratch.path()).await?;
+        let path = match folder {
+            Some(folder) => folder,
+            None => fetch::chart(&spec.helm, loader, &scratch).await?,
+        };
         let values = Values::read(&spec.helm, &spec.settings, loader, variables).await?;
         let value_arguments = values.arguments()?;
 

@@ -1,4 +1,4 @@
-//! Finds the `helm` program and a chart on this machine, and downloads whichever is missing.
+//! Finds a chart on this machine, and pulls it if it is remote.
 
 use std::{
     fs,
@@ -6,67 +6,31 @@ use std::{
 };
 
 use serde_json::json;
-use settle_core::{Error, Result, cluster_file::Helm, event::Reporter};
-use settle_io::{
-    tools::{Toolbox, pins},
-    web,
+use settle_core::{
+    Error, Json, Result,
+    cluster_file::Helm,
+    lock::{Pin, Source, SourceKind},
+    yaml,
 };
+use settle_io::{files::cannot, web};
 use sha2::{Digest, Sha256};
-use tokio::sync::OnceCell;
 
-use crate::{cache, file, program};
+use super::{files::ChartFiles, program::Program};
+use crate::{
+    file,
+    loader::Loader,
+    pins::{self, Unpinned, public_url},
+    program,
+    registry::{self, Repository},
+    scratch::Scratch,
+    store::{self, digest_of},
+    tenant::Credentials,
+};
 
-/// Finds or installs `helm` when it is first needed. A run in which nothing has changed does without it.
-pub(super) struct Program {
-    tools: Option<Toolbox>,
-    reporter: Reporter,
-    /// The major version of the `helm` in `PATH`, if that is one that Settle can use.
-    in_path: OnceCell<Option<u32>>,
-}
-
-impl Program {
-    pub(super) fn new(tools: Option<&Toolbox>, reporter: &Reporter) -> Self {
-        Self { tools: tools.cloned(), reporter: reporter.clone(), in_path: OnceCell::new() }
-    }
-
-    /// Returns the `helm` in `PATH` if it is 3.13 or later, and otherwise installs the pinned one.
-    pub(super) async fn path(&self) -> Result<PathBuf> {
-        match self.major_version().await {
-            Some(_) => Ok("helm".into()),
-            None => self.install().await,
-        }
-    }
-
-    /// Returns a Helm 3 if one can be had, since that is what Settle used before it wrote release records.
-    pub(super) async fn legacy_path(&self) -> Result<PathBuf> {
-        match self.major_version().await {
-            Some(4..) => Ok(self.install().await.unwrap_or_else(|_| "helm".into())),
-            _ => self.path().await,
-        }
-    }
-
-    async fn major_version(&self) -> Option<u32> {
-        let ask = async || {
-            let version = program::version("helm", &["version", "--short"]).await?;
-            let mut numbers =
-                version.trim_start_matches('v').split('.').map(|number| number.parse::<u32>().ok());
-            let version = (numbers.next()??, numbers.next()??);
-            (version >= (3, 13)).then_some(version.0)
-        };
-        *self.in_path.get_or_init(ask).await
-    }
-
-    async fn install(&self) -> Result<PathBuf> {
-        let advice = "install Helm 3.13 or later, as https://helm.sh/docs/intro/install/ shows";
-        program::install(&pins::HELM, advice, self.tools.as_ref(), &self.reporter).await
-    }
-}
-
-/// Returns the path of the chart's folder or archive. A remote chart is pulled into the empty folder
-/// `scratch`, and is cached if its version is exact.
-pub(super) async fn chart(helm: &Helm, base: &Path, program: &Program, scratch: &Path) -> Result<PathBuf> {
+/// Returns the path of the chart's folder or archive. A remote chart is put into `scratch`.
+pub(crate) async fn chart(helm: &Helm, loader: Loader<'_>, scratch: &Scratch) -> Result<PathBuf> {
     let Helm { chart, repo, version, .. } = helm;
-    let local = file::resolve(base, Path::new(chart));
+    let local = file::resolve(loader.base, Path::new(chart));
     if repo.is_none() && (local.exists() || chart.starts_with(['.', '/'])) {
         return local
             .canonicalize()
@@ -77,25 +41,82 @@ pub(super) async fn chart(helm: &Helm, base: &Path, program: &Program, scratch: 
             .hint("use `helm repo add` and `chart: REPO/NAME`, or `helm registry login`"));
     }
 
-    let name = format!("{}.tgz", hex::encode(Sha256::digest(json!([chart, repo, version]).to_string())));
-    let cached = match &program.tools {
-        Some(tools) if version.as_deref().is_some_and(is_exact_version) => {
-            Some(tools.cache.join("charts").join(name))
-        }
-        _ => None,
+    let remotes = &loader.shared.remotes;
+    let url = public_url(repo.as_ref().unwrap_or(chart));
+    let source = Source {
+        kind: SourceKind::Chart,
+        url,
+        chart: repo.as_ref().map(|_| chart.clone()),
+        reference: version.clone(),
     };
-    if let Some(cached) = &cached
-        && cached.is_file()
-    {
+    let pinned = remotes.pins.get(&source, loader.reporter)?;
+    let archive = match &pinned {
+        Some(pin) => as_pinned(helm, &source, pin, loader).await?,
+        None if remotes.pins.unpinned == Unpinned::Added => pull(helm, loader).await?,
+        None => return as_it_is_now(helm, loader, scratch).await,
+    };
+    let path = scratch.write("chart.tgz", &archive)?;
+    let pin = match pinned {
+        Some(pin) => pin,
+        None => Pin { pin: remotes.store.add(&archive), version: version_of(&path)? },
+    };
+    remotes.pins.record(source, pin);
+    Ok(path)
+}
+
+async fn as_pinned(helm: &Helm, source: &Source, pin: &Pin, loader: Loader<'_>) -> Result<Vec<u8>> {
+    let store = &loader.shared.remotes.store;
+    if let Some(archive) = store.by_digest(&pin.pin) {
+        return Ok(archive);
+    }
+    // A URL that names the archive or its tag takes no version.
+    let version = pin.version.clone().filter(|_| helm.version.is_some() || !names_its_version(&helm.chart));
+    let pulled = pull(&Helm { version, ..helm.clone() }, loader).await;
+    let archive =
+        match pulled.and_then(|archive| pins::verify(source, pin, &digest_of(&archive)).map(|()| archive)) {
+            Ok(archive) => archive,
+            // The tag may have been moved, and the registry may still have what it named before.
+            Err(error) if helm.chart.starts_with("oci://") => {
+                pull_by_digest(helm, &pin.pin).await.map_err(|_| error)?
+            }
+            Err(error) => return Err(error),
+        };
+    store.add(&archive);
+    Ok(archive)
+}
+
+fn names_its_version(chart: &str) -> bool {
+    chart.starts_with("http") || chart.rsplit('/').next().is_some_and(|name| name.contains([':', '@']))
+}
+
+async fn pull_by_digest(helm: &Helm, digest: &str) -> Result<Vec<u8>> {
+    let reference = registry::parse(&helm.chart, None)?;
+    Repository::open(&reference, helm.plain_http, Credentials::OfUser).await?.blob(digest).await
+}
+
+/// Pulls a chart that no lock has pinned. One with an exact version is cached under that.
+async fn as_it_is_now(helm: &Helm, loader: Loader<'_>, scratch: &Scratch) -> Result<PathBuf> {
+    let Helm { chart, repo, version, .. } = helm;
+    let name = format!("{}.tgz", hex::encode(Sha256::digest(json!([chart, repo, version]).to_string())));
+    let tools = loader.tools().filter(|_| version.as_deref().is_some_and(is_exact_version));
+    let cached = tools.map(|tools| tools.cache.join("charts").join(name));
+    if let Some(cached) = cached.as_ref().filter(|cached| cached.is_file()) {
         return Ok(cached.clone());
     }
-    let pulled = pull(helm, &program.path().await?, scratch).await?;
-    if let Some(cached) = &cached
-        && let Ok(archive) = fs::read(&pulled)
-    {
-        cache::store(cached, &archive);
+    let archive = pull(helm, loader).await?;
+    if let Some(cached) = &cached {
+        store::keep(cached, &archive);
     }
-    Ok(pulled)
+    scratch.write("chart.tgz", archive)
+}
+
+fn version_of(archive: &Path) -> Result<Option<String>> {
+    let files = ChartFiles::read(archive)?;
+    let description =
+        yaml::parse("Chart.yaml", files.0.get("Chart.yaml").map_or(&[], Vec::as_slice), 0)?.pop();
+    Ok(description
+        .map(|document| document.value["version"].text().to_owned())
+        .filter(|version| !version.is_empty()))
 }
 
 /// Returns true for a version such as `1.2.3`, and false for a range such as `^1.2` or `1.2.x`.
@@ -105,11 +126,12 @@ fn is_exact_version(version: &str) -> bool {
         && !version.contains(".x")
 }
 
-/// Runs `helm pull` into the empty folder `scratch`, and returns the path of the archive.
-async fn pull(helm: &Helm, program: &Path, scratch: &Path) -> Result<PathBuf> {
+/// Runs `helm pull`, and returns the archive.
+async fn pull(helm: &Helm, loader: Loader<'_>) -> Result<Vec<u8>> {
     let chart = &helm.chart;
-    let mut command = program::command(program);
-    command.args(["pull", "--destination"]).arg(scratch);
+    let scratch = Scratch::new()?;
+    let mut command = program::command(Program::new(loader.tools(), loader.reporter).path().await?);
+    command.args(["pull", "--destination"]).arg(scratch.path());
     if let Some(repo) = &helm.repo {
         command.arg(format!("--repo={repo}"));
     }
@@ -121,6 +143,7 @@ async fn pull(helm: &Helm, program: &Path, scratch: &Path) -> Result<PathBuf> {
     }
     command.args(["--", chart]);
     program::output(&mut command, &format!("helm cannot pull {chart}")).await?;
-    let archive = fs::read_dir(scratch).ok().and_then(|mut entries| entries.next()?.ok());
-    archive.map(|entry| entry.path()).ok_or_else(|| Error::failed(format!("helm pulled nothing for {chart}")))
+    let entry = fs::read_dir(scratch.path()).ok().and_then(|mut entries| entries.next()?.ok());
+    let archive = entry.ok_or_else(|| Error::failed(format!("helm pulled nothing for {chart}")))?.path();
+    fs::read(&archive).map_err(cannot("read", &archive))
 }

@@ -6,9 +6,11 @@
 //! The modules are listed in order. Each imports only from those above it.
 
 // A chart and its values, as read without a cluster.
-mod fetch;
 mod files;
 mod memory_file;
+mod program;
+
+mod fetch;
 mod values;
 
 mod chart;
@@ -46,4 +48,5 @@ pub use self::{
 pub(crate) use self::{
     addons::render_all,
     chart::{Chart, Edits},
+    fetch::chart as fetch_chart,
 };

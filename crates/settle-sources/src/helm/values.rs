@@ -58,7 +58,7 @@ impl Values {
         let mut values = Self::default();
         for path in &helm.values_files {
             let source = loader.read_one(path).await?;
-            let options = Options { variables, budget: Some(loader.budget), ..Options::default() };
+            let options = Options { variables, budget: Some(&loader.shared.budget), ..Options::default() };
             let mut plain = source.plain.iter();
             for mut document in yaml::parse_with(&source.name, &source.bytes, options)? {
                 if sops::is_encrypted(&document.value)

@@ -40,6 +40,9 @@ pub(crate) struct Cli {
     /// Which of the cluster file's environments to use
     #[arg(long = "env", global = true, value_name = "NAME", help_heading = "Global options")]
     pub(crate) environment: Option<String>,
+    /// Fail unless settle.lock pins exactly the cluster file's remote sources
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub(crate) locked: bool,
     /// A value for ${NAME} in the cluster file; environment variables give the others
     #[arg(long, global = true, value_name = "NAME=VALUE", help_heading = "Global options")]
     pub(crate) set: Vec<String>,
@@ -81,6 +84,22 @@ pub(crate) enum Command {
         readiness: ReadinessArgs,
         #[command(flatten)]
         output: OutputArgs,
+    },
+    /// Pin the remote sources of a cluster file, in all its environments, in settle.lock
+    Lock {
+        #[command(flatten)]
+        cluster: ClusterArgs,
+        /// Pin every source to what it is now; without this, pins that exist are kept
+        #[arg(long)]
+        update: bool,
+    },
+    /// Pin a cluster file's sources, and copy them and the programs that it needs into a folder
+    Vendor {
+        /// The folder, which settle.lock then names
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        #[command(flatten)]
+        cluster: ClusterArgs,
     },
     /// Stop a local cluster and keep its data; `up` starts it again
     Stop {

@@ -85,6 +85,12 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
             }
             api::cluster::up(&request, None, reporter).await.map(drop)
         }
+        Command::Lock { cluster, update } => {
+            api::lock::lock(&converge(&cluster.file)?, *update, reporter).await
+        }
+        Command::Vendor { folder, cluster } => {
+            api::lock::vendor(&converge(&cluster.file)?, folder, reporter).await
+        }
         Command::Stop { cluster, .. } => api::cluster::stop(&converge(&cluster.file)?, reporter).await,
         Command::Image(ImageCommand::Load { archives, cluster, .. }) => {
             api::cluster::load_images(&converge(&cluster.file)?, archives, reporter).await

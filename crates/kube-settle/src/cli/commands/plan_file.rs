@@ -94,7 +94,7 @@ fn origin(plan: &SavedPlan, origin: Origin) -> Origin {
 }
 
 fn toolbox() -> Option<Toolbox> {
-    environment::cache().ok().map(|cache| Toolbox { cache, mirror: environment::mirror() })
+    environment::cache().ok().map(|cache| Toolbox::new(cache, environment::mirror()))
 }
 
 fn start_of(path: &Path, length: u64) -> std::io::Result<Vec<u8>> {

@@ -5,9 +5,17 @@ mod hosts;
 mod local;
 mod names;
 
+use std::{path::Path, time::Duration};
+
 use self::names::{name, node_metadata, unique_names};
-use super::{addon::AddonSpec, file::ClusterFile, pool::Pool, provider::ProviderSpec, spec::API_VERSION};
+use super::{
+    addon::AddonSpec, file::ClusterFile, lenient::Short, pool::Pool, provider::ProviderSpec, remote,
+    spec::API_VERSION,
+};
 use crate::{Error, Json, Result, text::did_you_mean, yaml::Document};
+
+/// The operator takes a cluster that needs a reconcile any sooner for one that is flapping.
+const MIN_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Checks the document's `apiVersion` and `kind`.
 pub(super) fn header(document: &Document) -> Result<()> {
@@ -39,6 +47,9 @@ pub(super) fn spec(file: &ClusterFile) -> Result<()> {
     if let Some(namespace) = &spec.inventory_namespace {
         name(file, "/spec/inventoryNamespace", namespace)?;
     }
+    if spec.interval.is_some_and(|interval| interval < MIN_INTERVAL) {
+        return Err(Error::input("`interval` must be 10s or more").at(&file.locate("/spec/interval")));
+    }
     let pools = spec.pools.as_deref().unwrap_or_default();
     unique_names(file, "/spec/pools", pools.iter().map(|pool| pool.name.as_str()))?;
     for (index, Pool { labels, taints, .. }) in pools.iter().enumerate() {
@@ -63,6 +74,9 @@ pub(super) fn spec(file: &ClusterFile) -> Result<()> {
             name(file, &format!("{at}/namespace"), namespace)?;
         }
         sources(addon, &spec.addons[..index]).map_err(|error| error.at(&file.locate(&at)))?;
+        fetched(addon).map_err(|error| {
+            error.at(&file.locate(&format!("{at}/{}", if addon.git.is_some() { "git" } else { "oci" })))
+        })?;
         needs(file, addon, &at)?;
     }
     Ok(())
@@ -142,7 +156,11 @@ fn sources(addon: &AddonSpec, earlier: &[AddonSpec]) -> Result<()> {
     let is_edited = addon.namespace.is_some()
         || !(addon.ignore_fields.is_empty() && addon.exclude.is_empty() && addon.patches.is_empty());
     let why = match given.iter().filter(|is_given| **is_given).count() {
-        0 => "lists no manifests",
+        0 if !addon.is_fetched() => "lists no manifests",
+        _ if addon.git.is_some() && addon.oci.is_some() => "can have only one of `git` and `oci`",
+        _ if addon.credentials.is_some() && addon.is_fetched() => {
+            "has `credentials`, and so no `git` or `oci`"
+        }
         2.. => "can have only one of `manifests`, `helm`, `kustomize` and `credentials`",
         _ if addon.credentials.is_some() && earlier.iter().any(|other| other.credentials.is_some()) => {
             "is a second one with `credentials`"
@@ -153,4 +171,19 @@ fn sources(addon: &AddonSpec, earlier: &[AddonSpec]) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::input(format!("addon `{}` {why}", addon.name)))
+}
+
+/// Checks an addon's repository or artifact, and that its other sources stay within that.
+fn fetched(addon: &AddonSpec) -> Result<()> {
+    match (&addon.git, &addon.oci) {
+        (Some(Short(git)), _) => git.check()?,
+        (_, Some(Short(oci))) => oci.check()?,
+        (None, None) => return Ok(()),
+    }
+    if addon.helm.as_ref().is_some_and(|helm| helm.repo.is_some() || helm.version.is_some()) {
+        return Err(Error::input("a chart from `git` or `oci` has no `repo` and no `version`"));
+    }
+    let manifests = addon.manifests.iter().map(|manifest| &manifest.0.place);
+    let mut paths = manifests.chain(&addon.kustomize).chain(addon.helm.as_ref().map(|helm| &helm.chart));
+    paths.try_for_each(|path| remote::check_inside(Path::new(path)))
 }

@@ -40,6 +40,7 @@ use settle_core::{Json, Result, kinds, lifecycle::Version};
 use settle_io::process::Process;
 use settle_kube::{Client, Resource};
 
+pub(crate) use self::images::builtin_package;
 pub use self::requirements::SHARED_PACKAGES;
 use self::{
     addresses::Slot,

@@ -47,7 +47,7 @@ fn under_both_names(image: BuiltinImage, loaded: LoadedImage) -> ImagesByName {
 }
 
 /// Returns the pinned package that holds an image's program.
-fn package(image: BuiltinImage) -> Package {
+pub(crate) fn package(image: BuiltinImage) -> Package {
     match image {
         BuiltinImage::Caddy => pins::CADDY,
         BuiltinImage::Coredns => pins::COREDNS,

@@ -14,6 +14,7 @@ pub(super) mod registry;
 mod store;
 mod upstream;
 
+pub(crate) use self::builtin::package as builtin_package;
 pub(super) use self::{
     builtin::PAUSE_IMAGE,
     store::{ImageStore, Staged, fingerprint},
