@@ -50,8 +50,12 @@ impl ManagedCluster<'_> {
     /// Returns an error as soon as the cluster is seen not to be ready, and `Ok` at the deadline.
     pub(crate) async fn monitor(&mut self) -> Result<()> {
         let sources = self.read_sources().await?;
+        let interval = self.file.spec.interval;
+        if let Some(interval) = interval {
+            self.deadline = Deadline::after(interval);
+        }
         if matches!(self.file.spec.provider, ProviderSpec::Aks(_)) {
-            self.deadline = Deadline::after(CLOUD_POLL_INTERVAL);
+            self.deadline = Deadline::after(interval.unwrap_or(CLOUD_POLL_INTERVAL).min(CLOUD_POLL_INTERVAL));
             // The provider learns from this how many nodes there should be.
             self.deadline.bound("looking at the cluster", self.provider.observe()).await?;
         }

@@ -16,7 +16,7 @@ fn start(flags: &str) -> (Cluster, Operator) {
 
 /// Waits for this phase at the resource's present generation, and returns the message.
 #[track_caller]
-fn reaches(cluster: &Cluster, name: &str, phase: &str) -> String {
+pub(crate) fn reaches(cluster: &Cluster, name: &str, phase: &str) -> String {
     eventually(&format!("{name} is {phase}"), || {
         let resource = cluster.get(&format!("{RESOURCE} {name}"));
         let status = &resource["status"];
@@ -25,7 +25,7 @@ fn reaches(cluster: &Cluster, name: &str, phase: &str) -> String {
     })
 }
 
-fn with_spec(name: &str, spec: &str) -> String {
+pub(crate) fn with_spec(name: &str, spec: &str) -> String {
     object("kubesettle.dev/v1alpha1", "Cluster", name, &format!("spec: {{{spec}}}"))
 }
 
