@@ -57,6 +57,7 @@ mod output;
 mod ownership;
 mod plan;
 mod plan_flags;
+mod platform_example;
 mod plugins;
 mod provision;
 mod provision_over_ssh;

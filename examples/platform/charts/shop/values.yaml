@@ -1,0 +1,3 @@
+image: caddy:2.10-alpine
+replicas: 1
+hostname: localhost
