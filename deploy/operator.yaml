@@ -33,7 +33,7 @@ spec:
               addons:
                 description: What to install on the cluster.
                 items:
-                  description: Something to install on the cluster. Give it exactly one of `manifests`, `helm`, `kustomize` and `credentials`.
+                  description: "Something to install on the cluster. Give it one of `manifests`, `helm`, `kustomize` and `credentials`, or else only `git`\nor `oci`."
                   properties:
                     configMap:
                       description: "Only for the operator: a ConfigMap in the resource's namespace, each key of which holds manifests."
@@ -128,6 +128,9 @@ spec:
                       items:
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
+                    git:
+                      description: "A git repository to take the files from. The paths in `manifests`, `kustomize` and `helm.chart` then start from its\nfolder. Without any of those, the folder itself is the chart, the kustomization or the manifests."
+                      x-kubernetes-preserve-unknown-fields: true
                     helm:
                       description: A Helm chart to render and apply.
                       properties:
@@ -179,7 +182,7 @@ spec:
                       description: The folder or URL of a kustomization to build and apply.
                       type: string
                     manifests:
-                      description: Files, folders and https URLs to read objects from. Paths are relative to the cluster file.
+                      description: Files, folders, globs and https URLs to read objects from. Paths are relative to the cluster file.
                       items:
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
@@ -194,6 +197,9 @@ spec:
                       items:
                         type: string
                       type: array
+                    oci:
+                      description: An OCI artifact to take the files from, in the same way as with `git`.
+                      x-kubernetes-preserve-unknown-fields: true
                     patches:
                       description: Changes to make to this addon's objects before they are applied.
                       items:
@@ -221,6 +227,15 @@ spec:
                 enum:
                 - Orphan
                 - Delete
+                type: string
+              environments:
+                description: Only for a cluster file.
+                x-kubernetes-preserve-unknown-fields: true
+              interval:
+                description: How often the operator looks for new commits, artifacts and charts, such as `1m`. The default is ten minutes.
+                type: string
+              inventoryNamespace:
+                description: "The namespace for Settle's own records: the inventory, its history and its lease. The default is `kube-system`, or\nthe addons' own namespace for a user who may not write there."
                 type: string
               pools:
                 description: The cluster's groups of nodes. If this is left out, the provider chooses. An empty list means no nodes.
@@ -760,6 +775,9 @@ spec:
                     description: How long everything must stay ready without a break, such as `5s`.
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
+              variables:
+                description: Only for a cluster file.
+                x-kubernetes-preserve-unknown-fields: true
               version:
                 description: The Kubernetes version, such as `1.34.3`. Without a patch number, any release of that minor version will do.
                 type: string
