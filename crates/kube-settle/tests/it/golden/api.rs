@@ -90,6 +90,8 @@ fn the_requests_keep_their_fields() {
         let _: Option<String> = value.mirror;
         let _: PathBuf = value.program;
         let _: BTreeMap<String, String> = value.variables;
+        let _: Option<String> = value.environment;
+        let _: bool = value.locked;
         let _: Vec<String> = value.only;
         let _: bool = value.yes;
         let _: bool = value.delete_data;

@@ -15,6 +15,7 @@ mod journal;
 mod local;
 mod real_nodes;
 mod records;
+mod repository;
 mod set;
 
 use std::{
