@@ -22,6 +22,7 @@ pub(super) enum NodeKind {
 /// What the cluster file says about the kind of nodes.
 pub(super) struct KindChoice {
     nodes: Option<NodeChoice>,
+    pub(super) may_be_real: bool,
     /// The place of `nodes` in the file, for errors.
     at: Location,
     /// The fields that the file sets and that only real nodes use.
@@ -36,16 +37,12 @@ impl KindChoice {
     pub(super) fn new(file: &ClusterFile, spec: &cluster_file::LocalSpec, reporter: &Reporter) -> Self {
         Self {
             nodes: spec.nodes,
+            may_be_real: spec.may_have_real_nodes(),
             at: file.locate("/spec/provider/local/nodes"),
             ignored: spec.fields_for_real_nodes(),
             reporter: reporter.clone(),
             has_explained: false,
         }
-    }
-
-    /// Returns true if the file says `nodes: real` or `nodes: auto`.
-    pub(super) fn may_be_real(&self) -> bool {
-        matches!(self.nodes, Some(NodeChoice::Real | NodeChoice::Auto))
     }
 
     /// Returns the kind for a new cluster whose file allows real nodes. If anything is `missing` for them,

@@ -82,7 +82,7 @@ impl Nodes {
             self.choice.keep(NodeKind::Real)?
         } else if has_control_plane {
             self.choice.keep(NodeKind::Simulated)?
-        } else if self.choice.may_be_real() {
+        } else if self.choice.may_be_real {
             self.real.check_archives()?;
             if is_writing {
                 self.choice.for_new_cluster(&self.real.missing(binaries, version).await)?
