@@ -46,9 +46,9 @@ pub struct Decoded {
 }
 
 /// Returns the path of the cluster file, if `sources` is exactly one file and that is meant as a cluster file.
-pub fn cluster_file(sources: &[ManifestFile]) -> Option<&Path> {
-    let [ManifestFile { name, bytes, .. }] = sources else { return None };
-    cluster_file::is_cluster_file(bytes).then(|| Path::new(name))
+pub fn cluster_file(sources: &[ManifestFile]) -> Result<Option<&Path>> {
+    let [ManifestFile { name, bytes, .. }] = sources else { return Ok(None) };
+    Ok(cluster_file::is_cluster_file(name, bytes)?.then(|| Path::new(name)))
 }
 
 /// Decodes the files into objects, and checks that each is fit to apply. Finding no object is an error.

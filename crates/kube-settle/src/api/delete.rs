@@ -41,7 +41,7 @@ pub(crate) async fn manifests(
     let deadline = Deadline::after(request.timeout);
     let manifests = Manifests::from(request);
     let sources = manifests.read(deadline, reporter).await?;
-    if settle_sources::cluster_file(&sources).is_some() {
+    if settle_sources::cluster_file(&sources)?.is_some() {
         return Err(Error::input("this is a cluster file, not a manifest")
             .hint("`settle down` takes its cluster down, and `kubectl delete` deletes a Cluster resource"));
     }

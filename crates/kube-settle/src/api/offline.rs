@@ -34,7 +34,7 @@ pub(crate) async fn status(request: &Wait, reporter: &Reporter) -> Result<()> {
     }
     let policy = request.readiness.policy(None)?;
     let sources = Manifests::from(request).read(Deadline::after(request.timeout), reporter).await?;
-    if settle_sources::cluster_file(&sources).is_some() {
+    if settle_sources::cluster_file(&sources)?.is_some() {
         return Err(Error::input("a cluster file has no status to check").hint("leave out --offline"));
     }
     let objects = settle_sources::decode_with(Reader::new(&Budget::default(), reporter), sources)?.objects;

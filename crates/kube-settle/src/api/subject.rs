@@ -59,7 +59,7 @@ impl Subject {
             return Ok(Self { bundle, set: Some(chart.set), client, cluster_file: None });
         }
         let sources = manifests.read(deadline, reporter).await?;
-        if let Some(path) = settle_sources::cluster_file(&sources) {
+        if let Some(path) = settle_sources::cluster_file(&sources)? {
             if request.selector.is_some() {
                 return Err(
                     Error::input("-l is not for a cluster file").hint("use --only, or an addon's `exclude`")

@@ -48,7 +48,7 @@ pub(crate) async fn run(
             );
         }
         let sources = Manifests::from(request).read(deadline, reporter).await?;
-        match settle_sources::cluster_file(&sources) {
+        match settle_sources::cluster_file(&sources)? {
             Some(path) => {
                 let converge = cluster_request(request, cluster_request_for(path)?)?;
                 check_cluster_file(&converge, &sources[0], mode, &mut phase, reporter).await

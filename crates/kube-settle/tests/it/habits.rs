@@ -124,7 +124,7 @@ fn a_cluster_file_may_come_from_a_pipe_and_its_kind_must_be_spelt_right() {
     assert_eq!(live(&cluster), "");
 
     cluster.shell("sed -i s/Cluster/cluster/ pipe.yaml");
-    for command in ["up", "plan", "apply", "status"] {
+    for command in ["up", "plan", "plan -n shop", "apply", "status", "delete"] {
         cluster.settle(&format!("{command} -f pipe.yaml")).exits(2).says("did you mean `kind: Cluster`?");
     }
 }

@@ -21,18 +21,22 @@ use crate::{
 /// A larger file is taken for manifests without being parsed.
 const MAX_SIZE: usize = 1 << 20;
 
-/// Returns true if a file is meant as a cluster file, whether or not it is a valid one.
-pub fn is_cluster_file(bytes: &[u8]) -> bool {
+/// Returns true if a file is a cluster file, whether or not its spec is valid. One that is meant as a cluster file and has the
+/// wrong `kind` or `apiVersion` is an error, since it is no manifest either.
+pub fn is_cluster_file(file: &str, bytes: &[u8]) -> Result<bool> {
     if bytes.len() >= MAX_SIZE {
-        return false;
+        return Ok(false);
     }
     // The variables are not known yet, so each counts as empty.
     let documents = yaml::parse_with(
-        "",
+        file,
         bytes,
-        Options { variables: Some(&|_| Some(String::new())), ..Options::default() },
+        Options { line_depth: 2, variables: Some(&|_| Some(String::new())), ..Options::default() },
     );
-    matches!(documents.as_deref(), Ok([only]) if is_cluster(&only.value))
+    match documents.as_deref() {
+        Ok([only]) if is_cluster(&only.value) => check::header(only).map(|()| true),
+        _ => Ok(false),
+    }
 }
 
 /// Returns true if a document has the kind and API group of a cluster file. The kind may be in the wrong case.

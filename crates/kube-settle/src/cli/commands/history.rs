@@ -46,7 +46,8 @@ pub(super) async fn list(cli: &Cli, all_namespaces: bool, format: Format, report
     if sets.is_empty() && all_namespaces {
         reporter.note("this cluster has no sets");
     } else if sets.is_empty() {
-        reporter.note("this namespace has no sets; -A looks in all, and a cluster file's is in kube-system");
+        reporter
+            .note("this namespace has no sets; -A looks in all, and a cluster file's may be in kube-system");
     }
     if format == Format::Text {
         print::result(&print::history::sets(&sets));
