@@ -61,8 +61,9 @@ fn a_broken_kubeconfig_is_not_quoted() {
     sandbox.settle("apply -f in.yaml").exits(2).says("cannot use the kubeconfig");
     for broken in ["users:\n- name: u\n  user: {token: hunter2, ]\n", "users:\n- name: u\n  user: hunter2\n"]
     {
-        sandbox.write("kubeconfig", broken);
-        sandbox.settle("apply -f in.yaml").exits(2).says("cannot use the kubeconfig").never_says("hunter2");
+        let rest = "current-context: c\ncontexts: [{name: c, context: {user: u}}]";
+        sandbox.write("kubeconfig", format!("{broken}{rest}"));
+        sandbox.settle("apply -f in.yaml").exits(2).says("kubeconfig:3").never_says("hunter2");
     }
 }
 

@@ -101,6 +101,10 @@ impl Kubeconfigs {
         for (document, folder) in &self.documents {
             let entries = document.value[format!("{kind}s")].items();
             let Some(index) = entries.iter().position(|entry| entry["name"].text() == name) else { continue };
+            if !matches!(entries[index][kind], Value::Object(_) | Value::Null) {
+                return Err(Error::input(format!("the kubeconfig's {kind} `{name}` is not a mapping"))
+                    .at(&document.lines.locate(&format!("/{kind}s/{index}/{kind}"))));
+            }
             let entry =
                 serde_path_to_error::deserialize(without_blanks(&entries[index][kind])).map_err(|error| {
                     // Serde's own message would quote the value, which may be a token.
