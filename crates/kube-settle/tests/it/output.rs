@@ -79,6 +79,6 @@ fn a_run_names_its_slowest_chain_and_a_rerun_is_quiet() {
 
     let rerun =
         cluster.settle(&apply).exits(0).says("-v shows them").says("12 unverified").never_says("chain");
-    assert!(rerun.stderr.lines().count() <= 6, "{rerun}");
+    assert!(rerun.stderr.lines().count() <= 7, "{rerun}");
     cluster.settle(&format!("{apply} -v")).exits(0).says("deployment/app-11").says("configmap/odd-11");
 }

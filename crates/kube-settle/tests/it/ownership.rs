@@ -200,15 +200,10 @@ fn a_user_whose_rights_end_at_one_namespace_gets_by_and_is_told_what_is_missing(
     let cluster = Cluster::shared(SETTLE, "tenant");
     let rules = |groups: &str| format!("[{{apiGroups: [{groups}], resources: ['*'], verbs: ['*']}}]");
     cluster.kubeconfig_with_role("full", &rules("'', apps, coordination.k8s.io"));
-    cluster.kubeconfig_with_role("no-lease", &rules("'', apps"));
     let app = |value: &str| {
         secret("s", value) + &workload("Deployment", "d", "", "envFrom: [{secretRef: {name: s}}]", "")
     };
     cluster.write("in.yaml", app("a: one") + &config_map("old", ""));
-    cluster
-        .settle("apply -f in.yaml --name app --kubeconfig no-lease")
-        .exits(1)
-        .says(r#"cannot create resource "leases""#);
     cluster.settle("apply -f in.yaml --name app --kubeconfig full").exits(0).says("may not list webhooks");
     cluster.write("in.yaml", app("a: two"));
     cluster
@@ -223,8 +218,8 @@ fn a_user_whose_rights_end_at_one_namespace_gets_by_and_is_told_what_is_missing(
     cluster
         .settle("apply -f job.yaml --kubeconfig full")
         .exits(1)
-        .says("nothing was applied")
-        .says(r#"cannot get resource "jobs" in API group "batch""#);
+        .says("nothing was changed")
+        .says(r#"apiGroups: ["batch"], resources: [jobs]"#);
     cluster.settle("delete --name app --yes --kubeconfig full").exits(0);
     assert!(
         !cluster

@@ -124,7 +124,8 @@ fn a_delete_that_is_denied_or_stuck_is_remembered_and_named() {
     cluster.write("in.yaml", config_map("old, finalizers: [a.test/hold]", "") + &deployment("operator", ""));
     cluster.settle(PRUNE).exits(0);
     cluster.write("in.yaml", config_map("new", ""));
-    cluster.settle(&format!("{PRUNE} --kubeconfig no-delete")).exits(1).says("is forbidden");
+    cluster.settle(&format!("{PRUNE} --kubeconfig no-delete")).exits(1).says("verbs: [delete]");
+    assert!(!cluster.has("configmap new"));
     cluster
         .settle(&format!("{PRUNE} --timeout 5s"))
         .exits(3)

@@ -137,8 +137,11 @@ fn every_chart_goes_through_the_same_states_as_with_helm() {
             assert_same(&differences(&first, &second), step);
 
             let rerun = by_settle.settle(&format!("{apply} -v")).exits(0).says("no writes").stderr;
-            let is_write =
-                |line: &&str| ["POST ", "PUT ", "PATCH ", "DELETE "].iter().any(|verb| line.contains(verb));
+            let is_write = |line: &&str| {
+                let asks_about_rights = line.contains("/selfsubjectaccessreviews");
+                !asks_about_rights
+                    && ["POST ", "PUT ", "PATCH ", "DELETE "].iter().any(|verb| line.contains(verb))
+            };
             let (lease, others): (Vec<&str>, Vec<&str>) =
                 rerun.lines().filter(is_write).partition(|line| line.contains("/leases"));
             assert!(!lease.is_empty() && others.is_empty(), "{rerun}");
