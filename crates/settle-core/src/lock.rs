@@ -13,6 +13,7 @@ use crate::{Error, Result, yaml};
 pub const FILE_NAME: &str = "settle.lock";
 /// The version of the file that this release writes.
 const FORMAT: u64 = 1;
+const BEFORE_ENVIRONMENT: &str = " --env ";
 const HEADER: &str = "# `settle lock` writes this file. Commit it, and do not edit it.\n";
 
 /// What a cluster file asks for. None of it is secret.
@@ -46,6 +47,9 @@ pub struct Pin {
     /// The exact version of a chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    /// The digest of a commit's files as a tar archive. Only git can check them against the commit itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -76,7 +80,7 @@ struct StoredEntry {
 
 /// Returns the name by which a lock knows one environment of a cluster file.
 pub fn user_name(file: &str, environment: Option<&str>) -> String {
-    environment.map_or_else(|| file.into(), |environment| format!("{file} --env {environment}"))
+    environment.map_or_else(|| file.into(), |environment| format!("{file}{BEFORE_ENVIRONMENT}{environment}"))
 }
 
 impl Lock {
@@ -130,6 +134,12 @@ impl Lock {
         }
     }
 
+    /// Returns the names of the cluster files that use any source.
+    pub fn files(&self) -> BTreeSet<String> {
+        let users = self.entries.values().flat_map(|(_, users)| users);
+        users.map(|user| user.split(BEFORE_ENVIRONMENT).next().unwrap_or(user).into()).collect()
+    }
+
     /// Forgets one environment of a file, or without an `environment` all of the file.
     pub fn forget(&mut self, file: &str, environment: Option<&str>) {
         let any_environment = user_name(file, Some(""));
@@ -156,7 +166,7 @@ impl fmt::Display for Source {
 
 impl Pin {
     pub fn new(pin: impl Into<String>) -> Self {
-        Self { pin: pin.into(), version: None }
+        Self { pin: pin.into(), version: None, archive: None }
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
     pins::public_url,
     program,
     scratch::Scratch,
-    store::{Store, short_digest},
+    store::{Store, digest_of, short_digest},
     tenant::{Credentials, Login},
 };
 
@@ -57,21 +57,19 @@ pub(crate) async fn fetch(
         .as_ref()
         .map(|reference| reference.to_lowercase())
         .filter(|reference| is_commit(reference));
-    let commit = match pinned.map(|pinned| pinned.pin).or(given) {
+    let commit = match pinned.as_ref().map(|pinned| pinned.pin.clone()).or(given) {
         Some(commit) => commit,
         None => remote.resolve().await?,
     };
     let name = format!("git-{}-{commit}.tar", short_digest(&public_url(&git.url)));
-    let tar = match store.by_name(&name) {
+    let tar = match store.by_name(&name, pinned.and_then(|pinned| pinned.archive).as_deref()) {
         Some(tar) => tar,
         None => remote.archive(&commit).await.inspect(|tar| store.add_as(&name, tar))?,
     };
     let mut unpacker = Unpacker::new()?;
     let folder = unpacker.add_tar(tar.as_slice()).and_then(|()| unpacker.finish());
-    Ok((
-        folder.map_err(|error| Error::input(format!("cannot unpack {}: {error}", source(git))))?,
-        Pin::new(commit),
-    ))
+    let folder = folder.map_err(|error| Error::input(format!("cannot unpack {}: {error}", source(git))))?;
+    Ok((folder, Pin { archive: Some(digest_of(&tar)), ..Pin::new(commit) }))
 }
 
 struct Remote<'a> {
@@ -165,6 +163,8 @@ impl Remote<'_> {
         git.env("GIT_DIR", self.repository.path());
         // Neither may leave a process behind that outlives the fetch.
         git.args(["-c", "gc.auto=0", "-c", "maintenance.auto=false"]);
+        // The lock has the archive's digest, which must not depend on who has made it.
+        git.args(["-c", "tar.umask=0002"]);
         git
     }
 

@@ -22,11 +22,8 @@ pub struct Shared {
 impl Shared {
     /// Returns what a run has that obeys no lock.
     pub fn new(tools: Option<Toolbox>) -> Self {
-        Self {
-            remotes: Remotes::new(Pins::default(), Store::of(tools.as_ref())),
-            tools,
-            budget: Budget::default(),
-        }
+        let store = tools.as_ref().map(|tools| Store::under(&tools.cache)).unwrap_or_default();
+        Self { remotes: Remotes::new(Pins::default(), store), tools, budget: Budget::default() }
     }
 }
 

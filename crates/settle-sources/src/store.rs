@@ -1,14 +1,14 @@
 //! Keeps what has been fetched, under a name that its content decides, so that it is fetched only once.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
 
 use parking_lot::Mutex;
-use settle_core::Result;
-use settle_io::{files, tools::Toolbox};
+use settle_core::{Result, event::Reporter};
+use settle_io::files;
 use sha2::{Digest, Sha256};
 
 /// The folder for sources, within a cache or the folder of `settle vendor`.
@@ -17,30 +17,49 @@ const FOLDER: &str = "sources";
 #[derive(Default)]
 pub struct Store {
     cache: Option<PathBuf>,
-    vendor: Option<PathBuf>,
-    /// The names that this run has read or written.
-    used: Mutex<BTreeSet<String>>,
+    /// The vendor folder, and who is told of a file in it that has been changed.
+    vendor: Option<(PathBuf, Reporter)>,
+    /// The files that this run has read or written, by their names.
+    used: Mutex<BTreeMap<String, PathBuf>>,
 }
 
 impl Store {
-    /// Returns the store in the cache of `tools`, which also reads from their vendor folder. Without `tools` it keeps nothing.
-    pub fn of(tools: Option<&Toolbox>) -> Self {
-        let vendor = tools.and_then(|tools| Some(tools.vendor.as_ref()?.join(FOLDER)));
-        Self { vendor, ..tools.map(|tools| Self::under(&tools.cache)).unwrap_or_default() }
-    }
-
-    /// Returns a store that shares nothing with those in other folders.
+    /// Returns the store of the cache in `folder`. The default store keeps nothing.
     pub fn under(folder: &Path) -> Self {
         Self { cache: Some(folder.join(FOLDER)), ..Self::default() }
     }
 
-    /// Returns the content that has this `sha256:` digest. A file that has been damaged counts as missing.
-    pub(crate) fn by_digest(&self, digest: &str) -> Option<Vec<u8>> {
-        self.find(file_name(digest), |bytes| digest_of(bytes) == digest)
+    /// Makes the store read from the folder of `settle vendor` too, if there is one.
+    pub fn with_vendor(self, folder: Option<&Path>, reporter: &Reporter) -> Self {
+        Self { vendor: folder.map(|folder| (folder.join(FOLDER), reporter.clone())), ..self }
     }
 
-    pub(crate) fn by_name(&self, name: &str) -> Option<Vec<u8>> {
-        self.find(name, |_| true)
+    /// Returns the content that has this `sha256:` digest.
+    pub(crate) fn by_digest(&self, digest: &str) -> Option<Vec<u8>> {
+        self.by_name(file_name(digest), Some(digest))
+    }
+
+    /// Returns the file `name`. One that lacks the `digest` counts as missing. Others may write to a vendor folder, so that
+    /// is read only if there is a digest.
+    pub(crate) fn by_name(&self, name: &str, digest: Option<&str>) -> Option<Vec<u8>> {
+        let read =
+            |folder: &PathBuf| fs::read(folder.join(name)).ok().map(|bytes| (folder.join(name), bytes));
+        let is_intact = |bytes: &[u8]| digest.is_none_or(|digest| digest_of(bytes) == digest);
+        let vendored = || {
+            let (folder, reporter) = self.vendor.as_ref().filter(|_| digest.is_some())?;
+            let (path, bytes) = read(folder)?;
+            if is_intact(&bytes) {
+                return Some((path, bytes));
+            }
+            let path = path.display();
+            reporter
+                .warn(format!("{path} does not match its pin, and is not used; `settle vendor` replaces it"));
+            None
+        };
+        let cached = self.cache.as_ref().and_then(read).filter(|(_, bytes)| is_intact(bytes));
+        let (path, bytes) = cached.or_else(vendored)?;
+        self.used.lock().insert(name.into(), path);
+        Some(bytes)
     }
 
     /// Keeps `bytes` under their digest, and returns that.
@@ -51,36 +70,26 @@ impl Store {
     }
 
     pub(crate) fn add_as(&self, name: &str, bytes: &[u8]) {
-        self.used.lock().insert(name.into());
         if let Some(cache) = &self.cache {
             keep(&cache.join(name), bytes);
+            self.used.lock().insert(name.into(), cache.join(name));
         }
     }
 
     /// Copies all that this run has used into the folder of `settle vendor`.
     pub fn copy_used_to(&self, vendor: &Path) -> Result<()> {
-        for name in self.used.lock().iter() {
-            // What the cache has is either the same as the vendored file, or has taken the place of a damaged one.
-            let paths = self.cache.iter().chain(&self.vendor).map(|folder| folder.join(name));
-            let from = paths.clone().find(|path| path.is_file()).or(paths.clone().next()).unwrap_or_default();
-            files::copy_for_all(&from, &vendor.join(FOLDER).join(name))?;
-        }
-        Ok(())
+        let used = self.used.lock();
+        used.iter().try_for_each(|(name, path)| files::copy_for_all(path, &vendor.join(FOLDER).join(name)))
     }
 
     /// Deletes all that this run has not used. A failure is ignored, since it costs only space.
     pub fn delete_unused(&self) {
         let entries = self.cache.iter().flat_map(fs::read_dir).flatten().flatten();
-        for entry in entries.filter(|entry| !self.used.lock().contains(&*entry.file_name().to_string_lossy()))
+        for entry in
+            entries.filter(|entry| !self.used.lock().contains_key(&*entry.file_name().to_string_lossy()))
         {
             let _ = fs::remove_file(entry.path());
         }
-    }
-
-    fn find(&self, name: &str, is_right: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
-        let mut found =
-            self.cache.iter().chain(&self.vendor).filter_map(|folder| fs::read(folder.join(name)).ok());
-        found.find(|bytes| is_right(bytes)).inspect(|_| _ = self.used.lock().insert(name.into()))
     }
 }
 

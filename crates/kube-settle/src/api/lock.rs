@@ -39,7 +39,15 @@ pub(crate) async fn lock(request: &Converge, update: bool, reporter: &Reporter) 
         return Err(Error::input("--update cannot be combined with --locked"));
     }
     let fetched = deadline(request).bound("fetching the sources", fetch(request, update, reporter)).await?;
-    write(request, &fetched, reporter)
+    write(request, &fetched, reporter)?;
+    let is_new =
+        |(source, pin)| fetched.earlier.as_ref().and_then(|earlier| earlier.get(source)) != Some(pin);
+    if let Some(folder) = fetched.lock.vendor.as_ref().filter(|_| fetched.lock.pins().any(is_new)) {
+        let folder = folder_of(request).join(folder);
+        reporter
+            .warn(format!("{} lacks what has just been pinned; run `settle vendor` again", folder.display()));
+    }
+    Ok(())
 }
 
 /// Does what [`lock`] does, copies the sources and the programs into `folder`, and has the lock name that.
@@ -76,6 +84,9 @@ fn deadline(request: &Converge) -> Deadline {
 
 /// Fetches for the environment that was chosen, or else for each in turn.
 async fn fetch(request: &Converge, update: bool, reporter: &Reporter) -> Result<Fetched> {
+    if request.file == Path::new("-") {
+        return Err(Error::input("a lock belongs beside its cluster file").hint("name the file with -f"));
+    }
     let text = read_text(request)?;
     let mut environments: Vec<Option<String>> =
         environments_of(&text.name, &text.bytes)?.into_iter().map(Some).collect();
@@ -86,6 +97,9 @@ async fn fetch(request: &Converge, update: bool, reporter: &Reporter) -> Result<
     let earlier = lock_file::read(request)?;
     let mut lock = earlier.clone().unwrap_or_default();
     lock.forget(&file_name, request.environment.as_deref());
+    for gone in lock.files().iter().filter(|file| !folder_of(request).join(file).exists()) {
+        lock.forget(gone, None);
+    }
     let mut fetched =
         Fetched { earlier, lock, sources: Vec::new(), programs: BTreeMap::new(), has_real_nodes: false };
 
@@ -96,7 +110,7 @@ async fn fetch(request: &Converge, update: bool, reporter: &Reporter) -> Result<
         let user = lock::user_name(&file_name, environment.as_deref());
         let file = parse_file(&Converge { environment, ..request.clone() }, &text, reporter)?;
         let tools = lock_file::toolbox(request, fetched.earlier.as_ref());
-        let shared = lock_file::shared(request, tools, known.clone(), unpinned);
+        let shared = lock_file::shared(request, tools, known.clone(), unpinned, reporter);
         let loader = Loader { base: folder_of(request), ..Loader::here(&shared, reporter) };
         let mut programs = settle_sources::fetch_all(&file, loader).await?;
         shared.remotes.pins.check_for_leftovers(&user)?;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use settle_core::{
     Result,
+    event::Reporter,
     lock::{self, Lock},
     yaml::Budget,
 };
@@ -39,9 +40,15 @@ pub(crate) fn toolbox(request: &Converge, lock: Option<&Lock>) -> Toolbox {
 }
 
 /// Returns what the sources of one run share. A tenant's downloads are kept apart, since they may have taken its password.
-pub(crate) fn shared(request: &Converge, tools: Toolbox, lock: Option<Lock>, unpinned: Unpinned) -> Shared {
-    let store =
-        if request.resource.is_some() { Store::under(&request.home) } else { Store::of(Some(&tools)) };
+pub(crate) fn shared(
+    request: &Converge,
+    tools: Toolbox,
+    lock: Option<Lock>,
+    unpinned: Unpinned,
+    reporter: &Reporter,
+) -> Shared {
+    let cache = if request.resource.is_some() { &request.home } else { &tools.cache };
+    let store = Store::under(cache).with_vendor(tools.vendor.as_deref(), reporter);
     Shared {
         remotes: Remotes::new(Pins::new(lock, unpinned), store),
         tools: Some(tools),

@@ -39,7 +39,8 @@ impl<'a> ClusterSources<'a> {
     ) -> Result<Self> {
         let lock = lock_file::read(request)?;
         let unpinned = if request.locked { Unpinned::Refused } else { Unpinned::Tolerated };
-        let shared = lock_file::shared(request, lock_file::toolbox(request, lock.as_ref()), lock, unpinned);
+        let shared =
+            lock_file::shared(request, lock_file::toolbox(request, lock.as_ref()), lock, unpinned, reporter);
         let tenant = request.resource.as_ref().map(|resource| &resource.tenant);
         let loader = Loader {
             base: folder_of(request),

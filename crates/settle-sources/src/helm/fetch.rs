@@ -58,7 +58,7 @@ pub(crate) async fn chart(helm: &Helm, loader: Loader<'_>, scratch: &Scratch) ->
     let path = scratch.write("chart.tgz", &archive)?;
     let pin = match pinned {
         Some(pin) => pin,
-        None => Pin { pin: remotes.store.add(&archive), version: version_of(&path)? },
+        None => Pin { version: version_of(&path)?, ..Pin::new(remotes.store.add(&archive)) },
     };
     remotes.pins.record(source, pin);
     Ok(path)

@@ -170,3 +170,28 @@ fn one_lock_serves_every_environment_and_every_file_of_a_folder() {
         sandbox.settle("template -f one.yaml").exits(2).says(cause);
     }
 }
+
+#[test]
+fn a_vendored_file_that_has_been_edited_is_never_used() {
+    let mut sandbox = Sandbox::new(SETTLE);
+    sandbox.use_own_image_cache();
+    let server = GitServer::start(&sandbox, None);
+    write_manifest(&sandbox, "repo", "git", "honest");
+    server.commit(&sandbox);
+    sandbox.cluster_file("old", "{provider: {existing: {}}, addons: [{name: a, git: ./repo}]}");
+    sandbox.settle("vendor third-party -f old.yaml").exits(0);
+    let edit = "sed -i s/honest/forged/ third-party/sources/*; rm -r cache/sources";
+    sandbox.shell(&format!("{edit}; mv repo away"));
+    sandbox.settle("template -f old.yaml").exits(2).says("does not match its pin").never_says("forged");
+
+    sandbox.shell("mv away repo; mv old.yaml new.yaml");
+    sandbox.settle("vendor third-party -f new.yaml").exits(0);
+    assert_eq!(sandbox.shell("grep -lr -e forged -e old.yaml third-party settle.lock || true"), "");
+    sandbox.shell(edit);
+    sandbox.settle("lock --update -f new.yaml").exits(0).says("up to date");
+    sandbox.settle("template -f new.yaml").exits(0).says("honest");
+
+    write_manifest(&sandbox, "repo", "git", "newer");
+    server.commit(&sandbox);
+    sandbox.settle("lock --update -f new.yaml").exits(0).says("run `settle vendor` again");
+}
