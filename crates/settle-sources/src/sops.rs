@@ -38,6 +38,10 @@ impl Sops<'_> {
     /// Decrypts what kustomize has built. It has reordered and added fields, so the checksum over each whole document cannot
     /// hold. Every value is still authenticated together with its place in the document.
     pub(crate) async fn decrypt_built(self, mut file: ManifestFile) -> Result<ManifestFile> {
+        if String::from_utf8_lossy(&file.bytes).contains("kind: Secret") {
+            let documents = yaml::parse(&file.name, &file.bytes, 0).unwrap_or_default();
+            documents.iter().try_for_each(|document| sops::refuse_generated_ciphertext(&document.value))?;
+        }
         let decrypt = async |document: Value| {
             let ciphertext = sops::only_ciphertext(&document).to_string();
             self.plain_documents(&file.name, ciphertext.as_bytes(), &["--input-type", "json", "--ignore-mac"])
@@ -78,11 +82,15 @@ impl Sops<'_> {
         command.arg("--decrypt").args(flags).arg("/dev/stdin");
         program::filter(&mut command, encrypted, &format!("sops cannot decrypt {name}")).await.map_err(
             |error| {
-                let was_edited = error.details.iter().any(|line| line.contains("MAC mismatch"));
-                error.hint(match was_edited {
-                    true => "it has been changed since it was encrypted; change it only with `sops edit`",
-                    false => "sops needs one of the file's keys, for example in SOPS_AGE_KEY_FILE",
-                })
+                let says = |text: &str| error.details.iter().any(|line| line.contains(text));
+                let hint = if says("MAC mismatch") {
+                    "it has been changed since it was encrypted; change it only with `sops edit`"
+                } else if says("message authentication failed") {
+                    "a value has been moved, or has come from a file that was encrypted separately"
+                } else {
+                    "sops needs one of the file's keys, for example in SOPS_AGE_KEY_FILE"
+                };
+                error.hint(hint)
             },
         )
     }

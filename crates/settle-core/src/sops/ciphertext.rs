@@ -52,6 +52,21 @@ pub fn refuse_ciphertext(value: &Value) -> Result<()> {
     }
 }
 
+/// Fails if a Secret that kustomize has built holds a whole encrypted file. Flux would have decrypted that file for the
+/// `secretGenerator`, so its author hardly means the ciphertext.
+pub fn refuse_generated_ciphertext(object: &Value) -> Result<()> {
+    let is_encrypted_file =
+        |value: &Value| decode(value.text()).is_some_and(|bytes| may_be_encrypted(&bytes));
+    match object["data"].fields().find(|(_, value)| object["kind"] == "Secret" && is_encrypted_file(value)) {
+        None => Ok(()),
+        Some((key, _)) => {
+            Err(Error::input(format!("`{key}` of the Secret {} is encrypted with SOPS", object.name())).hint(
+                "the files of a `secretGenerator` are not decrypted; encrypt a Secret among the `resources`",
+            ))
+        }
+    }
+}
+
 /// Returns the path of the first ciphertext, with a dot before each key.
 fn find(value: &Value) -> Option<String> {
     match value {
@@ -68,7 +83,12 @@ fn is_ciphertext(text: &str) -> bool {
     let is_plain = |text: &str| text.starts_with(CIPHERTEXT_START) && text.trim_end().ends_with(']');
     is_plain(text)
         || (text.starts_with(ENCODED_START)
-            && BASE64_STANDARD.decode(text).is_ok_and(|bytes| is_plain(&String::from_utf8_lossy(&bytes))))
+            && decode(text).is_some_and(|bytes| is_plain(&String::from_utf8_lossy(&bytes))))
+}
+
+/// Decodes a value of a Secret's `data`. As for the API server, line breaks in it do not count.
+fn decode(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok()
 }
 
 #[cfg(test)]
@@ -82,6 +102,9 @@ mod tests {
         let cipher = "ENC[AES256_GCM,data:AA==,iv:AA==,tag:AA==,type:str]";
         assert_eq!(find(&json!({"users": [{"password": cipher}]})).unwrap(), ".users[0].password");
         assert_eq!(find(&json!({"data": {"key": BASE64_STANDARD.encode(cipher)}})).unwrap(), ".data.key");
+        let mut wrapped = BASE64_STANDARD.encode(cipher);
+        wrapped.insert(40, '\n');
+        assert_eq!(find(&json!({"data": {"key": wrapped}})).unwrap(), ".data.key");
         assert_eq!(find(&json!({"data": {"file": format!("password: {cipher}\n")}})), None);
         assert_eq!(find(&json!({"kind": "SopsSecret", "spec": {"password": cipher}})), None);
     }

@@ -9,6 +9,8 @@ mod keys;
 pub mod marks;
 
 pub use self::{
-    ciphertext::{is_encrypted, may_be_encrypted, only_ciphertext, refuse_ciphertext},
+    ciphertext::{
+        is_encrypted, may_be_encrypted, only_ciphertext, refuse_ciphertext, refuse_generated_ciphertext,
+    },
     decrypted::Decrypted,
 };

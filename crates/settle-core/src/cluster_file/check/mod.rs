@@ -12,13 +12,18 @@ use super::{
     addon::AddonSpec, file::ClusterFile, lenient::Short, pool::Pool, provider::ProviderSpec, remote,
     spec::API_VERSION,
 };
-use crate::{Error, Json, Result, text::did_you_mean, yaml::Document};
+use crate::{Error, Json, Result, sops, text::did_you_mean, yaml::Document};
 
 /// The operator takes a cluster that needs a reconcile any sooner for one that is flapping.
 const MIN_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Checks the document's `apiVersion` and `kind`.
 pub(super) fn header(document: &Document) -> Result<()> {
+    if sops::is_encrypted(&document.value) {
+        return Err(Error::input("a cluster file cannot be encrypted")
+            .at(&document.lines.locate("/sops"))
+            .hint("put secrets in encrypted manifests or values files"));
+    }
     for (field, expected) in [("apiVersion", API_VERSION), ("kind", "Cluster")] {
         let message = match document.value[field].text() {
             found if found == expected => continue,
