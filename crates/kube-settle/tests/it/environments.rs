@@ -30,7 +30,7 @@ spec:
       provider: {existing: {}}
       variables: {SPACE: envs-prod, TIER: large}
       addons:
-        app: {values: {nested: {b: "${ONLY_IN_PROD}"}}}
+        app: {valuesFiles: [prod.yaml], values: {nested: {b: "${ONLY_IN_PROD}"}}}
         extra:
           patches:
             - {target: ConfigMap/extra, patch: {data: {patched: "yes"}}}
@@ -39,6 +39,7 @@ spec:
 
 fn write_files(sandbox: &Sandbox) {
     sandbox.write("settle.yaml", FILE);
+    sandbox.write("prod.yaml", "{a: file, nested: {b: file}}");
     sandbox.write("extra.yaml", config_map("extra", "tier: '${TIER}'"));
     sandbox.write("chart/Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0}");
     let data = "values: '{{ .Values.a }} {{ .Values.nested.b }} {{ .Values.nested.c }}'";
@@ -60,7 +61,7 @@ fn each_environment_is_a_cluster_of_its_own() {
     };
     assert_eq!(data("app", "staging"), json!({"values": "base base base"}));
     assert_eq!(data("extra", "staging"), json!({"tier": "small"}));
-    assert_eq!(data("app", "prod"), json!({"values": "base own base"}));
+    assert_eq!(data("app", "prod"), json!({"values": "file own base"}));
     assert_eq!(data("extra", "prod"), json!({"tier": "large", "patched": "yes"}));
     assert!(cluster.has("configmap debug -n envs-staging") && !cluster.has("configmap debug -n envs-prod"));
     assert!(cluster.state_dir("envs-staging").exists() && cluster.state_dir("envs-prod").exists());

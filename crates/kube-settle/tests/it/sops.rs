@@ -200,3 +200,41 @@ fn no_decrypted_value_reaches_the_disk_or_any_output() {
     cluster.write("home/planted", "zq7-");
     assert_ne!(cluster.shell(&search), "");
 }
+
+#[test]
+fn a_value_stays_hidden_when_a_template_prints_it_without_quotes() {
+    let cluster = Cluster::shared(SETTLE, "sops-unquoted");
+    give_keys(&cluster, &["own"]);
+    cluster.use_helm(&tools::HELM);
+    cluster.write("chart/Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0}");
+    let template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app}\ndata:\n  bare: {{ .Values.bare }}\n  pin: '{{ .Values.pin }}'\n";
+    cluster.write("chart/templates/app.yaml", template);
+    for (bare, code) in [("zq7abc #def", 0), ("*zq7abc", 2), ("[zq7abc, y]", 1)] {
+        encrypt(&cluster, "values.yaml", "own", "", &format!("bare: '{bare}'\npin: 87654321\n"));
+        let outcome = cluster.settle("plan --chart ./chart --name app --values values.yaml").exits(code);
+        outcome.says("***").never_says("zq7").never_says("7654321");
+    }
+}
+
+#[test]
+fn ciphertext_from_a_secret_generator_is_refused() {
+    let cluster = Cluster::shared(SETTLE, "sops-generator");
+    give_keys(&cluster, &["own"]);
+    cluster.use_programs(&tools::KUSTOMIZE);
+    encrypt(&cluster, "overlay/login.env", "own", "", "PASSWORD=hunter2\n");
+    for field in ["envs", "files"] {
+        let generator = format!("secretGenerator: [{{name: login, {field}: [login.env]}}]");
+        cluster.write("overlay/kustomization.yaml", generator);
+        cluster.settle("apply -k overlay").exits(2).says("is encrypted with SOPS");
+    }
+    assert!(!cluster.has("secrets"));
+
+    encrypt(
+        &cluster,
+        "settle.yaml",
+        "own",
+        "--encrypted-regex '^variables$'",
+        "apiVersion: kubesettle.dev/v1alpha1\nkind: Cluster\nspec: {variables: {A: b}}",
+    );
+    cluster.settle("up").exits(2).says("a cluster file cannot be encrypted");
+}

@@ -128,6 +128,20 @@ pub struct Helm {
     /// Whether to leave out the CRDs in the `crds` folders of the chart and its subcharts.
     #[serde(default)]
     pub skip_crds: bool,
+    /// The chosen environment's own `valuesFiles` and `values`.
+    #[serde(skip)]
+    pub of_environment: (Vec<PathBuf>, Option<Map<String, Value>>),
+}
+
+/// Some files of values, and the inline values that override them.
+pub type ValuesLayer<'a> = (&'a [PathBuf], Option<&'a Map<String, Value>>);
+
+impl Helm {
+    /// Returns the addon's values and then the environment's, which override all of them.
+    pub fn values_in_order(&self) -> [ValuesLayer<'_>; 2] {
+        let (files, inline) = &self.of_environment;
+        [(&self.values_files, self.values.as_ref()), (files, inline.as_ref())]
+    }
 }
 
 /// Selects the objects that match every field that is given. It may also be written as `KIND` or `KIND/NAME`.

@@ -1,4 +1,5 @@
-//! What differs from one environment to the next. These types check the form, and `overlay` merges the JSON itself.
+//! What differs from one environment to the next. These types check the form, and `overlay` merges the JSON itself, apart
+//! from a chart's values.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -6,7 +7,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{addon::Patch, lenient::version, pool::Pool, provider::ProviderSpec};
+use super::{
+    addon::{AddonSpec, Patch},
+    lenient::version,
+    pool::Pool,
+    provider::ProviderSpec,
+};
 use crate::lifecycle::Version;
 
 /// What one environment has in place of the rest of the file.
@@ -29,15 +35,27 @@ pub(super) struct Environment {
     addons: Option<BTreeMap<String, AddonOverrides>>,
 }
 
+impl Environment {
+    /// Gives each chart among `addons` the values that this environment has for it.
+    pub(super) fn give_values(self, addons: &mut [AddonSpec]) {
+        for (name, overrides) in self.addons.into_iter().flatten() {
+            let addon = addons.iter_mut().find(|addon| addon.name == name);
+            if let Some(helm) = addon.and_then(|addon| addon.helm.as_mut()) {
+                helm.of_environment = (overrides.values_files, overrides.values);
+            }
+        }
+    }
+}
+
 /// What differs about one addon in an environment.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct AddonOverrides {
     /// Whether the addon is installed here.
     enabled: Option<bool>,
-    /// Values that are merged over the chart's `helm.values`, as Helm merges files of values.
+    /// Values that override all others of the chart.
     values: Option<Map<String, Value>>,
-    /// Files of values that come after the chart's `helm.valuesFiles`.
+    /// Files of values that override the addon's `helm.valuesFiles` and `helm.values`.
     values_files: Vec<PathBuf>,
     /// Patches that come after the addon's own.
     patches: Vec<Patch>,

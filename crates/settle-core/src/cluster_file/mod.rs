@@ -23,7 +23,7 @@ mod spec;
 mod variables;
 
 pub use self::{
-    addon::{AddonSpec, Helm, Manifest},
+    addon::{AddonSpec, Helm, Manifest, ValuesLayer},
     file::ClusterFile,
     kubeconfig::{self_contained_kubeconfig, single_context_kubeconfig},
     lenient::Short,

@@ -59,7 +59,7 @@ pub(super) fn check_addons(Document { value, lines, .. }: &Document) -> Result<(
 }
 
 /// Puts what the environment says in place of the rest of the file, and adds its name to the cluster's. Each value keeps its
-/// line. The document must have the form of a cluster file.
+/// line. A chart's values are left for Helm to merge. The document must have the form of a cluster file.
 pub(super) fn apply(Document { value, lines, .. }: &mut Document, environment: &str) {
     let from = format!("{ENVIRONMENTS}/{environment}");
     let overrides = value["spec"]["environments"][environment].take();
@@ -84,12 +84,6 @@ pub(super) fn apply(Document { value, lines, .. }: &mut Document, environment: &
         if changes["enabled"].is_boolean() {
             addon["enabled"] = changes["enabled"].clone();
         }
-        if changes["values"].is_object() {
-            merge_values(&mut addon["helm"]["values"], &changes["values"]);
-        }
-        for file in changes["valuesFiles"].items() {
-            append(&mut addon["helm"]["valuesFiles"], file);
-        }
         for (position, patch) in changes["patches"].items().iter().enumerate() {
             let appended = append(&mut addon["patches"], patch);
             lines.copy(
@@ -105,13 +99,4 @@ fn append(list: &mut Value, item: &Value) -> usize {
     let position = list.items().len();
     *list = json!([list.items(), std::slice::from_ref(item)].concat());
     position
-}
-
-/// Merges as Helm does: mappings key by key, and anything else by replacing it. A null stays, since it removes a default.
-fn merge_values(target: &mut Value, change: &Value) {
-    if target.is_object() && change.is_object() {
-        change.fields().for_each(|(key, value)| merge_values(&mut target[key], value));
-    } else {
-        target.clone_from(change);
-    }
 }

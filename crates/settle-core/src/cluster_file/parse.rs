@@ -88,12 +88,15 @@ impl ClusterFile {
         own.check(outer.given)?;
         refuse_unset(&mut document, environment)?;
 
-        if let Some(environment) = environment {
-            yaml::deserialize::<Resource>(&document)?;
-            overlay::check_addons(&document)?;
-            overlay::apply(&mut document, environment);
+        let Some(name) = environment else { return Self::from_document(document, own, None) };
+        let environments = yaml::deserialize::<Resource>(&document)?.spec.environments;
+        overlay::check_addons(&document)?;
+        overlay::apply(&mut document, name);
+        let mut cluster = Self::from_document(document, own, environment)?;
+        if let Some(chosen) = environments.and_then(|mut all| all.remove(name)?) {
+            chosen.give_values(&mut cluster.spec.addons);
         }
-        Self::from_document(document, own, environment)
+        Ok(cluster)
     }
 
     fn from_document(

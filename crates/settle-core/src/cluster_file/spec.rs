@@ -83,8 +83,7 @@ pub struct Spec {
     _variables: Option<BTreeMap<String, Value>>,
     /// What differs between clusters that share this file, by a name for `--env`. Each is a cluster of its own, whose name
     /// is the file's, a dash, and the environment's.
-    #[serde(rename = "environments")]
-    _environments: Option<BTreeMap<String, Option<Environment>>>,
+    pub(super) environments: Option<BTreeMap<String, Option<Environment>>>,
 }
 
 /// What happens to a cluster when its Cluster resource is deleted.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ciphertext::is_encrypted_value, keys};
-use crate::Json;
+use crate::{Json, yaml};
 
 /// A shorter value counts only where it is a whole field, since it occurs within others by chance.
 const MIN_LENGTH_WITHIN_TEXT: usize = 4;
@@ -74,6 +74,12 @@ impl Decrypted {
         }
     }
 
+    /// Adds what the values turn into when a chart's template prints them without quotes.
+    pub fn add_printed_forms(&mut self) {
+        let forms: Vec<String> = self.values.iter().flat_map(|value| printed_forms(value)).collect();
+        self.values.extend(forms.into_iter().filter(|form| form.len() >= MIN_LENGTH_WITHIN_TEXT));
+    }
+
     fn add_rule(&mut self, rule: Value) {
         if !self.creation_rules.contains(&rule) {
             self.creation_rules.push(rule);
@@ -93,6 +99,27 @@ impl Decrypted {
             .iter()
             .any(|value| holds(&text, value) || decoded.as_ref().is_ok_and(|text| holds(text, value)))
     }
+}
+
+/// Helm prints a large number with an exponent. Text is read as YAML once it is printed, which may drop a part of it as a
+/// comment, split it into a list, or take it for an alias.
+fn printed_forms(value: &str) -> Vec<String> {
+    if let Ok(number) = value.parse::<f64>() {
+        let scientific = format!("{number:e}");
+        let parts = scientific.split_once('e').filter(|_| number.abs() >= 1e6);
+        return parts.map(|(digits, exponent)| format!("{digits}e+{exponent:0>2}")).into_iter().collect();
+    }
+    if value.contains('\n') {
+        return Vec::new();
+    }
+    let documents = yaml::parse("", value.as_bytes(), 0).unwrap_or_default();
+    let mut parts: Vec<&Value> = documents.iter().map(|document| &document.value).collect();
+    let mut forms = vec![value.trim_start_matches(['*', '&', '!']).to_owned()];
+    while let Some(part) = parts.pop() {
+        forms.extend(as_text(part));
+        parts.extend(part.items().iter().chain(part.fields().map(|(_, field)| field)));
+    }
+    forms
 }
 
 pub(super) fn as_text(value: &Value) -> Option<String> {

@@ -26,7 +26,7 @@ async fn fetch(entry: Entry<'_>, loader: Loader<'_>) -> Result<Vec<Package>> {
                 .await
                 .map_err(|error| entry.error_at("helm", error))?;
         }
-        for path in &chart.values_files {
+        for path in chart.values_in_order().into_iter().flat_map(|(files, _)| files) {
             files.push(loader.read_one(path).await.map_err(|error| entry.error_at("helm", error))?);
         }
     } else {

@@ -1,7 +1,7 @@
 //! A chart's values, and the arguments that pass them to `helm`. Values are often secret, so their text goes through files
 //! in memory.
 
-use std::{ffi::OsString, mem};
+use std::{ffi::OsString, mem, path::Path};
 
 use serde_json::Value;
 use settle_core::{
@@ -16,7 +16,7 @@ use crate::loader::Loader;
 
 #[derive(Clone, Default)]
 pub(super) struct Values {
-    /// Each document of the values files and then the inline values, which is their order of rising precedence.
+    /// Each document of the values files and each mapping of inline values, in their order of rising precedence.
     pub(super) layers: Vec<Value>,
     /// The values of `--set-value`, which override the layers.
     pub(super) settings: Vec<Setting>,
@@ -56,28 +56,14 @@ impl Values {
         variables: Option<Variables<'_>>,
     ) -> Result<Self> {
         let mut values = Self::default();
-        for path in &helm.values_files {
-            let source = loader.read_one(path).await?;
-            let options = Options { variables, budget: Some(&loader.shared.budget), ..Options::default() };
-            let mut plain = source.plain.iter();
-            for mut document in yaml::parse_with(&source.name, &source.bytes, options)? {
-                if sops::is_encrypted(&document.value)
-                    && let Some(plain) = plain.next()
-                {
-                    values.decrypted.fill_in(&mut document.value, plain);
-                    loader.reporter.hide_decrypted(&values.decrypted.values);
-                }
-                let check = match document.value.is_object() {
-                    true => sops::refuse_ciphertext(&document.value),
-                    false => Err(Error::input("a values file must hold a mapping")),
-                };
-                check.map_err(|error| error.at(&document.lines.locate("")))?;
-                values.layers.push(document.value);
+        for (files, inline) in helm.values_in_order() {
+            for path in files {
+                values.add_file(path, loader, variables).await?;
             }
-        }
-        if let Some(inline) = helm.values.clone().map(Value::Object) {
-            sops::refuse_ciphertext(&inline)?;
-            values.layers.push(inline);
+            if let Some(inline) = inline.cloned().map(Value::Object) {
+                sops::refuse_ciphertext(&inline)?;
+                values.layers.push(inline);
+            }
         }
         for setting in settings.iter().map(|text| parse_settings(text)).collect::<Result<Vec<_>>>()?.concat()
         {
@@ -88,6 +74,33 @@ impl Values {
             values.settings.push(setting);
         }
         Ok(values)
+    }
+
+    async fn add_file(
+        &mut self,
+        path: &Path,
+        loader: Loader<'_>,
+        variables: Option<Variables<'_>>,
+    ) -> Result<()> {
+        let source = loader.read_one(path).await?;
+        let options = Options { variables, budget: Some(&loader.shared.budget), ..Options::default() };
+        let mut plain = source.plain.iter();
+        for mut document in yaml::parse_with(&source.name, &source.bytes, options)? {
+            if sops::is_encrypted(&document.value)
+                && let Some(plain) = plain.next()
+            {
+                self.decrypted.fill_in(&mut document.value, plain);
+                self.decrypted.add_printed_forms();
+                loader.reporter.hide_decrypted(&self.decrypted.values);
+            }
+            let check = match document.value.is_object() {
+                true => sops::refuse_ciphertext(&document.value),
+                false => Err(Error::input("a values file must hold a mapping")),
+            };
+            check.map_err(|error| error.at(&document.lines.locate("")))?;
+            self.layers.push(document.value);
+        }
+        Ok(())
     }
 
     pub(super) fn is_empty(&self) -> bool {
