@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::kinds::RBAC;
 
@@ -35,10 +36,12 @@ pub fn manifests<'a>(rights: impl IntoIterator<Item = &'a Right>) -> Vec<String>
             lines.push("---".into());
         }
         lines.push(format!("apiVersion: {RBAC}/v1"));
+        // With other rules it has another name, so that applying it takes away nothing that an earlier one has granted.
+        let name = format!("settle-{}", hex::encode(&Sha256::digest(format!("{rules:?}"))[..3]));
         lines.extend(match namespace {
-            "" => ["kind: ClusterRole".into(), "metadata: {name: settle}".into()],
+            "" => ["kind: ClusterRole".into(), format!("metadata: {{name: {name}}}")],
             _ => {
-                ["kind: Role".into(), format!("metadata: {{name: settle, namespace: {}}}", json!(namespace))]
+                ["kind: Role".into(), format!("metadata: {{name: {name}, namespace: {}}}", json!(namespace))]
             }
         });
         lines.push("rules:".into());

@@ -1,15 +1,28 @@
 //! Finds out how much of a cluster its user can reach: where the inventory is, and whether the nodes can be seen.
 
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
 use settle_core::{
-    Result,
+    Error, Result,
     cluster_file::{ClusterFile, ProviderSpec},
     event::Reporter,
     inventory::Set,
+    kinds,
     role::Right,
 };
-use settle_kube::{Client, StoredInventory};
+use settle_kube::{Client, Resource, StoredInventory};
 
 use crate::request::Converge;
+
+const COMMON_KINDS: [(&str, &str); 6] = [
+    kinds::CONFIG_MAP,
+    kinds::SECRET,
+    kinds::SERVICE,
+    kinds::DEPLOYMENT,
+    kinds::STATEFUL_SET,
+    kinds::DAEMON_SET,
+];
 
 #[derive(Clone)]
 pub(super) struct Reach {
@@ -44,9 +57,9 @@ impl Reach {
         let set = async {
             match &file.spec.inventory_namespace {
                 _ if request.saved_plan.is_some() => Ok(assumed.set.clone()),
-                Some(_) => unless_kept_elsewhere(client, assumed.set.clone(), usual, reporter).await,
-                None if may_be_limited => first_usable(client, usual, file, reporter).await,
-                None => Ok(usual),
+                Some(_) => unless_kept_elsewhere(client, assumed.set.clone(), usual.clone(), reporter).await,
+                None if may_be_limited => first_usable(client, usual.clone(), file, reporter).await,
+                None => Ok(usual.clone()),
             }
         };
         let needs_nodes = request.readiness.required_counts().is_some();
@@ -54,12 +67,16 @@ impl Reach {
             may_be_limited && !needs_nodes && !client.may(&Right::new("list", ("", "nodes"), ""), "").await
         };
         let (set, is_blind) = futures::join!(set, is_blind);
+        let set = set?;
+        if may_be_limited && set != usual && !request.adopt {
+            refuse_unseen_inventory(client, &set, &usual, file).await?;
+        }
         if is_blind {
             reporter.note(
                 "this user may not list the nodes, so only the addons are checked and not the cluster itself",
             );
         }
-        Ok(Self { set: set?, sees_whole_cluster: assumed.sees_whole_cluster && !is_blind })
+        Ok(Self { set, sees_whole_cluster: assumed.sees_whole_cluster && !is_blind })
     }
 }
 
@@ -101,14 +118,46 @@ async fn unless_kept_elsewhere(client: &Client, named: Set, usual: Set, reporter
     Ok(usual)
 }
 
-/// Returns the set whose inventory exists, or else the first in which the user may create one. After the `usual` one come
-/// the namespaces of the addons, or that of the kubeconfig's context if they name none.
-async fn first_usable(client: &Client, usual: Set, file: &ClusterFile, reporter: &Reporter) -> Result<Set> {
-    let mut namespaces: Vec<&str> =
-        file.spec.addons.iter().filter_map(|addon| addon.namespace.as_deref()).collect();
-    if namespaces.is_empty() {
-        namespaces.push(client.namespace());
+/// Returns the namespaces of the addons, or that of the kubeconfig's context if they name none.
+fn namespaces_of<'a>(file: &'a ClusterFile, client: &'a Client) -> Vec<&'a str> {
+    let named: Vec<&str> = file.spec.addons.iter().filter_map(|addon| addon.namespace.as_deref()).collect();
+    if named.is_empty() { vec![client.namespace()] } else { named }
+}
+
+/// Fails if the `chosen` set does not exist, and an administrator's run has recorded the addons in the `usual` one, whose
+/// inventory this user may not read. Only the labels of its members show that, so the commonest kinds are searched.
+async fn refuse_unseen_inventory(
+    client: &Client,
+    chosen: &Set,
+    usual: &Set,
+    file: &ClusterFile,
+) -> Result<()> {
+    let place = &usual.parent.namespace;
+    if StoredInventory::load_if_permitted(client, chosen).await?.exists()
+        || client.may(&Resource::v1(kinds::CONFIG_MAP).right("get", place), &usual.parent.name).await
+    {
+        return Ok(());
     }
+    for namespace in BTreeSet::from_iter(namespaces_of(file, client)) {
+        let searches = COMMON_KINDS.map(async |kind| {
+            let members =
+                Resource::v1(kind).in_namespace(namespace).with_labels(usual.owner_label().selector());
+            client.any(&members).await.unwrap_or(false)
+        });
+        if join_all(searches).await.contains(&true) {
+            return Err(Error::failed(format!(
+                "the addons are recorded in {place}, which this user may not read"
+            ))
+            .hint("have an administrator `settle forget` every addon, and set `spec.inventoryNamespace`"));
+        }
+    }
+    Ok(())
+}
+
+/// Returns the set whose inventory exists, or else the first in which the user may create one. After the `usual` one come
+/// those in the addons' namespaces.
+async fn first_usable(client: &Client, usual: Set, file: &ClusterFile, reporter: &Reporter) -> Result<Set> {
+    let namespaces = namespaces_of(file, client);
     let mut sets = vec![usual];
     for namespace in &namespaces {
         let set = sets[0].in_namespace(namespace);
@@ -116,10 +165,17 @@ async fn first_usable(client: &Client, usual: Set, file: &ClusterFile, reporter:
             sets.push(set);
         }
     }
+    // An inventory whose members have all been forgotten must not hide one that was made afterwards.
+    let mut emptied = None;
     for set in &sets {
-        if StoredInventory::load_if_permitted(client, set).await?.exists() {
+        let inventory = StoredInventory::load_if_permitted(client, set).await?;
+        if !inventory.get().members.is_empty() {
             return Ok(set.clone());
         }
+        emptied = emptied.or(inventory.exists().then_some(set));
+    }
+    if let Some(set) = emptied {
+        return Ok(set.clone());
     }
     for set in &sets {
         if StoredInventory::could_be_created(client, set).await {

@@ -1,6 +1,7 @@
 //! A user who has rights in one namespace and nowhere else.
 
 use serde_json::json;
+use settle_core::Json;
 use settle_testbed::{Cluster, eventually, manifests::*};
 
 use crate::{
@@ -106,11 +107,14 @@ fn missing_rights_are_named_together_as_roles_that_are_enough() {
     assert!(!cluster.has("configmap app") && !cluster.has("secrets,leases"));
 
     let roles: Vec<&str> = refusal.error().lines().filter_map(|line| line.strip_prefix("  ")).collect();
-    cluster.put(&roles.join("\n").replace("name: settle", "name: tenant-rights"));
-    assert_eq!(cluster.get("clusterrole tenant-rights")["rules"][0]["resources"], json!(["priorityclasses"]));
-    for kind in ["clusterrole", "role"] {
+    cluster.write("roles.yaml", roles.join("\n"));
+    cluster.kubectl("apply -f roles.yaml");
+    let roles = cluster.get("-f roles.yaml")["items"].take();
+    assert_eq!(roles[0]["rules"][0]["resources"], json!(["priorityclasses"]));
+    for role in roles.as_array().unwrap() {
+        let (kind, name) = (role["kind"].text().to_lowercase(), role.name());
         cluster.kubectl(&format!(
-            "create {kind}binding tenant-rights --{kind} tenant-rights --serviceaccount tenant-rights:user"
+            "create {kind}binding tenant-rights --{kind} {name} --serviceaccount tenant-rights:user"
         ));
     }
     until_user_may(&cluster, "create priorityclasses");
@@ -120,7 +124,8 @@ fn missing_rights_are_named_together_as_roles_that_are_enough() {
     cluster
         .settle("delete --name app --kubeconfig user --yes")
         .exits(1)
-        .says("resources: [deployments], verbs: [delete]");
+        .says("resources: [deployments], verbs: [delete]")
+        .never_says(roles[1].name());
     assert!(cluster.has("configmap app"));
 }
 
@@ -226,4 +231,22 @@ fn a_cluster_that_lets_nobody_write_in_kube_system_gets_the_inventory_elsewhere(
     cluster.settle("up -f autopilot.yaml").exits(0);
     assert!(cluster.has("configmap one") && cluster.has("configmap settle-cluster-autopilot"));
     cluster.kubectl("delete validatingadmissionpolicybinding,validatingadmissionpolicy autopilot");
+}
+
+#[test]
+fn an_inventory_that_the_user_cannot_see_is_not_taken_for_none() {
+    let cluster = user_with("edit", "tenant-unseen");
+    cluster.write("in.yaml", config_map("one", ""));
+    cluster.addons("unseen", "{name: a, namespace: tenant-unseen, manifests: [in.yaml]}");
+    cluster.settle("up -f unseen.yaml").exits(0);
+    for command in ["up", "status", "down --yes"] {
+        let outcome = cluster.settle(&format!("{command} -f unseen.yaml --kubeconfig user"));
+        outcome.exits(1).says("recorded in kube-system, which this user may not read");
+    }
+    assert!(cluster.has("configmap one") && !cluster.has("configmap settle-cluster-unseen"));
+
+    cluster.settle("forget -f unseen.yaml a").exits(0);
+    cluster.settle("up -f unseen.yaml --kubeconfig user").exits(0);
+    cluster.settle("down -f unseen.yaml --yes").exits(0);
+    assert!(!cluster.has("configmap one"));
 }
