@@ -9,7 +9,7 @@ use settle_core::{Error, Result};
 pub(crate) fn split_list(argument: &Path) -> Vec<PathBuf> {
     let Some(text) = argument.to_str().filter(|_| !argument.exists()) else { return vec![argument.into()] };
     let mut items: Vec<String> = Vec::new();
-    for piece in text.split(',') {
+    for piece in text.trim_end_matches(',').split(',') {
         let starts_item = piece.contains("://") || Path::new(piece).exists();
         match items.last_mut() {
             Some(url) if url.contains("://") && !starts_item => *url += &format!(",{piece}"),

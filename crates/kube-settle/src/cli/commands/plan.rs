@@ -68,7 +68,11 @@ pub(super) async fn run(cli: &Cli, args: &PlanArgs, reporter: &Reporter) -> Resu
         (PlanFormat::Json | PlanFormat::Markdown, _) => {}
     }
     if let (Some(path), Some(saved)) = (&args.out, &planned.to_save) {
-        let command = if saved.cluster_file.is_some() { "up" } else { "apply" };
+        let command = match (&saved.cluster_file, &cli.environment) {
+            (None, _) => "apply".into(),
+            (Some(_), None) => "up".into(),
+            (Some(_), Some(environment)) => format!("up --env {environment}"),
+        };
         let path = path.to_string_lossy();
         let how = match saved.bundle.decrypted().creation_rules.is_empty() {
             true => "with the values of its Secrets",
