@@ -85,7 +85,7 @@ struct Envelope<'a> {
     plan: Option<&'a RawValue>,
 }
 
-/// The file of a plan that has decrypted values. `sops` has encrypted another such file, or an [`Envelope`], into it.
+/// The file of a plan that has decrypted values. `sops` has encrypted another such file, or an `Envelope`, into it.
 #[derive(Serialize, Deserialize)]
 pub struct EncryptedPlan {
     format: u64,

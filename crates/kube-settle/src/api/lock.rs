@@ -50,7 +50,7 @@ pub(crate) async fn lock(request: &Converge, update: bool, reporter: &Reporter) 
     Ok(())
 }
 
-/// Does what [`lock`] does, copies the sources and the programs into `folder`, and has the lock name that.
+/// Does what [`lock()`] does, copies the sources and the programs into `folder`, and has the lock name that.
 pub(crate) async fn vendor(request: &Converge, folder: &Path, reporter: &Reporter) -> Result<()> {
     let work = async {
         let mut fetched = fetch(request, false, reporter).await?;
