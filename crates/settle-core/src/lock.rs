@@ -120,6 +120,11 @@ impl Lock {
         self.entries.iter().map(|(source, (pin, _))| (source, pin))
     }
 
+    /// Returns the pins that `earlier` lacks, or has another value for.
+    pub fn pins_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = (&'a Source, &'a Pin)> {
+        self.pins().filter(|(source, pin)| earlier.get(source) != Some(pin))
+    }
+
     /// Returns the sources that were pinned for `user`.
     pub fn sources_of(&self, user: &str) -> impl Iterator<Item = &Source> {
         self.entries.iter().filter(move |(_, (_, users))| users.contains(user)).map(|(source, _)| source)

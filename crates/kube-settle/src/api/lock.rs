@@ -40,9 +40,8 @@ pub(crate) async fn lock(request: &Converge, update: bool, reporter: &Reporter) 
     }
     let fetched = deadline(request).bound("fetching the sources", fetch(request, update, reporter)).await?;
     write(request, &fetched, reporter)?;
-    let is_new =
-        |(source, pin)| fetched.earlier.as_ref().and_then(|earlier| earlier.get(source)) != Some(pin);
-    if let Some(folder) = fetched.lock.vendor.as_ref().filter(|_| fetched.lock.pins().any(is_new)) {
+    let has_new_pins = fetched.lock.pins_since(&fetched.earlier.unwrap_or_default()).next().is_some();
+    if has_new_pins && let Some(folder) = &fetched.lock.vendor {
         let folder = folder_of(request).join(folder);
         reporter
             .warn(format!("{} lacks what has just been pinned; run `settle vendor` again", folder.display()));
@@ -141,7 +140,7 @@ fn write(request: &Converge, Fetched { earlier, lock, .. }: &Fetched, reporter: 
     }
     files::write_for_all(&path, &lock.to_yaml()?)?;
     let earlier = earlier.clone().unwrap_or_default();
-    for (source, pin) in lock.pins().filter(|(source, pin)| earlier.get(source) != Some(pin)) {
+    for (source, pin) in lock.pins_since(&earlier) {
         reporter.note(format!("pinned {source} to {pin}"));
     }
     for (source, _) in earlier.pins().filter(|(source, _)| lock.get(source).is_none()) {
