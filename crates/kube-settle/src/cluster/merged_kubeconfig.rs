@@ -135,8 +135,7 @@ fn read(path: &Path) -> Result<Value> {
 }
 
 fn write(path: &Path, kubeconfig: &Value) -> Result<()> {
-    let text = serde_saphyr::to_string(kubeconfig)
-        .map_err(|error| Error::failed(format!("cannot write YAML: {error}")))?;
+    let text = yaml::to_text(kubeconfig)?;
     files::create_private_dir(path.parent().unwrap_or(path))?;
     files::write_private(path, text)
 }

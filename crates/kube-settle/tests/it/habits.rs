@@ -147,6 +147,8 @@ fn down_removes_what_a_merge_has_added_and_nothing_else() {
         cluster.settle(&format!("kubeconfig -f test.yaml --merge --kubeconfig {name}")).exits(0);
     }
     cluster.kubectl("get namespaces --kubeconfig plain");
+    let authority = cluster.kubectl("config view --raw -o jsonpath={..certificate-authority-data}");
+    assert_eq!(cluster.shell("awk '/certificate-authority-data:/ {print $2}' plain").trim(), authority);
     cluster.kubectl("config --kubeconfig built-on set-context mine --cluster settle-test");
     cluster.kubectl("config --kubeconfig replaced set-cluster settle-test --server https://other.test");
     let replaced = view("replaced");

@@ -13,6 +13,8 @@ mod variables;
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 pub(crate) use self::deserialize::deserialize;
 pub use self::{
     budget::Budget,
@@ -21,7 +23,7 @@ pub use self::{
     variables::{Variables, is_name as is_variable_name},
 };
 use self::{builder::Input, variables::Substitutions};
-use crate::Result;
+use crate::{Error, Result};
 
 /// Parses a file into its documents, leaving out empty ones. Lines are recorded for values up to `depth`
 /// levels down.
@@ -54,6 +56,12 @@ pub fn parse_with(file: &str, bytes: &[u8], options: Options<'_>) -> Result<Vec<
         builder::documents(&text, input)
     };
     documents.map_err(|refusal| refusal.error)
+}
+
+/// Returns `value` as YAML in which no value is folded, because scripts pick keys out of a kubeconfig line by line.
+pub fn to_text(value: &Value) -> Result<String> {
+    serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })
+        .map_err(|error| Error::failed(format!("cannot write YAML: {error}")))
 }
 
 #[cfg(test)]

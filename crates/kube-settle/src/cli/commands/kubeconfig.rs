@@ -2,15 +2,11 @@
 
 use std::path::PathBuf;
 
-use settle_core::{Json, Result, event::Reporter};
+use settle_core::{Json, Result, event::Reporter, yaml};
 
 use crate::{
     api,
-    cli::{
-        args::Cli,
-        environment,
-        print::{self, to_yaml},
-    },
+    cli::{args::Cli, environment, print},
     request::Converge,
 };
 
@@ -24,7 +20,7 @@ pub(super) async fn run(cli: &Cli, request: &Converge, merge: bool, reporter: &R
             ours["current-context"].text(),
             path.display()
         )),
-        None => print::result(&to_yaml(&ours)?),
+        None => print::result(&yaml::to_text(&ours)?),
     }
     Ok(())
 }

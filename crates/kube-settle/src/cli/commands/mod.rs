@@ -20,6 +20,7 @@ use settle_core::{
     chart::Documents,
     cluster_file,
     event::{Reporter, Summary},
+    yaml,
 };
 use settle_engine::{Confirmation, Interrupt, LogScope};
 use settle_providers::local::nodes::simulated::simulator;
@@ -193,7 +194,7 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
         }
         Command::Operator { manifests: Some(image), .. } => {
             for object in operator::manifests(image) {
-                print::result(&format!("---\n{}", print::to_yaml(&object)?));
+                print::result(&format!("---\n{}", yaml::to_text(&object)?));
             }
             Ok(())
         }

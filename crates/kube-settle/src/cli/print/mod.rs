@@ -27,5 +27,5 @@ pub(super) use self::{
     printer::reporter,
     prompt::ask,
     queue::{flush, flush_unless_stuck},
-    streams::{LogWriter, is_result_lost, queue_result as result, to_yaml},
+    streams::{LogWriter, is_result_lost, queue_result as result},
 };

@@ -7,9 +7,6 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use serde_json::Value;
-use settle_core::{Error, Result};
-
 use super::queue;
 
 /// A write to standard output has failed, so the program must not exit with success.
@@ -58,10 +55,4 @@ pub(in crate::cli) fn is_result_lost() -> bool {
 /// Writes to standard error. A failure is ignored, since there is nowhere left to report it.
 pub(super) fn progress(text: &str) {
     let _ = io::stderr().lock().write_all(text.as_bytes());
-}
-
-/// Returns `value` as YAML in which no value is folded, because scripts pick keys out of a kubeconfig line by line.
-pub(in crate::cli) fn to_yaml(value: &Value) -> Result<String> {
-    serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })
-        .map_err(|error| Error::failed(format!("cannot write YAML: {error}")))
 }
