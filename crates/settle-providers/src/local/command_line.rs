@@ -51,7 +51,8 @@ pub(crate) fn of(
         "--bind-address=127.0.0.1 --secure-port={port} --profiling=false
          --tls-cert-file=pki/server.crt --tls-private-key-file=pki/server.key"
     );
-    let controller = "--kubeconfig=kubeconfig --leader-elect=false --kube-api-qps=200 --kube-api-burst=400";
+    // The controllers' own rate limit would leave the API server idle while a large rollout waits.
+    let controller = "--kubeconfig=kubeconfig --leader-elect=false --kube-api-qps=5000 --kube-api-burst=5000";
     let etcd = format!("https://127.0.0.1:{}", ports.of(Component::Etcd));
     let peer = format!("https://127.0.0.1:{}", ports.etcd_peer());
 
