@@ -4,6 +4,7 @@
 pub mod files;
 pub mod git;
 pub mod pauses;
+#[cfg(target_os = "linux")]
 pub mod process;
 pub mod tools;
 pub mod web;

@@ -32,6 +32,7 @@ impl ClusterDir {
         Self { name: name.into(), root: home.join("clusters").join(name), _lock: None }
     }
 
+    #[cfg(target_os = "linux")]
     pub(crate) fn root(&self) -> &Path {
         &self.root
     }

@@ -9,6 +9,7 @@ mod cluster_dir;
 mod existing;
 mod hosts;
 mod labels_and_taints;
+#[cfg(target_os = "linux")]
 pub mod local;
 mod node_objects;
 mod provider;
@@ -22,6 +23,7 @@ use settle_core::{
     cluster_file::{ClusterFile, ProviderSpec},
     event::Reporter,
 };
+use settle_io::tools::Package;
 
 pub use crate::{
     cluster_dir::ClusterDir,
@@ -39,6 +41,9 @@ pub fn open(
 ) -> Result<Box<dyn Provider>> {
     let dir = ClusterDir::new(&context.home, &file.name);
     Ok(match &file.spec.provider {
+        #[cfg(not(target_os = "linux"))]
+        ProviderSpec::Local(_) => return Err(local_needs_linux().at(&file.locate("/spec/provider"))),
+        #[cfg(target_os = "linux")]
         ProviderSpec::Local(spec) => Box::new(local::Local::new(file, spec, folder, dir, context, reporter)?),
         ProviderSpec::Existing(spec) => {
             Box::new(existing::Existing::new(&file.name, spec, folder, context, reporter))
@@ -46,4 +51,22 @@ pub fn open(
         ProviderSpec::Hosts(spec) => Box::new(hosts::Hosts::new(file, spec, folder, dir, reporter)?),
         ProviderSpec::Aks(spec) => Box::new(aks::Aks::new(file, spec, dir, context, reporter)?),
     })
+}
+
+/// Returns the programs that the provider of `file` would download for a new cluster.
+pub fn packages(file: &ClusterFile) -> Result<Vec<Package>> {
+    match &file.spec.provider {
+        #[cfg(not(target_os = "linux"))]
+        ProviderSpec::Local(_) => Err(local_needs_linux()),
+        #[cfg(target_os = "linux")]
+        ProviderSpec::Local(spec) => local::packages(file, spec),
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Returns the error for anything that needs the `local` provider.
+#[cfg(not(target_os = "linux"))]
+pub fn local_needs_linux() -> settle_core::Error {
+    settle_core::Error::input("the `local` provider runs only on Linux")
+        .hint("start a cluster with a tool such as kind, and set `provider: {existing: {}}`")
 }

@@ -113,8 +113,8 @@ async fn fetch(request: &Converge, update: bool, reporter: &Reporter) -> Result<
         let loader = Loader { base: folder_of(request), ..Loader::here(&shared, reporter) };
         let mut programs = settle_sources::fetch_all(&file, loader).await?;
         shared.remotes.pins.check_for_leftovers(&user)?;
+        programs.extend(settle_providers::packages(&file)?);
         if let ProviderSpec::Local(spec) = &file.spec.provider {
-            programs.extend(settle_providers::local::packages(&file, spec)?);
             fetched.has_real_nodes |= spec.may_have_real_nodes();
         }
         known.get_or_insert_default().add(&user, shared.remotes.pins.found());

@@ -1,10 +1,11 @@
 //! The life of the `settle` process: its runtime, its signals and its exit code.
 
-use std::{env, ffi::OsString, pin::pin, process::ExitCode};
+use std::{pin::pin, process::ExitCode};
 
 use clap::Parser;
 use settle_core::{Error, event::Reporter};
 use settle_engine::{CLEANUP_TIMEOUT, DEFAULT_TIMEOUT, Deadline, Interrupt};
+#[cfg(target_os = "linux")]
 use settle_providers::local::nodes::real::internal;
 use tokio::{
     runtime::Builder,
@@ -26,7 +27,8 @@ const STACK_SIZE: usize = 8 << 20;
 const RESULT_LOST: u8 = 1;
 
 pub fn main() -> ExitCode {
-    if env::args_os().nth(1).is_some_and(|word| word == internal::COMMAND) {
+    #[cfg(target_os = "linux")]
+    if std::env::args_os().nth(1).is_some_and(|word| word == internal::COMMAND) {
         return run_local_process();
     }
     let cli = Cli::parse();
@@ -100,9 +102,10 @@ async fn run_until_signalled(cli: &Cli, signals: &Signals, reporter: &Reporter) 
 
 /// Runs one of the processes that make up a local cluster's real nodes. They enter namespaces, which a process can do
 /// only before a runtime has started threads.
+#[cfg(target_os = "linux")]
 #[expect(clippy::print_stderr, reason = "their output is a log, and no event stream")]
 fn run_local_process() -> ExitCode {
-    let arguments: Vec<OsString> = env::args_os().skip(2).collect();
+    let arguments: Vec<std::ffi::OsString> = std::env::args_os().skip(2).collect();
     match internal::run(&arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -16,5 +16,4 @@ mod ports;
 mod provider;
 mod supervisor;
 
-pub use self::packages::packages;
-pub(crate) use self::provider::Local;
+pub(crate) use self::{packages::packages, provider::Local};

@@ -13,7 +13,7 @@ use super::{
     nodes::real::{SHARED_PACKAGES, builtin_package},
 };
 
-pub fn packages(file: &ClusterFile, spec: &LocalSpec) -> Result<Vec<Package>> {
+pub(crate) fn packages(file: &ClusterFile, spec: &LocalSpec) -> Result<Vec<Package>> {
     let mut packages = BinarySource::new(file, spec, Path::new("")).packages(spec.may_have_real_nodes())?;
     if spec.may_have_real_nodes() {
         packages.extend(SHARED_PACKAGES);

@@ -1,29 +1,43 @@
-//! A file that `helm` can open by a path, and that is never on a disk.
+//! A file that `helm` can open by a path. On Linux it is never on a disk.
 
 use std::{
-    fs::{self, File},
     io::{self, Write},
-    os::fd::AsRawFd,
     path::PathBuf,
 };
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use settle_core::{Error, Result};
 
-/// Only processes of the same user can open it, and it is gone once it is dropped or Settle is killed.
+/// Only processes of the same user can open it, and it is gone once it is dropped.
 pub(super) struct MemoryFile {
     pub(super) path: PathBuf,
-    _file: File,
+    _file: Box<dyn Write + Send + Sync>,
 }
 
 impl MemoryFile {
     pub(super) fn new(contents: &str) -> Result<Self> {
-        let create = || -> io::Result<Self> {
-            let mut file = File::from(memfd_create("values", MemfdFlags::CLOEXEC)?);
+        let fill = || -> io::Result<Self> {
+            let (path, mut file) = create()?;
             file.write_all(contents.as_bytes())?;
-            let path = fs::canonicalize("/proc/self/fd")?.join(file.as_raw_fd().to_string());
-            Ok(Self { path, _file: file })
+            Ok(Self { path, _file: Box::new(file) })
         };
-        create().map_err(|error| Error::failed(format!("cannot hold a chart's values in memory: {error}")))
+        fill().map_err(|error| Error::failed(format!("cannot hand a chart's values to helm: {error}")))
     }
+}
+
+/// This file is also gone if Settle is killed.
+#[cfg(target_os = "linux")]
+fn create() -> io::Result<(PathBuf, std::fs::File)> {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{MemfdFlags, memfd_create};
+
+    let file = memfd_create("values", MemfdFlags::CLOEXEC)?;
+    Ok((std::fs::canonicalize("/proc/self/fd")?.join(file.as_raw_fd().to_string()), file.into()))
+}
+
+/// Other systems have no file in memory that a second process can open.
+#[cfg(not(target_os = "linux"))]
+fn create() -> io::Result<(PathBuf, tempfile::NamedTempFile)> {
+    let file = tempfile::NamedTempFile::new()?;
+    Ok((file.path().into(), file))
 }

@@ -23,6 +23,7 @@ use settle_core::{
     yaml,
 };
 use settle_engine::{Confirmation, Interrupt, LogScope};
+#[cfg(target_os = "linux")]
 use settle_providers::local::nodes::simulated::simulator;
 
 use super::{
@@ -235,6 +236,9 @@ async fn dispatch(cli: &Cli, interrupt: &Interrupt, reporter: &Reporter) -> Resu
             print::result(&if *markdown { manual::markdown() } else { manual::roff() });
             Ok(())
         }
+        #[cfg(not(target_os = "linux"))]
+        Command::SimulateNodes => Err(settle_providers::local_needs_linux()),
+        #[cfg(target_os = "linux")]
         Command::SimulateNodes => simulator::run(&requests::kubeconfig(cli), reporter).await.map(drop),
     }
 }
