@@ -150,6 +150,14 @@ pub fn classify(error: &ApiError) -> RetryClass {
     }
 }
 
+/// Returns true for a 404 that names the object which is missing. The server has then looked in its storage. The 404 of a
+/// server that is starting, or of a load balancer, is about the path and names no object.
+pub(crate) fn names_missing_object(error: &ApiError) -> bool {
+    let details =
+        error.status().filter(|status| status.code == 404).and_then(|status| status.details.as_ref());
+    details.is_some_and(|details| !details.name.is_empty())
+}
+
 /// Returns true if the server has failed to give the objects, although it does not say that they are out of reach. They
 /// may then exist, and be in any state.
 pub fn is_failed_read(error: &ApiError) -> bool {
