@@ -12,7 +12,7 @@ use settle_core::{
     timestamps,
     verdict::Verdict,
 };
-use settle_kube::{Client, Resource, pod_proxy::PodProxy};
+use settle_kube::{Backoff, Client, Resource, pod_proxy::PodProxy};
 use tokio::time::{Instant, sleep};
 
 use super::entrances::{EntranceFinder, Pods};
@@ -21,7 +21,9 @@ use super::entrances::{EntranceFinder, Pods};
 const ROUTE_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a route that no answer can prove is given to be loaded. Traefik gathers changes for two seconds.
 const UNPROVABLE_ROUTE_DELAY: Duration = Duration::from_secs(3);
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The pause between two requests starts short, because most controllers need only milliseconds.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSE: Duration = Duration::from_millis(200);
 const SAMPLES_PER_ROUTE: usize = 3;
 const ROUTES_AT_ONCE: usize = 16;
 
@@ -99,6 +101,10 @@ impl RouteProber<'_> {
         entrances: &[Pods],
         last_change: Option<Timestamp>,
     ) -> Evidence {
+        // Most routes work at once, and nothing need be known of their applications.
+        if self.ask_entrances(sample, entrances).await == Evidence::Routed {
+            return Evidence::Routed;
+        }
         let backend = self.finder.backend(&sample.backend).await;
         // The age is taken once and then counted on by our own clock, so that a timestamp from a clock that runs ahead
         // cannot make the wait longer.
@@ -106,6 +112,7 @@ impl RouteProber<'_> {
         let age_at_start = last_change.map_or(ROUTE_TIMEOUT, |time| timestamps::age(time, self.client.now()));
         let started = Instant::now();
         let mut has_reported = false;
+        let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
         loop {
             let evidence = self.send(sample, entrances, &backend).await;
             let age = age_at_start + started.elapsed();
@@ -120,13 +127,25 @@ impl RouteProber<'_> {
                 Evidence::Inconclusive if age < UNPROVABLE_ROUTE_DELAY => {}
                 _ => return evidence,
             }
-            sleep(RETRY_PAUSE).await;
+            sleep(backoff.pause()).await;
+        }
+    }
+
+    /// Asks the entrances. If they refuse the request, it finds out whether the application itself answers in that way.
+    async fn send(&self, sample: &Sample, entrances: &[Pods], backend: &Pods) -> Evidence {
+        match (self.ask_entrances(sample, entrances).await, backend.endpoints.first()) {
+            (Evidence::Unrouted(refusal), Some(application))
+                if self.proxy.get(application, &sample.host, &sample.path).await == Some(refusal) =>
+            {
+                Evidence::Inconclusive
+            }
+            (evidence, _) => evidence,
         }
     }
 
     /// Sends one request to every pod of each entrance. One entrance that routes it is enough, since a route may be only
     /// on HTTPS or only on one of several controllers. But every pod of that entrance must route it.
-    async fn send(&self, sample: &Sample, entrances: &[Pods], backend: &Pods) -> Evidence {
+    async fn ask_entrances(&self, sample: &Sample, entrances: &[Pods]) -> Evidence {
         let get = |endpoint| self.proxy.get(endpoint, &sample.host, &sample.path);
         let mut refusal = None;
         for entrance in entrances {
@@ -138,12 +157,7 @@ impl RouteProber<'_> {
                 None => return Evidence::Routed,
             }
         }
-        let Some(refusal) = refusal else { return Evidence::Inconclusive };
-        let application_status = match backend.endpoints.first() {
-            Some(application) => get(application).await,
-            None => None,
-        };
-        if application_status == Some(refusal) { Evidence::Inconclusive } else { Evidence::Unrouted(refusal) }
+        refusal.map_or(Evidence::Inconclusive, Evidence::Unrouted)
     }
 
     /// Returns the Gateways that an HTTPRoute is attached to.
