@@ -170,7 +170,7 @@ impl DriftFinder {
 
     fn fields(&mut self, desired: &Value, live: &Value, owned: &Value, except: &[&str]) {
         for (key, value) in desired.fields().filter(|(key, _)| !except.contains(&key.as_str())) {
-            self.at(key, |finder| finder.value(value, &live[key], &owned[format!("f:{key}")]));
+            self.at(key, |finder| finder.value(value, &live[key], &owned[["f:", key].concat()]));
         }
     }
 

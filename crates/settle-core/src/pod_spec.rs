@@ -11,14 +11,18 @@ const TEMPLATES: [&str; 4] = ["", "/spec/template", "/spec/jobTemplate/spec/temp
 /// Returns the pod template of any kind that has one in a usual place, custom kinds included. A Pod is its
 /// own template.
 pub fn template(object: &Value) -> Option<&Value> {
-    object.pointer(template_pointer(object)?)
+    find_template(object).map(|(_, template)| template)
 }
 
 /// Returns the JSON pointer to the object's pod template. It is empty if the object is itself a pod.
 pub fn template_pointer(object: &Value) -> Option<&'static str> {
-    TEMPLATES
-        .into_iter()
-        .find(|at| object.pointer(at).is_some_and(|template| template["spec"]["containers"].is_array()))
+    find_template(object).map(|(at, _)| at)
+}
+
+/// This is asked of every object several times, and [`Value::pointer`] would allocate for each key.
+fn find_template(object: &Value) -> Option<(&'static str, &Value)> {
+    let follow = |at: &'static str| (at, at.split('/').skip(1).fold(object, |value, key| &value[key]));
+    TEMPLATES.into_iter().map(follow).find(|(_, template)| template["spec"]["containers"].is_array())
 }
 
 /// Returns true if a live workload has created a pod from its current template, or wants none. It is true for

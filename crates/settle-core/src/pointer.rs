@@ -1,5 +1,7 @@
 //! Builds and follows JSON pointers (RFC 6901), which name a field as in `/spec/containers/0/image`.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use crate::Json;
@@ -10,8 +12,8 @@ pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = String> {
 }
 
 /// Escapes a key for use in a pointer.
-pub(crate) fn escape(key: &str) -> String {
-    key.replace('~', "~0").replace('/', "~1")
+pub(crate) fn escape(key: &str) -> Cow<'_, str> {
+    if key.contains(['~', '/']) { key.replace('~', "~0").replace('/', "~1").into() } else { key.into() }
 }
 
 pub(crate) fn unescape(segment: &str) -> String {

@@ -41,13 +41,13 @@ impl Fingerprint {
     }
 
     /// Returns what others have done to a workload's pods since it had this fingerprint, without taking a field from Settle.
-    /// That is not drift, but what becomes ready afterwards is not the release that was applied.
-    pub fn change_to_pods(self, live: &Value) -> Option<Interference> {
+    /// That is not drift, but what becomes ready afterwards is not the release that was applied. `now` is the fingerprint of
+    /// `live`.
+    pub fn change_to_pods(self, now: Self, live: &Value) -> Option<Interference> {
         if live.annotation(IGNORE_ANNOTATION).is_some() {
             return None;
         }
-        let now = Self::of(live);
-        let editor = ownership::template_editor(live).filter(|_| self.pod_spec != now.pod_spec);
+        let editor = if self.pod_spec == now.pod_spec { None } else { ownership::template_editor(live) };
         let addition = |editor: &str| format!("{editor} added to its pod template during the run");
         match editor {
             Some(editor) if ownership::is_manual_tool(editor) => {

@@ -141,6 +141,11 @@ impl ConfigDigests {
             .map(|(name, _)| name.as_str())
     }
 
+    /// Returns true if the workload reads no config, and `live` has no record of any.
+    pub fn has_no_bearing_on(&self, live: &Value) -> bool {
+        self.by_name.is_empty() && live.annotation(RECORD_ANNOTATION).is_none()
+    }
+
     /// Adds the record and the token to `body`, carrying on from those of the `live` workload. Returns the
     /// names of the config whose change restarts it. It fails if a newer Settle has written the live record.
     pub fn stamp(&self, body: &mut Value, live: Option<&Value>) -> Result<Vec<String>, String> {

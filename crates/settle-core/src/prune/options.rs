@@ -49,19 +49,23 @@ impl PruneOptions {
 /// The objects that are meant to stay in the cluster, and what their manifests refer to.
 #[derive(Clone, Default)]
 pub struct Wanted {
-    ids: HashSet<ObjectId>,
-    /// The objects whose manifests say all that they will need, whatever their live state still refers to.
-    described: HashSet<ObjectId>,
-    /// The kinds of the other objects.
+    objects: HashMap<ObjectId, Entry>,
+    /// The kinds of the objects whose manifests are not at hand.
     undescribed_kinds: HashSet<GroupKind>,
     /// Each reference in a manifest, with one object that has it.
     references: HashMap<Reference, ObjectId>,
 }
 
+#[derive(Clone, Default)]
+struct Entry {
+    is_wanted: bool,
+    /// Its manifest says all that it will need, whatever its live state still refers to.
+    is_described: bool,
+}
+
 impl Wanted {
     /// Adds an object of the input.
     pub fn add_manifest(&mut self, object: &Object) {
-        self.ids.insert(object.id.clone());
         // A Job or a hook has run by the time that anything is pruned, and needs nothing any more.
         if object.id.kind.pair() != kinds::JOB
             && object.hook.as_ref().is_none_or(|hook| hook.is_also_ordinary)
@@ -74,25 +78,26 @@ impl Wanted {
         let keeps_old_pods = spec["updateStrategy"]["type"] == "OnDelete"
             || spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64() > Some(0)
             || spec["paused"] == true;
-        if !keeps_old_pods {
-            self.described.insert(object.id.clone());
-        }
+        self.objects.insert(object.id.clone(), Entry { is_wanted: true, is_described: !keeps_old_pods });
     }
 
     /// Adds an object whose manifest is not at hand, such as the inventory or a member that was spared.
     pub fn add_id(&mut self, id: &ObjectId) {
-        if self.ids.insert(id.clone()) {
+        if !self.contains(id) {
+            self.objects.entry(id.clone()).or_default().is_wanted = true;
             self.undescribed_kinds.insert(id.kind.clone());
         }
     }
 
     /// Takes out an object that has served its purpose, such as a hook.
     pub fn remove(&mut self, id: &ObjectId) {
-        self.ids.remove(id);
+        if let Some(entry) = self.objects.get_mut(id) {
+            entry.is_wanted = false;
+        }
     }
 
     pub fn contains(&self, id: &ObjectId) -> bool {
-        self.ids.contains(id)
+        self.objects.get(id).is_some_and(|entry| entry.is_wanted)
     }
 
     /// Returns an object of the input that refers to `id`.
@@ -101,11 +106,11 @@ impl Wanted {
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
-        self.ids.iter()
+        self.objects.iter().filter(|(_, entry)| entry.is_wanted).map(|(id, _)| id)
     }
 
     pub(super) fn is_described(&self, id: &ObjectId) -> bool {
-        self.described.contains(id)
+        self.objects.get(id).is_some_and(|entry| entry.is_described)
     }
 
     pub(super) fn has_undescribed(&self, kind: &GroupKind) -> bool {

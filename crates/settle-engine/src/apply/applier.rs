@@ -38,6 +38,8 @@ use crate::{
 
 /// One tick looks at no more objects than this. If time alone could change more, they take turns.
 const MAX_VISITS_PER_TICK: usize = 100;
+/// In a larger plan than this, the cache holds every object as text between two visits.
+const MAX_DECODED_OBJECTS: usize = 2000;
 
 /// Decides which objects to look at, feeds what it finds to their state machines, and carries out the effects.
 pub(crate) struct Applier {
@@ -52,11 +54,14 @@ pub(crate) struct Applier {
     reporter: Reporter,
     /// The objects to look at next.
     work_queue: VecDeque<StepId>,
+    visiting: Option<StepId>,
     dependents: Dependents<StepId>,
     /// The objects that are not done. See [`ObjectState::is_done`].
     unfinished: BTreeSet<StepId>,
     /// The objects that have had a failed verdict while something depended on it.
     failed: BTreeSet<StepId>,
+    /// Every object that [depends on time](Self::depends_on_time), and others until a tick finds that they do not.
+    timed: BTreeSet<StepId>,
     /// Where the next tick starts to look.
     next_in_turn: StepId,
     /// See [`Facts`] for these two.
@@ -86,9 +91,11 @@ impl Applier {
             errands: Errands::default(),
             reporter: reporter.clone(),
             work_queue: VecDeque::new(),
+            visiting: None,
             dependents: Dependents::default(),
             unfinished: steps.clone().collect(),
             failed: BTreeSet::new(),
+            timed: BTreeSet::new(),
             next_in_turn: 0,
             has_written: false,
             last_progress: evaluator.view.now(),
@@ -105,7 +112,12 @@ impl Applier {
     }
 
     pub(crate) fn progress(&self) -> Progress<'_> {
-        Progress { objects: &self.objects, unfinished: &self.unfinished, failed: &self.failed }
+        Progress {
+            objects: &self.objects,
+            unfinished: &self.unfinished,
+            failed: &self.failed,
+            timed: &self.timed,
+        }
     }
 
     /// Returns true if every object is done and, where readiness is asked for, every watch on them is live.
@@ -160,7 +172,7 @@ impl Applier {
         }
         steps.extend(self.dependents.take_readers_of(&update.changed));
         if update.has_new_discovery {
-            steps.extend((0..self.objects.len()).filter(|step| self.objects[*step].watched.is_none()));
+            steps.extend((0..self.objects.len()).filter(|step| self.objects[*step].store.is_none()));
         }
         self.work_queue.extend(steps);
         self.work(evaluator);
@@ -189,13 +201,17 @@ impl Applier {
 
     /// Looks again at the objects that time alone can change.
     pub(crate) fn on_tick(&mut self, evaluator: &mut Evaluator) {
+        let mut candidates = self.unfinished.iter().chain(&self.timed);
+        let is_busy = candidates.any(|step| is_making_progress(&self.objects[*step]));
         // Time that is spent in an outage does not count against an object that waits for a prerequisite.
-        if self.objects.iter().any(is_making_progress) || evaluator.view.environment.health != Health::Ready {
+        if is_busy || evaluator.view.environment.health != Health::Ready {
             self.last_progress = evaluator.view.now();
         }
-        let in_turn = (self.next_in_turn..self.objects.len()).chain(0..self.next_in_turn);
-        let steps: Vec<StepId> =
-            in_turn.filter(|step| self.depends_on_time(*step)).take(MAX_VISITS_PER_TICK).collect();
+        let mut timed = mem::take(&mut self.timed);
+        timed.retain(|step| self.depends_on_time(*step));
+        let in_turn = timed.range(self.next_in_turn..).chain(timed.range(..self.next_in_turn));
+        let steps: Vec<StepId> = in_turn.copied().take(MAX_VISITS_PER_TICK).collect();
+        self.timed = timed;
         self.next_in_turn = steps.last().map_or(0, |step| step + 1);
         self.work_queue.extend(steps);
         self.work(evaluator);
@@ -238,6 +254,7 @@ impl Applier {
     /// Visits objects until the work queue is empty, and records what each visit has read.
     fn work(&mut self, evaluator: &mut Evaluator) {
         while let Some(step) = self.work_queue.pop_front() {
+            self.visiting = Some(step);
             match self.objects[step].state {
                 ObjectState::Comparing(_) => self.visit_comparing(step, evaluator),
                 ObjectState::AwaitingWebhook(_) => {
@@ -252,12 +269,18 @@ impl Applier {
                 | ObjectState::Failed => {}
             }
             self.dependents.record(&step, evaluator.view.take_reads());
+            // Encoding an object is worth it only if the cache is large, or while the run waits for the server anyway.
+            let saves_memory = self.objects.len() > MAX_DECODED_OBJECTS || self.objects[step].was_written();
+            if saves_memory && self.work_queue.front() != Some(&step) {
+                self.objects[step].compact(&mut evaluator.view);
+            }
         }
+        self.visiting = None;
     }
 
     fn visit_comparing(&mut self, step: StepId, evaluator: &mut Evaluator) {
         self.objects.watch(step, &mut evaluator.view);
-        if self.objects[step].watched.is_none() {
+        if self.objects[step].store.is_none() {
             evaluator.view.rediscover();
         }
         let Ok(event) = compare(step, &self.objects, &self.configs, &evaluator.view) else { return };
@@ -337,9 +360,12 @@ impl Applier {
             self.unfinished.insert(step);
         }
         object.state = state;
+        self.timed.insert(step);
 
         for effect in effects {
             match effect {
+                // The object that is being visited goes on at once, while its live object is still decoded.
+                Effect::Revisit if self.visiting == Some(step) => self.work_queue.push_front(step),
                 Effect::Revisit => self.work_queue.push_back(step),
                 Effect::Send(request) => self.writes.push(step, request, &self.objects),
                 Effect::ReportAction(action, reason) => {
@@ -400,7 +426,7 @@ impl Applier {
     fn depends_on_time(&self, step: StepId) -> bool {
         let object = &self.objects[step];
         match object.state {
-            ObjectState::Comparing(_) => object.watched.is_none(),
+            ObjectState::Comparing(_) => object.store.is_none(),
             ObjectState::BackingOff { .. } => true,
             ObjectState::Applied { .. } => {
                 let is_ready = object.verdict.as_ref().is_some_and(|verdict| verdict.state == State::Ready);

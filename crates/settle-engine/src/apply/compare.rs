@@ -1,7 +1,15 @@
 //! Compares an object's manifest with the cache, and decides whether it needs a request.
 
 use serde_json::Value;
-use settle_core::{Json, change::Fingerprint, desired::Desired, event::Action, plan::StepId, rehearsal};
+use settle_core::{
+    Json,
+    change::Fingerprint,
+    config_digest::ConfigDigests,
+    desired::{DIGEST_ANNOTATION, Desired},
+    event::Action,
+    plan::StepId,
+    rehearsal,
+};
 use settle_kube::{Lookup, cache::SyncState, write::WriteMode};
 
 use super::{
@@ -24,22 +32,22 @@ pub(super) fn compare(
     {
         return Ok(ObjectEvent::Omitted(reason));
     }
-    let Some(watched) = &objects[step].watched else { return Ok(without_kind(step, objects, view)) };
-    match view.stores[watched.store].sync_state() {
+    let Some(store) = objects[step].store else { return Ok(without_kind(step, objects, view)) };
+    match view.stores[store].sync_state() {
         SyncState::Synced => {}
         SyncState::Loading | SyncState::Lost(_) => return Err(NotSynced),
         SyncState::Refused(error) => return Ok(interpret_error(error, objects.options.rehearse)),
     }
-    let desired = objects.desired(step, configs.digests(step, objects, view)?);
+    let config = configs.digests(step, objects, view)?;
     Ok(match objects[step].live(view) {
-        Some(live) => compare_with_live(step, desired, live, objects),
-        None => compare_with_nothing(step, desired, objects),
+        Some(live) => compare_with_live(step, config, live, objects),
+        None => compare_with_nothing(step, objects.desired(step, config), objects),
     })
 }
 
 fn compare_with_live(
     step: StepId,
-    mut desired: Desired,
+    config: Option<ConfigDigests>,
     live: &Value,
     objects: &PlannedObjects,
 ) -> ObjectEvent {
@@ -47,19 +55,19 @@ fn compare_with_live(
     if live.is_terminating() {
         return ObjectEvent::NotApplied("an earlier one is still being deleted".into());
     }
+    let version = live["metadata"]["resourceVersion"].text();
+    let is_known_to_match =
+        objects.options.matching_versions.get(&step).is_some_and(|known| **known == *version);
+    if is_known_to_match && config.as_ref().is_none_or(|config| config.has_no_bearing_on(live)) {
+        return unchanged(live);
+    }
+    let mut desired = objects.desired(step, config);
     // To a run that only looks, config digests matter only if they call for a restart.
     if !may_write && !desired.restarts(live) {
         desired.config = None;
     }
     if desired.is_met_by(live) {
-        return ObjectEvent::InCluster(InCluster {
-            action: Action::Unchanged,
-            reason: String::new(),
-            uid: live.uid().into(),
-            digest: desired.digest().into(),
-            fingerprint: Fingerprint::of(live),
-            remnant: None,
-        });
+        return unchanged(live);
     }
 
     // Someone else has changed an object that has this very manifest. Only its full `managedFields`, which the cache
@@ -82,9 +90,21 @@ fn compare_with_live(
     })
 }
 
+/// Returns the event for an object that matches its manifest, and therefore has that manifest's digest.
+fn unchanged(live: &Value) -> ObjectEvent {
+    ObjectEvent::InCluster(InCluster {
+        action: Action::Unchanged,
+        reason: String::new(),
+        uid: live.uid().into(),
+        digest: live.annotation(DIGEST_ANNOTATION).unwrap_or_default().into(),
+        fingerprint: Fingerprint::of(live),
+        remnant: None,
+    })
+}
+
 fn compare_with_nothing(step: StepId, desired: Desired, objects: &PlannedObjects) -> ObjectEvent {
-    let member = objects.options.inventory.members.get(&objects[step].id);
-    if member.and_then(|member| member.completed.as_deref()) == Some(desired.digest()) {
+    if objects.options.completed_jobs.get(&objects[step].id).is_some_and(|digest| digest == desired.digest())
+    {
         ObjectEvent::CompletedEarlier { digest: desired.digest().into() }
     } else if objects.options.mode.writes() {
         ObjectEvent::NeedsRequest(Request { mode: WriteMode::Apply, config: desired.config })

@@ -126,9 +126,9 @@ impl ConfigTracker {
             }
             (workload, _) => workload.is_none(),
         };
-        let readers = readers.filter(lacks_record).filter_map(|workload| {
-            Some((workload.watched.as_ref()?.resource.clone(), workload.id.name.clone()))
-        });
+        let readers = readers
+            .filter(lacks_record)
+            .filter_map(|workload| Some((workload.resource(view)?.clone(), workload.id.name.clone())));
         Baselines { readers: readers.collect(), key }
     }
 

@@ -139,10 +139,7 @@ fn pods_of<'a>(workload: &'a Value, view: &'a ClusterView) -> Vec<&'a Value> {
         return vec![workload];
     }
     let id = ObjectId::of(workload);
-    let store = view.pods_of(workload).ok().flatten();
-    store
-        .into_iter()
-        .flat_map(|store| store.objects())
-        .filter(|pod| pod_spec::workload_of(pod).as_ref() == Some(&id))
-        .collect()
+    let mut pods = view.pods_of(workload).ok().flatten().map(|pods| pods.objects()).unwrap_or_default();
+    pods.retain(|pod| pod_spec::workload_of(pod).as_ref() == Some(&id));
+    pods
 }

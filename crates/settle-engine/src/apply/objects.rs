@@ -8,36 +8,33 @@ use std::{
 
 use serde_json::Value;
 use settle_core::{
-    ObjectId,
+    Object, ObjectId,
     config_digest::ConfigDigests,
     desired::{Desired, OwnerLabel},
     event::Action,
     handover::Handover,
-    inventory::Inventory,
     kinds,
     plan::{Plan, Schedule, StepId},
     pod_spec,
     verdict::Verdict,
 };
 use settle_kube::{
-    Autoscalers, Lookup,
+    Autoscalers, Lookup, Resource,
     cache::{CacheEvent, Key, StoreId},
 };
 
 use super::{state::ObjectState, watch_queries::WatchQueries};
-use crate::{
-    logs::LogSource,
-    options::RunMode,
-    view::{ClusterView, WatchedResource},
-};
+use crate::{logs::LogSource, options::RunMode, view::ClusterView};
 
 /// What the applier is told before it starts.
 pub(crate) struct ApplierOptions {
     pub(crate) mode: RunMode,
     /// The label that marks the objects of this set.
     pub(crate) owner_label: OwnerLabel,
-    /// The set's inventory, which remembers the Jobs that have completed and deleted themselves.
-    pub(crate) inventory: Inventory,
+    /// The Jobs that have completed and deleted themselves, each with the digest of the manifest that it ran.
+    pub(crate) completed_jobs: HashMap<ObjectId, String>,
+    /// By step, the resource version at which an object has been found to match its manifest, apart from its config.
+    pub(crate) matching_versions: HashMap<StepId, Box<str>>,
     /// Namespaces of the input that had to be created before the plan started, with nothing but a name.
     pub(crate) created_early: Vec<ObjectId>,
     /// The members of the set that have left the input.
@@ -55,8 +52,8 @@ pub(super) struct PlannedObject {
     /// Its id in the plan, but without the namespace if its kind turns out to be cluster-scoped.
     pub(super) id: ObjectId,
     pub(super) state: ObjectState,
-    /// This is `None` until the cluster serves its kind.
-    pub(super) watched: Option<WatchedResource>,
+    /// The store that would hold it. This is `None` until the cluster serves its kind.
+    pub(super) store: Option<StoreId>,
     /// Its latest verdict, which is kept while the object cannot be seen.
     pub(super) verdict: Option<Verdict>,
     /// What the user can do if this object is the reason that the run fails.
@@ -70,7 +67,19 @@ impl PlannedObject {
 
     /// Returns the object as it is in the cluster, if it exists and has this set's label.
     pub(super) fn live<'v>(&self, view: &'v ClusterView) -> Option<&'v Value> {
-        view.stores[self.watched.as_ref()?.store].get(&self.id.namespace, &self.id.name)
+        view.stores[self.store?].get(&self.id.namespace, &self.id.name)
+    }
+
+    /// Returns the resource that serves its kind.
+    pub(super) fn resource<'v>(&self, view: &'v ClusterView) -> Option<&'v Resource> {
+        Some(&view.stores[self.store?].query().resource)
+    }
+
+    /// Has the cache hold the live object as text, since most objects are not read again.
+    pub(super) fn compact(&self, view: &mut ClusterView) {
+        if let Some(store) = self.store {
+            view.stores.compact(store, &self.key());
+        }
     }
 
     pub(super) fn has_passing_verdict(&self) -> bool {
@@ -94,7 +103,8 @@ pub(super) struct PlannedObjects {
     pub(super) schedule: Schedule,
     pub(super) options: ApplierOptions,
     objects: Vec<PlannedObject>,
-    by_id: HashMap<ObjectId, StepId>,
+    /// The steps, sorted by the ids that their objects have in the plan.
+    by_id: Vec<StepId>,
     by_store: HashMap<StoreId, HashMap<Key, StepId>>,
     queries: WatchQueries,
     pub(super) autoscalers: Arc<Autoscalers>,
@@ -102,13 +112,16 @@ pub(super) struct PlannedObjects {
 
 impl PlannedObjects {
     pub(super) fn new(plan: Plan, options: ApplierOptions) -> Self {
-        let mut objects = Vec::new();
-        let mut by_id = HashMap::new();
-        for (step, id) in plan.objects.iter().map(|object| &object.id).enumerate() {
-            let state = ObjectState::Blocked;
-            objects.push(PlannedObject { id: id.clone(), state, watched: None, verdict: None, hint: None });
-            by_id.insert(id.clone(), step);
-        }
+        let planned = |object: &Object| PlannedObject {
+            id: object.id.clone(),
+            state: ObjectState::Blocked,
+            store: None,
+            verdict: None,
+            hint: None,
+        };
+        let objects = plan.objects.iter().map(planned).collect();
+        let mut by_id = Vec::from_iter(0..plan.objects.len());
+        by_id.sort_unstable_by_key(|step| &plan.objects[*step].id);
         Self {
             schedule: Schedule::new(&plan),
             queries: WatchQueries::new(&plan, &options.owner_label),
@@ -136,7 +149,8 @@ impl PlannedObjects {
 
     /// Returns the step of an object, if the input has it.
     pub(super) fn step_of(&self, id: &ObjectId) -> Option<StepId> {
-        self.by_id.get(id).copied()
+        let position = self.by_id.binary_search_by_key(&id, |step| &self.plan.objects[*step].id).ok()?;
+        Some(self.by_id[position])
     }
 
     /// Returns the stores that hold the objects of the plan.
@@ -186,20 +200,20 @@ impl PlannedObjects {
     /// Returns an object that has just been applied with this `action`, if it has pods whose logs may be worth showing. A Job
     /// that needed no write may still be running.
     pub(super) fn log_source(&self, step: StepId, action: Action) -> Option<LogSource> {
-        let PlannedObject { id, watched, .. } = &self[step];
+        let PlannedObject { id, store, .. } = &self[step];
         let manifest = &self.plan.objects[step];
         let has_pods = id.kind.pair() == kinds::POD || pod_spec::template(&manifest.body).is_some();
         let is_task =
             id.kind.pair() == kinds::JOB || (id.kind.pair() == kinds::POD && manifest.hook.is_some());
         let is_written = action != Action::Unchanged;
-        let store = watched.as_ref().filter(|_| has_pods && (is_task || is_written))?.store;
+        let store = store.filter(|_| has_pods && (is_task || is_written))?;
         Some(LogSource { id: id.clone(), store, is_task, is_written })
     }
 
     /// Starts to watch an object, if its kind is served and it is not watched yet.
     pub(super) fn watch(&mut self, step: StepId, view: &mut ClusterView) {
         let object = &mut self.objects[step];
-        if object.watched.is_some() {
+        if object.store.is_some() {
             return;
         }
         let version = self.plan.objects[step].version();
@@ -214,7 +228,7 @@ impl PlannedObjects {
         // The last state of a deleted object shows how a Job ended, or that someone else removed what we applied.
         view.stores.keep_deleted_objects(store);
         self.by_store.entry(store).or_default().insert(object.key(), step);
-        object.watched = Some(WatchedResource { resource: resource.clone(), store });
+        object.store = Some(store);
     }
 }
 

@@ -50,10 +50,12 @@ pub(super) fn observe(
         None => {}
     }
     if let Some(live) = object.live(&evaluator.view).filter(|_| objects.must_be_ready(step)) {
-        if !applied.fingerprint.has_same_fields(Fingerprint::of(live)) {
+        let fingerprint = Fingerprint::of(live);
+        if !applied.fingerprint.has_same_fields(fingerprint) {
             return ObjectEvent::MayHaveDrifted;
         }
-        match applied.fingerprint.change_to_pods(live).filter(|_| objects.options.mode.writes()) {
+        match applied.fingerprint.change_to_pods(fingerprint, live).filter(|_| objects.options.mode.writes())
+        {
             Some(Interference::Overwritten(text)) => {
                 let hint = "put the addition in the manifest or remove it; Settle leaves it as it is";
                 return ObjectEvent::Rejected(Reason { text, hint: Some(hint.into()) });
@@ -126,7 +128,7 @@ fn evaluate(step: StepId, objects: &PlannedObjects, evaluator: &Evaluator) -> Op
             return Some(Verdict::pending(format!("waits for its backend, {}", workload.id)));
         }
     }
-    evaluator.evaluate(object.watched.as_ref()?.store, &object.key(), probes)
+    evaluator.evaluate(object.store?, &object.key(), probes)
 }
 
 /// Corrects a verdict by what only this run knows about the object.
@@ -184,7 +186,7 @@ fn interference(
     verdict: &Verdict,
     view: &ClusterView,
 ) -> Option<&'static str> {
-    let entry = view.stores[object.watched.as_ref()?.store].entry(&object.id.namespace, &object.id.name)?;
+    let entry = view.stores[object.store?].entry(&object.id.namespace, &object.id.name)?;
     if entry.object.uid() != applied.uid {
         Some("someone else replaced it during the run")
     } else if entry.is_deleted && object.id.kind.pair() != kinds::JOB {

@@ -22,6 +22,8 @@ pub(crate) struct Progress<'a> {
     pub(super) objects: &'a PlannedObjects,
     pub(super) unfinished: &'a BTreeSet<StepId>,
     pub(super) failed: &'a BTreeSet<StepId>,
+    /// Every object that has been applied and stands in the way is among these.
+    pub(super) timed: &'a BTreeSet<StepId>,
 }
 
 /// How far the objects of one addon have come.
@@ -72,11 +74,13 @@ impl<'a> Progress<'a> {
 
     /// Returns the objects that have been applied and stand in the way, for the diagnoser.
     pub(crate) fn unready_objects(self) -> impl Iterator<Item = UnreadyObject> + use<'a> {
-        self.in_the_way().filter_map(move |step| match &self.objects[step] {
-            PlannedObject { id, state: ObjectState::Applied { .. }, watched: Some(watched), .. } => {
-                Some(UnreadyObject { id: id.clone(), store: watched.store, may_fail_run: true })
+        self.timed.iter().filter(move |step| self.is_in_the_way(**step)).filter_map(move |step| {
+            match &self.objects[*step] {
+                PlannedObject { id, state: ObjectState::Applied { .. }, store: Some(store), .. } => {
+                    Some(UnreadyObject { id: id.clone(), store: *store, may_fail_run: true })
+                }
+                _ => None,
             }
-            _ => None,
         })
     }
 
@@ -134,20 +138,21 @@ impl<'a> Progress<'a> {
         }
     }
 
-    /// Returns the objects that have started, and that the run or another step is waiting for.
     fn in_the_way(self) -> impl Iterator<Item = StepId> + use<'a> {
-        (0..self.objects.len()).filter(move |step| {
-            let has_started = !matches!(self.objects[*step].state, ObjectState::Blocked);
-            let holds_others_back =
-                self.objects.options.mode.writes() && self.objects.schedule.is_awaited(*step);
-            has_started && (self.unfinished.contains(step) || self.failed.contains(step) || holds_others_back)
-        })
+        (0..self.objects.len()).filter(move |step| self.is_in_the_way(*step))
+    }
+
+    /// Returns true if an object has started, and the run or another step is waiting for it.
+    fn is_in_the_way(self, step: StepId) -> bool {
+        let has_started = !matches!(self.objects[step].state, ObjectState::Blocked);
+        let holds_others_back = self.objects.options.mode.writes() && self.objects.schedule.is_awaited(step);
+        has_started && (self.unfinished.contains(&step) || self.failed.contains(&step) || holds_others_back)
     }
 }
 
 /// Says why an object is not done.
 fn reason(object: &PlannedObject, view: &ClusterView, last_error: Option<&ApiError>) -> String {
-    let sync_state = object.watched.as_ref().map(|watched| view.stores[watched.store].sync_state());
+    let sync_state = object.store.map(|store| view.stores[store].sync_state());
     match (&object.verdict, sync_state) {
         (Some(verdict), _) if verdict.state == State::Failed => verdict.reason.clone(),
         (_, Some(SyncState::Lost(error) | SyncState::Refused(error))) => {

@@ -216,12 +216,9 @@ impl WebhookCheck {
             return Ok(Vec::new());
         };
         let object = &objects[step];
-        let Some(watched) = &object.watched else { return Ok(Vec::new()) };
-        let requests = Request::all_for(
-            &objects.plan.objects[step].body,
-            &object.id.namespace,
-            &watched.resource.plural,
-        );
+        let Some(resource) = object.resource(view) else { return Ok(Vec::new()) };
+        let requests =
+            Request::all_for(&objects.plan.objects[step].body, &object.id.namespace, &resource.plural);
 
         let mut interceptions = Vec::new();
         for configuration in configurations {
@@ -274,10 +271,10 @@ fn namespace_to_match<'v>(
         return Ok(None);
     }
     if let Some(step) = objects.step_of(&ObjectId::new("", "Namespace", "", name))
-        && let Some(watched) = &objects[step].watched
+        && let Some(store) = objects[step].store
         && let Some(namespace) = objects[step].live(view)
     {
-        view.record_read(Dependency::Contents(watched.store));
+        view.record_read(Dependency::Contents(store));
         return Ok(Some(namespace));
     }
     let store = view.get_or_watch(Resource::v1(kinds::NAMESPACE).in_namespace("").named(name))?;

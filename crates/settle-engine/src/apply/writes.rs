@@ -107,7 +107,7 @@ impl WriteQueue {
         }
         let ((_, step), Request { mode, config }) = self.queued.pop_first()?;
         let object = &objects[step];
-        let resource = object.watched.as_ref()?.resource.clone();
+        let resource = object.resource(view)?.clone();
         if let (WriteMode::Apply, Some(config)) = (mode, &config) {
             for missing in config.missing() {
                 let id = &object.id;
@@ -165,7 +165,7 @@ impl WriteQueue {
                 interference: change::interference(&outcome.after, &live),
             };
             if !live.is_null() {
-                view.stores.record_write(object.watched.as_ref()?.store, live, view.environment.now);
+                view.stores.record_write(object.store?, live, view.environment.now);
             }
             return Some(ObjectEvent::Differs(difference));
         }
@@ -191,7 +191,7 @@ impl WriteQueue {
             if objects.options.created_early.contains(&object.id) { Action::Created } else { action };
         let uid = after.uid().to_owned();
         let fingerprint = Fingerprint::of(&after);
-        view.stores.record_write(object.watched.as_ref()?.store, after, view.environment.now);
+        view.stores.record_write(object.store?, after, view.environment.now);
         if let Some(before) = before {
             configs.remember_before(&object.id, before);
         }

@@ -7,7 +7,6 @@ use serde_json::Value;
 use settle_core::{
     Json,
     diagnosis::{self, Finding, ObjectLookup},
-    selector,
     verdict::Verdict,
 };
 use settle_kube::{Resource, cache::Store};
@@ -34,8 +33,8 @@ struct CacheLookup<'a> {
 }
 
 impl<'a> CacheLookup<'a> {
-    fn synced(&self, store: Result<Option<&'a Store>, NotSynced>) -> Option<&'a Store> {
-        store.unwrap_or_else(|NotSynced| {
+    fn synced<T>(&self, read: Result<Option<T>, NotSynced>) -> Option<T> {
+        read.unwrap_or_else(|NotSynced| {
             self.missed_a_store.set(true);
             None
         })
@@ -56,9 +55,7 @@ impl ObjectLookup for CacheLookup<'_> {
     }
 
     fn pods(&self, object: &Value) -> Vec<&Value> {
-        let selector = selector::of_pods(object).unwrap_or_default();
-        let pods = self.synced(self.evaluator.view.pods_of(object));
-        objects(pods).filter(|pod| selector::matches(&selector, &pod["metadata"]["labels"])).collect()
+        self.synced(self.evaluator.view.pods_of(object)).map(|pods| pods.objects()).unwrap_or_default()
     }
 
     fn events(&self, object: &Value) -> Vec<&Value> {

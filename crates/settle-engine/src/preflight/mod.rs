@@ -9,7 +9,7 @@ mod scope;
 mod simulated_nodes;
 
 pub(crate) use self::{
-    changes::{Forecast, check_changes, pending_changes},
+    changes::{Comparison, Forecast, check_changes, compare},
     kinds::check_kinds,
     namespaces::{check_namespaces, create_namespaces, missing_namespaces},
     ownership::{check_ownership, check_releases},

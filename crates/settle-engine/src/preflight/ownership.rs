@@ -70,8 +70,8 @@ async fn existing<'a>(
     objects: Vec<&'a Object>,
     owner_label: &OwnerLabel,
 ) -> Vec<(&'a Object, Value)> {
-    let with_manifest =
-        |live: Value| Some((*objects.iter().find(|object| object.id.name == live.name())?, live));
+    let by_name: HashMap<&str, &Object> = objects.iter().map(|object| (&*object.id.name, *object)).collect();
+    let with_manifest = |live: Value| Some((*by_name.get(live.name())?, live));
     read_candidates(client, query, &objects, owner_label)
         .await
         .into_iter()

@@ -1,6 +1,10 @@
 //! A plan together with what was read from the cluster to make it, and the steps that take it from there to a run.
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+    sync::Arc,
+};
 
 use futures::FutureExt;
 use settle_core::{
@@ -8,7 +12,7 @@ use settle_core::{
     chart::RecordUpdate,
     desired::OwnerLabel,
     event::Reporter,
-    inventory::{Inventory, Set},
+    inventory::{Inventory, Member, Set},
     plan::{self, Plan, StepId},
     prune::PruneOptions,
 };
@@ -28,10 +32,10 @@ use crate::{
     guard::RunGuard,
     history::Historian,
     options::{ApplyOptions, LogScope, RunContext, RunError, RunMode, RunOptions},
-    preflight::{self, EmptyFiles, Forecast},
+    preflight::{self, Comparison, EmptyFiles, Forecast},
     releases::{LeavingRelease, Recorder},
     run::{Run, RunSetup},
-    view::ClusterView,
+    view::{self, ClusterView},
     wait::StabilityWindow,
 };
 
@@ -231,17 +235,23 @@ impl CheckedPlan {
         cache: &mut Cache,
         takes_over_objects: bool,
     ) -> Result<(Forecast, Option<Vec<u8>>)> {
+        if self.mode.needs_readiness() {
+            // Each verdict needs its object's Namespace. Without that list, every object would be evaluated twice.
+            for query in view::namespace_queries(self.plan.objects.iter().map(|object| &*object.id.namespace))
+            {
+                cache.watch(query);
+            }
+        }
         let dry_run = self.dry_run_of(context.client, apply, to_prune).await;
         let is_rehearsal = self.options.policy.rehearse;
-        let steps =
-            preflight::pending_changes(&dry_run, cache, &self.inventory, is_rehearsal, takes_over_objects)
-                .await;
+        let Comparison { pending, matching_versions } =
+            preflight::compare(&dry_run, cache, &self.inventory, is_rehearsal, takes_over_objects).await;
         let mut forecast = Forecast::default();
-        if !steps.is_empty() || !to_prune.is_empty() {
+        if !pending.is_empty() || !to_prune.is_empty() {
             let mut decider = self.decider(context, to_prune, apply);
-            forecast = preflight::check_changes(&dry_run, &steps, &mut decider, is_rehearsal).await?;
+            forecast = preflight::check_changes(&dry_run, &pending, &mut decider, is_rehearsal).await?;
         }
-        Ok((forecast, dry_run.digest_key))
+        Ok((Forecast { matching_versions, ..forecast }, dry_run.digest_key))
     }
 
     /// Returns true if the run has something to do that no dry run shows: it adds a member, prunes one that no earlier run
@@ -277,10 +287,13 @@ impl CheckedPlan {
         to_prune: Vec<ObjectId>,
         digest_key: Option<Vec<u8>>,
     ) -> ApplierOptions {
+        let completion =
+            |(id, member): (&ObjectId, &Member)| member.completed.clone().map(|digest| (id.clone(), digest));
         ApplierOptions {
             mode: self.mode,
             owner_label: self.owner_label(),
-            inventory: self.inventory.clone(),
+            completed_jobs: self.inventory.members.iter().filter_map(completion).collect(),
+            matching_versions: HashMap::new(),
             created_early: Vec::new(),
             to_prune,
             handovers: Vec::new(),
@@ -301,6 +314,8 @@ impl CheckedPlan {
     ) -> Prepared<'a> {
         let RunOptions { targets, expectations, checks, cluster, policy, has_simulated_nodes, .. } =
             self.options;
+        // The run can reuse its memory.
+        drop(self.inventory);
         let (stores, watchers) = cache.into_parts();
         let view = ClusterView::new(environment(context.client), self.discovery, stores, has_simulated_nodes);
         let to_prune = applier.to_prune.clone();

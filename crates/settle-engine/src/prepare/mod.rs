@@ -108,7 +108,8 @@ pub(crate) async fn prepare_to_apply<'a>(
     }
     let mut cache = Cache::new(client);
     let dry_run = checked.dry_run(context, apply, &to_prune, &mut cache, !draft.adopted.is_empty());
-    let (Forecast { handovers, changing }, mut digest_key) = context.bound_requests(dry_run).await?;
+    let (Forecast { handovers, changing, matching_versions }, mut digest_key) =
+        context.bound_requests(dry_run).await?;
 
     let created_early =
         context.bound_requests(preflight::create_namespaces(context, &checked.plan, &new_namespaces)).await?;
@@ -145,6 +146,7 @@ pub(crate) async fn prepare_to_apply<'a>(
     let historian = checked.history.take().map(|history| Historian::new(history, draft, apply));
     let decider = checked.decider(context, &to_prune, apply);
     let applier = ApplierOptions {
+        matching_versions,
         created_early,
         handovers,
         adopt: apply.adopt,

@@ -36,14 +36,10 @@ impl Outline<'_> {
         }
         let dry_run = checked.dry_run_of(client, self.apply, self.to_prune).await;
         let is_rehearsal = checked.options.policy.rehearse;
-        let pending = preflight::pending_changes(
-            &dry_run,
-            &mut Cache::new(client),
-            &checked.inventory,
-            is_rehearsal,
-            true,
-        )
-        .await;
+        let pending =
+            preflight::compare(&dry_run, &mut Cache::new(client), &checked.inventory, is_rehearsal, true)
+                .await
+                .pending;
         let write = |step: StepId| {
             let id = &checked.plan.objects[step].id;
             let exists = self.adopted.contains(id) || checked.inventory.members.contains_key(id);

@@ -65,6 +65,10 @@ impl Evaluator {
             if store.query().resource.kind.pair() == kinds::POD {
                 let owners = self.pods.update(event.store, store, event.key.as_ref(), self.view.now());
                 update.changed.extend(owners.into_iter().map(Dependency::Pods));
+                // Verdicts go by the summary, so the pod itself is seldom read again.
+                if let Some(key) = &event.key {
+                    self.view.stores.compact(event.store, key);
+                }
             } else if Heartbeats::are_in(store) {
                 let nodes = self.heartbeats.update(store, event.key.as_ref(), &self.view.environment);
                 update.changed.extend(nodes.into_iter().map(Dependency::Heartbeat));
@@ -170,7 +174,7 @@ impl Evaluator {
         }
         match resource.kind.pair() {
             kinds::NODE => return self.allow_for_heartbeat(object, verdict),
-            kinds::SERVICE => return services::allow_for_endpoints(&self.view, object, verdict),
+            kinds::SERVICE => return services::allow_for_endpoints(&self.view, &self.pods, object, verdict),
             _ => {}
         }
         let pod_check = PodCheck {

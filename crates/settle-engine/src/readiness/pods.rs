@@ -10,7 +10,7 @@ use settle_core::{GroupKind, Json, ObjectId, pod_spec, pod_summary::PodSummary, 
 use settle_kube::cache::{CachedObject, Key, Store, StoreId};
 use tokio::time::Instant;
 
-use crate::view::Environment;
+use crate::view::{Environment, Selection};
 
 /// The moment at which something about a pod was first seen.
 #[derive(Clone, Copy)]
@@ -84,9 +84,8 @@ impl Pods {
         in_store.filter_map(|key| self.all.get(key)).collect()
     }
 
-    /// Returns the pod that has this key in a store.
-    pub(super) fn get(&self, store: StoreId, key: Key) -> Option<&ObservedPod> {
-        self.all.get(&(store, key))
+    pub(super) fn among(&self, selection: &Selection<'_>) -> Vec<&ObservedPod> {
+        selection.keys.iter().filter_map(|&key| self.all.get(&(selection.store_id, key.clone()))).collect()
     }
 
     fn update_pod(&mut self, key: PodKey, entry: &CachedObject, now: Sighting) -> Vec<ObjectId> {
@@ -94,7 +93,7 @@ impl Pods {
         if entry.is_deleted {
             return earlier.map(|earlier| earlier.owners).unwrap_or_default();
         }
-        let pod = &entry.object;
+        let pod = &*entry.object.peek();
         let controller = pod.controller().map(|reference| ObjectId {
             kind: GroupKind::of(reference),
             namespace: pod.namespace().into(),

@@ -5,15 +5,14 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use settle_core::{
-    Json, endpoints, kinds,
-    pod_summary::PodSummary,
-    selector,
+    Json, endpoints, kinds, selector,
     verdict::{State, Verdict},
 };
-use settle_kube::{Resource, cache::Store};
+use settle_kube::{Resource, cache::CachedObject};
 
+use super::pods::Pods;
 use crate::view::{ClusterView, NotSynced};
 
 /// How long the endpoints are given to follow a change. They usually take milliseconds, so meanwhile there is no verdict
@@ -23,35 +22,40 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
 /// Returns the verdict on a Service once its endpoints are taken into account.
 pub(super) fn allow_for_endpoints(
     view: &ClusterView,
+    pods: &Pods,
     service: &Value,
     verdict: Verdict,
 ) -> Result<Verdict, NotSynced> {
-    let Some(selector) = selector::of_pods(service) else { return Ok(verdict) };
-    if service["spec"]["type"] == "ExternalName" || verdict.is_waived || view.has_simulated_nodes {
+    let has_no_pods = selector::of_pods(service).is_none() || service["spec"]["type"] == "ExternalName";
+    if has_no_pods || verdict.is_waived || view.has_simulated_nodes {
         return Ok(verdict);
     }
     // Both watches are asked for before either error is returned, so that they start together.
-    let slice_store =
-        view.get_or_watch(Resource::v1(kinds::ENDPOINT_SLICE).in_namespace(service.namespace()));
-    let pod_store = view.pods_of(service);
+    let slices = view.select(
+        Resource::v1(kinds::ENDPOINT_SLICE).in_namespace(service.namespace()),
+        &json!({"matchLabels": {endpoints::SERVICE_LABEL: service.name()}}),
+    );
+    let selected = view.pods_of(service);
     if verdict.state != State::Ready {
         return Ok(verdict);
     }
-    let (Some(slice_store), Some(pod_store)) = (slice_store?, pod_store?) else { return Ok(verdict) };
+    let (Some(slices), Some(selected)) = (slices?, selected?) else { return Ok(verdict) };
 
     // A slice that someone else has added to the Service has no owner, and may name any pod.
-    let is_own = |slice: &&Value| slice.controller().is_some_and(|owner| owner["uid"] == service.uid());
-    let slices: Vec<&Value> = slice_store.objects().filter(is_own).collect();
-    let pods: Vec<&Value> =
-        pod_store.objects().filter(|pod| selector::matches(&selector, &pod["metadata"]["labels"])).collect();
+    let is_own =
+        |slice: &&CachedObject| slice.object.controller().is_some_and(|owner| owner["uid"] == service.uid());
+    let slices: Vec<&CachedObject> = slices.entries().filter(is_own).collect();
     let listed: BTreeSet<&str> = slices
         .iter()
-        .copied()
-        .flat_map(endpoints::ready)
+        .flat_map(|slice| endpoints::ready(&slice.object))
         .filter_map(|endpoint| endpoint["targetRef"]["name"].as_str())
         .collect();
-    let ready: BTreeSet<&str> =
-        pods.iter().filter(|pod| PodSummary::of(pod).is_ready).map(|pod| pod.name()).collect();
+    let ready: BTreeSet<&str> = pods
+        .among(&selected)
+        .into_iter()
+        .filter(|pod| pod.summary.is_ready)
+        .map(|pod| pod.name.as_str())
+        .collect();
 
     let lists_every_pod = service["spec"]["publishNotReadyAddresses"] == true;
     let difference = match (ready.difference(&listed).next(), listed.difference(&ready).next()) {
@@ -61,13 +65,9 @@ pub(super) fn allow_for_endpoints(
         }
         _ => return Ok(verdict),
     };
-    if has_changed_lately(view, slice_store, &slices) || has_changed_lately(view, pod_store, &pods) {
+    let has_changed_lately = |entry: &CachedObject| view.now() - entry.changed_at < CATCH_UP_TIMEOUT;
+    if slices.into_iter().chain(selected.entries()).any(has_changed_lately) {
         return Err(NotSynced);
     }
     Ok(Verdict::unverified(difference))
-}
-
-fn has_changed_lately(view: &ClusterView, store: &Store, objects: &[&Value]) -> bool {
-    let mut entries = objects.iter().filter_map(|object| store.entry(object.namespace(), object.name()));
-    entries.any(|entry| view.now() - entry.changed_at < CATCH_UP_TIMEOUT)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, ObjectId, kinds, nodes, pod_spec, pod_summary, selector, text, timestamps,
+    GroupKind, Json, ObjectId, kinds, nodes, pod_spec, pod_summary, text, timestamps,
     verdict::{self, Context, Rules, State, Verdict},
 };
 use settle_kube::{
@@ -103,7 +103,7 @@ impl<'a> PodCheck<'a> {
         let claimed = verdict::claimed_pods(object);
         if count_ready(&pods) < claimed {
             // A pod's name shows its Deployment only if its ReplicaSet is named in the usual way.
-            pods = self.selected_pods(object, store);
+            pods = self.view.pods_of(object)?.map(|selected| self.pods.among(&selected)).unwrap_or_default();
         }
         let (mut counted, mut excused) = (Vec::new(), Vec::new());
         for pod in pods.iter().copied() {
@@ -215,16 +215,6 @@ impl<'a> PodCheck<'a> {
         let pods = self.pods.of(&id, store);
         self.view.record_read(Dependency::Pods(id));
         pods
-    }
-
-    /// Returns the pods that a workload's selector matches, whoever owns them.
-    fn selected_pods(&self, workload: &Value, store: StoreId) -> Vec<&'a ObservedPod> {
-        self.view.record_read(Dependency::Contents(store));
-        let selector = selector::of_pods(workload).unwrap_or_default();
-        let selected = self.view.stores[store]
-            .objects()
-            .filter(|pod| selector::matches(&selector, &pod["metadata"]["labels"]));
-        selected.filter_map(|pod| self.pods.get(store, (pod.namespace().into(), pod.name().into()))).collect()
     }
 
     fn may_excuse_pods(&self) -> bool {

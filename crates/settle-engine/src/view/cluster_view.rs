@@ -1,22 +1,29 @@
 //! The cached objects, the served kinds and the time, as a run last saw them.
 
-use std::{cell::RefCell, collections::HashSet, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde_json::Value;
 use settle_core::{
     Json,
-    kinds::{NAMESPACE, POD},
+    kinds::{ENDPOINT_SLICE, NAMESPACE, POD},
     selector,
 };
 use settle_kube::{
     Discovery, Health, ListQuery, Resource,
-    cache::{CacheEvent, Store, StoreId, StoreUpdate, Stores, SyncState},
+    cache::{CacheEvent, CachedObject, Key, Store, StoreId, StoreUpdate, Stores, SyncState},
     retry,
 };
 use tokio::time::Instant;
 
-use super::dependencies::Dependency;
+use super::{
+    dependencies::Dependency,
+    label_index::{Label, LabelIndex},
+};
 use crate::pacing::retry_pause;
 
 /// The first workloads each get a watch on their own pods. Later ones share a watch on their namespace's pods.
@@ -60,6 +67,23 @@ pub(crate) struct WatchedResource {
     pub(crate) store: StoreId,
 }
 
+/// The objects of one store that a label selector matches.
+pub(crate) struct Selection<'v> {
+    pub(crate) store_id: StoreId,
+    pub(crate) keys: Vec<&'v Key>,
+    store: &'v Store,
+}
+
+impl<'v> Selection<'v> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &'v CachedObject> {
+        self.keys.iter().filter_map(|(namespace, name)| self.store.entry(namespace, name))
+    }
+
+    pub(crate) fn objects(&self) -> Vec<&'v Value> {
+        self.entries().map(|entry| &*entry.object).collect()
+    }
+}
+
 /// Tracks the requests to discover again which kinds are served.
 #[derive(Default)]
 struct Rediscovery {
@@ -79,7 +103,10 @@ pub(crate) struct ClusterView {
     /// What has been read since the last call to [`Self::take_reads`].
     reads: RefCell<Vec<Dependency>>,
     pod_selectors: RefCell<HashSet<ListQuery>>,
-    namespace_queries: RefCell<HashSet<ListQuery>>,
+    /// For each namespace that has been asked for, the store that holds its Namespace.
+    namespace_stores: RefCell<HashMap<String, StoreId>>,
+    /// There is one for each store of pods or EndpointSlices.
+    label_indexes: HashMap<StoreId, LabelIndex>,
     rediscovery: Rediscovery,
 }
 
@@ -97,7 +124,8 @@ impl ClusterView {
             has_simulated_nodes,
             reads: RefCell::default(),
             pod_selectors: RefCell::default(),
-            namespace_queries: RefCell::default(),
+            namespace_stores: RefCell::default(),
+            label_indexes: HashMap::new(),
             rediscovery: Rediscovery::default(),
         }
     }
@@ -116,6 +144,8 @@ impl ClusterView {
                 Some(key) => Dependency::Object(event.store, key.clone()),
                 None => Dependency::SyncState(event.store),
             });
+            let labels = self.update_label_index(event);
+            changed.extend(labels.into_iter().map(|label| Dependency::Labelled(event.store, label)));
         }
         ViewUpdate { events, changed, has_new_discovery: false }
     }
@@ -138,31 +168,45 @@ impl ClusterView {
     /// Returns one of the objects of a query for a cluster-scoped kind, and depends on no other. It returns `Ok(None)`
     /// if the object does not exist, or if this user may not list it.
     pub(crate) fn get_one(&self, query: ListQuery, name: &str) -> Result<Option<&Value>, NotSynced> {
-        let Some((id, store)) = self.watch_quietly(query)? else { return Ok(None) };
-        self.record_read(Dependency::Object(id, (String::new(), name.into())));
-        Ok(store.get("", name))
+        self.read_one(self.stores.request(query).0, name)
     }
 
     /// Returns the Namespace of this name, as [`Self::get_one`] does.
     pub(crate) fn namespace(&self, name: &str) -> Result<Option<&Value>, NotSynced> {
-        let all = Resource::v1(NAMESPACE).in_namespace("");
-        let query =
-            narrow_or_wide(&self.namespace_queries, MAX_NAMESPACE_WATCHES, all.clone().named(name), all);
-        self.get_one(query, name)
-    }
-
-    /// Returns a store that holds the pods which a workload or a Service selects. It may hold other pods too.
-    pub(crate) fn pods_of(&self, object: &Value) -> Result<Option<&Store>, NotSynced> {
-        match self.pod_query(object) {
-            Some(query) => self.get_or_watch(query),
-            None => Ok(None),
+        let mut stores = self.namespace_stores.borrow_mut();
+        if !stores.contains_key(name) {
+            let (id, _) = self.stores.request(namespace_query(name, stores.len()));
+            stores.insert(name.into(), id);
         }
+        self.read_one(stores[name], name)
     }
 
-    /// Returns the id of the store that [`Self::pods_of`] returns, without depending on any one pod.
+    /// Returns those of the pods or EndpointSlices of `query` that a `LabelSelector` matches, as [`Self::get_or_watch`]
+    /// does. It depends on few others.
+    pub(crate) fn select(
+        &self,
+        query: ListQuery,
+        selector: &Value,
+    ) -> Result<Option<Selection<'_>>, NotSynced> {
+        let Some((store_id, store)) = self.watch_quietly(query)? else { return Ok(None) };
+        let (keys, label) = self.label_indexes.get(&store_id).ok_or(NotSynced)?.select(selector);
+        self.record_read(match label {
+            Some(label) => Dependency::Labelled(store_id, label),
+            None => Dependency::Contents(store_id),
+        });
+        Ok(Some(Selection { store_id, keys, store }))
+    }
+
+    /// Returns the pods which a workload or a Service selects.
+    pub(crate) fn pods_of(&self, object: &Value) -> Result<Option<Selection<'_>>, NotSynced> {
+        let Some(selector) = selector::of_pods(object) else { return Ok(None) };
+        self.select(self.pod_query(object.namespace(), &selector), &selector)
+    }
+
+    /// Returns the id of the store that [`Self::pods_of`] selects from, without depending on any one pod.
     pub(crate) fn watch_pods_of(&self, object: &Value) -> Result<Option<StoreId>, NotSynced> {
-        let Some(query) = self.pod_query(object) else { return Ok(None) };
-        Ok(self.watch_quietly(query)?.map(|(id, _)| id))
+        let Some(selector) = selector::of_pods(object) else { return Ok(None) };
+        Ok(self.watch_quietly(self.pod_query(object.namespace(), &selector))?.map(|(id, _)| id))
     }
 
     /// Notes that the check which is under way depends on something.
@@ -202,25 +246,51 @@ impl ClusterView {
         ViewUpdate { has_new_discovery: true, ..ViewUpdate::default() }
     }
 
-    fn pod_query(&self, object: &Value) -> Option<ListQuery> {
-        let whole_namespace = Resource::v1(POD).in_namespace(object.namespace());
-        let own_pods = whole_namespace.clone().with_labels(selector::to_query(&selector::of_pods(object)?));
-        Some(narrow_or_wide(&self.pod_selectors, MAX_POD_SELECTORS, own_pods, whole_namespace))
+    /// Returns the labels of the pod or EndpointSlice that an event is about.
+    fn update_label_index(&mut self, event: &CacheEvent) -> Vec<Label> {
+        let store = &self.stores[event.store];
+        if !matches!(store.query().resource.kind.pair(), POD | ENDPOINT_SLICE) {
+            return Vec::new();
+        }
+        let index = self.label_indexes.entry(event.store).or_default();
+        match &event.key {
+            Some(key) => return index.update(store, key),
+            None if store.is_synced() => *index = LabelIndex::of(store),
+            // Nothing is selected from the store until it is listed again.
+            None => {}
+        }
+        Vec::new()
+    }
+
+    fn read_one(&self, id: StoreId, name: &str) -> Result<Option<&Value>, NotSynced> {
+        self.record_read(Dependency::SyncState(id));
+        let Some(store) = if_synced(self.stores.get(id))? else { return Ok(None) };
+        self.record_read(Dependency::Object(id, (String::new(), name.into())));
+        Ok(store.get("", name))
+    }
+
+    fn pod_query(&self, namespace: &str, selector: &Value) -> ListQuery {
+        let whole_namespace = Resource::v1(POD).in_namespace(namespace);
+        let own_pods = whole_namespace.clone().with_labels(selector::to_query(selector));
+        let mut asked = self.pod_selectors.borrow_mut();
+        if asked.len() < MAX_POD_SELECTORS {
+            asked.insert(own_pods.clone());
+        }
+        if asked.contains(&own_pods) { own_pods } else { whole_namespace }
     }
 }
 
-/// Returns the `narrow` query if it is one of the first `limit` that have been `asked` for, and otherwise the `wide` one.
-fn narrow_or_wide(
-    asked: &RefCell<HashSet<ListQuery>>,
-    limit: usize,
-    narrow: ListQuery,
-    wide: ListQuery,
-) -> ListQuery {
-    let mut asked = asked.borrow_mut();
-    if asked.len() < limit {
-        asked.insert(narrow.clone());
-    }
-    if asked.contains(&narrow) { narrow } else { wide }
+/// Returns the queries that a view makes when it is asked for these namespaces in turn.
+pub(crate) fn namespace_queries<'a>(names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = ListQuery> {
+    let mut seen = HashSet::new();
+    let distinct = names.filter(move |name| !name.is_empty() && seen.insert(*name));
+    distinct.enumerate().map(|(earlier, name)| namespace_query(name, earlier))
+}
+
+/// Returns the query for a Namespace, given how many others have been asked for `earlier`.
+fn namespace_query(name: &str, earlier: usize) -> ListQuery {
+    let all = Resource::v1(NAMESPACE).in_namespace("");
+    if earlier < MAX_NAMESPACE_WATCHES { all.named(name) } else { all }
 }
 
 fn if_synced(store: Option<&Store>) -> Result<Option<&Store>, NotSynced> {

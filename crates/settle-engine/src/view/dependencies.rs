@@ -5,6 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use settle_core::ObjectId;
 use settle_kube::cache::{Key, StoreId};
 
+use super::label_index::Label;
+
 /// Something that a verdict can read besides its own object.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Dependency {
@@ -14,6 +16,8 @@ pub(crate) enum Dependency {
     SyncState(StoreId),
     /// One object in this store.
     Object(StoreId, Key),
+    /// Any object in this store that has this label, or has just lost it.
+    Labelled(StoreId, Label),
     /// The summaries of this workload's pods.
     Pods(ObjectId),
     /// Whether the lease of this node is live.

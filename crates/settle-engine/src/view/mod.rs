@@ -6,8 +6,13 @@
 
 mod cluster_view;
 mod dependencies;
+mod label_index;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::{
-    cluster_view::{ClusterView, Environment, NotSynced, ViewUpdate, WatchedResource},
+    cluster_view::{
+        ClusterView, Environment, NotSynced, Selection, ViewUpdate, WatchedResource, namespace_queries,
+    },
     dependencies::{Dependency, Dependents},
 };

@@ -162,7 +162,7 @@ impl Goal {
 
     fn evaluate(&self, id: &ObjectId, store: StoreId, evaluator: &Evaluator) -> Option<Verdict> {
         let key: Key = (id.namespace.clone(), id.name.clone());
-        let object = evaluator.view.stores[store].entry(&id.namespace, &id.name).map(|entry| &entry.object);
+        let object = evaluator.view.stores[store].entry(&id.namespace, &id.name).map(|entry| &*entry.object);
         let is_waived = || object.is_some_and(|object| evaluator.waives(object));
         match expectation::evaluate_all(self.expectations(), object) {
             Some(verdict) if !is_waived() => Some(verdict),

@@ -4,7 +4,7 @@ use serde_json::Value;
 use settle_core::{
     Json,
     admission::{MUTATING, VALIDATING, probe::RUN_LABEL},
-    endpoints, kinds, selector,
+    endpoints, kinds,
 };
 use settle_kube::{Resource, cache::Store, pod_proxy::Endpoint};
 
@@ -58,11 +58,8 @@ pub(crate) fn live_configurations(view: &ClusterView) -> Result<Option<Vec<&Valu
 pub(crate) fn has_pods_behind(view: &ClusterView, reference: &Value) -> Result<bool, NotSynced> {
     let Some(services) = service_store(view, reference)? else { return Ok(true) };
     let Some(service) = services.objects().next() else { return Ok(false) };
-    let Some(selector) = selector::of_pods(service) else { return Ok(true) };
     let Some(pods) = view.pods_of(service)? else { return Ok(true) };
-    Ok(pods
-        .objects()
-        .any(|pod| !pod.is_terminating() && selector::matches(&selector, &pod["metadata"]["labels"])))
+    Ok(pods.objects().iter().any(|pod| !pod.is_terminating()))
 }
 
 /// Returns the endpoints of the Service that a webhook refers to.

@@ -6,6 +6,7 @@
 //! Updates take effect only when the owner takes them in. The stores therefore hold still while the owner reads them,
 //! and need no locks.
 
+mod lazy_object;
 mod store;
 mod stores;
 #[cfg(test)]
@@ -18,7 +19,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 pub use self::{
-    store::{CachedObject, Key, Store, StoreUpdate, SyncState},
+    lazy_object::{Key, LazyObject},
+    store::{CachedObject, Store, StoreUpdate, SyncState},
     stores::{CacheEvent, StoreId, Stores},
     watcher::{MAX_QUEUED_UPDATES, Watchers},
 };

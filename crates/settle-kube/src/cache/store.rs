@@ -1,6 +1,7 @@
 //! The objects that one query selects, and whether they can be trusted right now.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, HashSet},
     fmt, mem,
 };
@@ -9,10 +10,8 @@ use serde_json::{Value, json};
 use settle_core::{Json, ownership};
 use tokio::time::Instant;
 
+use super::lazy_object::{Key, LazyObject};
 use crate::{ApiError, ListQuery, retry};
-
-/// An object's namespace and name.
-pub type Key = (String, String);
 
 /// Says whether a store reflects the cluster.
 #[derive(Debug, Clone)]
@@ -41,7 +40,7 @@ impl fmt::Display for SyncState {
 /// The latest known state of one object.
 #[derive(Debug)]
 pub struct CachedObject {
-    pub object: Value,
+    pub object: LazyObject,
     /// The object was deleted, and `object` is its last state.
     pub is_deleted: bool,
     /// When this generation of the object was first seen.
@@ -57,7 +56,7 @@ pub struct CachedObject {
 pub enum StoreUpdate {
     /// A whole list, with its resource version and the time at which it was asked for.
     Listed {
-        items: Vec<Value>,
+        items: Vec<LazyObject>,
         version: String,
         requested_at: Instant,
     },
@@ -75,7 +74,8 @@ pub struct Store {
     refused_since: Option<Instant>,
     /// The resource version up to which the list and the watch have reported every change.
     watched_to: String,
-    objects: BTreeMap<Key, CachedObject>,
+    /// The entries are boxed, because the map's nodes are often half empty.
+    objects: BTreeMap<Key, Box<CachedObject>>,
     /// See [`Self::has_missed_changes`].
     has_missed_changes: bool,
     keeps_deleted_objects: bool,
@@ -125,12 +125,17 @@ impl Store {
 
     /// Returns what is known of an object, even if it has been deleted.
     pub fn entry(&self, namespace: &str, name: &str) -> Option<&CachedObject> {
-        self.objects.get(&(namespace.to_owned(), name.to_owned()))
+        self.objects.get(&(namespace.to_owned(), name.to_owned())).map(Box::as_ref)
     }
 
     /// Returns an object, if it exists.
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Value> {
-        self.entry(namespace, name).filter(|entry| !entry.is_deleted).map(|entry| &entry.object)
+        self.entry(namespace, name).filter(|entry| !entry.is_deleted).map(|entry| &*entry.object)
+    }
+
+    /// Does the same as [`Self::get`], by means of [`LazyObject::peek`].
+    pub fn peek(&self, namespace: &str, name: &str) -> Option<Cow<'_, Value>> {
+        self.entry(namespace, name).filter(|entry| !entry.is_deleted).map(|entry| entry.object.peek())
     }
 
     /// Returns the key of every entry, including those of deleted objects.
@@ -140,7 +145,13 @@ impl Store {
 
     /// Returns the objects that exist.
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
-        self.objects.values().filter(|entry| !entry.is_deleted).map(|entry| &entry.object)
+        self.objects.values().filter(|entry| !entry.is_deleted).map(|entry| &*entry.object)
+    }
+
+    pub(super) fn compact(&mut self, key: &Key) {
+        if let Some(entry) = self.objects.get_mut(key) {
+            entry.object.compact();
+        }
     }
 
     pub(super) fn keep_deleted_objects(&mut self) {
@@ -159,8 +170,8 @@ impl Store {
     /// Takes in an update. If it is about a single object, this returns that object's key.
     pub(super) fn update(&mut self, update: StoreUpdate, now: Instant) -> Option<Key> {
         match update {
-            StoreUpdate::Changed(object) => return Some(self.on_watch_event(object, false, now)),
-            StoreUpdate::Deleted(object) => return Some(self.on_watch_event(object, true, now)),
+            StoreUpdate::Changed(object) => return Some(self.on_watch_event(object.into(), false, now)),
+            StoreUpdate::Deleted(object) => return Some(self.on_watch_event(object.into(), true, now)),
             StoreUpdate::SyncState(state) => self.set_sync_state(state, now),
             StoreUpdate::Listed { items, version, requested_at } => {
                 self.has_missed_changes =
@@ -174,15 +185,13 @@ impl Store {
     }
 
     pub(super) fn record_write(&mut self, object: Value, now: Instant) {
-        let object = slim(object, &self.query);
-        let key = key_of(&object);
-        let version = version_of(&object);
-        let watch_has_passed_it = self.is_synced() && is_older(version, &self.watched_to);
+        let object = LazyObject::from(slim(object, &self.query));
+        let watch_has_passed_it = self.is_synced() && is_older(&object.version, &self.watched_to);
         if !watch_has_passed_it {
-            self.insert(key, object, false, Some(now), now);
-        } else if self.keeps_deleted_objects && !self.objects.contains_key(&key) {
+            self.insert(object, false, Some(now), now);
+        } else if self.keeps_deleted_objects && !self.objects.contains_key(&object.key) {
             // A list that is newer than the write lacks the object, so it has been deleted since.
-            self.insert(key, object, true, None, now);
+            self.insert(object, true, None, now);
         }
     }
 
@@ -194,39 +203,40 @@ impl Store {
         self.sync_state = state;
     }
 
-    fn on_watch_event(&mut self, object: Value, is_deleted: bool, now: Instant) -> Key {
-        let key = key_of(&object);
-        version_of(&object).clone_into(&mut self.watched_to);
+    fn on_watch_event(&mut self, object: LazyObject, is_deleted: bool, now: Instant) -> Key {
+        let key = object.key.clone();
+        self.watched_to = object.version.to_string();
         let is_behind_our_write = self.objects.get(&key).is_some_and(|known| {
-            known.written_at.is_some() && is_older(version_of(&object), version_of(&known.object))
+            known.written_at.is_some() && is_older(&object.version, &known.object.version)
         });
         if !is_behind_our_write {
-            self.insert(key.clone(), object, is_deleted, None, now);
+            self.insert(object, is_deleted, None, now);
         }
         key
     }
 
-    fn holds_exactly(&self, items: &[Value]) -> bool {
-        let is_known = |item: &Value| {
-            self.get(item.namespace(), item.name()).is_some_and(|known| version_of(known) == version_of(item))
+    fn holds_exactly(&self, items: &[LazyObject]) -> bool {
+        let is_known = |item: &LazyObject| {
+            let known = self.objects.get(&item.key);
+            known.is_some_and(|known| !known.is_deleted && known.object.version == item.version)
         };
-        items.len() == self.objects().count() && items.iter().all(is_known)
+        items.len() == self.objects.values().filter(|known| !known.is_deleted).count()
+            && items.iter().all(is_known)
     }
 
     /// Replaces the contents with those of a list.
     ///
     /// Resource versions go backwards when etcd is restored from a backup, so they cannot decide this alone. An entry
     /// outranks the list only if it is also the answer to a write that arrived after the list was asked for.
-    fn replace(&mut self, items: Vec<Value>, list_version: &str, requested_at: Instant, now: Instant) {
+    fn replace(&mut self, items: Vec<LazyObject>, list_version: &str, requested_at: Instant, now: Instant) {
         let outranks = |known: &CachedObject, version: &str| {
-            known.written_at.is_some_and(|at| at >= requested_at)
-                && is_older(version, version_of(&known.object))
+            known.written_at.is_some_and(|at| at >= requested_at) && is_older(version, &known.object.version)
         };
         let mut listed = HashSet::new();
         for item in items {
-            let key = key_of(&item);
-            if !self.objects.get(&key).is_some_and(|known| outranks(known, version_of(&item))) {
-                self.insert(key.clone(), item, false, None, now);
+            let key = item.key.clone();
+            if !self.objects.get(&key).is_some_and(|known| outranks(known, &item.version)) {
+                self.insert(item, false, None, now);
             }
             listed.insert(key);
         }
@@ -239,27 +249,20 @@ impl Store {
         }
     }
 
-    fn insert(
-        &mut self,
-        key: Key,
-        object: Value,
-        is_deleted: bool,
-        written_at: Option<Instant>,
-        now: Instant,
-    ) {
+    fn insert(&mut self, object: LazyObject, is_deleted: bool, written_at: Option<Instant>, now: Instant) {
+        let key = object.key.clone();
+        let known = self.objects.get(&key).map(Box::as_ref);
         let is_same_generation = |known: &&CachedObject| {
-            ["uid", "generation"]
-                .iter()
-                .all(|field| known.object["metadata"][field] == object["metadata"][field])
+            known.object.uid == object.uid && known.object.generation == object.generation
         };
-        let first_seen =
-            self.objects.get(&key).filter(is_same_generation).map_or(now, |known| known.first_seen);
-        let is_same_version = |known: &&CachedObject| version_of(&known.object) == version_of(&object);
-        let changed_at = self.objects.get(&key).filter(is_same_version).map_or(now, |known| known.changed_at);
+        let first_seen = known.filter(is_same_generation).map_or(now, |known| known.first_seen);
+        let is_same_version = |known: &&CachedObject| known.object.version == object.version;
+        let changed_at = known.filter(is_same_version).map_or(now, |known| known.changed_at);
         if is_deleted {
             self.to_drop.push(key.clone());
         }
-        self.objects.insert(key, CachedObject { object, is_deleted, first_seen, changed_at, written_at });
+        self.objects
+            .insert(key, CachedObject { object, is_deleted, first_seen, changed_at, written_at }.into());
     }
 }
 
@@ -280,14 +283,6 @@ pub(super) fn slim(mut object: Value, query: &ListQuery) -> Value {
         status.remove("images");
     }
     object
-}
-
-fn key_of(object: &Value) -> Key {
-    (object.namespace().to_owned(), object.name().to_owned())
-}
-
-fn version_of(object: &Value) -> &str {
-    object["metadata"]["resourceVersion"].text()
 }
 
 /// Compares two resource versions. Only an aggregated API can have versions that are not numbers, and none of those is

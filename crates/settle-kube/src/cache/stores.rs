@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::store::{Key, Store, StoreUpdate};
+use super::{
+    lazy_object::Key,
+    store::{Store, StoreUpdate},
+};
 use crate::ListQuery;
 
 /// Identifies one store among the [`Stores`] that gave it out.
@@ -54,6 +57,16 @@ impl Stores {
             requested.push(query);
         }
         (StoreId(self.stores.len() + position), None)
+    }
+
+    /// Returns the store with an id from [`Self::request`], if it exists yet.
+    pub fn get(&self, id: StoreId) -> Option<&Store> {
+        self.stores.get(id.0)
+    }
+
+    /// Holds an object as text until it is next read. The owner calls this for objects that are many and seldom read.
+    pub fn compact(&mut self, store: StoreId, key: &Key) {
+        self.stores[store.0].compact(key);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Store> {

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use serde_json::{Value, json};
 use settle_core::kinds;
@@ -37,6 +37,7 @@ impl Fixture {
 
     fn list(&mut self, items: Vec<Value>, version: u32) {
         let requested_at = self.tick();
+        let items = items.into_iter().map(Into::into).collect();
         self.update(StoreUpdate::Listed { items, version: version.to_string(), requested_at });
     }
 
@@ -113,7 +114,27 @@ fn a_store_can_be_asked_to_keep_deleted_objects() {
     cache.list(vec![node("a", 1)], 1);
     cache.update(StoreUpdate::Deleted(node("a", 2)));
     cache.update(StoreUpdate::Changed(node("b", 3)));
-    assert_eq!(cache.store().entry("", "a").unwrap().object, node("a", 2));
+    assert_eq!(*cache.store().entry("", "a").unwrap().object, node("a", 2));
+}
+
+#[test]
+fn an_object_that_is_held_as_text_reads_and_ages_as_before() {
+    let mut object = node("a", 10);
+    object["spec"] = json!({"text": "\"é\u{0}\n", "whole": u64::MAX, "fraction": 0.25, "none": null});
+    let mut cache = Fixture::new();
+    cache.list(vec![], 8);
+    cache.write(object.clone());
+    let written_at = cache.now;
+    let key = (String::new(), "a".to_owned());
+
+    cache.stores.compact(cache.id, &key);
+    assert!(matches!(cache.store().peek("", "a"), Some(Cow::Owned(peeked)) if peeked == object));
+    cache.update(StoreUpdate::Changed(node("a", 9)));
+    assert_eq!(cache.store().get("", "a"), Some(&object));
+
+    cache.stores.compact(cache.id, &key);
+    cache.list(vec![object], 10);
+    assert_eq!(cache.store().entry("", "a").unwrap().changed_at, written_at);
 }
 
 #[test]

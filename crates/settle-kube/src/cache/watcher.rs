@@ -3,7 +3,10 @@
 //! After any break a task lists again instead of resuming its watch. A resumed watch does not say when it has caught
 //! up, so the store could not say when it is synced.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use kube::core::WatchEvent;
 use serde_json::Value;
@@ -16,6 +19,7 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
+    lazy_object::LazyObject,
     store::{StoreUpdate, SyncState, slim},
     stores::StoreId,
 };
@@ -23,6 +27,8 @@ use crate::{ApiError, Backoff, Client, ListQuery, request::ApiRequest};
 
 /// How far the watchers may run ahead of the owner of the stores.
 pub const MAX_QUEUED_UPDATES: usize = 1024;
+/// The items of a list beyond this many are held as text until they are read.
+const MAX_DECODED_ITEMS: usize = 500;
 /// How often a kind is listed if this user may list it but may not watch it.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The longest pause before a list that this user may not read is asked for again.
@@ -134,8 +140,15 @@ impl Watcher {
                 self.updates.try_send((self.store, StoreUpdate::SyncState(SyncState::Lost(error.clone()))));
         };
         let requested_at = Instant::now();
-        let (items, version) =
-            self.client.list_pages(&self.query, |item| slim(item, &self.query), &on_retry).await?;
+        let received = AtomicUsize::new(0);
+        let keep = |item: Value| {
+            let mut object = LazyObject::from(slim(item, &self.query));
+            if received.fetch_add(1, Relaxed) >= MAX_DECODED_ITEMS {
+                object.compact();
+            }
+            object
+        };
+        let (items, version) = self.client.list_pages(&self.query, keep, &on_retry).await?;
         self.version.clone_from(&version);
         self.send(StoreUpdate::Listed { items, version, requested_at }).await;
         Ok(())

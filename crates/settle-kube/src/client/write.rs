@@ -196,11 +196,7 @@ impl Client {
     }
 
     /// Does the same as [`Self::dry_run_create`] in only one attempt, for a caller that learns from each failure.
-    pub(crate) async fn dry_run_create_once(
-        &self,
-        resource: &Resource,
-        object: &Value,
-    ) -> Result<Value, ApiError> {
+    pub async fn dry_run_create_once(&self, resource: &Resource, object: &Value) -> Result<Value, ApiError> {
         self.send_once(&dry_run_create_request(resource, object)).await?.object()
     }
 

@@ -78,6 +78,7 @@ impl Network {
     pub(super) fn reconnect_some(&mut self, cluster: &Cluster, now: Instant, rng: &mut Rng) {
         for watch in self.watches.iter_mut().filter(|watch| !watch.is_connected && rng.bool()) {
             let (items, version) = cluster.list(&watch.query);
+            let items = items.into_iter().map(Into::into).collect();
             watch.on_the_way.push_back(StoreUpdate::Listed { items, version, requested_at: now });
             watch.is_connected = true;
         }

@@ -9,7 +9,6 @@ use settle_core::{
     GroupKind, Json, Object,
     desired::{Desired, OwnerLabel},
     event::Reporter,
-    inventory::Inventory,
     kinds, manifest,
     plan::{Addon, Plan},
 };
@@ -246,7 +245,8 @@ pub(super) fn setup(manifests: &[Value]) -> RunSetup {
         applier: ApplierOptions {
             mode: RunMode::ApplyAndWait,
             owner_label: OwnerLabel::unnamed(),
-            inventory: Inventory::default(),
+            completed_jobs: Default::default(),
+            matching_versions: Default::default(),
             created_early: Vec::new(),
             to_prune: Vec::new(),
             handovers: Vec::new(),
