@@ -45,7 +45,8 @@ impl Cluster {
         Self::fresh_in(Sandbox::new(settle), spec)
     }
 
-    fn fresh_in(mut sandbox: Sandbox, spec: &str) -> Self {
+    /// Does the same in a sandbox that already has the files that `spec` names.
+    pub fn fresh_in(mut sandbox: Sandbox, spec: &str) -> Self {
         sandbox.cluster_file(Self::NAME, spec);
         sandbox.settle("up -f test.yaml --no-wait").exits(0);
         sandbox.kubeconfig = sandbox.state_dir(Self::NAME).join("kubeconfig");

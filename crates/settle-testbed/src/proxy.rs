@@ -56,6 +56,8 @@ pub enum Fault {
     Expire,
     /// Every new connection is closed after this long, as by a load balancer with a short timeout.
     CutAfter(Duration),
+    /// Every request is held for this long before it is passed on, as on a network with that round-trip time.
+    Delay(Duration),
     /// This many writes reach the server. The last of them, and all later ones, get no answer.
     WritesLeft(usize),
     /// New lists of the resource with this plural name get no answer until the fault ends.
@@ -214,6 +216,9 @@ async fn answer(
     let path = request.uri().path_and_query().unwrap().to_string();
     let is_watch = path.contains("watch=true");
     let fault = *faults.borrow();
+    if let Some(Fault::Delay(delay)) = fault {
+        tokio::time::sleep(delay).await;
+    }
     if let Some(Fault::Status(code)) = fault {
         shared.victims.fetch_add(1, SeqCst);
         return Ok(refusal(code));

@@ -1,83 +1,70 @@
 //! A thousand objects, by each tool in turn.
 
-use std::path::Path;
+use std::time::Duration;
 
-use serde_json::{Value, json};
-use settle_testbed::tools;
+use settle_testbed::{Fault, Proxy, rounds};
 
 use crate::{
-    SETTLE,
-    meter::{Cost, Meter, median},
+    cost::{Cost, median},
+    input::{Input, Tool, Until},
+    meter::Meter,
 };
 
-/// Returns equal numbers of objects of five kinds. They are also written to `chart/templates/all.yaml`, in YAML's block
-/// style.
-pub(crate) fn objects(meter: &Meter, count: usize) -> Vec<Value> {
-    let five = |index: usize| {
-        let (metadata, labels) = (json!({"name": format!("o{index}")}), json!({"app": format!("o{index}")}));
-        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "example.test/app:1"}]}});
-        [
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"key": "value"}}),
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"key": "dmFsdWU="}}),
-            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}),
-            json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": metadata, "rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]}),
-            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template}}),
-        ]
-    };
-    let objects: Vec<Value> = (0..count / 5).flat_map(five).collect();
-    meter.write("chart/Chart.yaml", "apiVersion: v2\nname: bench\nversion: 1.0.0\n");
-    meter.write(
-        "chart/templates/all.yaml",
-        objects
-            .iter()
-            .map(|object| format!("---\n{}", serde_saphyr::to_string(object).unwrap()))
-            .collect::<String>(),
-    );
-    objects
+/// The others are compared with the first two.
+const CONTENDERS: [(Tool, Until); 6] = [
+    (Tool::Floor, Until::Applied),
+    (Tool::Kubectl, Until::Applied),
+    (Tool::Settle, Until::Ready),
+    (Tool::Settle, Until::Applied),
+    (Tool::Helm, Until::Applied),
+    (Tool::Floor, Until::Ready),
+];
+
+pub(crate) fn on_loopback() {
+    compare(&Meter::new("{}"), &CONTENDERS, 2);
 }
 
-pub(crate) fn beside_peers() {
+pub(crate) fn with_latency() {
     let meter = Meter::new("{}");
-    let (objects, input) = (objects(&meter, 1000), "-f chart/templates/all.yaml");
-    let (kubectl, helm) =
-        (tools::install(&tools::CLIENT).join("kubectl"), tools::install(&tools::HELM).join("helm"));
-    let contenders: [(&str, &Path, String); 5] = [
-        ("floor", "curl".as_ref(), String::new()),
-        ("kubectl", &kubectl, format!("apply --server-side --prune --applyset bench {input}")),
-        ("helm", &helm, "upgrade --install bench chart".into()),
-        ("settle --no-wait", SETTLE.as_ref(), format!("apply --name bench --prune --no-wait {input}")),
-        ("settle", SETTLE.as_ref(), format!("apply --name bench --prune {input}")),
-    ];
-    let mut costs = contenders.each_ref().map(|_| [Vec::new(), Vec::new()]);
-    for round in 0..3 {
-        for (index, (name, program, arguments)) in contenders.iter().enumerate() {
+    let proxy = Proxy::start(&meter, "proxied", "h2");
+    proxy.inject(Fault::Delay(Duration::from_millis(50)));
+    meter.use_server_of("proxied");
+    compare(&meter, &CONTENDERS[..3], 1);
+}
+
+/// Has each contender apply the objects so many `times` to a namespace of its own.
+fn compare(meter: &Meter, contenders: &[(Tool, Until)], times: usize) {
+    let input = Input::mixed(1000);
+    input.write(meter);
+    let mut costs = vec![vec![Vec::new(); contenders.len()]; times];
+    for round in 0..rounds(3) {
+        for (index, &(tool, until)) in contenders.iter().enumerate() {
             let namespace = format!("n{round}-{index}");
             meter.kubectl(&format!("create namespace {namespace}"));
-            let arguments = if *name == "floor" {
-                meter.curl_applying(&objects, &namespace).into()
-            } else {
-                format!("{arguments} -n {namespace}")
-            };
-            costs[index].iter_mut().for_each(|runs| runs.push(meter.measure(program, &arguments)));
+            for runs in &mut costs {
+                runs[index].push(input.apply(meter, tool, until, &namespace).unwrap());
+            }
         }
     }
-    let medians = costs.map(|runs| runs.map(|runs| Cost::median(&runs)));
-    for ((name, ..), [first, again]) in contenders.iter().zip(medians) {
-        let [floor, [theirs, theirs_again], ..] = medians;
-        println!(
-            "{name:17} first {first}, {:.2} of kubectl's time, {:.2} of the floor's, {:.2} of kubectl's memory",
-            first.seconds / theirs.seconds,
-            first.seconds / floor[0].seconds,
-            first.megabytes / theirs.megabytes
-        );
-        println!("{:17} again {again}, {:.2} of kubectl's time", "", again.seconds / theirs_again.seconds);
+    for (run, costs) in ["first", "unchanged"].into_iter().zip(costs) {
+        let medians: Vec<Cost> = costs.iter().map(|runs| Cost::median(runs)).collect();
+        let (floor, kubectl) = (medians[0], medians[1]);
+        for (contender, cost) in contenders.iter().zip(medians) {
+            println!(
+                "{run:9} {:18} {cost}; time {:.2} of the floor's, {:.3} of kubectl's; memory {:.2} of kubectl's",
+                format!("{contender:?}"),
+                cost.seconds / floor.seconds,
+                cost.seconds / kubectl.seconds,
+                cost.megabytes / kubectl.megabytes
+            );
+        }
     }
 }
 
 /// Compares a first apply that records a set, with its inventory and its history, with one that records nothing.
 pub(crate) fn cost_of_recording() {
     let meter = Meter::new("{}");
-    objects(&meter, 1000);
+    Input::mixed(1000).write(&meter);
     for wait in ["--no-wait", ""] {
         let mut costs = [Vec::new(), Vec::new()];
         for round in 0..11 {
@@ -86,8 +73,9 @@ pub(crate) fn cost_of_recording() {
                 let namespace = format!("n{round}-{index}{wait}");
                 meter.kubectl(&format!("create namespace {namespace}"));
                 let set = ["", "--name bench --prune"][index];
-                let arguments = format!("apply -f chart/templates/all.yaml -n {namespace} {set} {wait}");
-                costs[index].push(meter.measure(SETTLE.as_ref(), &arguments));
+                costs[index].push(
+                    meter.measure(&format!("settle apply -f chart/templates -n {namespace} {set} {wait}")),
+                );
             }
         }
         let ratio = median(costs[0].iter().zip(&costs[1]).map(|(plain, set)| set.seconds / plain.seconds));

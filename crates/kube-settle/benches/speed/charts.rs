@@ -1,12 +1,9 @@
 //! Ten charts that are installed already, by Helm and by Settle.
 
 use serde_json::json;
-use settle_testbed::{corpus, tools};
+use settle_testbed::corpus;
 
-use crate::{
-    SETTLE,
-    meter::{Cost, Meter},
-};
+use crate::{cost::Cost, has_third_party_data, meter::Meter};
 
 /// Each chart with its values. The corpus has too few charts that can do without a webhook, so some come twice.
 fn releases() -> [(&'static str, serde_json::Value); 10] {
@@ -34,15 +31,13 @@ fn releases() -> [(&'static str, serde_json::Value); 10] {
 }
 
 pub(crate) fn unchanged() {
-    if std::env::var_os("SETTLE_TEST_DATA").is_none() {
-        println!("SKIPPED: the charts are in the third-party data, and SETTLE_TEST_DATA is not set");
+    if !has_third_party_data() {
         return;
     }
     let releases = releases().map(|(chart, values)| (corpus(&format!("charts/{chart}")), values));
 
     let settle = {
         let meter = Meter::new("{}");
-        meter.use_helm(&tools::HELM_4);
         let addons = releases.iter().enumerate().map(|(index, (chart, values))| {
             json!({"name": format!("r{index}"), "namespace": format!("r{index}"), "helm": {"chart": chart, "values": values}})
         });
@@ -51,24 +46,20 @@ pub(crate) fn unchanged() {
         // Harbor's Ingress would wait for a controller.
         let up = "up -f charts.yaml --waive ingress/r3-harbor-ingress --waive ingress/r4-harbor-ingress";
         meter.settle(up).exits(0);
-        Cost::median(&[(); 5].map(|()| meter.measure(SETTLE.as_ref(), up)))
+        Cost::median(&[(); 5].map(|()| meter.measure(&format!("settle {up}"))))
     };
     println!("settle up {settle}");
 
-    for helm in [tools::HELM, tools::HELM_4] {
-        let meter = Meter::new("{}");
-        meter.use_helm(&helm);
-        let mut script = String::new();
-        for (index, (chart, values)) in releases.iter().enumerate() {
-            meter.write(&format!("r{index}.json"), values.to_string());
-            let chart = chart.display();
-            script += &format!(
-                "helm upgrade --install r{index} {chart} -n r{index} --create-namespace -f r{index}.json\n"
-            );
-        }
-        meter.write("upgrade.sh", &script);
-        meter.shell(&script);
-        let cost = Cost::median(&[(); 5].map(|()| meter.measure("sh".as_ref(), "-e upgrade.sh")));
-        println!("{} {cost}; Settle takes {:.2} of that time", helm.file, settle.seconds / cost.seconds);
+    let meter = Meter::new("{}");
+    let mut script = String::new();
+    for (index, (chart, values)) in releases.iter().enumerate() {
+        meter.write(&format!("r{index}.json"), values.to_string());
+        let chart = chart.display();
+        script += &format!(
+            "helm upgrade --install r{index} {chart} -n r{index} --create-namespace -f r{index}.json\n"
+        );
     }
+    meter.shell(&script);
+    let helm = Cost::median(&[(); 5].map(|()| meter.measure(&script)));
+    println!("helm      {helm}; Settle takes {:.2} of that time", settle.seconds / helm.seconds);
 }

@@ -1,53 +1,33 @@
-//! Measures one command's time, memory and requests.
+//! A fresh cluster on which scripts are run and measured.
 
 use std::{
-    fmt, fs,
+    fs,
     ops::Deref,
-    path::Path,
     time::{Duration, Instant},
 };
 
-use serde_json::Value;
-use settle_testbed::{Cluster, Outcome, eventually, manifests::*};
+use serde_json::{Value, json};
+use settle_core::{GroupKind, Json};
+use settle_kube::Resource;
+use settle_testbed::{Cluster, Outcome, tools};
 
-use crate::SETTLE;
+use crate::{
+    SETTLE,
+    admin::{Admin, IN_FLIGHT},
+    cost::Cost,
+};
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Cost {
-    pub(crate) seconds: f64,
-    pub(crate) megabytes: f64,
-    pub(crate) requests: f64,
-}
+/// The tools act as this user. It is an ordinary one to API Priority and Fairness, which keeps its default settings.
+const USER: &str = "jane";
+/// The unit of the CPU times in `/proc/PID/stat`.
+const TICKS_PER_SECOND: f64 = 100.0;
+/// curl slows down if one process is given more requests than this.
+const REQUESTS_PER_CURL: usize = 1000;
 
-impl fmt::Display for Cost {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:6.2} s {:5.0} MB {:6} requests", self.seconds, self.megabytes, self.requests)
-    }
-}
-
-pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
-impl Cost {
-    pub(crate) fn median(costs: &[Self]) -> Self {
-        let of = |part: fn(&Self) -> f64| median(costs.iter().map(part));
-        Self {
-            seconds: of(|cost| cost.seconds),
-            megabytes: of(|cost| cost.megabytes),
-            requests: of(|cost| cost.requests),
-        }
-    }
-}
-
-/// A fresh cluster with the kubeconfig `user`. Service accounts have a flow schema of their own there, which
-/// counts their requests and, like the administrator's, is not throttled.
+/// Its scripts find `settle`, `kubectl` and Helm 4 in their `PATH`, and [`USER`] in their kubeconfig.
 pub(crate) struct Meter {
+    pub(crate) admin: Admin,
     cluster: Cluster,
-    token: String,
-    pub(crate) server: String,
 }
 
 impl Deref for Meter {
@@ -60,98 +40,116 @@ impl Deref for Meter {
 
 impl Meter {
     pub(crate) fn new(spec: &str) -> Self {
-        let cluster = Cluster::fresh(SETTLE, spec);
-        let rules = "resourceRules: [{verbs: ['*'], apiGroups: ['*'], resources: ['*'], clusterScope: true, namespaces: ['*']}], nonResourceRules: [{verbs: ['*'], nonResourceURLs: ['*']}]";
-        let schema = format!(
-            "spec: {{matchingPrecedence: 2, priorityLevelConfiguration: {{name: exempt}}, rules: [{{subjects: [{{kind: Group, group: {{name: 'system:serviceaccounts'}}}}], {rules}}}]}}"
-        );
-        let everything =
-            "[{apiGroups: ['*'], resources: ['*'], verbs: ['*']}, {nonResourceURLs: ['*'], verbs: ['*']}]";
-        cluster.put(
-            &(account("user", "default", everything)
-                + &object("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "counted", &schema)),
-        );
-        let token = cluster.kubectl("create token user").trim().to_owned();
-        cluster.kubeconfig_with_token("user", &token);
-        Self { server: cluster.kubectl("config view -o jsonpath={..server}"), cluster, token }
+        Self::on(Cluster::fresh(&SETTLE, spec))
     }
 
-    pub(crate) fn metric(&self, name: &str, label: &str) -> f64 {
+    pub(crate) fn on(cluster: Cluster) -> Self {
+        cluster.use_programs(&tools::CLIENT);
+        cluster.use_helm(&tools::HELM_4);
+        std::os::unix::fs::symlink(&*SETTLE, cluster.path("bin/settle")).unwrap();
+        cluster
+            .kubectl(&format!("create clusterrolebinding {USER} --clusterrole cluster-admin --user {USER}"));
+        let meter = Self { admin: Admin::of(&cluster), cluster };
+        meter.use_server_of("home/clusters/test/kubeconfig");
+        meter
+    }
+
+    /// Has the tools use the server that this kubeconfig names.
+    pub(crate) fn use_server_of(&self, kubeconfig: &str) {
+        let config = self.kubectl(&format!("--kubeconfig {kubeconfig} config view --raw -o json"));
+        let mut config: Value = serde_json::from_str(&config).unwrap();
+        config["users"][0]["user"]["as"] = USER.into();
+        self.write("user", config.to_string());
+    }
+
+    /// Returns how many requests API Priority and Fairness has let through under this flow schema.
+    pub(crate) fn requests(&self, flow_schema: &str) -> f64 {
+        self.metric(&format!(
+            "apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{flow_schema}\""
+        ))
+    }
+
+    /// Returns the API server's first metric whose name and labels start with `prefix`, or zero if it has none yet.
+    pub(crate) fn metric(&self, prefix: &str) -> f64 {
         let metrics = self.kubectl("get --raw /metrics");
-        metrics
-            .lines()
-            .filter(|line| line.starts_with(name) && line.contains(label))
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-            .sum()
+        let line = metrics.lines().find(|line| line.starts_with(prefix));
+        line.map_or(0.0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
     }
 
-    pub(crate) fn requests(&self) -> f64 {
-        self.metric("apiserver_flowcontrol_dispatched_requests_total", "\"counted\"")
+    fn server_cpu(&self) -> f64 {
+        cpu_of(self.state(Cluster::NAME)["processes"]["apiServer"]["pid"].int())
     }
 
     /// Waits until the API server has done with what went before.
-    fn calm_down(&self) {
-        let stat = format!("/proc/{}/stat", self.state(Cluster::NAME)["processes"]["apiServer"]["pid"]);
-        let ticks = || {
-            fs::read_to_string(&stat)
-                .unwrap()
-                .split(' ')
-                .skip(13)
-                .take(2)
-                .map(|field| field.parse::<u64>().unwrap())
-                .sum::<u64>()
-        };
-        eventually("the API server is idle", || {
-            let before = ticks();
+    pub(crate) fn calm_down(&self) {
+        let mut before = f64::MIN;
+        while self.server_cpu() - before >= 0.05 {
+            before = self.server_cpu();
             std::thread::sleep(Duration::from_millis(400));
-            (ticks() - before < 5).then_some(())
-        });
-    }
-
-    pub(crate) fn measure(&self, program: &Path, arguments: &str) -> Cost {
-        let mut command = self.program(Path::new("time"), "-f %M -o peak");
-        command
-            .arg(program)
-            .args(arguments.split_whitespace())
-            .env("KUBECONFIG", self.path("user"))
-            .env("KUBECTL_APPLYSET", "true");
-        let before = self.requests();
-        self.calm_down();
-        let started = Instant::now();
-        Outcome::of(&mut command).exits(0);
-        let seconds = started.elapsed().as_secs_f64();
-        Cost {
-            seconds,
-            megabytes: fs::read_to_string(self.path("peak")).unwrap().trim().parse::<f64>().unwrap() / 1000.0,
-            requests: self.requests() - before,
         }
     }
 
-    pub(crate) fn measure_settle(&self, arguments: &str) -> Cost {
-        self.measure(SETTLE.as_ref(), arguments)
+    /// Runs a shell script, and returns its cost. The benchmark fails if the script does.
+    pub(crate) fn measure(&self, script: &str) -> Cost {
+        self.try_measure(script, || ()).unwrap_or_else(|error| panic!("`{script}` failed: {error}"))
     }
 
-    /// Returns curl's arguments for applying `objects`, 32 at a time.
-    pub(crate) fn curl_applying(&self, objects: &[Value], namespace: &str) -> &'static str {
-        let request = |object: &Value| {
-            let (version, plural) = (
-                object["apiVersion"].as_str().unwrap(),
-                object["kind"].as_str().unwrap().to_lowercase() + "s",
+    /// Runs a shell script, and then `afterwards`, whose time counts too. An error is the end of what the script has said.
+    pub(crate) fn try_measure(&self, script: &str, afterwards: impl FnOnce()) -> Result<Cost, String> {
+        let mut command = self.program("time".as_ref(), "-f %M,%U,%S -o usage sh -ec");
+        command.arg(script).env("KUBECONFIG", self.path("user")).env("KUBECTL_APPLYSET", "true");
+        let requests_before = self.requests("global-default");
+        self.calm_down();
+        let (started, server_cpu_before) = (Instant::now(), self.server_cpu());
+        let outcome = Outcome::of(&mut command);
+        if outcome.code != Some(0) {
+            return Err(outcome.stderr
+                [outcome.stderr.ceil_char_boundary(outcome.stderr.len().saturating_sub(600))..]
+                .into());
+        }
+        afterwards();
+        let (seconds, server_cpu) = (started.elapsed().as_secs_f64(), self.server_cpu() - server_cpu_before);
+        let usage = fs::read_to_string(self.path("usage")).unwrap();
+        let usage: Vec<f64> = usage.trim().split(',').map(|figure| figure.parse().unwrap()).collect();
+        let requests = self.requests("global-default") - requests_before;
+        Ok(Cost { seconds, cpu: usage[1] + usage[2], server_cpu, megabytes: usage[0] / 1000.0, requests })
+    }
+
+    /// Returns a script in which curl applies `objects`. Their kinds must be at `v1`, and have regular plurals.
+    pub(crate) fn curl_applying(&self, objects: &[Value], namespace: &str) -> String {
+        self.curl(objects.iter().map(|object| {
+            let path = Resource::v1(GroupKind::of(object).pair()).path(namespace, object.name());
+            let options = format!(
+                "request = PATCH\nheader = \"content-type: application/apply-patch+yaml\"\ndata = {}",
+                json!(object.to_string())
             );
-            let home = if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
-            let url = format!(
-                "{}/{}/{version}/{home}{plural}/{}",
-                self.server,
-                if version == "v1" { "api" } else { "apis" },
-                object["metadata"]["name"].as_str().unwrap()
-            );
+            (format!("{path}?fieldManager=floor&force=true"), options)
+        }))
+    }
+
+    /// Returns a script in which curl makes these requests, many at a time. Each is a path and further options.
+    pub(crate) fn curl(&self, requests: impl Iterator<Item = (String, String)>) -> String {
+        let server = self.kubectl("--kubeconfig user config view -o jsonpath={..server}");
+        let pki = "home/clusters/test/pki";
+        let common = format!(
+            "insecure\nfail\noutput = /dev/null\ncert = {pki}/admin.crt\nkey = {pki}/admin.key\nheader = \"impersonate-user: {USER}\""
+        );
+        let requests: Vec<String> = requests
+            .map(|(path, options)| format!("url = \"{server}{path}\"\n{common}\n{options}\n"))
+            .collect();
+        let run = |(index, batch): (usize, &[String])| {
+            self.write(&format!("curl/{index}"), batch.join("next\n"));
             format!(
-                "url = \"{url}?fieldManager=floor&force=true\"\nrequest = PATCH\ninsecure\nfail\noutput = /dev/null\noauth2-bearer = {}\nheader = \"content-type: application/apply-patch+yaml\"\ndata = {}\n",
-                self.token,
-                Value::from(object.to_string())
+                "curl --silent --show-error --fail-early --parallel --parallel-max {IN_FLIGHT} --config curl/{index}\n"
             )
         };
-        self.write("curl.conf", objects.iter().map(request).collect::<Vec<_>>().join("next\n"));
-        "--silent --show-error --fail-early --parallel --parallel-max 32 --config curl.conf"
+        requests.chunks(REQUESTS_PER_CURL).enumerate().map(run).collect()
     }
+}
+
+/// Returns the CPU time of a process so far, in seconds.
+pub(crate) fn cpu_of(pid: i64) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+        / TICKS_PER_SECOND
 }

@@ -9,12 +9,12 @@ use std::{
 
 use settle_testbed::{Cluster, Outcome, Running, Sandbox, eventually, manifests::*};
 
-use crate::{SETTLE, meter::median};
+use crate::{SETTLE, cost::median};
 
 /// Measures the time from a separate watch seeing the last object ready to Settle's exit. That is a Deployment with a
 /// readiness probe and a Service, on a real node.
 pub(crate) fn exit() {
-    let Some(cluster) = Cluster::with_own_kubelet(SETTLE) else { return };
+    let Some(cluster) = Cluster::with_own_kubelet(&SETTLE) else { return };
     let probe = "readinessProbe: {periodSeconds: 1, exec: {command: ['true']}}";
     let lag = |round: usize| {
         let name = format!("d{round}");
@@ -59,7 +59,7 @@ pub(crate) fn exit() {
 pub(crate) fn up() {
     let (mut whole, mut bare) = (Vec::new(), Vec::new());
     for _ in 0..3 {
-        let sandbox = Sandbox::new(SETTLE);
+        let sandbox = Sandbox::new(&SETTLE);
         sandbox.cluster_file(Cluster::NAME, "{ready: {stableFor: 0}}");
         let (mut command, dir) = (sandbox.command("up -f test.yaml"), sandbox.state_dir(Cluster::NAME));
         let started = Instant::now();
