@@ -70,6 +70,7 @@ mod real_requirements;
 mod remote;
 mod rule_pack;
 mod saved_plan;
+mod scale;
 mod sops;
 mod sources;
 mod takeover;
