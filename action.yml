@@ -13,9 +13,17 @@ runs:
     - name: Install Settle
       shell: bash
       working-directory: ${{ github.action_path }}
+      env:
+        REPOSITORY: ${{ github.action_repository }}
+        REVISION: ${{ github.action_ref }}
       run: |
-        rustup toolchain install 1.95 --profile minimal --no-self-update
-        cargo +1.95 install --locked --root "$RUNNER_TEMP/settle" --path crates/kube-settle
+        # Only a release has archives. Any other revision is built.
+        if [[ $REVISION =~ ^v[0-9]+\.[0-9]+\.[0-9]+ ]]; then
+          scripts/install "$GITHUB_SERVER_URL/$REPOSITORY/releases/download/$REVISION" "${REVISION#v}" "$RUNNER_TEMP/settle"
+        else
+          rustup toolchain install 1.95 --profile minimal --no-self-update
+          cargo +1.95 install --locked --root "$RUNNER_TEMP/settle" --path crates/kube-settle
+        fi
         echo "$RUNNER_TEMP/settle/bin" >>"$GITHUB_PATH"
     - name: Bring up the cluster, and make it the current context
       if: inputs.file != ''

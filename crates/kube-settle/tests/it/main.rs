@@ -67,6 +67,7 @@ mod real_network;
 mod real_nodes;
 mod real_recovery;
 mod real_requirements;
+mod release;
 mod remote;
 mod rule_pack;
 mod saved_plan;
