@@ -41,21 +41,21 @@ fn addons() -> Vec<(String, Vec<Value>)> {
     folders.into_iter().map(read).collect()
 }
 
-/// Writes each addon as a chart. Its one template includes a plain file, since manifests may have `{{` in them.
+/// Writes each addon as a chart, without its CRDs. The one template includes a plain file, since manifests may have `{{` in them.
 fn write_charts(meter: &Meter, addons: &[(String, Vec<Value>)]) {
     for (name, objects) in addons {
-        let (crds, others): (Vec<Value>, Vec<Value>) =
-            objects.iter().cloned().partition(|object| object["kind"] == kinds::CRD.1);
+        let objects: Vec<Value> = objects.iter().filter(|object| !is_crd(object)).cloned().collect();
         meter.write(
             &format!("charts/{name}/Chart.yaml"),
             format!("apiVersion: v2\nname: {name}\nversion: 1.0.0\n"),
         );
         meter.write(&format!("charts/{name}/templates/all.yaml"), r#"{{ .Files.Get "objects.yaml" }}"#);
-        meter.write(&format!("charts/{name}/objects.yaml"), to_yaml(&others));
-        for (index, crd) in crds.into_iter().enumerate() {
-            meter.write(&format!("charts/{name}/crds/{index}.yaml"), to_yaml(&[crd]));
-        }
+        meter.write(&format!("charts/{name}/objects.yaml"), to_yaml(&objects));
     }
+}
+
+fn is_crd(object: &Value) -> bool {
+    object["kind"] == kinds::CRD.1
 }
 
 pub(crate) fn unchanged() {
@@ -64,8 +64,8 @@ pub(crate) fn unchanged() {
     }
     let addons = addons();
     let objects: Vec<Value> = addons.iter().flat_map(|(_, objects)| objects.clone()).collect();
-    let crds = objects.iter().filter(|object| object["kind"] == kinds::CRD.1).count();
-    println!("{} addons, {} objects, {crds} CRDs", addons.len(), objects.len());
+    let crds: Vec<Value> = objects.iter().filter(|object| is_crd(object)).cloned().collect();
+    println!("{} addons, {} objects, {} CRDs", addons.len(), objects.len(), crds.len());
     let repeat = |name: &str, meter: &Meter, script: &str| {
         let costs: Vec<Cost> = (0..rounds(3)).map(|_| meter.measure(script)).collect();
         println!("{name:8} {}", Cost::median(&costs));
@@ -85,6 +85,8 @@ pub(crate) fn unchanged() {
         repeat("Kubectl", &meter, kubectl);
     }
     let meter = Meter::new("{}");
+    // Helm never upgrades CRDs, and some of these would not fit into its record of a release.
+    meter.put(&to_yaml(&crds));
     write_charts(&meter, &addons);
     let helm =
         r#"for chart in charts/*; do helm upgrade --install --force-conflicts "${chart#*/}" "$chart"; done"#;

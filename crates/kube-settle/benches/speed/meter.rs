@@ -64,15 +64,10 @@ impl Meter {
 
     /// Returns how many requests API Priority and Fairness has let through under this flow schema.
     pub(crate) fn requests(&self, flow_schema: &str) -> f64 {
-        self.metric(&format!(
-            "apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{flow_schema}\""
-        ))
-    }
-
-    /// Returns the API server's first metric whose name and labels start with `prefix`, or zero if it has none yet.
-    pub(crate) fn metric(&self, prefix: &str) -> f64 {
+        let counter =
+            format!("apiserver_flowcontrol_dispatched_requests_total{{flow_schema=\"{flow_schema}\"");
         let metrics = self.kubectl("get --raw /metrics");
-        let line = metrics.lines().find(|line| line.starts_with(prefix));
+        let line = metrics.lines().find(|line| line.starts_with(&counter));
         line.map_or(0.0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
     }
 

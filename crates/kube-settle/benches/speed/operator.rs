@@ -70,23 +70,17 @@ pub(crate) fn pod_events() {
         let created = client.create(&pods, &pod).await.unwrap().object;
         client.delete(&pods, &created, None).await.unwrap();
     };
-    let events_at_start = watch_events(&meter);
     for step in 0..10 {
         let indices = stream::iter(step * PODS_PER_STEP..(step + 1) * PODS_PER_STEP);
         meter.admin.runtime.block_on(indices.for_each_concurrent(IN_FLIGHT, come_and_go));
         println!(
-            "after {} pod events, the operator has {:.1} MB and has used {:.1} s of CPU",
-            watch_events(&meter) - events_at_start,
+            "after {} pods have come and gone, the operator has {:.1} MB and has used {:.1} s of CPU",
+            (step + 1) * PODS_PER_STEP,
             megabytes(&operator, "VmRSS:"),
             cpu_of(operator.process.id().into())
         );
     }
     until_ready(&operator, 1);
-}
-
-/// Returns how many changes to pods the API server has had to tell its watchers of.
-fn watch_events(meter: &Meter) -> f64 {
-    meter.metric(r#"apiserver_watch_cache_events_dispatched_total{group="",resource="pods""#)
 }
 
 fn until_ready(operator: &Operator, clusters: usize) {
