@@ -8,7 +8,7 @@ use settle_core::Json;
 /// An object's namespace and name.
 pub type Key = (String, String);
 
-/// Dereferences to the object. It then stays decoded until the next [`Self::compact`].
+/// Dereferences to the object. It then stays decoded until its store compacts it again.
 #[derive(Debug)]
 pub struct LazyObject {
     // A store compares these four without decoding the object.

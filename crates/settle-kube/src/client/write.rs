@@ -195,7 +195,8 @@ impl Client {
         self.write(dry_run_create_request(resource, object)).await
     }
 
-    /// Does the same as [`Self::dry_run_create`] in only one attempt, for a caller that learns from each failure.
+    /// Returns what the server would make of a new object. It makes only one attempt, for a caller that learns from each
+    /// failure.
     pub async fn dry_run_create_once(&self, resource: &Resource, object: &Value) -> Result<Value, ApiError> {
         self.send_once(&dry_run_create_request(resource, object)).await?.object()
     }
