@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --package kube-settle
+RUN cargo build --profile dist --locked --package kube-settle
 
 # This is the version of Helm that Settle itself would download.
 RUN architecture=$(dpkg --print-architecture) && \
@@ -16,6 +16,6 @@ RUN architecture=$(dpkg --print-architecture) && \
 
 FROM debian:bookworm-slim
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates git && rm -rf /var/lib/apt/lists/*
-COPY --from=build /source/target/release/settle /source/helm /usr/local/bin/
+COPY --from=build /source/target/dist/settle /source/helm /usr/local/bin/
 USER 65532
 ENTRYPOINT ["settle"]
