@@ -22,6 +22,9 @@ pub enum RetryClass {
     Transient,
     /// The error is a 403 or a 404. A starting server says these falsely, so the client believes only a ready one.
     PermanentIfReady,
+    /// The error is a 404 that names the missing object, so the server has looked in its storage. The 404 of a server that
+    /// is starting, or of a load balancer, is about the path and names no object.
+    MissingObject,
     /// The error is a 500 with no known cause. The client asks again, until a ready server has repeated it for the
     /// client's `INTERNAL_ERROR_TIMEOUT`.
     PermanentIfRepeated,
@@ -142,20 +145,15 @@ pub fn classify(error: &ApiError) -> RetryClass {
         ) => RetryClass::Permanent,
         (Some(KnownCause::WebhookDown), _) => RetryClass::WebhookDown,
         (_, 401) => RetryClass::Unauthenticated,
+        (_, 404) if status.details.as_ref().is_some_and(|details| !details.name.is_empty()) => {
+            RetryClass::MissingObject
+        }
         (_, 403 | 404) => RetryClass::PermanentIfReady,
         (Some(KnownCause::StorageUnavailable | KnownCause::CacheInitializing), 500) => RetryClass::Transient,
         (_, 500) if status.reason != reason::SERVER_TIMEOUT => RetryClass::PermanentIfRepeated,
         (_, 408 | 429 | 500 | 502..) => RetryClass::Transient,
         _ => RetryClass::Permanent,
     }
-}
-
-/// Returns true for a 404 that names the object which is missing. The server has then looked in its storage. The 404 of a
-/// server that is starting, or of a load balancer, is about the path and names no object.
-pub(crate) fn names_missing_object(error: &ApiError) -> bool {
-    let details =
-        error.status().filter(|status| status.code == 404).and_then(|status| status.details.as_ref());
-    details.is_some_and(|details| !details.name.is_empty())
 }
 
 /// Returns true if the server has failed to give the objects, although it does not say that they are out of reach. They
@@ -168,7 +166,7 @@ pub fn is_failed_read(error: &ApiError) -> bool {
 /// a 404 or a policy's denial, which a new role, kind or parameter may yet lift, and zero for anything else.
 pub fn grace_period(error: &ApiError) -> Duration {
     match classify(error) {
-        RetryClass::PermanentIfReady => AUTHORIZATION_DELAY,
+        RetryClass::PermanentIfReady | RetryClass::MissingObject => AUTHORIZATION_DELAY,
         _ if objector(error) == Some(Objector::Policy) => AUTHORIZATION_DELAY,
         _ => Duration::ZERO,
     }
@@ -282,6 +280,17 @@ mod tests {
         );
         let timeout = "failed calling webhook \"x\": context deadline exceeded";
         assert_eq!(class("InternalError", timeout), RetryClass::WebhookDown);
+    }
+
+    #[test]
+    fn a_404_is_believed_at_once_only_if_it_names_an_object() {
+        let class = |details| {
+            let status = json!({"code": 404, "reason": "NotFound", "details": details});
+            classify(&serde_json::from_value::<Status>(status).unwrap().into())
+        };
+        assert_eq!(class(json!({"name": "web", "kind": "pods"})), RetryClass::MissingObject);
+        assert_eq!(class(json!({})), RetryClass::PermanentIfReady);
+        assert_eq!(class(json!(null)), RetryClass::PermanentIfReady);
     }
 
     #[test]

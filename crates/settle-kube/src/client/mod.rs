@@ -187,12 +187,10 @@ impl Client {
             let has_lasted = |limit: Duration| since.is_some_and(|since| since.elapsed() >= limit);
             let is_final = match class {
                 RetryClass::Transient => false,
-                RetryClass::PermanentIfReady => {
-                    retry::names_missing_object(&error) || has_lasted(Duration::ZERO)
-                }
+                RetryClass::PermanentIfReady => has_lasted(Duration::ZERO),
                 RetryClass::PermanentIfRepeated => has_lasted(INTERNAL_ERROR_TIMEOUT),
                 RetryClass::Unauthenticated => has_lasted(UNAUTHORIZED_TIMEOUT),
-                RetryClass::WebhookDown | RetryClass::Permanent => true,
+                RetryClass::MissingObject | RetryClass::WebhookDown | RetryClass::Permanent => true,
             };
             if is_final {
                 return Err(error);
