@@ -61,12 +61,6 @@ impl ViewUpdate {
 #[derive(Debug)]
 pub(crate) struct NotSynced;
 
-/// The resource that serves an object's kind, and the store that would hold the object.
-pub(crate) struct WatchedResource {
-    pub(crate) resource: Resource,
-    pub(crate) store: StoreId,
-}
-
 /// The objects of one store that a label selector matches.
 pub(crate) struct Selection<'v> {
     pub(crate) store_id: StoreId,

@@ -11,8 +11,6 @@ mod label_index;
 mod tests;
 
 pub(crate) use self::{
-    cluster_view::{
-        ClusterView, Environment, NotSynced, Selection, ViewUpdate, WatchedResource, namespace_queries,
-    },
+    cluster_view::{ClusterView, Environment, NotSynced, Selection, ViewUpdate, namespace_queries},
     dependencies::{Dependency, Dependents},
 };

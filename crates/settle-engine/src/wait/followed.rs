@@ -7,14 +7,11 @@ use std::{
 
 use settle_core::{GroupKind, ObjectId};
 use settle_kube::{
-    Discovery,
+    Discovery, Resource,
     cache::{Key, StoreId},
 };
 
-use crate::{
-    options::{KindRef, NameOrSelector, Target},
-    view::WatchedResource,
-};
+use crate::options::{KindRef, NameOrSelector, Target};
 
 /// If more targets than this have the same kind and namespace, they share one watch.
 const MAX_NAMED_WATCHES: usize = 4;
@@ -24,7 +21,7 @@ pub(super) enum TargetState {
     /// The cluster does not serve its kind. `was_served` says that it did earlier in this run.
     Unserved { was_served: bool },
     /// Its kind is being watched. For a selector, `selected` holds the objects that count.
-    Watching { watched: WatchedResource, selected: BTreeSet<Key> },
+    Watching { resource: Resource, store: StoreId, selected: BTreeSet<Key> },
     /// It names a category such as `all`, whose kinds are the targets at these positions. It stands only for the case that
     /// none of them has an object.
     Category { members: Range<usize> },
@@ -84,14 +81,14 @@ impl FollowedTarget {
 
     pub(super) fn store(&self) -> Option<StoreId> {
         match &self.state {
-            TargetState::Watching { watched, .. } => Some(watched.store),
+            TargetState::Watching { store, .. } => Some(*store),
             TargetState::Unserved { .. } | TargetState::Category { .. } => None,
         }
     }
 
     pub(super) fn id_of(&self, (namespace, name): Key) -> ObjectId {
         let kind = match (&self.state, &self.target.kind) {
-            (TargetState::Watching { watched, .. }, _) => watched.resource.kind.clone(),
+            (TargetState::Watching { resource, .. }, _) => resource.kind.clone(),
             (_, KindRef::Exact(kind, _)) => kind.clone(),
             (_, KindRef::Unresolved(word)) => GroupKind::parse(word),
         };

@@ -24,7 +24,7 @@ use crate::{
     diagnose::UnreadyObject,
     options::{KindRef, NameOrSelector, Target},
     readiness::Evaluator,
-    view::{ClusterView, Dependents, ViewUpdate, WatchedResource},
+    view::{ClusterView, Dependents, ViewUpdate},
 };
 
 /// Keeps a verdict on everything that a list of targets names or selects.
@@ -157,7 +157,7 @@ impl Waiter {
         self.watch(index, &mut evaluator.view);
         let followed = &self.targets[index];
         let store = match followed.state {
-            TargetState::Watching { watched: WatchedResource { store, .. }, .. } => store,
+            TargetState::Watching { store, .. } => store,
             TargetState::Category { .. } => return self.review_category(index),
             TargetState::Unserved { was_served } => {
                 evaluator.view.rediscover();
@@ -203,19 +203,15 @@ impl Waiter {
 
     fn review_selector(&mut self, index: usize, key: Option<&Key>, evaluator: &Evaluator) {
         let followed = &mut self.targets[index];
-        let TargetState::Watching { watched, selected } = &mut followed.state else { return };
+        let TargetState::Watching { resource, store, selected } = &mut followed.state else { return };
         // The store may already have dropped an object that was selected and has been deleted.
         let keys: BTreeSet<Key> = match key {
             Some(key) => [key.clone()].into(),
-            None => evaluator.view.stores[watched.store].keys().chain(&*selected).cloned().collect(),
+            None => evaluator.view.stores[*store].keys().chain(&*selected).cloned().collect(),
         };
         for key in keys {
-            let id = ObjectId {
-                kind: watched.resource.kind.clone(),
-                namespace: key.0.clone(),
-                name: key.1.clone(),
-            };
-            match self.goal.evaluate_selected(&id, watched.store, evaluator) {
+            let id = ObjectId { kind: resource.kind.clone(), namespace: key.0.clone(), name: key.1.clone() };
+            match self.goal.evaluate_selected(&id, *store, evaluator) {
                 Selection::Counts(verdict) => {
                     selected.insert(key.clone());
                     self.statuses.set(id, index, verdict);
@@ -281,27 +277,23 @@ impl Waiter {
         if resource.kind.pair() == kinds::JOB || matches!(target.selection, NameOrSelector::Name(_)) {
             view.stores.keep_deleted_objects(store);
         }
-        *state =
-            TargetState::Watching { watched: WatchedResource { resource, store }, selected: BTreeSet::new() };
+        *state = TargetState::Watching { resource, store, selected: BTreeSet::new() };
         self.by_store.entry(store).or_default().push(index);
     }
 
     /// Gives up the watch on a version that is no longer served. Another version may still serve the same objects.
     fn leave_unserved_version(&mut self, index: usize, view: &mut ClusterView) {
         let followed = &self.targets[index];
-        let TargetState::Watching { watched, selected } = &followed.state else { return };
-        if view.stores[watched.store]
-            .lasting_refusal(view.now())
-            .is_none_or(|error| error.code() != Some(404))
-        {
+        let TargetState::Watching { resource, store, selected } = &followed.state else { return };
+        if view.stores[*store].lasting_refusal(view.now()).is_none_or(|error| error.code() != Some(404)) {
             return;
         }
-        if resolve(&followed.target.kind, &view.discovery) == Some(&watched.resource) {
+        if resolve(&followed.target.kind, &view.discovery) == Some(resource) {
             // Discovery still lists the version, so it is out of date.
             view.rediscover();
             return;
         }
-        self.by_store.remove(&watched.store);
+        self.by_store.remove(store);
         for key in selected {
             self.statuses.remove(&followed.id_of(key.clone()));
         }
