@@ -25,6 +25,7 @@ use super::{
     observe::{OPERATOR_GRACE_PERIOD, has_had_time_to_register, observe},
     progress::Progress,
     state::{Effect, Facts, ObjectEvent, ObjectState, Refusal, next_state},
+    tick_queue::TickQueue,
     timeline::Timeline,
     webhook_check::WebhookCheck,
     writes::{WriteQueue, WriteRequest, WriteResult},
@@ -36,8 +37,6 @@ use crate::{
     view::{ClusterView, Dependents, ViewUpdate},
 };
 
-/// One tick looks at no more objects than this. If time alone could change more, they take turns.
-const MAX_VISITS_PER_TICK: usize = 100;
 /// In a larger plan than this, the cache holds every object as text between two visits.
 const MAX_DECODED_OBJECTS: usize = 2000;
 
@@ -60,10 +59,8 @@ pub(crate) struct Applier {
     unfinished: BTreeSet<StepId>,
     /// The objects that have had a failed verdict while something depended on it.
     failed: BTreeSet<StepId>,
-    /// Every object that [depends on time](Self::depends_on_time), and others until a tick finds that they do not.
-    timed: BTreeSet<StepId>,
-    /// Where the next tick starts to look.
-    next_in_turn: StepId,
+    /// Every object that [depends on time](depends_on_time), and others until a tick finds that they do not.
+    timed: TickQueue,
     /// See [`Facts`] for these two.
     has_written: bool,
     last_progress: Instant,
@@ -95,8 +92,7 @@ impl Applier {
             dependents: Dependents::default(),
             unfinished: steps.clone().collect(),
             failed: BTreeSet::new(),
-            timed: BTreeSet::new(),
-            next_in_turn: 0,
+            timed: TickQueue::default(),
             has_written: false,
             last_progress: evaluator.view.now(),
             last_workload_start: None,
@@ -116,7 +112,7 @@ impl Applier {
             objects: &self.objects,
             unfinished: &self.unfinished,
             failed: &self.failed,
-            timed: &self.timed,
+            timed: self.timed.steps(),
         }
     }
 
@@ -201,18 +197,13 @@ impl Applier {
 
     /// Looks again at the objects that time alone can change.
     pub(crate) fn on_tick(&mut self, evaluator: &mut Evaluator) {
-        let mut candidates = self.unfinished.iter().chain(&self.timed);
+        let mut candidates = self.unfinished.iter().chain(self.timed.steps());
         let is_busy = candidates.any(|step| is_making_progress(&self.objects[*step]));
         // Time that is spent in an outage does not count against an object that waits for a prerequisite.
         if is_busy || evaluator.view.environment.health != Health::Ready {
             self.last_progress = evaluator.view.now();
         }
-        let mut timed = mem::take(&mut self.timed);
-        timed.retain(|step| self.depends_on_time(*step));
-        let in_turn = timed.range(self.next_in_turn..).chain(timed.range(..self.next_in_turn));
-        let steps: Vec<StepId> = in_turn.copied().take(MAX_VISITS_PER_TICK).collect();
-        self.timed = timed;
-        self.next_in_turn = steps.last().map_or(0, |step| step + 1);
+        let steps = self.timed.next_turn(|step| depends_on_time(step, &self.objects, &self.unfinished));
         self.work_queue.extend(steps);
         self.work(evaluator);
     }
@@ -422,20 +413,6 @@ impl Applier {
         }
     }
 
-    /// Returns true if an object can get further without any change in the cluster.
-    fn depends_on_time(&self, step: StepId) -> bool {
-        let object = &self.objects[step];
-        match object.state {
-            ObjectState::Comparing(_) => object.store.is_none(),
-            ObjectState::BackingOff { .. } => true,
-            ObjectState::Applied { .. } => {
-                let is_ready = object.verdict.as_ref().is_some_and(|verdict| verdict.state == State::Ready);
-                !is_ready || self.unfinished.contains(&step) || self.objects.schedule.is_awaited(step)
-            }
-            _ => false,
-        }
-    }
-
     /// Returns true if a custom resource has no status to go by, while an operator that has only just started may be
     /// about to write one.
     fn may_get_first_status(&self, now: Instant) -> bool {
@@ -444,6 +421,20 @@ impl Applier {
                 .progress()
                 .verdicts()
                 .any(|(id, verdict)| verdict.fails_strict() && !kinds::is_built_in(&id.kind))
+    }
+}
+
+/// Returns true if an object can get further without any change in the cluster.
+fn depends_on_time(step: StepId, objects: &PlannedObjects, unfinished: &BTreeSet<StepId>) -> bool {
+    let object = &objects[step];
+    match object.state {
+        ObjectState::Comparing(_) => object.store.is_none(),
+        ObjectState::BackingOff { .. } => true,
+        ObjectState::Applied { .. } => {
+            let is_ready = object.verdict.as_ref().is_some_and(|verdict| verdict.state == State::Ready);
+            !is_ready || unfinished.contains(&step) || objects.schedule.is_awaited(step)
+        }
+        _ => false,
     }
 }
 

@@ -12,6 +12,7 @@ mod objects;
 mod observe;
 mod progress;
 mod state;
+mod tick_queue;
 mod timeline;
 mod warnings;
 mod watch_queries;
