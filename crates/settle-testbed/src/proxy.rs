@@ -154,8 +154,12 @@ fn upstream(pki: &Path) -> Client<HttpsConnector<HttpConnector>, Incoming> {
         .with_root_certificates(roots)
         .with_client_auth_cert(certificates, key)
         .unwrap();
-    Client::builder(TokioExecutor::new())
-        .build(HttpsConnectorBuilder::new().with_tls_config(config).https_only().enable_http2().build())
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    // Otherwise the body of a request would wait some 40 ms for its headers to be acknowledged.
+    tcp.set_nodelay(true);
+    let tls = HttpsConnectorBuilder::new().with_tls_config(config).https_only().enable_http2();
+    Client::builder(TokioExecutor::new()).build(tls.wrap_connector(tcp))
 }
 
 async fn until(faults: &mut Faults, holds: impl Fn(Option<Fault>) -> bool) -> Option<Fault> {
