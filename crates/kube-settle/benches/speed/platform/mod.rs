@@ -20,8 +20,10 @@ use self::{
 };
 use crate::{SETTLE, cost::median, meter::Meter};
 
-/// The kubelet works in steps of a second, so one change alone says little.
-const CHANGES_PER_ROUND: usize = 5;
+/// The kubelet notices a new container only this often, so a time depends on where in that period it starts. Each
+/// contender's starts are therefore spread evenly over the period.
+const KUBELET_PERIOD: Duration = Duration::from_secs(1);
+const CHANGES_PER_ROUND: usize = 7;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const SERVING_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -35,12 +37,14 @@ struct Platform {
 pub(crate) fn bring_up_and_change() {
     let Some(platform) = Platform::new() else { return };
     // The nodes pull the images in this run, so that they do in no other.
-    platform.trial(Contender::Floor, 0);
+    platform.trial(Contender::Floor, 0, 0.0);
 
     let mut seconds = Contender::ALL.map(|_| (Vec::new(), Vec::new()));
-    for _ in 0..rounds(3) {
+    let rounds = rounds(3);
+    for round in 0..rounds {
+        let phase = (round as f64 + 0.5) / rounds as f64;
         for (contender, (bring_ups, changes)) in Contender::ALL.into_iter().zip(&mut seconds) {
-            let (bring_up, more_changes) = platform.trial(contender, CHANGES_PER_ROUND);
+            let (bring_up, more_changes) = platform.trial(contender, CHANGES_PER_ROUND, phase);
             bring_ups.push(bring_up);
             changes.extend(more_changes);
         }
@@ -51,11 +55,12 @@ pub(crate) fn bring_up_and_change() {
         let (bring_up, change) = medians[index];
         println!(
             "{:17} served in {bring_up:5.2} s {:.1?}, {:.2} of the floor, {:.2} of the staged script; \
-             changed in {change:.2} s, {:.2} of the floor",
+             changed in {change:.2} s {:.1?}, {:.2} of the floor",
             format!("{contender:?}"),
             seconds[index].0,
             bring_up / floor.0,
             bring_up / staged.0,
+            seconds[index].1,
             change / floor.1
         );
     }
@@ -78,10 +83,11 @@ impl Platform {
     }
 
     /// Returns the seconds that a bring-up takes, and those of each change after it. It leaves the cluster empty again.
-    fn trial(&self, contender: Contender, changes: usize) -> (f64, Vec<f64>) {
+    /// `phase` is between 0 and 1, and differs from round to round.
+    fn trial(&self, contender: Contender, changes: usize, phase: f64) -> (f64, Vec<f64>) {
         let meter = &self.meter;
         self.manifests.write(meter, "v0");
-        let bring_up = self.time(|| {
+        let bring_up = self.time(phase, || {
             contender.bring_up(meter, &self.manifests);
             (0..APPS).for_each(|app| self.until_served(app, "v0"));
         });
@@ -91,7 +97,7 @@ impl Platform {
             eventually("the old pod has gone", || {
                 (meter.kubectl("get pods -n apps -o name").lines().count() == APPS).then_some(())
             });
-            self.time(|| {
+            self.time((number as f64 - phase) / changes as f64, || {
                 contender.change(meter, &value);
                 self.until_served(0, &value);
             })
@@ -103,8 +109,10 @@ impl Platform {
         (bring_up, changes)
     }
 
-    fn time(&self, work: impl FnOnce()) -> f64 {
+    /// Times `work`, which it starts after this share of the kubelet's period.
+    fn time(&self, phase: f64, work: impl FnOnce()) -> f64 {
         self.meter.calm_down();
+        std::thread::sleep(KUBELET_PERIOD.mul_f64(phase));
         let started = Instant::now();
         work();
         started.elapsed().as_secs_f64()
