@@ -67,6 +67,25 @@ fn an_edit_to_an_object_that_was_already_ready_counts_too() {
 }
 
 #[test]
+fn an_edit_to_an_object_that_still_waits_for_its_turn_is_undone() {
+    let cluster = Cluster::shared(SETTLE, "edited-early");
+    let metadata =
+        "last, annotations: {config.kubernetes.io/depends-on: apps/namespaces/edited-early/Deployment/ahead}";
+    let last = config_map(metadata, "key: right");
+    cluster.write("in.yaml", deployment("ahead", "") + &last);
+    cluster.settle("apply -f in.yaml").exits(0);
+
+    // The ConfigMap matches its manifest when this run begins.
+    cluster.write("in.yaml", deployment("ahead", &gate("ahead")) + &last);
+    let mut run = cluster.start("apply -f in.yaml -v");
+    run.until_it_says("pending");
+    cluster.kubectl(r#"patch configmap last -p {"data":{"key":"wrong"}}"#);
+    cluster.open_gate("ahead");
+    run.finish().exits(0).says("2 updated");
+    assert_eq!(cluster.get("configmap last")["data"]["key"], "right");
+}
+
+#[test]
 fn additions_ignored_fields_and_an_operators_own_spelling_do_not_fail_the_run() {
     let cluster = Cluster::shared(SETTLE, "harmless-edits");
     cluster.put(&widget_crd("edits.test", "Namespaced", ""));
