@@ -118,6 +118,30 @@ fn an_object_that_was_applied_without_its_last_line_break_keeps_its_value_until_
 }
 
 #[test]
+fn every_digit_of_a_number_reaches_the_cluster_from_json_and_from_a_saved_plan() {
+    const NUMBERS: &str = "[0.21659939713061338,1.602176634e-19,1e-30,1.1e+30]";
+    let cluster = Cluster::shared(SETTLE, "digits");
+    cluster.put(&widget_crd("digits.test", "Namespaced", ""));
+    cluster.kubectl("wait --for condition=Established crd/widgets.digits.test");
+    for name in ["oracle", "applied", "planned"] {
+        let start = r#""apiVersion": "digits.test/v1", "kind": "Widget""#;
+        let text =
+            format!(r#"{{{start}, "metadata": {{"name": "{name}"}}, "spec": {{"numbers": {NUMBERS}}}}}"#);
+        cluster.write(&format!("{name}.json"), text);
+    }
+    cluster.kubectl("create -f oracle.json");
+    cluster.settle("apply -f applied.json").exits(0);
+    cluster.settle("plan -f planned.json --name planned --out saved.plan").exits(0);
+    cluster.settle("apply --plan saved.plan").exits(0);
+    for name in ["oracle", "applied", "planned"] {
+        assert_eq!(
+            cluster.kubectl(&format!("get widgets.digits.test {name} -o jsonpath={{.spec.numbers}}")),
+            NUMBERS
+        );
+    }
+}
+
+#[test]
 fn input_past_the_limits_of_an_object_or_a_run_is_refused_within_a_gigabyte() {
     let sandbox = Sandbox::new(SETTLE);
     let object = |name: &str, rows: usize| {

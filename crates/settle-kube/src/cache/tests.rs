@@ -120,7 +120,8 @@ fn a_store_can_be_asked_to_keep_deleted_objects() {
 #[test]
 fn an_object_that_is_held_as_text_reads_and_ages_as_before() {
     let mut object = node("a", 10);
-    object["spec"] = json!({"text": "\"é\u{0}\n", "whole": u64::MAX, "fraction": 0.25, "none": null});
+    object["spec"] =
+        json!({"text": "\"é\u{0}\n", "whole": u64::MAX, "fraction": 0.21659939713061338, "none": null});
     let mut cache = Fixture::new();
     cache.list(vec![], 8);
     cache.write(object.clone());
