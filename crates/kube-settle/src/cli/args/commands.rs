@@ -16,7 +16,8 @@ Exit codes:
   1  failed, and waiting would not help
   2  bad usage or input; nothing was changed
   3  not ready at the deadline (status: not ready now)
-  4  plan --exit-code found changes";
+  4  plan --exit-code found changes
+  130, 143  interrupted by SIGINT or SIGTERM";
 
 /// Take a Kubernetes cluster from nothing, or from "just created", to really ready
 #[derive(Debug, Parser)]

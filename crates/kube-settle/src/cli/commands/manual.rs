@@ -12,7 +12,7 @@ use crate::cli::args::Cli;
 
 /// Returns one man page that covers every command.
 pub(super) fn roff() -> String {
-    let program = Man::new(Cli::command());
+    let program = man_page(Cli::command());
     let introduction = render(|page| {
         program.render_title(page)?;
         program.render_name_section(page)?;
@@ -23,7 +23,7 @@ pub(super) fn roff() -> String {
     let mut text = introduction.replace(".SH EXTRA", ".SH \"EXIT STATUS\"");
     for command in commands() {
         let heading = format!(".SH \"SETTLE {}\"", name_of(&command).to_uppercase());
-        let man = Man::new(command);
+        let man = man_page(command);
         let sections = render(|page| {
             man.render_description_section(page)?;
             man.render_options_section(page)
@@ -32,6 +32,11 @@ pub(super) fn roff() -> String {
         text += &sections.replace(".SH ", ".SS ").replace(".SS DESCRIPTION", &heading);
     }
     text
+}
+
+/// Left to itself, `clap_mangen` lists the options that `-h` hides without their descriptions.
+fn man_page(command: Command) -> Man {
+    Man::new(command.mut_args(|argument| argument.hide_short_help(false)))
 }
 
 /// Returns the text of `docs/reference.md`.

@@ -38,3 +38,10 @@ fn what_the_help_leaves_out_is_still_accepted() {
     }
     sandbox.settle("--version").exits(0).says(concat!("settle ", env!("CARGO_PKG_VERSION")));
 }
+
+#[test]
+fn the_man_page_describes_the_options_that_the_short_help_leaves_out() {
+    let sandbox = Sandbox::new(SETTLE);
+    sandbox.settle("-h").exits(0).never_says("The user to impersonate");
+    sandbox.settle("manual").exits(0).says("The user to impersonate");
+}
