@@ -28,6 +28,19 @@ fn an_ordinary_user_on_a_slow_network_applies_thousands_of_objects_and_mends_the
     apply("two").says("no writes, 2102 unchanged");
 }
 
+/// There are enough workloads for some to share a watch on all the namespace's pods.
+#[test]
+fn a_pod_that_has_lost_its_labels_counts_for_no_workload() {
+    let cluster = Cluster::fresh(SETTLE, "{}");
+    let sets: String =
+        (0..20).map(|index| workload("StatefulSet", &format!("s{index}"), "", "", "")).collect();
+    cluster.write("in.yaml", sets);
+    cluster.settle("apply -f in.yaml").exits(0);
+    cluster.signal(Cluster::NAME, "controllers", "STOP");
+    cluster.kubectl("label pods --all app-");
+    cluster.settle("status -f in.yaml").exits(3).says("20 of 20");
+}
+
 #[test]
 fn only_a_404_that_names_no_object_is_asked_for_again() {
     let cluster = Cluster::shared(SETTLE, "asked-once");

@@ -6,6 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use serde_json::Value;
 use settle_core::{GroupKind, Json, ObjectId, pod_spec, pod_summary::PodSummary, timestamps};
 use settle_kube::cache::{CachedObject, Key, Store, StoreId};
 use tokio::time::Instant;
@@ -35,6 +36,7 @@ impl Sighting {
 #[derive(Clone)]
 pub(super) struct ObservedPod {
     pub(super) name: String,
+    pub(super) labels: Value,
     pub(super) summary: PodSummary,
     /// When it was first seen with its present restart and readiness.
     pub(super) restarted: Sighting,
@@ -104,8 +106,14 @@ impl Pods {
         owners.dedup();
 
         let summary = PodSummary::of(pod);
-        let mut observed =
-            ObservedPod { name: pod.name().into(), summary, restarted: now, started: now, owners };
+        let mut observed = ObservedPod {
+            name: pod.name().into(),
+            labels: pod["metadata"]["labels"].clone(),
+            summary,
+            restarted: now,
+            started: now,
+            owners,
+        };
         let mut changed = observed.owners.clone();
         if let Some(earlier) = earlier {
             let (before, after) = (&earlier.summary, &observed.summary);
@@ -117,7 +125,7 @@ impl Pods {
             }
             if earlier.owners != observed.owners {
                 changed.extend(earlier.owners);
-            } else if before == after {
+            } else if before == after && earlier.labels == observed.labels {
                 changed.clear();
             }
         }

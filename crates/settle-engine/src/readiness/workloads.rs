@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use settle_core::{
-    GroupKind, Json, ObjectId, kinds, nodes, pod_spec, pod_summary, text, timestamps,
+    GroupKind, Json, ObjectId, kinds, nodes, pod_spec, pod_summary, selector, text, timestamps,
     verdict::{self, Context, Rules, State, Verdict},
 };
 use settle_kube::{
@@ -100,6 +100,9 @@ impl<'a> PodCheck<'a> {
         }
 
         let mut pods = self.pods_of(object, Some(store));
+        // A pod that has been relabelled names its owner until that controller lets go of it.
+        let selector = selector::of_pods(object).unwrap_or_default();
+        pods.retain(|pod| selector::matches(&selector, &pod.labels));
         let claimed = verdict::claimed_pods(object);
         if count_ready(&pods) < claimed {
             // A pod's name shows its Deployment only if its ReplicaSet is named in the usual way.
