@@ -127,6 +127,7 @@ fn a_service_is_not_ready_while_its_endpoints_lag_behind_its_pods() {
     cluster.signal(Cluster::NAME, "controllers", "STOP");
     cluster.put(&object("v1", "Pod", "web, labels: {app: web}", &format!("spec: {}", pod_spec("", ""))));
     cluster.kubectl("wait pod/web --for condition=Ready --timeout 2m");
+    cluster.settle("wait svc/web --timeout 8s").exits(3).says("its endpoints lack pod/web");
     cluster.settle("wait svc/web").exits(0).says("unverified").says("its endpoints lack pod/web");
     let wait = cluster.start("wait svc/web --strict");
     cluster.signal(Cluster::NAME, "controllers", "CONT");

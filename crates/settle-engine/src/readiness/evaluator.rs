@@ -174,7 +174,9 @@ impl Evaluator {
         }
         match resource.kind.pair() {
             kinds::NODE => return self.allow_for_heartbeat(object, verdict),
-            kinds::SERVICE => return services::allow_for_endpoints(&self.view, &self.pods, object, verdict),
+            kinds::SERVICE => {
+                return services::allow_for_endpoints(&self.view, &self.pods, object, verdict, self.can_wait);
+            }
             _ => {}
         }
         let pod_check = PodCheck {

@@ -15,16 +15,19 @@ use settle_kube::{Resource, cache::CachedObject};
 use super::pods::Pods;
 use crate::view::{ClusterView, NotSynced};
 
-/// How long the endpoints are given to follow a change. They usually take milliseconds, so meanwhile there is no verdict
-/// to report.
+/// How long the endpoints are given to follow a change.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
+/// They usually take milliseconds, so for this long there is no verdict to report.
+const USUAL_LAG: Duration = Duration::from_secs(1);
 
-/// Returns the verdict on a Service once its endpoints are taken into account.
+/// Returns the verdict on a Service once its endpoints are taken into account. Unless the run `can_wait`, a pending verdict
+/// would be its last word, so it gets none until the endpoints have had their time.
 pub(super) fn allow_for_endpoints(
     view: &ClusterView,
     pods: &Pods,
     service: &Value,
     verdict: Verdict,
+    can_wait: bool,
 ) -> Result<Verdict, NotSynced> {
     let has_no_pods = selector::of_pods(service).is_none() || service["spec"]["type"] == "ExternalName";
     if has_no_pods || verdict.is_waived || view.has_simulated_nodes {
@@ -65,9 +68,11 @@ pub(super) fn allow_for_endpoints(
         }
         _ => return Ok(verdict),
     };
-    let has_changed_lately = |entry: &CachedObject| view.now() - entry.changed_at < CATCH_UP_TIMEOUT;
-    if slices.into_iter().chain(selected.entries()).any(has_changed_lately) {
-        return Err(NotSynced);
+    let quiet_for =
+        slices.into_iter().chain(selected.entries()).map(|entry| view.now() - entry.changed_at).min();
+    match quiet_for.filter(|time| *time < CATCH_UP_TIMEOUT) {
+        Some(time) if can_wait && time >= USUAL_LAG => Ok(Verdict::pending(difference)),
+        Some(_) => Err(NotSynced),
+        None => Ok(Verdict::unverified(difference)),
     }
-    Ok(Verdict::unverified(difference))
 }
