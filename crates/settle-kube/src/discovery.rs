@@ -35,19 +35,21 @@ pub enum Lookup<'a> {
 }
 
 impl Discovery {
-    /// Reads the cluster's aggregated discovery documents, which takes two requests.
+    /// Reads the cluster's two aggregated discovery documents. It waits while the server is starting, because that
+    /// leaves out the kinds of CRDs, whose objects would then seem to be gone.
     pub async fn fetch(client: &Client) -> Result<Self> {
         let server = client.server();
-        let fetch = async |path: &str| {
-            client.fetch(&ApiRequest::get(path).accepting(ACCEPT_AGGREGATED_DISCOVERY_V2)).await
-        };
-        let (core, groups) = futures::try_join!(fetch("/api"), fetch("/apis"))
+        let requests =
+            ["/api", "/apis"].map(|path| ApiRequest::get(path).accepting(ACCEPT_AGGREGATED_DISCOVERY_V2));
+        let documents = client
+            .fetch_once_started(&requests)
+            .await
             .map_err(|error| error.while_trying_to(&format!("discover the API of {server}")))?;
-        if core["kind"] != "APIGroupDiscoveryList" {
+        if documents[0]["kind"] != "APIGroupDiscoveryList" {
             return Err(Error::failed(format!("{server} does not serve aggregated discovery"))
                 .hint("Settle needs Kubernetes 1.27 or later"));
         }
-        Self::from_documents([core, groups])
+        Self::from_documents(documents)
             .map_err(|error| Error::failed(format!("cannot read the API discovery of {server}: {error}")))
     }
 

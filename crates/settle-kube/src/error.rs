@@ -10,6 +10,9 @@ use kube::{
 use settle_core::{Error, mask::Mask, text::cause_chain};
 use tower::BoxError;
 
+/// The reason that Settle gives to an answer from `/readyz` in which no failing check is a step of the server's start.
+pub(crate) const UNREADY_AFTER_START: &str = "UnreadyAfterStart";
+
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
     /// No answer came, because the connection was refused, was reset or fell silent.
@@ -60,8 +63,8 @@ impl ApiError {
         let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
         status.code = code.as_u16();
         if status.message.is_empty() {
-            status.message =
-                failing_checks(&String::from_utf8_lossy(body)).unwrap_or_else(|| code.to_string());
+            status.message = code.to_string();
+            read_failing_checks(&String::from_utf8_lossy(body), &mut status);
         }
         let seconds = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
         Self::Status { status: status.boxed(), retry_after: seconds.map(Duration::from_secs) }
@@ -110,15 +113,20 @@ fn credential_failure(error: &AuthError) -> String {
     }
 }
 
-/// Summarises an answer from `/readyz`, which marks each failing check with `[-]`.
-fn failing_checks(body: &str) -> Option<String> {
+/// If `body` is an answer from `/readyz`, which marks each failing check with `[-]`, this sums it up in `status`.
+fn read_failing_checks(body: &str, status: &mut Status) {
     let checks: Vec<&str> =
         body.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next()).collect();
-    match checks.len() {
-        0 => None,
-        1 => Some(format!("its check {} fails", checks[0])),
-        2 | 3 => Some(format!("its checks {} fail", checks.join(", "))),
-        count => Some(format!("{count} of its checks fail")),
+    status.message = match checks.len() {
+        0 => return,
+        1 => format!("its check {} fails", checks[0]),
+        2 | 3 => format!("its checks {} fail", checks.join(", ")),
+        count => format!("{count} of its checks fail"),
+    };
+    let is_part_of_start =
+        |check: &&str| check.starts_with("poststarthook/") || *check == "autoregister-completion";
+    if !checks.iter().any(is_part_of_start) {
+        status.reason = UNREADY_AFTER_START.into();
     }
 }
 

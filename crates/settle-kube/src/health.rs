@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::{dial::Pool, error::ApiError, request::ApiRequest};
+use crate::{
+    dial::Pool,
+    error::{ApiError, UNREADY_AFTER_START},
+    request::ApiRequest,
+};
 
 /// A server that takes longer than this to answer counts as unreachable.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -15,8 +19,12 @@ pub enum Health {
     /// It has not been asked yet, or it has refused the credentials.
     Unknown,
     Ready,
-    /// It has answered that it is not ready, for this reason.
-    Unready(String),
+    /// It has answered that it is not ready.
+    Unready {
+        why: String,
+        /// It has named the checks that fail, and none of them is a step of its start.
+        has_started: bool,
+    },
     /// It has not answered, for this reason.
     Unreachable(String),
 }
@@ -40,7 +48,9 @@ pub(crate) async fn check(pool: Pool) -> Health {
         Ok(Ok(_)) => Health::Ready,
         // Refused credentials say nothing about the server, and every other request will report them.
         Ok(Err(error)) if error.code() == Some(401) => Health::Unknown,
-        Ok(Err(error @ ApiError::Status { .. })) => Health::Unready(error.to_string()),
+        Ok(Err(ApiError::Status { status, .. })) => {
+            Health::Unready { has_started: status.reason == UNREADY_AFTER_START, why: status.message }
+        }
         Ok(Err(error)) => Health::Unreachable(error.to_string()),
         Err(_) => Health::Unreachable("no answer".into()),
     }

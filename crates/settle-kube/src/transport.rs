@@ -182,10 +182,12 @@ impl Transport {
             }
             tracing::debug!(?health, "the API server's health changed");
             match (&*known, &health) {
-                (Health::Unready(_) | Health::Unreachable(_), Health::Ready) => self.reporter.api(true, ""),
-                (Health::Unready(_), Health::Unready(_))
+                (Health::Unready { .. } | Health::Unreachable(_), Health::Ready) => {
+                    self.reporter.api(true, "")
+                }
+                (Health::Unready { .. }, Health::Unready { .. })
                 | (Health::Unreachable(_), Health::Unreachable(_)) => {}
-                (_, Health::Unready(why) | Health::Unreachable(why)) => self.reporter.api(false, why),
+                (_, Health::Unready { why, .. } | Health::Unreachable(why)) => self.reporter.api(false, why),
                 _ => {}
             }
             *known = health;

@@ -59,7 +59,7 @@ pub(crate) async fn until(client: &Client, name: &str, holds: impl Fn(&Value) ->
 pub(crate) async fn list(client: &Client, selector: &str) -> Result<NodeList> {
     let outage =
         |why: &str| NodeList::Outage(format!("the API server at {} is not ready: {why}", client.server()));
-    if let Health::Unreachable(why) | Health::Unready(why) = client.check_health().await {
+    if let Health::Unreachable(why) | Health::Unready { why, .. } = client.check_health().await {
         return Ok(outage(&why));
     }
     let query = Resource::v1(kinds::NODE).in_namespace("").with_labels(selector);

@@ -62,6 +62,8 @@ pub enum Fault {
     WritesLeft(usize),
     /// New lists of the resource with this plural name get no answer until the fault ends.
     StallLists(&'static str),
+    /// `/readyz` says that the check with this name fails. All other requests pass.
+    FailCheck(&'static str),
     /// Requests with this method for the resource with this plural name get this error. All others pass, so the server
     /// stays ready.
     Reject { method: &'static str, plural: &'static str, code: u16, message: &'static str },
@@ -233,6 +235,16 @@ async fn answer(
     {
         shared.victims.fetch_add(1, SeqCst);
         return Ok(error_response(code, message));
+    }
+    if let Some(Fault::FailCheck(check)) = fault
+        && path == "/readyz"
+    {
+        let body =
+            Full::from(format!("[+]ping ok\n[-]{check} failed: reason withheld\nreadyz check failed\n"));
+        return Ok(Response::builder()
+            .status(500)
+            .body(body.map_err(|never| match never {}).boxed_unsync())
+            .unwrap());
     }
     if let Some(Fault::StallLists(plural)) = fault
         && request.method() == "GET"

@@ -78,6 +78,52 @@ fn a_wait_can_start_before_the_api_server_and_a_look_does_not_wait_for_it() {
 }
 
 #[test]
+fn a_kind_that_a_starting_server_has_yet_to_load_is_not_taken_to_be_gone() {
+    let cluster = Cluster::fresh(SETTLE, "{pools: []}");
+    cluster.put(&widget_crd("late.test", "Namespaced", ""));
+    cluster.kubectl("wait --for condition=Established crd/widgets.late.test");
+    for name in ["kept", "deleted"] {
+        cluster.write(&format!("{name}.yaml"), widget("late.test", name, ""));
+    }
+    cluster.settle("apply -f kept.yaml -f deleted.yaml").exits(0);
+    cluster.write("in.yaml", config_map("c", "") + &widget("late.test", "pruned", ""));
+    cluster.settle("apply -f in.yaml --name set").exits(0);
+    cluster.write("in.yaml", config_map("c", ""));
+
+    cluster.kill("apiServer");
+    let mut runs = [
+        "apply -f in.yaml --name set --prune",
+        "delete -f deleted.yaml --yes",
+        "plan -f kept.yaml --exit-code",
+        "wait -f kept.yaml --for delete",
+    ]
+    .map(|command| cluster.start(command));
+    runs.iter_mut().for_each(|run| run.until_it_says("the API server is away"));
+    cluster.revive();
+    let [prune, delete, plan, mut wait] = runs;
+    [prune, delete, plan].into_iter().for_each(|run| drop(run.finish().exits(0)));
+    assert_eq!(cluster.kubectl("get widgets -o jsonpath={..metadata.name}"), "kept");
+    wait.until_it_says("still exists");
+}
+
+#[test]
+fn a_failing_check_holds_a_change_back_only_if_it_is_part_of_the_servers_start() {
+    let cluster = Cluster::fresh(SETTLE, "{pools: []}");
+    let proxy = Proxy::start(&cluster, "proxied", "h2");
+    cluster.write("in.yaml", config_map("c", "key: value"));
+    proxy.inject(Fault::FailCheck("poststarthook/crd-informer-synced"));
+    cluster
+        .settle("apply -f in.yaml --kubeconfig proxied --timeout 2s")
+        .exits(3)
+        .says("crd-informer-synced fails");
+    assert!(!cluster.has("configmap c"));
+
+    proxy.inject(Fault::FailCheck("kms-providers"));
+    cluster.settle("apply -f in.yaml --kubeconfig proxied").exits(0);
+    assert!(cluster.has("configmap c"));
+}
+
+#[test]
 fn wrong_credentials_and_missing_rights_end_the_run_before_its_deadline() {
     let cluster = Cluster::shared(SETTLE, "credentials");
     cluster.kubeconfig_with_token("wrong", "hunter2");

@@ -190,7 +190,7 @@ impl Run {
         let view = &self.evaluator.view;
         let server_answers = match view.environment.health {
             Health::Ready | Health::Unknown => true,
-            Health::Unready(_) => self.window.length.is_zero(),
+            Health::Unready { .. } => self.window.length.is_zero(),
             Health::Unreachable(_) => false,
         };
         let cluster_is_ready = server_answers && self.cluster.as_ref().is_none_or(ClusterCheck::is_ready);

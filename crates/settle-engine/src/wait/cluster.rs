@@ -141,7 +141,7 @@ impl ClusterCheck {
         match view.environment.health {
             Health::Ready => {}
             Health::Unknown => return None,
-            Health::Unready(_) | Health::Unreachable(_) => {
+            Health::Unready { .. } | Health::Unreachable(_) => {
                 return Some(Verdict::pending("the API server is not ready"));
             }
         }

@@ -142,7 +142,7 @@ impl Client {
         let server = &self.server;
         match &*self.transport.health.borrow() {
             Health::Unreachable(why) => Some(format!("the API server at {server} does not answer: {why}")),
-            Health::Unready(why) => Some(format!("the API server at {server} is not ready: {why}")),
+            Health::Unready { why, .. } => Some(format!("the API server at {server} is not ready: {why}")),
             Health::Ready | Health::Unknown => None,
         }
     }

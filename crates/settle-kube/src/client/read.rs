@@ -1,16 +1,21 @@
 //! The requests that read from the API server.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
+use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 use settle_core::{Error, Json, ObjectId, kinds, saved_plan::ClusterIdentity};
 use tokio::time::{sleep, timeout};
 
-use super::{Client, OnRetry};
+use super::{Client, OnRetry, Response};
 use crate::{
     backoff::Backoff,
     error::ApiError,
+    health::Health,
     request::{ApiRequest, StreamingResponse},
     resource::{ListQuery, Resource},
 };
@@ -108,6 +113,27 @@ impl Client {
 
     pub(crate) async fn fetch(&self, request: &ApiRequest) -> Result<Value, ApiError> {
         self.send(request, &|_| {}).await?.object()
+    }
+
+    /// Does the same as [`Self::fetch`] for each request, and repeats them all until the server has finished starting.
+    /// This is for documents that a starting server gives in part, with no sign of that.
+    pub(crate) async fn fetch_once_started(&self, requests: &[ApiRequest]) -> Result<Vec<Value>, ApiError> {
+        let mut backoff = Backoff::default();
+        loop {
+            // The requests are sent whatever the health is, since they may end in an error that waiting would not mend.
+            let had_started = matches!(
+                self.check_health().await,
+                Health::Ready | Health::Unknown | Health::Unready { has_started: true, .. }
+            );
+            let may_have_restarted = AtomicBool::new(false);
+            let on_retry = |_: &ApiError| may_have_restarted.store(true, Relaxed);
+            let responses =
+                try_join_all(requests.iter().map(|request| self.send(request, &on_retry))).await?;
+            if had_started && !may_have_restarted.load(Relaxed) {
+                return responses.iter().map(Response::object).collect();
+            }
+            sleep(backoff.pause()).await;
+        }
     }
 
     /// Reads a path that answers with text, in one short attempt. Any failure gives `None`.
