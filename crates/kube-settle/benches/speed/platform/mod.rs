@@ -23,7 +23,7 @@ use crate::{SETTLE, cost::median, meter::Meter};
 /// The kubelet notices a new container only this often, so a time depends on where in that period it starts. Each
 /// contender's starts are therefore spread evenly over the period.
 const KUBELET_PERIOD: Duration = Duration::from_secs(1);
-const CHANGES_PER_ROUND: usize = 7;
+const CHANGES_PER_ROUND: usize = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const SERVING_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -40,7 +40,7 @@ pub(crate) fn bring_up_and_change() {
     platform.trial(Contender::Floor, 0, 0.0);
 
     let mut seconds = Contender::ALL.map(|_| (Vec::new(), Vec::new()));
-    let rounds = rounds(3);
+    let rounds = rounds(7);
     for round in 0..rounds {
         let phase = (round as f64 + 0.5) / rounds as f64;
         for (contender, (bring_ups, changes)) in Contender::ALL.into_iter().zip(&mut seconds) {
