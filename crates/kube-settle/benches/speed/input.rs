@@ -6,6 +6,8 @@ use crate::{cost::Cost, meter::Meter};
 
 /// Helm refuses a template of more than 5 MiB.
 const OBJECTS_PER_FILE: usize = 5000;
+/// An awk program that fails unless both numbers in the column READY are the same in every row.
+const ARE_ALL_READY: &str = r#"{ split($2, pods, "/") } pods[1] != pods[2] { exit 1 }"#;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Tool {
@@ -69,14 +71,16 @@ impl Input {
         let kubectl = format!("kubectl apply --server-side --prune --applyset bench {input}");
         let helm = format!("helm upgrade --install bench chart -n {namespace}");
         let settle = format!("settle apply --name bench --prune {input}");
+        // For hundreds of Deployments, this is several times faster than `kubectl rollout status` or `helm --wait`.
+        let poll = format!(
+            "until kubectl get deployments -n {namespace} --no-headers >table && awk '{ARE_ALL_READY}' table; do sleep 0.5; done"
+        );
         let script = match (tool, until) {
             (Tool::Floor, _) => meter.curl_applying(&self.objects, namespace),
             (Tool::Kubectl, Until::Applied) => kubectl,
-            (Tool::Kubectl, Until::Ready) => {
-                format!("{kubectl}; kubectl rollout status deployment -n {namespace}")
-            }
+            (Tool::Kubectl, Until::Ready) => format!("{kubectl}; {poll}"),
             (Tool::Helm, Until::Applied) => helm,
-            (Tool::Helm, Until::Ready) => format!("{helm} --wait --timeout 20m"),
+            (Tool::Helm, Until::Ready) => format!("{helm}; {poll}"),
             (Tool::Settle, Until::Applied) => format!("{settle} --no-wait"),
             (Tool::Settle, Until::Ready) => format!("{settle} --timeout 20m"),
         };
