@@ -21,9 +21,9 @@ pub(crate) fn rollout() {
 
 pub(crate) fn objects_by_peers() {
     let peers = [(Tool::Floor, Until::Ready), (Tool::Kubectl, Until::Applied), (Tool::Helm, Until::Applied)];
-    for count in [10_000, 50_000] {
-        once_each(&peers, &format!("{count} objects"), "{}", &Input::mixed(count));
-    }
+    once_each(&peers, "10000 objects", "{}", &Input::mixed(10_000));
+    // Helm is left out, since it takes more than ten minutes.
+    once_each(&peers[..2], "50000 objects", "{}", &Input::mixed(50_000));
 }
 
 pub(crate) fn rollout_by_peers() {
