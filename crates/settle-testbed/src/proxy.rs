@@ -239,12 +239,8 @@ async fn answer(
     if let Some(Fault::FailCheck(check)) = fault
         && path == "/readyz"
     {
-        let body =
-            Full::from(format!("[+]ping ok\n[-]{check} failed: reason withheld\nreadyz check failed\n"));
-        return Ok(Response::builder()
-            .status(500)
-            .body(body.map_err(|never| match never {}).boxed_unsync())
-            .unwrap());
+        let text = format!("[+]ping ok\n[-]{check} failed: reason withheld\nreadyz check failed\n");
+        return Ok(Response::builder().status(500).body(whole_body(text)).unwrap());
     }
     if let Some(Fault::StallLists(plural)) = fault
         && request.method() == "GET"
@@ -293,5 +289,9 @@ fn error_response(code: u16, message: &str) -> Response<Body> {
     let status = json!({"kind": "Status", "code": code, "message": message});
     let response = Response::builder().status(code).header("content-type", "application/json");
     let response = if code == 429 { response.header("retry-after", "1") } else { response };
-    response.body(Full::from(status.to_string()).map_err(|never| match never {}).boxed_unsync()).unwrap()
+    response.body(whole_body(status.to_string())).unwrap()
+}
+
+fn whole_body(text: String) -> Body {
+    Full::from(text).map_err(|never| match never {}).boxed_unsync()
 }
