@@ -1,4 +1,4 @@
-//! Chooses the objects that a tick looks at, so that a tick costs no more in a large plan than in a small one.
+//! Chooses the objects that a tick looks at, so that no tick evaluates all the objects of a large plan.
 
 use std::collections::BTreeSet;
 

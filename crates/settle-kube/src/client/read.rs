@@ -125,6 +125,7 @@ impl Client {
                 self.check_health().await,
                 Health::Ready | Health::Unknown | Health::Unready { has_started: true, .. }
             );
+            // `has_retried_since` would also count other requests, one of which may keep failing for good.
             let may_have_restarted = AtomicBool::new(false);
             let on_retry = |_: &ApiError| may_have_restarted.store(true, Relaxed);
             let responses =
